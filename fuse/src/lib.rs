@@ -1,0 +1,15 @@
+//! A passthrough filesystem that asks a [`Warden`] before it acts. It knows no contract, rule or checkpoint.
+//!
+//! This package is a part of `safe-workflow` and changes with it: depend on the command, not on these items.
+#![doc(hidden)]
+
+mod path;
+mod root;
+mod stat;
+mod warden;
+
+pub use path::WsPath;
+pub use root::{Entry, Root, fd_path};
+pub use rustix::io::Errno;
+pub use stat::{FileId, Kind, Stat, Time};
+pub use warden::{Access, Admission, Caller, Edit, Mutation, Subject, Visibility, Waiter, Warden};

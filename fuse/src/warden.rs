@@ -1,0 +1,101 @@
+//! What the filesystem asks before it acts.
+
+use std::ops::Range;
+use std::os::fd::BorrowedFd;
+
+use rustix::io::{Errno, Result};
+
+use crate::{Kind, Stat, WsPath};
+
+/// Decides what may happen, and sees it happen. It is called on request threads, so it never waits for a person and
+/// never touches the mount.
+pub trait Warden: Send + Sync + 'static {
+    fn visibility(&self, path: &WsPath) -> Visibility;
+
+    /// Asked at each `open` of an existing file, and as a read at each `readlink`. A truncating open is followed by
+    /// its own [`Warden::mutate`].
+    fn open(&self, caller: Caller, file: &Subject<'_>, access: Access) -> Admission;
+
+    /// The only way in which anything changes. Calls `act` once and returns its result, or refuses without calling it.
+    /// No rename runs meanwhile, so the paths in `mutation` hold.
+    fn mutate(&self, caller: Caller, mutation: &Mutation<'_>, act: &mut dyn FnMut() -> Result<()>) -> Result<()>;
+
+    /// A client's `fsync` is about to be answered.
+    fn sync(&self) -> Result<()>;
+
+    /// The filesystem itself refused to open `path`, because it could not serve it safely.
+    fn declined(&self, caller: Caller, path: &WsPath, reason: &str);
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Visibility {
+    Listed,
+    /// Found by name, never listed, and never cached by the kernel.
+    Unlisted,
+    Hidden,
+}
+
+/// Who sent a request. `pid` is a thread's id in the mounter's namespace, and 0 when the kernel writes a mapping back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Caller {
+    pub pid: u32,
+    pub uid: u32,
+    pub gid: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Access {
+    pub read: bool,
+    /// Also set by `O_TRUNC`.
+    pub write: bool,
+}
+
+/// An existing file or directory, as it is just before the operation.
+#[derive(Debug)]
+pub struct Subject<'a> {
+    /// The names by which the kernel knows it. Fewer than `stat.nlink` if it has hard links that nobody looked up;
+    /// none if it was unlinked or made with `O_TMPFILE`.
+    pub names: &'a [WsPath],
+    /// The real attributes.
+    pub stat: Stat,
+    /// The real file, in any access mode, perhaps only `O_PATH`.
+    pub file: BorrowedFd<'a>,
+    /// Whether a handle on the mount has it open for writing.
+    pub has_writer: bool,
+}
+
+pub enum Admission {
+    Granted,
+    Refused(Errno),
+    /// The answer comes later. The filesystem calls this once, with no lock held, and frees the request thread.
+    /// What it returns is called if the caller is interrupted first.
+    Deferred(Box<dyn FnOnce(Waiter) -> Box<dyn FnOnce() + Send> + Send>),
+}
+
+/// Gives a deferred `open` its answer, from any thread and without blocking. After `true` the open goes ahead unasked;
+/// after `false`, or if this is dropped, it fails with `EPERM`.
+pub type Waiter = Box<dyn FnOnce(bool) + Send>;
+
+#[derive(Debug)]
+pub enum Mutation<'a> {
+    /// Nothing is at `path`. `mode` is as asked for, before the umask.
+    Create { path: &'a WsPath, kind: Kind, mode: u32, exclusive: bool },
+    /// Nothing is at `to`.
+    Link { file: Subject<'a>, to: &'a WsPath },
+    /// `unlink` or `rmdir`.
+    Remove { path: &'a WsPath, file: Subject<'a> },
+    /// `other` is what is at `to`, never the same file as `file`. With `exchange` it is there, and moves to `from`.
+    Rename { from: &'a WsPath, to: &'a WsPath, file: Subject<'a>, other: Option<Subject<'a>>, exchange: bool },
+    /// A change in place.
+    Edit { file: Subject<'a>, edit: Edit },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Edit {
+    /// These bytes are overwritten, zeroed or allocated. The range may reach past the end.
+    Write(Range<u64>),
+    /// The length becomes this. Attributes may change with it.
+    Truncate(u64),
+    /// Mode, owner, times or extended attributes.
+    Attributes,
+}

@@ -1,0 +1,73 @@
+//! Keeps text from users and agents as text, wherever it is shown.
+
+use std::borrow::Cow;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
+use safe_workflow_fuse::WsPath;
+use serde::{Deserialize, Serialize};
+
+/// For one line of a terminal: control characters, line breaks among them, are spelled out.
+pub fn line(text: &str) -> Cow<'_, str> {
+    escape(text, is_active)
+}
+
+/// For several lines of a terminal: as [`line`], but line feeds and tabs stay.
+pub fn block(text: &str) -> Cow<'_, str> {
+    escape(text, |c| is_active(c) && !matches!(c, '\n' | '\t'))
+}
+
+/// Characters that a terminal obeys, or that reorder the text around them.
+pub fn is_active(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+fn escape(text: &str, needs_it: impl Fn(char) -> bool) -> Cow<'_, str> {
+    if !text.contains(&needs_it) {
+        return text.into();
+    }
+    let mut escaped = String::new();
+    for c in text.chars() {
+        if needs_it(c) { escaped.extend(c.escape_default()) } else { escaped.push(c) }
+    }
+    escaped.into()
+}
+
+/// `count` with its noun: "1 path", "2 paths".
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// A path in JSON, to be flattened into its object: `path`, and base64 `pathBytes` too if it is not UTF-8.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct JsonPath {
+    pub path: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub path_bytes: Option<String>,
+}
+
+impl From<&WsPath> for JsonPath {
+    fn from(path: &WsPath) -> Self {
+        let lossy = str::from_utf8(path.as_bytes()).is_err();
+        Self { path: path.to_string(), path_bytes: lossy.then(|| BASE64.encode(path.as_bytes())) }
+    }
+}
+
+impl JsonPath {
+    /// `None` if it is no path inside the workspace.
+    pub fn to_path(&self) -> Option<WsPath> {
+        match &self.path_bytes {
+            Some(encoded) => WsPath::new(BASE64.decode(encoded).ok()?),
+            None if self.path == "." => Some(WsPath::root()),
+            None => WsPath::new(self.path.as_str()),
+        }
+    }
+}
+
+/// Safe for a terminal.
+impl std::fmt::Display for JsonPath {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(&line(&self.path))
+    }
+}
