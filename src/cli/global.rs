@@ -1,0 +1,104 @@
+//! What every command shares: which workspace it means, and whether a person or a program reads its output.
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use safe_workflow_fuse::{Errno, WsPath};
+use serde::Serialize;
+
+use super::output;
+use crate::error::{Code, Context, Error, Result};
+
+#[derive(Clone, Debug, Default, clap::Args)]
+#[command(next_help_heading = "Global options")]
+pub struct Global {
+    /// The workspace [default: the one that encloses the current directory, else that directory]
+    #[arg(short = 'C', global = true, value_name = "DIR", value_hint = clap::ValueHint::DirPath)]
+    pub directory: Option<PathBuf>,
+    /// Print results and errors as JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+impl Global {
+    /// The workspace's canonical path. It may lie under the mount of a guard that has died.
+    pub fn workspace(&self) -> Result<PathBuf> {
+        match &self.directory {
+            Some(directory) => named(directory),
+            None => Ok(enclosing(&current_directory()?)),
+        }
+    }
+
+    /// Reads a path argument: from the current directory if that is in the workspace, else from the workspace's root.
+    pub fn path(&self, workspace: &Path, typed: &Path) -> Result<WsPath> {
+        let base = current_directory().ok().filter(|here| here.starts_with(workspace));
+        let inside = |typed: &Path| WsPath::from_typed(typed, base.as_deref().unwrap_or(workspace), workspace);
+        // An absolute path may name the workspace through a symlink.
+        let through_link = || {
+            let top = typed.ancestors().find(|top| top.canonicalize().is_ok_and(|real| real == workspace))?;
+            inside(&workspace.join(typed.strip_prefix(top).ok()?))
+        };
+        inside(typed).or_else(through_link).ok_or_else(|| {
+            let message = format!("{} is outside the workspace {}", typed.display(), workspace.display());
+            Error::new(Code::InvalidArgument, message, "Name a path inside it.")
+                .for_operator("Name a path inside it, or another workspace with -C DIR.")
+        })
+    }
+
+    /// Prints `result` as JSON if that was asked for, and otherwise leaves it to `for_people`.
+    pub fn show<T: Serialize>(&self, result: &T, for_people: impl FnOnce(&T)) {
+        if self.json { output::json(result) } else { for_people(result) }
+    }
+
+    /// Reports an error, and gives the exit status for it.
+    pub fn fail(&self, error: &Error) -> ExitCode {
+        if self.json {
+            output::json(&serde_json::json!({ "error": output::for_reader(error) }));
+        } else {
+            output::error(error);
+        }
+        ExitCode::from(if error.code == Code::Usage { 2 } else { 1 })
+    }
+}
+
+fn current_directory() -> Result<PathBuf> {
+    std::env::current_dir().cannot(|| "find the current directory")
+}
+
+fn named(directory: &Path) -> Result<PathBuf> {
+    let unusable = |fault: &str| {
+        Error::new(
+            Code::InvalidArgument,
+            format!("{} {fault}", directory.display()),
+            "Give -C the project's directory.",
+        )
+    };
+    match directory.canonicalize().and_then(|real| Ok((real.metadata()?.is_dir(), real))) {
+        Ok((true, real)) => Ok(real),
+        Ok((false, _)) => Err(unusable("is not a directory")),
+        Err(cause) => match Errno::from_io_error(&cause) {
+            Some(Errno::NOENT | Errno::NOTDIR) => Err(unusable("does not exist")),
+            Some(Errno::NOTCONN) => Ok(canonical_as_far_as_possible(&current_directory()?.join(directory))),
+            _ => Err(cause).cannot(|| format!("open {}", directory.display())),
+        },
+    }
+}
+
+/// Nothing below a dead mount can be looked at, so that part is taken as it is spelled.
+fn canonical_as_far_as_possible(path: &Path) -> PathBuf {
+    path.components().fold(PathBuf::new(), |mut known, component| {
+        if component == std::path::Component::ParentDir {
+            known.pop();
+        } else {
+            known.push(component);
+        }
+        known.canonicalize().unwrap_or(known)
+    })
+}
+
+fn enclosing(here: &Path) -> PathBuf {
+    let is_marked = |directory: &&Path| {
+        [".dsh-safe-workflow", ".safe-workflow.toml"].iter().any(|name| directory.join(name).symlink_metadata().is_ok())
+    };
+    here.ancestors().find(is_marked).unwrap_or(here).to_owned()
+}

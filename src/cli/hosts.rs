@@ -1,0 +1,13 @@
+//! The commands that connect a harness.
+
+use std::process::ExitCode;
+
+use super::Global;
+use crate::error::Result;
+
+#[derive(Debug, clap::Subcommand)]
+pub enum Command {}
+
+pub fn run(command: Command, _global: &Global) -> Result<ExitCode> {
+    match command {}
+}

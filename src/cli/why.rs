@@ -1,0 +1,13 @@
+//! Which rule decides a path.
+
+use std::process::ExitCode;
+
+use super::Global;
+use crate::error::Result;
+
+#[derive(Debug, clap::Subcommand)]
+pub enum Command {}
+
+pub fn run(command: Command, _global: &Global) -> Result<ExitCode> {
+    match command {}
+}
