@@ -1,0 +1,2 @@
+export const name = 'safe-workflow'
+export function apply() {}

@@ -1,0 +1,121 @@
+//! Which agent a command line starts.
+
+use std::ffi::OsString;
+
+use clap::ValueEnum;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Agent {
+    Dsh,
+    Claude,
+    Codex,
+    Gemini,
+    Opencode,
+    Aider,
+    /// No state of its own is opened
+    Other,
+}
+
+/// Programs that start the one named in their arguments.
+const LAUNCHERS: &[&str] = &["npx", "pnpx", "bunx", "npm", "pnpm", "yarn", "bun", "uv", "uvx", "pipx", "env"];
+/// What may stand between a launcher and the program.
+const VERBS: &[&str] = &["exec", "dlx", "run", "x", "tool"];
+/// The launchers' options that take the next word as their value.
+const VALUED_OPTIONS: &[&str] = &[
+    "-p",
+    "--package",
+    "-C",
+    "--dir",
+    "--cwd",
+    "--chdir",
+    "--prefix",
+    "-F",
+    "--filter",
+    "--registry",
+    "--cache",
+    "--from",
+    "--with",
+    "--python",
+    "-u",
+    "--unset",
+];
+
+impl Agent {
+    pub fn detect(command: &[OsString]) -> Option<Self> {
+        let mut words = command.iter().map(|word| word.to_string_lossy());
+        let mut launched = false;
+        while let Some(word) = words.next() {
+            if launched && VALUED_OPTIONS.contains(&&*word) {
+                words.next();
+            } else if LAUNCHERS.contains(&program_name(&word)) {
+                launched = true;
+            } else if !(launched && (word.starts_with('-') || word.contains('=') || VERBS.contains(&&*word))) {
+                return Self::named(program_name(&word));
+            }
+        }
+        None
+    }
+
+    fn named(program: &str) -> Option<Self> {
+        match program {
+            "dsh" => Some(Self::Dsh),
+            // The executable in DeepSeek's Python wheel.
+            _ if program.starts_with("deepseek-harness") => Some(Self::Dsh),
+            "claude" | "claude-code" => Some(Self::Claude),
+            "codex" => Some(Self::Codex),
+            "gemini" | "gemini-cli" => Some(Self::Gemini),
+            "opencode" | "opencode-ai" => Some(Self::Opencode),
+            "aider" | "aider-chat" => Some(Self::Aider),
+            _ => None,
+        }
+    }
+}
+
+/// `dsh` of `/usr/bin/dsh`, and of `@deepseek-ai/dsh@latest`.
+fn program_name(word: &str) -> &str {
+    let name = word.rsplit('/').next().unwrap_or(word);
+    name.split('@').next().unwrap_or(name)
+}
+
+impl std::fmt::Display for Agent {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.to_possible_value().map_or(Ok(()), |value| f.pad(value.get_name()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn detect(line: &str) -> Option<Agent> {
+        Agent::detect(&line.split_whitespace().map(OsString::from).collect::<Vec<_>>())
+    }
+
+    #[test]
+    fn looks_through_launchers() {
+        for line in [
+            "dsh web",
+            "/opt/bin/dsh --profile headless claude",
+            "pnpm dsh web",
+            "pnpm -C ../claude run dsh web",
+            "pnpm dlx @deepseek-ai/dsh web",
+            "npx -y @deepseek-ai/dsh@0.2.1-rc.2 web",
+            "npx --package=@deepseek-ai/dsh dsh web",
+            "npm exec -- dsh web",
+            "bunx --bun dsh",
+            "env DEBUG=1 npx dsh",
+            "runtime/deepseek-harness-sdk-runtime-linux-x64 web",
+        ] {
+            assert_eq!(detect(line), Some(Agent::Dsh), "{line}");
+        }
+        assert_eq!(detect("npx @anthropic-ai/claude-code -p dsh"), Some(Agent::Claude));
+        assert_eq!(detect("uvx --from aider-chat aider"), Some(Agent::Aider));
+    }
+
+    #[test]
+    fn an_argument_is_not_the_program() {
+        for line in ["", "npx", "echo dsh", "pnpm add dsh", "npm install claude", "sh -c dsh", "dshell", "npx -p"] {
+            assert_eq!(detect(line), None, "{line}");
+        }
+    }
+}

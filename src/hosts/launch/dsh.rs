@@ -1,0 +1,136 @@
+//! DSH under `run`: its home, with the plugin loaded and the profiles closed.
+//!
+//! The plugin is named in a private copy of the home's patch file, mounted over the real one. DSH applies that file to
+//! every profile, so the plugin loads however DSH is started: directly, through a package manager or by a script.
+//!
+//! DSH writes among its profiles at every start. So it gets a stand-in for that directory, which ends with the run, and
+//! in which each real profile's own files appear read-only.
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use serde_json::json;
+
+use super::Closed::{Directory, File, IfPresent};
+use super::{Plan, make_directory, make_file, real};
+use crate::error::{Code, Context, Error, Result};
+use crate::hosts::dsh;
+
+const PATCH_FILE: &str = "cordis.patch.yml";
+/// What DSH makes anew when it is missing, in a profile and beside the profiles.
+const GENERATED_IN_PROFILE: &[&str] = &["cordis.yml", ".dsh-module-fallback"];
+const GENERATED_BESIDE_PROFILES: &str = "node_modules";
+
+pub fn prepare(plan: &mut Plan, private_dir: &Path) -> Result<()> {
+    let home = plan.open(&plan.locate("DSH_HOME", ".dsh"))?;
+    let closed = [
+        File(PATCH_FILE, "[]\n"),
+        File(".env", ""),
+        Directory("profiles"),
+        Directory("skills"),
+        Directory(".agent-presets"),
+        IfPresent("AGENTS.md"),
+    ];
+    plan.close(&home, &closed)?;
+    load_plugin(plan, &home, private_dir)?;
+    stand_in_for_profiles(plan, &real(&home.join("profiles"))?, &private_dir.join("dsh-profiles"))?;
+    plan.disclose(format!(
+        "DSH can write its sessions, keys and settings.yaml in {}; its profiles and plugins cannot be changed from here",
+        plan.short(&home)
+    ));
+    Ok(())
+}
+
+fn load_plugin(plan: &mut Plan, home: &Path, private_dir: &Path) -> Result<()> {
+    let package = private_dir.join("dsh-plugin");
+    dsh::write_package(&package)?;
+    // An installed copy, or the plugin that this one replaces, would register the same tool.
+    let rows = [
+        json!({"id": dsh::ROW, "disabled": true}),
+        json!({"insert": [{"id": "safe-workflow-run", "name": package.join(dsh::ENTRY).to_string_lossy()}]}),
+    ];
+
+    let theirs = real(&home.join(PATCH_FILE))?;
+    plan.refuse_overlap(&theirs)?;
+    let text = std::fs::read_to_string(&theirs).cannot(|| format!("read {}", theirs.display()))?;
+    let merged = prepend(&text, &rows.map(|row| row.to_string())).ok_or_else(|| {
+        let message = format!("{} is not a YAML list, so the plugin cannot be added to it", theirs.display());
+        Error::new(Code::InvalidSettings, message, "Make it a list of patches, or `[]`.")
+    })?;
+    let ours = private_dir.join(PATCH_FILE);
+    make_file(&ours, &merged)?;
+    plan.bind(&ours, &theirs, false);
+    Ok(())
+}
+
+/// Puts `rows` at the head of a YAML list. The rest stays text, since it may hold tags that only DSH can read.
+fn prepend(list: &str, rows: &[String]) -> Option<String> {
+    let list = list.trim_start_matches('\u{feff}');
+    let mut offset = 0;
+    for line in list.split_inclusive('\n') {
+        let content = line.trim();
+        let indent = &line[..line.len() - line.trim_start().len()];
+        let (head, tail) = list.split_at(offset);
+        let first_word = content.split_whitespace().next().unwrap_or("#");
+        if content.starts_with('[') {
+            return Some(format!("{head}[{}, {}", rows.join(", "), &tail[indent.len() + 1..]));
+        } else if first_word == "-" {
+            let rows: String = rows.iter().map(|row| format!("{indent}- {row}\n")).collect();
+            return Some(format!("{head}{rows}{tail}"));
+        } else if !first_word.starts_with('#') && content != "---" {
+            return None;
+        }
+        offset += line.len();
+    }
+    Some(format!("[{}]\n", rows.join(", ")))
+}
+
+fn stand_in_for_profiles(plan: &mut Plan, profiles: &Path, stand_in: &Path) -> Result<()> {
+    plan.refuse_overlap(profiles)?;
+    make_directory(stand_in)?;
+    plan.bind(stand_in, profiles, true);
+    for name in names(profiles, &[GENERATED_BESIDE_PROFILES])? {
+        let (profile, copy) = (profiles.join(&name), stand_in.join(&name));
+        if !profile.is_dir() {
+            continue;
+        }
+        make_directory(&copy)?;
+        // A mount point cannot be renamed away.
+        plan.bind(&copy, &profile, true);
+        for name in names(&profile, GENERATED_IN_PROFILE)? {
+            let Ok(source) = profile.join(&name).canonicalize() else { continue };
+            plan.refuse_overlap(&source)?;
+            if source.is_dir() { make_directory(&copy.join(&name)) } else { make_file(&copy.join(&name), "") }?;
+            plan.bind(&source, &profile.join(&name), false);
+        }
+    }
+    Ok(())
+}
+
+fn names(directory: &Path, except: &[&str]) -> Result<Vec<OsString>> {
+    let names = std::fs::read_dir(directory).and_then(|entries| entries.map(|entry| Ok(entry?.file_name())).collect());
+    let mut names: Vec<_> = names.cannot(|| format!("list {}", directory.display()))?;
+    names.retain(|name| !except.iter().any(|skipped| name == skipped));
+    Ok(names)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::prepend;
+
+    #[test]
+    fn rows_go_first_in_every_style_of_list() {
+        let rows = ["{a}".to_owned(), "{b}".to_owned()];
+        for (list, merged) in [
+            ("", "[{a}, {b}]\n"),
+            ("# only a comment", "[{a}, {b}]\n"),
+            ("# mine\n[]\n", "# mine\n[{a}, {b}, ]\n"),
+            ("\u{feff}  [{id: x}]", "[{a}, {b}, {id: x}]"),
+            ("---\r\n\r\n- id: x\r\n", "---\r\n\r\n- {a}\n- {b}\n- id: x\r\n"),
+            ("  -\n    id: !!js x\n", "  - {a}\n  - {b}\n  -\n    id: !!js x\n"),
+        ] {
+            assert_eq!(prepend(list, &rows).as_deref(), Some(merged), "{list:?}");
+        }
+        assert_eq!(prepend("id: x\n", &rows), None);
+    }
+}
