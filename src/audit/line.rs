@@ -1,11 +1,15 @@
-//! One line of the log: the kinds that the filesystem reports, and how any line is spelled.
+//! One line of the log: the kinds that the filesystem reports, how any line is spelled, and how it is read back.
 
 use std::fmt::Write;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
 use crate::text::{self, JsonPath};
+
+/// The most bytes that a line's own fields take.
+pub const MAX_FIELDS: usize = 256 << 10;
 
 /// A change that was made and recorded: kind `change`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -31,6 +35,35 @@ pub struct Denied {
     pub process: String,
 }
 
+/// A line that was read back. Its strings are raw: escape them before showing them.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Record {
+    pub at: Timestamp,
+    pub kind: String,
+    #[serde(flatten)]
+    pub fields: Map<String, Value>,
+}
+
+impl Record {
+    /// `None` for a torn or foreign line.
+    pub fn parse(line: &[u8]) -> Option<Self> {
+        serde_json::from_slice(line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line)).ok()
+    }
+
+    pub fn text(&self, field: &str) -> Option<&str> {
+        self.fields.get(field)?.as_str()
+    }
+
+    pub fn flag(&self, field: &str) -> bool {
+        self.fields.get(field) == Some(&Value::Bool(true))
+    }
+
+    /// How many events the line stands for.
+    pub fn count(&self) -> u64 {
+        self.fields.get("count").and_then(Value::as_u64).unwrap_or(1)
+    }
+}
+
 /// Compact JSON in which no character acts on a terminal. It parses to the same value as plain JSON would.
 pub fn inert_json(value: &impl Serialize) -> serde_json::Result<String> {
     let plain = serde_json::to_string(value)?;
@@ -48,9 +81,43 @@ pub fn inert_json(value: &impl Serialize) -> serde_json::Result<String> {
     }))
 }
 
-/// A whole line, with its line feed. `fields` is a JSON object.
-pub(super) fn spell(at: Timestamp, kind: &str, fields: &str, prev: &str) -> String {
-    let inner = fields.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')).unwrap_or_default();
-    let comma = if inner.is_empty() { "" } else { "," };
-    format!("{{\"at\":\"{at:.3}\",\"kind\":\"{kind}\",{inner}{comma}\"prev\":\"{prev}\"}}\n")
+/// A line's own fields as a JSON object: inert, of bounded size, and with none of the names that every line has.
+pub struct Fields(String);
+
+impl Fields {
+    pub fn new(fields: &impl Serialize) -> Self {
+        let mut object = match serde_json::to_value(fields) {
+            Ok(Value::Object(object)) => object,
+            Ok(Value::Null) => Map::new(),
+            Ok(other) => Map::from_iter([("value".into(), other)]),
+            Err(cause) => Map::from_iter([("error".into(), cause.to_string().into())]),
+        };
+        object.shift_remove("at");
+        object.shift_remove("prev");
+        if let Some(kind) = object.shift_remove("kind") {
+            object.insert("type".into(), kind);
+        }
+        let spelled = inert_json(&object).unwrap_or_default();
+        Self(if spelled.len() <= MAX_FIELDS { spelled } else { shortened(object) })
+    }
+
+    pub fn line(&self, at: Timestamp, kind: &'static str, prev: blake3::Hash) -> String {
+        let inner = self.0.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')).unwrap_or_default();
+        let comma = if inner.is_empty() { "" } else { "," };
+        format!("{{\"at\":\"{at:.3}\",\"kind\":\"{kind}\",{inner}{comma}\"prev\":\"{prev}\"}}\n")
+    }
+}
+
+/// Keeps the start of each long value, as a string.
+fn shortened(object: Map<String, Value>) -> String {
+    const FIELDS: usize = 32;
+    const CHARACTERS: usize = 1000;
+    let start = |text: &str, limit| text.chars().take(limit).collect::<String>();
+    let shorten = |(name, value): (String, Value)| {
+        let whole = value.as_str().map_or_else(|| value.to_string(), String::from);
+        (start(&name, 64), if whole.len() > CHARACTERS { start(&whole, CHARACTERS).into() } else { value })
+    };
+    let mut short: Map<_, _> = object.into_iter().take(FIELDS).map(shorten).collect();
+    short.insert("shortened".into(), true.into());
+    inert_json(&short).unwrap_or_default()
 }

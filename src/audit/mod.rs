@@ -1,14 +1,21 @@
 //! The audit log: `audit.jsonl`, one JSON object a line, only ever appended to.
 //!
 //! Every line has `at`, `kind` and `prev`, the hash of all that precedes it ([`chain`]). [`Audit`] writes the log for
-//! whoever holds the store; [`Reader`] and [`verify`] need no lock.
+//! whoever holds the store. [`Reader`] takes no lock, and works through the mount as well as beneath it.
 
+mod backlog;
 mod chain;
 mod fold;
 mod line;
+mod reader;
+#[cfg(test)]
+mod tests;
+mod verify;
 mod writer;
 
-pub use line::{Change, Denied, inert_json};
+pub use line::{Change, Denied, Record, inert_json};
+pub use reader::Reader;
+pub use verify::{Verdict, verify};
 pub use writer::Audit;
 
 /// The log's name in the store.

@@ -1,44 +1,201 @@
 //! Appending to the log.
+//!
+//! A line joins the chain and the [`Backlog`] under one lock. A thread writes what was left waiting; with nothing
+//! waiting, it sleeps with no timer.
 
+use std::fs::File;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex};
+use rustix::fs::OFlags;
+use safe_workflow_fuse::Errno;
 use serde::Serialize;
 
-use super::{Change, Denied};
-use crate::error::Result;
+use super::backlog::Backlog;
+use super::chain::Link;
+use super::fold::Fold;
+use super::line::Fields;
+use super::{Change, Denied, FILE_NAME};
+use crate::error::{Context, Result};
 use crate::history::AuditHead;
 use crate::store::StoreDir;
 
+/// How long a buffered line waits for company.
+const LINGER: Duration = Duration::from_millis(50);
+/// The pause after a write has failed.
+const RETRY: Duration = Duration::from_secs(1);
+
 /// Thread-safe. Its lock is a leaf: it may be called under any other.
-pub struct Audit {}
+pub struct Audit {
+    shared: Arc<Shared>,
+    /// The end of what is known to survive a power cut.
+    durable: Mutex<Link>,
+    thread: Mutex<Option<JoinHandle<()>>>,
+}
+
+struct Shared {
+    file: File,
+    path: PathBuf,
+    state: Mutex<State>,
+    wake: Condvar,
+}
+
+struct State {
+    backlog: Backlog,
+    fold: Fold,
+    write_at: Option<Instant>,
+    is_closed: bool,
+}
 
 impl Audit {
     /// Starts a thread, so call it after any fork.
-    pub fn open(_store: &StoreDir) -> Result<Self> {
-        Ok(Self {})
+    pub fn open(store: &StoreDir) -> Result<Self> {
+        let path = store.path().join(FILE_NAME);
+        let reading = || format!("read {}", path.display());
+        let file = store.open(FILE_NAME, OFlags::RDWR | OFlags::APPEND | OFlags::CREATE)?;
+        let file = file.ok_or(Errno::NOENT).cannot(reading)?;
+        let (link, torn) = file.metadata().and_then(|stat| Link::within(&file, stat.len())).cannot(reading)?;
+
+        let state =
+            State { backlog: Backlog::new(link, torn), fold: Fold::default(), write_at: None, is_closed: false };
+        let shared = Arc::new(Shared { file, path, state: Mutex::new(state), wake: Condvar::new() });
+        shared.write(&mut shared.state.lock()).ok();
+        let for_thread = Arc::clone(&shared);
+        let thread = std::thread::Builder::new().name("audit".into()).spawn(move || for_thread.write_when_due());
+        let thread = thread.cannot(|| "start a thread")?;
+        Ok(Self { shared, durable: Mutex::new(Link::START), thread: Mutex::new(Some(thread)) })
+    }
+
+    /// Notes it in the log if the log no longer holds `head`, history's latest. Call this before the next checkpoint,
+    /// whose head would otherwise vouch for a log that was cut short.
+    pub fn confirm(&self, head: &AuditHead) {
+        // The lock keeps appends from moving the file's offset.
+        let state = self.shared.state.lock();
+        let found = Link::within(&self.shared.file, head.length);
+        drop(state);
+        if head.length > 0 && found.is_ok_and(|(link, _)| AuditHead::from(link) != *head) {
+            self.append("audit/broken", serde_json::json!({ "expected": head }));
+        }
     }
 
     /// Writes a line now. `fields` is an object. A line that the disk does not take is kept for when it does.
-    pub fn append(&self, _kind: &'static str, _fields: impl Serialize) {}
+    pub fn append(&self, kind: &'static str, fields: impl Serialize) {
+        let fields = Fields::new(&fields);
+        let mut state = self.shared.state.lock();
+        if kind.starts_with("contract/") || kind.starts_with("guard/") {
+            // A count belongs to the task and the run in which the refusals happened.
+            state.end_period();
+        }
+        state.backlog.push(kind, &fields);
+        self.shared.write(&mut state).ok();
+    }
 
     /// As [`Self::append`], but the line reaches the file within about 100 ms.
-    pub fn append_soon(&self, _kind: &'static str, _fields: impl Serialize) {}
+    pub fn append_soon(&self, kind: &'static str, fields: impl Serialize) {
+        let fields = Fields::new(&fields);
+        let mut state = self.shared.state.lock();
+        state.backlog.push(kind, &fields);
+        if state.is_closed {
+            self.shared.write(&mut state).ok();
+        } else if state.write_at.is_none() {
+            state.write_at = Some(Instant::now() + LINGER);
+            self.shared.wake.notify_one();
+        }
+    }
 
-    pub fn change(&self, _change: &Change) {}
+    pub fn change(&self, change: &Change) {
+        self.append_soon("change", change);
+    }
 
     /// Repeats are folded into a count.
-    pub fn denied(&self, _denied: Denied) {}
+    pub fn denied(&self, denied: Denied) {
+        let mut state = self.shared.state.lock();
+        if state.fold.due().is_none() {
+            self.shared.wake.notify_one();
+        }
+        if state.fold.admit(&denied, Instant::now()) {
+            state.backlog.push("denied", &Fields::new(&denied));
+            self.shared.write(&mut state).ok();
+        }
+    }
 
     /// Makes all lines so far durable, and gives the end of those that are.
     pub fn head(&self) -> AuditHead {
-        AuditHead::default()
+        self.shared.write(&mut self.shared.state.lock()).ok();
+        self.sync().ok();
+        (*self.durable.lock()).into()
     }
 
     /// Writes all that waits, folded refusals included.
     pub fn flush(&self) -> Result<()> {
-        Ok(())
+        let mut state = self.shared.state.lock();
+        state.end_period();
+        self.shared.write(&mut state)
     }
 
     /// Flushes, syncs and ends the thread. Dropping does the same, but cannot report.
     pub fn close(&self) -> Result<()> {
+        self.shared.state.lock().is_closed = true;
+        self.shared.wake.notify_one();
+        if let Some(thread) = self.thread.lock().take() {
+            thread.join().ok();
+        }
+        self.flush().and(self.sync())
+    }
+
+    fn sync(&self) -> Result<()> {
+        let mut durable = self.durable.lock();
+        let written = self.shared.state.lock().backlog.written();
+        if written != *durable {
+            self.shared.file.sync_data().cannot(|| format!("sync {}", self.shared.path.display()))?;
+            *durable = written;
+        }
         Ok(())
+    }
+}
+
+impl Drop for Audit {
+    fn drop(&mut self) {
+        self.close().ok();
+    }
+}
+
+impl Shared {
+    fn write(&self, state: &mut State) -> Result<()> {
+        let outcome = state.backlog.write_to(&self.file).cannot(|| format!("write {}", self.path.display()));
+        state.write_at = outcome.is_err().then(|| Instant::now() + RETRY);
+        if let Err(error) = &outcome {
+            tracing::warn!(%error, waiting = state.backlog.size());
+            self.wake.notify_one();
+        }
+        outcome
+    }
+
+    fn write_when_due(&self) {
+        let mut state = self.state.lock();
+        while !state.is_closed {
+            let now = Instant::now();
+            match [state.write_at, state.fold.due()].into_iter().flatten().min() {
+                None => self.wake.wait(&mut state),
+                Some(due) if due > now => drop(self.wake.wait_until(&mut state, due)),
+                Some(_) => {
+                    if state.fold.due().is_some_and(|due| due <= now) {
+                        state.end_period();
+                    }
+                    self.write(&mut state).ok();
+                }
+            }
+        }
+    }
+}
+
+impl State {
+    fn end_period(&mut self) {
+        for tally in self.fold.drain(Instant::now()) {
+            self.backlog.push("denied", &Fields::new(&tally));
+        }
     }
 }

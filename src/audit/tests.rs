@@ -1,0 +1,217 @@
+use std::io::{self, Write};
+use std::ops::ControlFlow;
+use std::time::{Duration, Instant};
+
+use safe_workflow_fuse::{Root, WsPath};
+use serde_json::json;
+
+use super::backlog::{Backlog, MAX_BACKLOG};
+use super::chain::Link;
+use super::fold::{BURST, Fold, PERIOD};
+use super::line::{Fields, MAX_FIELDS};
+use super::*;
+use crate::history::AuditHead;
+use crate::store::StoreDir;
+
+struct Log(tempfile::TempDir);
+
+impl Log {
+    fn holding(bytes: &[u8]) -> Self {
+        let log = Self(tempfile::tempdir().unwrap());
+        std::fs::create_dir(log.0.path().join("state")).unwrap();
+        std::fs::write(log.reader().path(), bytes).unwrap();
+        log
+    }
+
+    fn open(&self) -> Audit {
+        Audit::open(&StoreDir::acquire(&Root::new(self.0.path()).unwrap(), self.0.path(), "state").unwrap()).unwrap()
+    }
+
+    fn reader(&self) -> Reader {
+        Reader::new(self.0.path(), "state")
+    }
+
+    fn bytes(&self) -> Vec<u8> {
+        std::fs::read(self.reader().path()).unwrap()
+    }
+
+    fn records(&self) -> Vec<Record> {
+        let mut records = Vec::new();
+        let keep = |line: &[u8]| {
+            records.extend(Record::parse(line));
+            ControlFlow::Continue(())
+        };
+        self.reader().read(keep).unwrap();
+        records
+    }
+
+    fn verify(&self, head: &AuditHead) -> Verdict {
+        verify(self.reader(), Some(head), None).unwrap()
+    }
+}
+
+fn three_lines() -> (Vec<u8>, AuditHead) {
+    let log = Log::holding(b"");
+    let audit = log.open();
+    (0..3).for_each(|n| audit.append("test", json!({ "n": n })));
+    let head = audit.head();
+    (log.bytes(), head)
+}
+
+fn denied(path: &str, pid: u32) -> Denied {
+    let path = (&WsPath::new(path).unwrap()).into();
+    Denied { path, op: "read".into(), rule: "secret".into(), pid, process: "cat".into() }
+}
+
+/// Takes `room` bytes, and is then full.
+struct Disk {
+    bytes: Vec<u8>,
+    room: usize,
+}
+
+impl Write for Disk {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let taken = bytes.len().min(self.room - self.bytes.len());
+        self.bytes.extend_from_slice(&bytes[..taken]);
+        if taken == 0 { Err(io::ErrorKind::StorageFull.into()) } else { Ok(taken) }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+#[test]
+fn a_change_to_any_byte_is_found() {
+    let (bytes, head) = three_lines();
+    assert!(Log::holding(&bytes).verify(&head).intact);
+    for at in 0..bytes.len() {
+        for bit in [0x01, 0x20] {
+            let mut edited = bytes.clone();
+            edited[at] ^= bit;
+            assert!(!Log::holding(&edited).verify(&head).intact, "byte {at}");
+        }
+        assert!(!Log::holding(&bytes[..at]).verify(&head).intact, "cut at {at}");
+    }
+}
+
+#[test]
+fn a_log_torn_at_any_byte_is_continued_and_keeps_every_byte() {
+    let (bytes, _) = three_lines();
+    for at in 0..=bytes.len() {
+        let log = Log::holding(&bytes[..at]);
+        let audit = log.open();
+        audit.append("after", ());
+        let verdict = log.verify(&audit.head());
+        assert!(verdict.intact && verdict.anchored_lines == verdict.lines, "torn at {at}: {verdict:?}");
+        assert!(log.bytes().starts_with(&bytes[..at]));
+        assert_eq!(log.records().last().unwrap().kind, "after");
+    }
+}
+
+#[test]
+fn a_restart_does_not_hide_that_the_end_was_cut_off() {
+    let (bytes, head) = three_lines();
+    let last_line = bytes[..bytes.len() - 1].iter().rposition(|&byte| byte == b'\n').unwrap() + 1;
+    for (length, is_intact) in [(bytes.len(), true), (last_line, false), (last_line + 9, false), (0, false)] {
+        let log = Log::holding(&bytes[..length]);
+        let audit = log.open();
+        audit.confirm(&head);
+        audit.append("after", ());
+        assert_eq!(log.verify(&audit.head()).intact, is_intact, "{length} bytes");
+    }
+}
+
+#[test]
+fn a_long_log_with_no_chain_is_hashed_whole() {
+    let old = "{\"at\":\"2026-01-01T00:00:00.000Z\",\"kind\":\"session/event\"}\n".repeat(30_000);
+    let log = Log::holding(old.as_bytes());
+    log.open().append("first", ());
+    let audit = log.open();
+    audit.append("second", ());
+    let verdict = log.verify(&audit.head());
+    assert_eq!((verdict.intact, verdict.lines, verdict.unchained_lines), (true, 30_002, 30_000));
+
+    let mut edited = log.bytes();
+    edited[8] = b'1';
+    assert!(!Log::holding(&edited).verify(&audit.head()).intact);
+}
+
+#[test]
+fn a_disk_that_fills_at_any_byte_leaves_the_chain_whole() {
+    for room in 0..400 {
+        let mut disk = Disk { bytes: Vec::new(), room };
+        let mut backlog = Backlog::new(Link::START, Vec::new());
+        for n in 0..4 {
+            backlog.push("test", &Fields::new(&json!({ "n": n })));
+            backlog.write_to(&mut disk).ok();
+            assert!(Log::holding(&disk.bytes).verify(&backlog.written().into()).intact);
+        }
+        disk.room = usize::MAX;
+        backlog.write_to(&mut disk).unwrap();
+        let verdict = Log::holding(&disk.bytes).verify(&backlog.written().into());
+        assert_eq!((verdict.intact, verdict.anchored_lines, verdict.unchained_lines), (true, 4, 0));
+    }
+}
+
+#[test]
+fn lines_that_outgrow_the_backlog_are_counted() {
+    let mut backlog = Backlog::new(Link::START, Vec::new());
+    let fields = Fields::new(&json!({ "text": "x".repeat(100_000) }));
+    (0..100).for_each(|_| backlog.push("test", &fields));
+    assert!(backlog.size() < MAX_BACKLOG + MAX_FIELDS);
+    let mut bytes = Vec::new();
+    backlog.write_to(&mut bytes).unwrap();
+    let verdict = Log::holding(&bytes).verify(&backlog.written().into());
+    assert!(verdict.intact && verdict.lost_lines > 0);
+    assert_eq!(verdict.lines - 1 + verdict.lost_lines, 100);
+}
+
+#[test]
+fn fields_cannot_forge_a_line_or_act_on_a_terminal() {
+    let log = Log::holding(b"");
+    let title = "a\n\u{1b}[2J\u{7f}\u{9b}\u{202e}\"}";
+    log.open().append("test", json!({ "at": 1, "kind": "forged", "prev": "0", "title": title }));
+    log.open().append("long", json!({ "id": 7, "text": "\u{1b}".repeat(MAX_FIELDS), "list": vec![0; MAX_FIELDS] }));
+    assert!(log.bytes().iter().all(|&byte| byte == b'\n' || (b' '..=b'~').contains(&byte)));
+    assert!(log.bytes().len() < MAX_FIELDS);
+    let records = log.records();
+    assert_eq!((records[0].kind.as_str(), records[0].text("title")), ("test", Some(title)));
+    assert_eq!((&records[1].fields["id"], records[1].flag("shortened")), (&json!(7), true));
+}
+
+#[test]
+fn buffered_lines_arrive_unasked_and_in_order() {
+    let log = Log::holding(b"");
+    let audit = log.open();
+    audit.append_soon("first", ());
+    audit.append("second", ());
+    audit.append_soon("third", ());
+    let deadline = Instant::now() + Duration::from_secs(20);
+    while log.records().len() < 3 && Instant::now() < deadline {
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    assert_eq!(log.records().iter().map(|record| &record.kind).collect::<Vec<_>>(), ["first", "second", "third"]);
+}
+
+#[test]
+fn an_hour_of_refusals_takes_few_lines_and_keeps_its_count() {
+    const REFUSALS: u32 = 72_000;
+    for (paths, most_lines) in [(1, 725), (400, BURST + 3600 + 725), (u32::MAX, BURST + 3600 + 725)] {
+        let (mut fold, start) = (Fold::default(), Instant::now());
+        let mut counts = Vec::new();
+        for n in 0..REFUSALS {
+            let now = start + Duration::from_millis(50) * n;
+            if fold.admit(&denied(&format!("f{}", n % paths), n), now) {
+                counts.push(1);
+            }
+            if fold.due().is_some_and(|due| due <= now) || n == REFUSALS - 1 {
+                counts.extend(fold.drain(now).iter().map(|tally| tally.count));
+            }
+        }
+        assert_eq!(counts.iter().sum::<u64>(), u64::from(REFUSALS));
+        assert!(counts.len() <= most_lines as usize, "{paths} paths took {} lines", counts.len());
+        assert!(fold.drain(start + Duration::from_secs(3600) + PERIOD).is_empty());
+        assert_eq!(fold.due(), None, "nothing keeps the thread awake");
+    }
+}
