@@ -1,0 +1,124 @@
+//! Carries requests to a workspace's guard: over its socket, or into this process when none runs.
+
+use std::collections::VecDeque;
+use std::io::{BufRead, BufReader, Write};
+use std::net::Shutdown;
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+
+use serde_json::{Value, json};
+
+use super::protocol::{self, Event, Op};
+use super::{locate, service};
+use crate::error::{Code, Error, Result};
+
+pub struct Client {
+    workspace: PathBuf,
+    /// `None` when no guard runs. The store is then held for each request, and not between them.
+    link: Option<BufReader<UnixStream>>,
+    /// A subscription's events that arrived while a result was awaited.
+    backlog: VecDeque<Event>,
+}
+
+/// Ends a [`Client`]'s connection from another thread. The guard then cancels what it was doing for it.
+pub struct Canceller(Option<UnixStream>);
+
+impl Canceller {
+    pub fn cancel(&self) {
+        if let Some(stream) = &self.0 {
+            // It fails only if the connection has ended already.
+            stream.shutdown(Shutdown::Both).ok();
+        }
+    }
+}
+
+impl Client {
+    /// Fails with [`Code::NoGuard`], and the fix, if none runs.
+    pub fn connect(workspace: &Path) -> Result<Self> {
+        let client = Self::connect_or_open(workspace)?;
+        if client.is_guarded() { Ok(client) } else { Err(locate::no_guard(workspace)) }
+    }
+
+    /// With no guard, what needs one (`verify`, tool calls, questions, `stop`) fails with [`Code::NoGuard`].
+    pub fn connect_or_open(workspace: &Path) -> Result<Self> {
+        let link = locate::connect(workspace)?.map(BufReader::new);
+        Ok(Self { workspace: workspace.to_owned(), link, backlog: VecDeque::new() })
+    }
+
+    pub fn is_guarded(&self) -> bool {
+        self.link.is_some()
+    }
+
+    pub fn canceller(&self) -> Canceller {
+        Canceller(self.link.as_ref().and_then(|link| link.get_ref().try_clone().ok()))
+    }
+
+    pub fn send<O: Op>(&mut self, op: &O) -> Result<O::Reply> {
+        self.send_with(op, &mut |_| {})
+    }
+
+    /// `on_event` gets this request's events. A subscription's are kept for [`Client::next_event`].
+    pub fn send_with<O: Op>(&mut self, op: &O, on_event: &mut dyn FnMut(Event)) -> Result<O::Reply> {
+        let mut line = serde_json::to_value(op).map_err(garbled)?;
+        line["op"] = json!(O::NAME);
+        serde_json::from_value(self.request(line, on_event)?).map_err(garbled)
+    }
+
+    /// One `safe_workflow` call, as the agent whoever sends it.
+    pub fn call(&mut self, arguments: Value, on_event: &mut dyn FnMut(Event)) -> Result<Value> {
+        self.send_with(&protocol::Call { arguments, ..Default::default() }, on_event)
+    }
+
+    /// Any line of the protocol.
+    pub fn request(&mut self, line: Value, on_event: &mut dyn FnMut(Event)) -> Result<Value> {
+        let Some(link) = &mut self.link else {
+            return service::unguarded(&self.workspace, protocol::parse_value(line)?, on_event);
+        };
+        // A guard that refuses the connection, or a line for its length, says why before it hangs up.
+        link.get_mut().write_all(format!("{line}\n").as_bytes()).ok();
+        loop {
+            let mut reply = self.read()?.ok_or_else(|| self.ended())?;
+            if let Some(error) = reply.get_mut("error") {
+                return Err(serde_json::from_value(error.take()).map_err(garbled)?);
+            }
+            if reply.get("event").is_none() {
+                return Ok(reply);
+            }
+            match serde_json::from_value(reply) {
+                Ok(event @ (Event::Question { .. } | Event::Answered { .. } | Event::Activity)) => {
+                    self.backlog.push_back(event);
+                }
+                Ok(event) => on_event(event),
+                // A later guard may know more events.
+                Err(_) => {}
+            }
+        }
+    }
+
+    /// After [`protocol::Subscribe`], waits for the next event. `None` once the guard has ended.
+    pub fn next_event(&mut self) -> Option<Event> {
+        while self.backlog.is_empty() {
+            let line = self.read().ok()??;
+            self.backlog.extend(serde_json::from_value(line).ok());
+        }
+        self.backlog.pop_front()
+    }
+
+    fn read(&mut self) -> Result<Option<Value>> {
+        let mut line = Vec::new();
+        match self.link.as_mut().map(|link| link.read_until(b'\n', &mut line)) {
+            Some(Ok(_)) if line.ends_with(b"\n") => serde_json::from_slice(&line).map(Some).map_err(garbled),
+            _ => Ok(None),
+        }
+    }
+
+    fn ended(&self) -> Error {
+        let message = format!("the guard of {} ended before it answered", self.workspace.display());
+        Error { message, ..locate::no_guard(&self.workspace) }
+    }
+}
+
+fn garbled(cause: serde_json::Error) -> Error {
+    let message = format!("the guard and this command do not understand each other: {cause}");
+    Error::new(Code::Unsupported, message, "Use the same version of safe-workflow for both.")
+}

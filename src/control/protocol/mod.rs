@@ -1,0 +1,103 @@
+//! The socket's language: one JSON object a line, one request at a time.
+//!
+//! A line with `action` is a `safe_workflow` call. It is always the agent's, and gets exactly one line back. Any other
+//! line has `op`; it gets any number of lines with `event`, then its result. A refusal is `{"error": …}`.
+
+mod parse;
+mod tool;
+
+pub use parse::{parse_line, parse_value};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+pub use tool::tool;
+
+use crate::error::Result;
+pub use crate::guard::api::*;
+use crate::history::{Checked, Reclaimed};
+pub use crate::workflow::{
+    Author, CheckState, Contract, ContractStatus, Outcome, Question, QuestionId, Role, Standing, Topic, Verdict,
+    Verification,
+};
+
+/// A request, tied to its result.
+pub trait Op: Serialize {
+    const NAME: &'static str;
+    type Reply: DeserializeOwned;
+}
+
+macro_rules! ops {
+    ($($name:literal $op:ident -> $reply:ty,)*) => {
+        #[derive(Debug)]
+        pub enum Request {
+            $($op($op),)*
+        }
+
+        $(impl Op for $op {
+            const NAME: &'static str = $name;
+            type Reply = $reply;
+        })*
+
+        impl Request {
+            const NAMES: &[&str] = &[$($name),*];
+
+            pub fn name(&self) -> &'static str {
+                match self {
+                    $(Self::$op(_) => $name,)*
+                }
+            }
+
+            /// `None` if there is no such op.
+            fn from_fields(name: &str, fields: Value) -> Option<Result<Self>> {
+                match name {
+                    $($name => Some(parse::typed(fields).map(Self::$op)),)*
+                    _ => None,
+                }
+            }
+        }
+    };
+}
+
+ops! {
+    "start" Start -> ContractReply,
+    "status" Status -> StatusReply,
+    "checkpoint" TakeCheckpoint -> CheckpointReply,
+    "restore" Restore -> RestoreReply,
+    "verify" Verify -> VerifyReply,
+    "close" Close -> ContractReply,
+    "diff" Diff -> DiffReply,
+    "amend" Amend -> ContractReply,
+    "hello" Hello -> HelloReply,
+    "checkpoints" Checkpoints -> CheckpointsReply,
+    "gc" Gc -> Reclaimed,
+    "fsck" Fsck -> Checked,
+    "why" Why -> Value,
+    "report" Report -> ReportReply,
+    "log-head" LogHead -> LogHeadReply,
+    "pending" Pending -> PendingReply,
+    "answer" Answer -> AnswerReply,
+    "subscribe" Subscribe -> Done,
+    "show" Show -> Done,
+    "stop" Stop -> Done,
+    "claim-host" ClaimHost -> ClaimHostReply,
+    "call" Call -> Value,
+    "before-tool" BeforeTool -> BeforeToolReply,
+    "after-tool" AfterTool -> AfterToolReply,
+    "session-event" SessionEvent -> Done,
+}
+
+/// One line, understood.
+#[derive(Debug)]
+pub struct Message {
+    pub request: Request,
+    /// Present for a `safe_workflow` call, which `request` is then the action of.
+    pub call: Option<CallContext>,
+}
+
+#[derive(Debug, Default)]
+pub struct CallContext {
+    pub call_id: Option<String>,
+    pub read_only: bool,
+    /// It came as the op `call`, whose sender expects events.
+    pub wants_events: bool,
+}

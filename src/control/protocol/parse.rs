@@ -1,0 +1,129 @@
+//! From a line of bytes to a request. Every limit on a request's shape is checked here, before anything acts on it.
+
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+
+use super::tool::{ACTIONS, Arguments};
+use super::{Call, CallContext, LIMITS, Message, Request};
+use crate::error::{Code, Error, Result};
+
+const BOM: &[u8] = b"\xef\xbb\xbf";
+/// The most of a request's own text that an error repeats.
+const QUOTED: usize = 300;
+const EXAMPLE: &str = r#"Send one JSON object, such as {"action": "status"}."#;
+
+/// `None` for a blank line.
+pub fn parse_line(line: &[u8]) -> Result<Option<Value>> {
+    if line.len() > LIMITS.request_bytes {
+        let message = format!("the request is longer than {} bytes", LIMITS.request_bytes);
+        return Err(Error::new(Code::LimitExceeded, message, "Send a shorter one."));
+    }
+    let line = line.strip_prefix(BOM).unwrap_or(line).trim_ascii();
+    if line.is_empty() {
+        return Ok(None);
+    }
+    if nesting(line) > LIMITS.nesting {
+        let message = format!("the request nests more than {} levels deep", LIMITS.nesting);
+        return Err(Error::new(Code::LimitExceeded, message, EXAMPLE));
+    }
+    let invalid = |cause| Error::new(Code::InvalidJson, format!("the request is not valid JSON: {cause}"), EXAMPLE);
+    serde_json::from_slice(line).map(Some).map_err(invalid)
+}
+
+pub fn parse_value(value: Value) -> Result<Message> {
+    let mut fields = object(value)?;
+    if fields.contains_key("action") || !fields.contains_key("op") {
+        return Ok(Message { request: action(fields)?, call: Some(CallContext::default()) });
+    }
+    let name = match fields.remove("op") {
+        Some(Value::String(name)) => name,
+        _ => return Err(Error::new(Code::InvalidArgument, "op: expected a string", one_of(Request::NAMES))),
+    };
+    // A call's arguments are measured as an action's.
+    fields.iter().filter(|(key, _)| *key != "arguments").try_for_each(|(key, value)| measure(&name, key, value))?;
+    let unknown = || Error::new(Code::UnknownAction, quoted(format!("unknown op {name:?}")), one_of(Request::NAMES));
+    match Request::from_fields(&name, fields.into()).ok_or_else(unknown)?? {
+        Request::Call(Call { arguments, call_id, read_only }) => Ok(Message {
+            request: action(object(arguments)?)?,
+            call: Some(CallContext { call_id, read_only, wants_events: true }),
+        }),
+        request => Ok(Message { request, call: None }),
+    }
+}
+
+fn action(fields: Map<String, Value>) -> Result<Request> {
+    let Some(name) = fields.get("action").map(Value::to_string) else {
+        return Err(Error::new(Code::InvalidArgument, "action is required", one_of(&ACTIONS)));
+    };
+    fields.iter().try_for_each(|(key, value)| measure("", key, value))?;
+    let unknown = || Error::new(Code::UnknownAction, quoted(format!("unknown action {name}")), one_of(&ACTIONS));
+    typed::<Arguments>(fields.into())?.into_request().ok_or_else(unknown)
+}
+
+/// A null field is a missing one.
+fn object(value: Value) -> Result<Map<String, Value>> {
+    let Value::Object(mut fields) = value else {
+        return Err(Error::new(Code::InvalidArgument, "the request is not a JSON object", EXAMPLE));
+    };
+    fields.retain(|_, value| !value.is_null());
+    Ok(fields)
+}
+
+pub(super) fn typed<T: DeserializeOwned>(fields: Value) -> Result<T> {
+    serde_path_to_error::deserialize(fields)
+        .map_err(|cause| Error::new(Code::InvalidArgument, quoted(cause.to_string()), "Correct that field."))
+}
+
+fn measure(op: &str, key: &str, value: &Value) -> Result<()> {
+    let too_much = |fault: String| Err(Error::new(Code::LimitExceeded, quoted(format!("{key}: {fault}")), "Send less."));
+    match value {
+        // A harness's own command is only shown and logged, and may be a whole script.
+        Value::String(_) if op == "before-tool" && key == "command" => Ok(()),
+        Value::String(text) if text.len() > LIMITS.text_bytes => {
+            too_much(format!("a text is longer than {} bytes", LIMITS.text_bytes))
+        }
+        Value::String(text) if text.contains('\0') => {
+            Err(Error::new(Code::InvalidArgument, quoted(format!("{key}: contains a NUL character")), "Remove it."))
+        }
+        Value::Array(items) => {
+            let is_short = matches!(key, "checks" | "acceptance" | "requireApprovalFor" | "mutatingTools");
+            let most = if is_short { LIMITS.list_items } else { LIMITS.patterns };
+            if items.len() > most {
+                return too_much(format!("has {} entries, and the limit is {most}", items.len()));
+            }
+            items.iter().try_for_each(|item| measure("", key, item))
+        }
+        Value::Object(fields) => fields.iter().try_for_each(|(key, value)| measure("", key, value)),
+        _ => Ok(()),
+    }
+}
+
+/// The deepest that brackets nest outside strings.
+fn nesting(line: &[u8]) -> usize {
+    let (mut depth, mut deepest, mut in_string) = (0usize, 0, false);
+    let mut bytes = line.iter();
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'\\' if in_string => drop(bytes.next()),
+            b'"' => in_string = !in_string,
+            b'{' | b'[' if !in_string => depth += 1,
+            b'}' | b']' if !in_string => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        deepest = deepest.max(depth);
+    }
+    deepest
+}
+
+fn one_of(names: &[&str]) -> String {
+    format!("Use one of: {}.", names.join(", "))
+}
+
+/// Keeps both ends, since the field is named first and the expectation last.
+fn quoted(message: String) -> String {
+    if message.len() <= QUOTED {
+        return message;
+    }
+    let (head, tail) = (message.floor_char_boundary(QUOTED / 2), message.ceil_char_boundary(message.len() - QUOTED / 2));
+    format!("{}…{}", &message[..head], &message[tail..])
+}

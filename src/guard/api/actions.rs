@@ -1,0 +1,229 @@
+//! The eight actions of the `safe_workflow` tool. Sent as an `op`, each is done in the sender's own role.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::history::{Checkpoint, Conflict, Difference, OnConflict};
+
+use crate::text::JsonPath;
+use crate::workflow::{CheckState, Contract, Question, Verification};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Start {
+    pub title: String,
+    pub goal: String,
+    pub acceptance: Vec<String>,
+    pub checks: Vec<String>,
+    pub allowed_paths: Vec<String>,
+    /// `None` takes the operator's.
+    pub forbidden_paths: Option<Vec<String>>,
+    pub require_approval_for: Vec<String>,
+}
+
+/// The result of `start`, `close` and `amend`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ContractReply {
+    /// Null only after the operator amended the rules with no contract open.
+    pub contract: Option<Contract>,
+    /// What the caller should know next.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Status {}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct StatusReply {
+    /// The open contract, else the latest.
+    pub contract: Option<Contract>,
+    /// Whether a guard is running.
+    pub guarded: bool,
+    /// The checkpoint from which `changes` are counted: the one that `start` names.
+    pub since: Option<String>,
+    pub changes: Vec<Difference>,
+    pub changes_omitted: usize,
+    /// The latest, oldest first.
+    pub refusals: Vec<Refusal>,
+    pub refusals_omitted: usize,
+    /// The operator's and the contract's.
+    pub checks: Vec<CheckState>,
+    /// What stands in the way of `close`. Empty if nothing does, or if no contract is open.
+    pub blockers: Vec<String>,
+    /// How many questions wait for a person.
+    pub pending_questions: usize,
+    /// What the agent can do next, and how it asks for more.
+    pub hint: String,
+}
+
+/// Something that the guard did not let happen. Repeats are one entry.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Refusal {
+    #[serde(flatten)]
+    pub path: JsonPath,
+    pub op: String,
+    pub rule: String,
+    pub pid: u32,
+    pub process: String,
+    pub count: u64,
+    /// The latest time.
+    pub at: Timestamp,
+    /// What the agent can do about it.
+    pub hint: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub operator_hint: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TakeCheckpoint {
+    pub label: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CheckpointReply {
+    pub checkpoint: Checkpoint,
+}
+
+/// Sends [`Event::Progress`].
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Restore {
+    /// A checkpoint's id or `start`; for the operator also `undo` or `redo`.
+    pub checkpoint_id: String,
+    /// Empty is everything.
+    pub paths: Vec<PathArgument>,
+    pub dry_run: bool,
+    /// The agent cannot `overwrite`.
+    pub on_conflict: OnConflict,
+}
+
+/// A path as typed (relative to the workspace root, or absolute), or exact.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(untagged, expecting = "expected a path")]
+pub enum PathArgument {
+    Typed(String),
+    Exact(JsonPath),
+}
+
+impl From<&safe_workflow_fuse::WsPath> for PathArgument {
+    fn from(path: &safe_workflow_fuse::WsPath) -> Self {
+        Self::Exact(path.into())
+    }
+}
+
+/// The lists are capped for the agent only.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RestoreReply {
+    pub checkpoint: Checkpoint,
+    /// Null after a dry run.
+    pub undo_checkpoint_id: Option<String>,
+    pub dry_run: bool,
+    /// From now to the checkpoint: `added` is what comes back.
+    pub changes: Vec<Difference>,
+    pub changes_omitted: usize,
+    pub conflicts: Vec<Conflict>,
+    pub conflicts_omitted: usize,
+}
+
+/// Sends [`Event::Running`] and [`Event::Output`].
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Verify {
+    /// `None` is every check.
+    pub command: Option<String>,
+    /// For each command.
+    pub timeout_ms: Option<u64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct VerifyReply {
+    /// Of several: the first that failed, else the last.
+    pub verification: Verification,
+    /// All of them, when no command was given.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub verifications: Vec<Verification>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Close {
+    pub abandon: bool,
+    /// The operator's only.
+    pub force: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Diff {
+    /// From where: an id, or `start`, which is the default.
+    pub checkpoint_id: Option<String>,
+    /// `None` is now.
+    pub to: Option<String>,
+    pub paths: Vec<PathArgument>,
+    /// Lines are counted, and no patch is sent.
+    pub stat: bool,
+}
+
+/// The operator gets everything, in the form that `git apply` takes. The agent's is capped.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct DiffReply {
+    pub from: String,
+    pub to: Option<String>,
+    pub changes: Vec<Difference>,
+    pub changes_omitted: usize,
+    /// Lossy if it is not UTF-8.
+    pub patch: String,
+    /// In base64, for the operator, if `patch` is lossy.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub patch_bytes: Option<String>,
+    pub patch_truncated: bool,
+}
+
+impl DiffReply {
+    pub fn exact_patch(&self) -> Vec<u8> {
+        use base64::Engine;
+        let exact = self.patch_bytes.as_ref().and_then(|text| base64::prelude::BASE64_STANDARD.decode(text).ok());
+        exact.unwrap_or_else(|| self.patch.clone().into_bytes())
+    }
+}
+
+/// Each list is added to what there is.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Amend {
+    /// For the open contract. The agent's cannot reach past the operator's rules; the operator's widens those too.
+    pub allowed_paths: Vec<String>,
+    /// Readable until the task or the guard ends.
+    pub readable_paths: Vec<String>,
+    pub checks: Vec<String>,
+    pub reason: Option<String>,
+    /// The operator's only: further flags for the running guard. Its `allow`, `readable` and `check` lists also count
+    /// as the three above.
+    pub rules: Option<Overrides>,
+}
+
+/// A line that comes before a result, or at any time on a subscribed connection.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "event", rename_all = "kebab-case", rename_all_fields = "camelCase")]
+pub enum Event {
+    /// This request now waits for a person.
+    Waiting { question: Box<Question> },
+    /// `verify` starts a command.
+    Running { command: String },
+    /// What it wrote, not escaped.
+    Output { text: String },
+    Progress { done: usize, total: usize },
+    /// To subscribers: a question waits. Those that already wait are sent on subscribing. `text` is all of it, for a dialog.
+    Question { question: Box<Question>, text: String },
+    /// To subscribers: it waits no more.
+    Answered { id: crate::workflow::QuestionId, verdict: crate::workflow::Verdict },
+    /// To subscribers that asked for it: `status`, the checkpoints or the log may differ now. At most ten a second.
+    Activity,
+}
+type Overrides = serde_json::Value;

@@ -1,0 +1,1 @@
+//! The warden: every access, judged and recorded.

@@ -1,0 +1,1 @@
+//! The checkpoints of dsh-safe-workflow 0.1.0.

@@ -1,0 +1,234 @@
+//! The task contract, as `contract.json` and every result hold it.
+//!
+//! The fields of dsh-safe-workflow 0.1.0 come first. Every later field has a default, so that its files still load.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+/// Older verifications leave the contract. The audit log has them all.
+const KEPT_VERIFICATIONS: usize = 50;
+/// Older checkpoint ids leave the contract, except the first. History has them all.
+const KEPT_CHECKPOINTS: usize = 200;
+/// What a copy of the contract in a result holds of the above, and of each output.
+const SHOWN_VERIFICATIONS: usize = 5;
+const SHOWN_CHECKPOINTS: usize = 20;
+const SHOWN_OUTPUT: usize = 2_000;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Contract {
+    pub id: String,
+    pub title: String,
+    pub goal: String,
+    /// Prose. It is never run, and never matched against commands.
+    pub acceptance: Vec<String>,
+    pub allowed_paths: Vec<String>,
+    pub forbidden_paths: Vec<String>,
+    pub require_approval_for: Vec<String>,
+    pub status: ContractStatus,
+    pub created_at: Timestamp,
+    pub updated_at: Timestamp,
+    /// The first is the start.
+    pub checkpoints: Vec<String>,
+    pub verifications: Vec<Verification>,
+
+    /// The contract's own. The operator's settings may add others.
+    pub checks: Vec<String>,
+    /// Who wrote each of `checks`.
+    pub check_authors: BTreeMap<String, Author>,
+    pub author: Author,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ended: Option<Ending>,
+    #[serde(skip_serializing_if = "is_zero")]
+    pub checkpoints_omitted: usize,
+    #[serde(skip_serializing_if = "is_zero")]
+    pub verifications_omitted: usize,
+}
+
+/// `passed` and `failed` follow the latest verification. The contract is open in all but `closed`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ContractStatus {
+    #[default]
+    Active,
+    Passed,
+    Failed,
+    Closed,
+}
+
+/// Who wrote a contract or a check.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Author {
+    Operator,
+    /// The agent wrote it, and a person said yes to it.
+    AgentApproved,
+    Agent,
+    /// It was found in the workspace: left by the old plugin, or brought by a clone.
+    #[default]
+    Unknown,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Ending {
+    pub outcome: Outcome,
+    pub by: Role,
+    /// The checkpoint that holds the files as the task left them.
+    pub checkpoint_id: String,
+    /// Each check as it stood then.
+    pub checks: Vec<CheckState>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Outcome {
+    /// Everything that had to pass had a fresh pass.
+    Verified,
+    /// Nothing had to pass, and nothing had.
+    Unverified,
+    /// Given up, or replaced by another contract.
+    Abandoned,
+    /// The operator closed it without the evidence.
+    Forced,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    Operator,
+    Agent,
+    Host,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Verification {
+    pub command: String,
+    /// 128 plus the signal if one ended it. Null if it was stopped at its time limit.
+    pub exit_code: Option<i32>,
+    /// The end of its standard output and error, interleaved.
+    pub output: String,
+    pub passed: bool,
+    pub at: Timestamp,
+    pub duration_ms: u64,
+    pub timed_out: bool,
+    /// Whether `output` lacks its beginning.
+    pub output_truncated: bool,
+    /// Whether the files stayed as they were while it ran.
+    pub fresh: bool,
+    /// If they did not: what changed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stale: Option<String>,
+    /// What the guard refused it, or what to do next.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hint: Option<String>,
+    /// It could write outside the workspace, because this machine offers no namespaces.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub unconfined: bool,
+}
+
+/// Where one check stands on the files as they are now.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct CheckState {
+    pub command: String,
+    pub author: Author,
+    pub state: Standing,
+    /// Why a pass is stale.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    /// When it last ran.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub at: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Standing {
+    NotRun,
+    Running,
+    Failed,
+    /// It passed, and something has changed since.
+    Stale,
+    /// It passed, and nothing has changed since.
+    Fresh,
+}
+
+impl Author {
+    pub fn is_person_backed(self) -> bool {
+        matches!(self, Self::Operator | Self::AgentApproved)
+    }
+}
+
+impl Contract {
+    pub fn is_open(&self) -> bool {
+        self.status != ContractStatus::Closed
+    }
+
+    pub fn start_checkpoint(&self) -> Option<&str> {
+        self.checkpoints.first().map(String::as_str)
+    }
+
+    pub fn note_checkpoint(&mut self, id: &str) {
+        self.checkpoints.push(id.to_owned());
+        self.keep_checkpoints(KEPT_CHECKPOINTS);
+    }
+
+    pub fn note_verification(&mut self, verification: Verification) {
+        self.status = if verification.passed { ContractStatus::Passed } else { ContractStatus::Failed };
+        self.updated_at = Timestamp::now();
+        self.verifications.push(verification);
+        // A check's latest run is its evidence, so other runs go first.
+        while self.verifications.len() > KEPT_VERIFICATIONS {
+            let is_evidence = |index: &usize| {
+                let command = &self.verifications[*index].command;
+                self.checks.contains(command) && !self.verifications[index + 1..].iter().any(|v| v.command == *command)
+            };
+            let Some(oldest) = (0..self.verifications.len() - 1).find(|index| !is_evidence(index)) else { break };
+            self.verifications.remove(oldest);
+            self.verifications_omitted = self.verifications_omitted.saturating_add(1);
+        }
+    }
+
+    /// Forgets every claim that a person wrote or approved a part of it.
+    pub fn distrust(&mut self) {
+        self.author = Author::Unknown;
+        self.check_authors = self.checks.iter().map(|check| (check.clone(), Author::Unknown)).collect();
+    }
+
+    /// A copy small enough for a model's context.
+    pub fn abridged(&self) -> Self {
+        let mut copy = self.clone();
+        copy.keep_checkpoints(SHOWN_CHECKPOINTS);
+        let excess = copy.verifications.len().saturating_sub(SHOWN_VERIFICATIONS);
+        copy.verifications.drain(..excess);
+        copy.verifications_omitted = copy.verifications_omitted.saturating_add(excess);
+        copy.verifications.iter_mut().for_each(|verification| verification.keep_output(SHOWN_OUTPUT));
+        copy
+    }
+
+    fn keep_checkpoints(&mut self, count: usize) {
+        let excess = self.checkpoints.len().saturating_sub(count);
+        if excess > 0 {
+            self.checkpoints.drain(1..=excess);
+            self.checkpoints_omitted = self.checkpoints_omitted.saturating_add(excess);
+        }
+    }
+}
+
+impl Verification {
+    /// Keeps the last `characters` of the output.
+    pub fn keep_output(&mut self, characters: usize) {
+        if let Some((index, last_dropped)) = self.output.char_indices().nth_back(characters) {
+            self.output.drain(..index + last_dropped.len_utf8());
+            self.output_truncated = true;
+        }
+    }
+}
+
+fn is_zero(count: &usize) -> bool {
+    *count == 0
+}
