@@ -3,11 +3,18 @@
 //! This package is a part of `safe-workflow` and changes with it: depend on the command, not on these items.
 #![doc(hidden)]
 
+mod caches;
+mod descriptors;
+mod kernel;
+mod mount;
 mod path;
 mod root;
 mod stat;
 mod warden;
 
+pub use caches::Caches;
+pub use descriptors::original_file_limit;
+pub use mount::{Mount, MountError, Mounted, Options, clear_dead, mounted_at, mounts};
 pub use path::WsPath;
 pub use root::{Entry, Root, fd_path};
 pub use rustix::io::Errno;
