@@ -1,15 +1,45 @@
 //! What the owner of a mount can ask of the kernel's caches.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
+
+use rustix::fs::OFlags;
+
+use crate::Kind;
+use crate::fs::Fs;
+
+/// These calls wait for requests to be served, so make them with no lock held that the warden takes, and never from the
+/// warden. They do nothing once the mount has ended, and do not keep the warden alive.
 #[derive(Clone)]
-pub struct Caches(pub(crate) ());
+pub struct Caches {
+    pub(crate) fs: Weak<Fs>,
+    pub(crate) requests: Arc<AtomicU64>,
+}
 
 impl Caches {
-    /// Dirty pages of shared mappings reach the warden. Call with no lock held, and not from the warden.
-    pub fn flush_mappings(&self) {}
+    /// Returns once all that was stored to shared mappings so far has passed the warden.
+    pub fn flush_mappings(&self) {
+        let Some(fs) = self.fs.upgrade() else { return };
+        let mappable = fs.handles.lock().nodes(|handle| handle.access == OFlags::RDWR);
+        mappable.into_iter().for_each(|node| fs.notices().drop_pages(node));
+    }
+
     /// Returns once the kernel sees all that was changed beneath the mount so far.
-    pub fn refresh(&self) {}
-    pub fn rules_changed(&self) {}
+    pub fn refresh(&self) {
+        if let Some(fs) = self.fs.upgrade() {
+            fs.refresh();
+        }
+    }
+
+    /// Symlink targets are the only content that the kernel hands out without an `open`.
+    pub fn rules_changed(&self) {
+        let Some(fs) = self.fs.upgrade() else { return };
+        let links: Vec<_> = fs.nodes.lock().iter().filter(|(_, n)| n.kind == Kind::Symlink).map(|(id, _)| id).collect();
+        links.into_iter().for_each(|link| fs.notices().drop_pages(link));
+    }
+
+    /// How many requests the kernel has sent.
     pub fn requests(&self) -> u64 {
-        0
+        self.requests.load(Relaxed)
     }
 }

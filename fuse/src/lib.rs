@@ -5,11 +5,15 @@
 
 mod caches;
 mod descriptors;
+mod fs;
 mod kernel;
+mod locks;
 mod mount;
+mod outside;
 mod path;
 mod root;
 mod stat;
+mod sys;
 mod warden;
 
 pub use caches::Caches;
@@ -19,4 +23,5 @@ pub use path::WsPath;
 pub use root::{Entry, Root, fd_path};
 pub use rustix::io::Errno;
 pub use stat::{FileId, Kind, Stat, Time};
+pub use sys::is_open_for_writing;
 pub use warden::{Access, Admission, Caller, Edit, Mutation, Subject, Visibility, Waiter, Warden};

@@ -1,16 +1,107 @@
-//! The FUSE session.
+//! The FUSE session. Only this module names fuser's types.
+
+mod callbacks;
+mod deferred;
+mod notices;
+mod pacing;
+mod replies;
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
+use fuser::{Config, InitFlags, KernelConfig, Session, SessionACL};
+
+pub(crate) use notices::Notices;
+
+use crate::fs::Fs;
 use crate::{Caches, Options, Root, Warden};
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct RequestId(u64);
+
+/// Also the most that the kernel allows by default.
+const MAX_WRITE: u32 = 1 << 20;
+
+/// Each is used if the kernel has it. Left out on purpose: skipping OPEN, the writeback cache and kernel passthrough,
+/// under each of which a write can succeed without the warden's word.
+const WANTED: [InitFlags; 11] = [
+    InitFlags::FUSE_ATOMIC_O_TRUNC,
+    InitFlags::FUSE_CACHE_SYMLINKS,
+    InitFlags::FUSE_DONT_MASK,
+    InitFlags::FUSE_DO_READDIRPLUS,
+    InitFlags::FUSE_FLOCK_LOCKS,
+    InitFlags::FUSE_HANDLE_KILLPRIV_V2,
+    InitFlags::FUSE_NO_OPENDIR_SUPPORT,
+    InitFlags::FUSE_PARALLEL_DIROPS,
+    InitFlags::FUSE_POSIX_ACL,
+    InitFlags::FUSE_POSIX_LOCKS,
+    InitFlags::FUSE_ASYNC_DIO,
+];
+
+struct Server {
+    fs: Arc<Fs>,
+    pacer: Arc<pacing::Pacer>,
+    deferred: Arc<deferred::Questions>,
+    requests: Arc<AtomicU64>,
+    offered: Arc<std::sync::OnceLock<InitFlags>>,
+}
+
+impl Server {
+    fn negotiate(&self, config: &mut KernelConfig) {
+        self.offered.get_or_init(|| config.capabilities());
+        for capability in WANTED {
+            let _ = config.add_capabilities(capability);
+        }
+        let _ = config.set_max_write(MAX_WRITE);
+        // Releases are background requests, and must not queue behind a burst of reads.
+        let _ = config.set_max_background(256);
+    }
+}
+
+/// Greets the kernel and starts the threads. `on_end` is called when the connection is gone.
 pub(crate) fn serve(
-    _connection: OwnedFd,
-    _root: Arc<Root>,
-    _warden: Arc<dyn Warden>,
-    _options: &Options,
-    _on_end: impl FnOnce() + Send + 'static,
+    connection: OwnedFd,
+    root: Arc<Root>,
+    warden: Arc<dyn Warden>,
+    options: &Options,
+    on_end: impl FnOnce() + Send + 'static,
 ) -> std::io::Result<Caches> {
-    Err(std::io::ErrorKind::Unsupported.into())
+    let fs = Arc::new(Fs::new(root, warden, options.single_id)?);
+    let caches = Caches { fs: Arc::downgrade(&fs), requests: Arc::default() };
+    let pacer = Arc::new(pacing::Pacer::new(connection.try_clone()?));
+    let mut config = Config::default();
+    config.n_threads = Some(pacer.threads());
+    let offered = Arc::default();
+    let server = Server {
+        fs: Arc::clone(&fs),
+        pacer,
+        deferred: Arc::default(),
+        requests: Arc::clone(&caches.requests),
+        offered: Arc::clone(&offered),
+    };
+    // The kernel decides who may enter.
+    let session = Session::from_fd(server, connection, SessionACL::All, config)?;
+    fs.notices.get_or_init(|| Notices::new(session.notifier(), offered.get().copied().unwrap_or(InitFlags::empty())));
+
+    let helpers: [(&str, fn(&Fs)); 3] =
+        [("fs-errands", Fs::run_errands), ("fs-locks", Fs::serve_lock_waiters), ("fs-outside", Fs::follow_outside)];
+    let started = helpers.into_iter().try_for_each(|(name, work)| {
+        let fs = Arc::clone(&fs);
+        spawn(name, move || work(&fs))
+    });
+    let served = Arc::clone(&fs);
+    let run = move || {
+        if let Err(error) = session.run() {
+            tracing::error!("the FUSE session failed: {error}");
+        }
+        served.stop();
+        on_end();
+    };
+    started.and_then(|()| spawn("fs-session", run)).inspect_err(|_| fs.stop())?;
+    Ok(caches)
+}
+
+fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> std::io::Result<()> {
+    std::thread::Builder::new().name(name.into()).spawn(work).map(drop)
 }

@@ -1,0 +1,170 @@
+//! Modes, owners, times, lengths and extended attributes.
+
+use std::ffi::OsStr;
+
+use rustix::fs::{StatVfs, Timespec, Timestamps, XattrFlags};
+use rustix::io::{Errno, Result};
+
+use super::resolve::Located;
+use super::route::Permit;
+use super::{Attributes, Fs, HandleId, NodeId, Topology};
+use crate::{Caller, Edit, Kind, Stat, Time, fd_path};
+
+/// The most that Linux allows for a value, and for a list of names.
+const XATTR_LIMIT: usize = 64 * 1024;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum SetTime {
+    Keep,
+    Now,
+    To(Time),
+}
+
+impl From<SetTime> for Timespec {
+    fn from(time: SetTime) -> Self {
+        match time {
+            SetTime::Keep => Self { tv_sec: 0, tv_nsec: rustix::fs::UTIME_OMIT },
+            SetTime::Now => Self { tv_sec: 0, tv_nsec: rustix::fs::UTIME_NOW },
+            SetTime::To(time) => Self { tv_sec: time.secs, tv_nsec: time.nanos.into() },
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Changes {
+    pub mode: Option<u32>,
+    pub uid: Option<u32>,
+    pub gid: Option<u32>,
+    pub size: Option<u64>,
+    pub atime: SetTime,
+    pub mtime: SetTime,
+    /// A truncation clears the set-id bits.
+    pub unprivileged: bool,
+}
+
+impl Changes {
+    fn sets_owner(&self) -> bool {
+        self.uid.is_some() || self.gid.is_some()
+    }
+
+    fn sets_times(&self) -> bool {
+        (self.atime, self.mtime) != (SetTime::Keep, SetTime::Keep)
+    }
+
+    /// In this order, since a new owner clears mode bits and a new length sets a time.
+    fn apply(&self, permit: &Permit, Located { file, .. }: &Located) -> Result<()> {
+        if self.sets_owner() {
+            permit.set_owner(file, self.uid, self.gid)?;
+        }
+        if let Some(mode) = self.mode {
+            permit.set_mode(file, mode & 0o7777)?;
+        }
+        if let Some(size) = self.size {
+            permit.truncate(file, size)?;
+        }
+        if self.sets_times() {
+            permit.set_times(
+                file,
+                &Timestamps { last_access: self.atime.into(), last_modification: self.mtime.into() },
+            )?;
+        }
+        Ok(())
+    }
+}
+
+/// Set-group-id without group execution grants nothing, and stays.
+fn set_id_bits(stat: &Stat) -> u32 {
+    let bits = if stat.mode & 0o010 == 0 { 0o4000 } else { 0o6000 };
+    if stat.kind == Kind::File { stat.mode & bits } else { 0 }
+}
+
+impl Fs {
+    pub fn attributes(&self, node: NodeId) -> Result<Attributes> {
+        Ok(self.show(node, self.stat(node)?))
+    }
+
+    pub fn set_attributes(
+        &self,
+        caller: Caller,
+        node: NodeId,
+        handle: Option<HandleId>,
+        changes: &Changes,
+    ) -> Result<Attributes> {
+        let open = handle.map(|handle| self.file_of(&*self.handle(handle)?)).transpose()?;
+        let held = self.still();
+        let _content = self.hold_content(node);
+        let mut file = self.locate(&held, node, open)?;
+        let edit = match changes.size {
+            Some(size) => {
+                self.clear_set_id(&held, caller, node, &mut file, changes.unprivileged)?;
+                Edit::Truncate(size)
+            }
+            None if changes.mode.is_some() || changes.sets_owner() || changes.sets_times() => Edit::Attributes,
+            None => return Ok(self.show(node, file.stat)),
+        };
+        self.edit(&held, caller, node, &mut file, edit, |permit, file| changes.apply(permit, file))?;
+        Ok(self.show(node, file.stat))
+    }
+
+    /// What the real filesystem would do before this caller's write, but would not do for us if we are root. It is an
+    /// edit of its own so that the warden learns of it.
+    pub(super) fn clear_set_id(
+        &self,
+        held: &Topology,
+        caller: Caller,
+        node: NodeId,
+        file: &mut Located,
+        unprivileged: bool,
+    ) -> Result<()> {
+        if !unprivileged || set_id_bits(&file.stat) == 0 {
+            return Ok(());
+        }
+        self.edit(held, caller, node, file, Edit::Attributes, |permit, file| {
+            match permit.set_mode(&file.file, file.stat.mode & !set_id_bits(&file.stat)) {
+                // Then we are not privileged either, and the write itself clears them.
+                Err(Errno::PERM) => Ok(()),
+                result => result,
+            }
+        })?;
+        self.notices().drop_attributes(node);
+        Ok(())
+    }
+
+    pub fn xattr(&self, node: NodeId, name: &OsStr) -> Result<Vec<u8>> {
+        let file = self.any_file(node)?;
+        let mut value = Vec::with_capacity(XATTR_LIMIT);
+        match rustix::fs::fgetxattr(&file, name, rustix::buffer::spare_capacity(&mut value)) {
+            Err(Errno::BADF) => rustix::fs::getxattr(fd_path(&file), name, rustix::buffer::spare_capacity(&mut value)),
+            result => result,
+        }?;
+        Ok(value)
+    }
+
+    /// Each name ends with a NUL.
+    pub fn xattr_names(&self, caller: Caller, node: NodeId) -> Result<Vec<u8>> {
+        let file = self.any_file(node)?;
+        let mut names = Vec::with_capacity(XATTR_LIMIT);
+        rustix::fs::listxattr(fd_path(&file), rustix::buffer::spare_capacity(&mut names))?;
+        let shown = names.split_inclusive(|&b| b == 0).filter(|name| caller.uid == 0 || !name.starts_with(b"trusted."));
+        Ok(shown.flatten().copied().collect())
+    }
+
+    /// Removes the attribute if there is no value.
+    pub fn set_xattr(
+        &self,
+        caller: Caller,
+        node: NodeId,
+        name: &OsStr,
+        value: Option<(&[u8], XattrFlags)>,
+    ) -> Result<()> {
+        let held = self.still();
+        let _content = self.hold_content(node);
+        let mut file = self.locate(&held, node, None)?;
+        let act = |permit: &Permit, file: &Located| permit.set_xattr(&file.file, name, value);
+        self.edit(&held, caller, node, &mut file, Edit::Attributes, act)
+    }
+
+    pub fn space(&self, node: NodeId) -> Result<StatVfs> {
+        self.any_file(node).map_or_else(|_| rustix::fs::fstatvfs(&*self.root), rustix::fs::fstatvfs)
+    }
+}

@@ -1,0 +1,115 @@
+//! Which request thread listens, and how.
+//!
+//! Waking a sleeping CPU costs more than most requests do. So one thread listens, and polls for a moment after each
+//! reply; the others are parked here, inside their last callback, where the kernel cannot wake them. One of those is the
+//! standby: while requests flow it looks in every millisecond, and joins if some are waiting while nobody listens.
+//! When the mount is idle no thread has a timer.
+
+use std::cell::OnceCell;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex};
+use rustix::event::{PollFd, PollFlags, Timespec};
+
+const POLL: Duration = Duration::from_micros(50);
+const STANDBY: Duration = Duration::from_millis(1);
+
+pub(super) struct Pacer {
+    connection: OwnedFd,
+    cores: usize,
+    state: Mutex<State>,
+    standby: Condvar,
+    parked: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    /// Threads that have served a request and are now waiting for another.
+    listening: usize,
+    /// Whether a request has begun since the standby last looked.
+    active: bool,
+    has_standby: bool,
+    standby_asleep: bool,
+    ended: bool,
+}
+
+/// fuser does not say when the connection ends, but its listening threads exit. This then frees the parked ones.
+struct Membership(Arc<Pacer>);
+
+impl Drop for Membership {
+    fn drop(&mut self) {
+        self.0.state.lock().ended = true;
+        self.0.standby.notify_all();
+        self.0.parked.notify_all();
+    }
+}
+
+thread_local!(static MEMBERSHIP: OnceCell<Membership> = const { OnceCell::new() });
+
+impl Pacer {
+    pub fn new(connection: OwnedFd) -> Self {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        Self { connection, cores, state: Mutex::default(), standby: Condvar::new(), parked: Condvar::new() }
+    }
+
+    pub fn threads(&self) -> usize {
+        self.cores.clamp(4, 8)
+    }
+
+    pub fn begin(self: &Arc<Self>) {
+        let is_member = MEMBERSHIP.with(|membership| {
+            let is_member = membership.get().is_some();
+            membership.get_or_init(|| Membership(Arc::clone(self)));
+            is_member
+        });
+        let mut state = self.state.lock();
+        state.listening -= usize::from(is_member);
+        state.active = true;
+        if std::mem::take(&mut state.standby_asleep) {
+            self.standby.notify_one();
+        }
+    }
+
+    /// Returns when this thread should read the next request.
+    pub fn end(&self) {
+        let mut state = self.state.lock();
+        if state.listening > 0 {
+            return self.park(state);
+        }
+        state.listening += 1;
+        drop(state);
+        if self.cores > 1 {
+            let start = Instant::now();
+            while !self.has_requests() && start.elapsed() < POLL {}
+        }
+    }
+
+    fn park(&self, mut state: parking_lot::MutexGuard<State>) {
+        while state.has_standby && !state.ended {
+            self.parked.wait(&mut state);
+        }
+        state.has_standby = true;
+        while !state.ended {
+            if std::mem::take(&mut state.active) || state.listening == 0 {
+                self.standby.wait_for(&mut state, STANDBY);
+            } else {
+                state.standby_asleep = true;
+                self.standby.wait(&mut state);
+                continue;
+            }
+            if state.listening == 0 && (!state.active || self.has_requests()) {
+                break;
+            }
+        }
+        state.has_standby = false;
+        state.listening += 1;
+        self.parked.notify_one();
+    }
+
+    fn has_requests(&self) -> bool {
+        let mut connection = [PollFd::new(&self.connection, PollFlags::IN)];
+        rustix::event::poll(&mut connection, Some(&Timespec::default())) != Ok(0)
+    }
+}

@@ -1,0 +1,42 @@
+//! The system calls that no dependency wraps.
+#![allow(unsafe_code)]
+
+use std::fs::File;
+use std::os::fd::AsRawFd;
+
+use rustix::io::Errno;
+
+/// The same on every architecture but PA-RISC, and absent from `libc`.
+const F_SETSIG: libc::c_int = 10;
+
+/// Whether any process has the file open or mapped for writing. `file` is open for reading only.
+///
+/// The kernel grants a read lease only when there is no writer. `None` where leases cannot be had: on another user's
+/// file, or on a filesystem without them.
+pub fn is_open_for_writing(file: &File) -> Option<bool> {
+    let control = |command, argument: libc::c_int| {
+        // SAFETY: the descriptor is borrowed for the call, and both commands take an integer, not a pointer.
+        let result = unsafe { libc::fcntl(file.as_raw_fd(), command, argument) };
+        (result == -1).then(|| Errno::from_io_error(&std::io::Error::last_os_error()).unwrap_or(Errno::IO))
+    };
+    // A writer that arrives while we hold the lease has us signalled. SIGIO would end the process; SIGURG is ignored.
+    match control(F_SETSIG, libc::SIGURG).or_else(|| control(libc::F_SETLEASE, libc::F_RDLCK)) {
+        None => control(libc::F_SETLEASE, libc::F_UNLCK).is_none().then_some(false),
+        Some(Errno::AGAIN) => Some(true),
+        Some(_) => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_writer_is_seen_until_it_closes() {
+        let (writer, path) = tempfile::NamedTempFile::new().unwrap().into_parts();
+        let reader = File::open(&path).unwrap();
+        assert_eq!(is_open_for_writing(&reader), Some(true));
+        drop(writer);
+        assert_eq!(is_open_for_writing(&reader), Some(false));
+    }
+}
