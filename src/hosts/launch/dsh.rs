@@ -47,6 +47,7 @@ fn load_plugin(plan: &mut Plan, home: &Path, private_dir: &Path) -> Result<()> {
     // An installed copy, or the plugin that this one replaces, would register the same tool.
     let rows = [
         json!({"id": dsh::ROW, "disabled": true}),
+        json!({"id": dsh::OLD_ROW, "disabled": true}),
         json!({"insert": [{"id": "safe-workflow-run", "name": package.join(dsh::ENTRY).to_string_lossy()}]}),
     ];
 

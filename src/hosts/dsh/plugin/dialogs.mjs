@@ -1,0 +1,137 @@
+// Puts a guard's questions to the person through DSH's approval dialog.
+//
+// DSH can ask only on behalf of a running tool call. A question that names its call is shown on that call; one from
+// the filesystem is shown on any. A question stays in the guard's queue all the while, so whoever answers first wins,
+// and where DSH has nobody to ask it simply stays there.
+
+import { warn } from './terminal.mjs'
+
+/** @import { Connection } from './connection.mjs' */
+/** @import { Call, GuardEvent, Outcome, Question } from './types.d.ts' */
+
+/**
+ * @typedef {(reason: string, signal: AbortSignal) => Promise<Outcome>} Ask
+ *
+ * @typedef {object} Running
+ * @property {Ask | undefined} ask Missing where DSH would reject without asking anyone.
+ * @property {Promise<void>} shown Settles once the call's dialogs, which come one at a time, are over.
+ * @property {boolean} declined After one no, the person is spared the call's other dialogs.
+ * @property {string[]} outcomes For the model.
+ *
+ * @typedef {object} Waiting
+ * @property {Question} question
+ * @property {string} text
+ * @property {AbortController} withdrawn
+ * @property {boolean} offered
+ */
+
+export class Dialogs {
+  #host
+  /** @type {Map<Call, Running>} */
+  #running = new Map()
+  /** @type {Map<number, Waiting>} */
+  #waiting = new Map()
+  isHost = false
+
+  /** @param {Connection} host */
+  constructor(host) {
+    this.#host = host
+  }
+
+  /**
+   * @param {Call} call
+   * @param {Ask | undefined} ask
+   */
+  begin(call, ask) {
+    this.#running.set(call, { ask, shown: Promise.resolve(), declined: false, outcomes: [] })
+    for (const waiting of this.#waiting.values()) if (!waiting.question.callId) this.#offer(waiting)
+  }
+
+  /**
+   * Waits for the call's dialogs: a directory operation fails at once, so its question can outlast the tool.
+   * @param {Call} call
+   * @returns {Promise<string[]>} The answers that came too late for the tool.
+   */
+  async finish(call) {
+    const running = this.#running.get(call)
+    if (!running || !this.isHost) return []
+    running.outcomes = []
+    // Every question that the tool raised arrives before this result.
+    await this.#host.request('pending').catch(() => {})
+    this.end(call)
+    await running.shown
+    return running.outcomes
+  }
+
+  /** @param {Call} call */
+  end(call) {
+    this.#running.delete(call)
+  }
+
+  /** @param {GuardEvent} event */
+  hear(event) {
+    if (event.event === 'question') {
+      const waiting = { question: event.question, text: event.text, withdrawn: new AbortController(), offered: false }
+      this.#waiting.set(event.question.id, waiting)
+      if (!this.#offer(waiting)) announce(event.question)
+    } else if (event.event === 'answered') {
+      this.#waiting.get(event.id)?.withdrawn.abort(event.verdict)
+      this.#waiting.delete(event.id)
+    }
+  }
+
+  withdrawAll() {
+    for (const id of this.#waiting.keys()) this.hear({ event: 'answered', id, verdict: 'guard-exited' })
+  }
+
+  /** @param {Waiting} waiting */
+  #offer(waiting) {
+    const { callId } = waiting.question
+    const found = [...this.#running].findLast(([call, { ask }]) => ask && (!callId || call.callId === callId))
+    if (!found || waiting.offered) return false
+    const [, running] = found
+    waiting.offered = true
+    this.#mark(waiting, true)
+    running.shown = running.shown.then(() => this.#show(waiting, running))
+    return true
+  }
+
+  /**
+   * @param {Waiting} waiting
+   * @param {Running} running
+   */
+  async #show(waiting, running) {
+    const { question, text, withdrawn } = waiting
+    const shortcut = question.taskPattern ? `\n/safe-workflow allow covers ${question.taskPattern} for this task.` : ''
+    const isOpen = !running.declined && !withdrawn.signal.aborted
+    const outcome = isOpen && (await running.ask?.(text + shortcut, withdrawn.signal).catch(() => undefined))
+    let approve = withdrawn.signal.reason === 'approved'
+    if (outcome === 'allowed-once' || outcome === 'rejected') {
+      approve = outcome === 'allowed-once'
+      running.declined ||= !approve
+      // It fails only if someone else has answered meanwhile.
+      const answer = await this.#host.request('answer', { id: question.id, approve }).catch(() => undefined)
+      if (!answer) return
+    } else if (!withdrawn.signal.aborted) {
+      this.#mark(waiting, false)
+      if (!running.declined) announce(question)
+      return
+    }
+    const verdict = approve ? 'approved this, so try again' : 'did not approve this'
+    running.outcomes.push(`The person ${verdict}: ${question.summary}`)
+  }
+
+  /**
+   * A question does not time out while it is before a person.
+   * @param {Waiting} waiting
+   * @param {boolean} shown
+   */
+  #mark({ question }, shown) {
+    this.#host.request('show', { id: question.id, shown }).catch(() => {})
+  }
+}
+
+/** @param {Question} question */
+function announce({ id, summary }) {
+  warn(`question ${id} waits: ${summary}\n  Answer with \`safe-workflow approve ${id}\` or \`safe-workflow deny ${id}\`.`)
+}

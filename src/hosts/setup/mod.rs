@@ -1,0 +1,130 @@
+//! The configuration that connects a harness, on its own or merged into a file of the person's.
+
+mod splice;
+
+use std::fs::{self, OpenOptions};
+use std::io::{ErrorKind, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
+use std::path::{Path, PathBuf};
+
+use serde_json::{Value, json};
+
+use self::splice::Document;
+pub use super::guarded::quoted;
+use super::hook;
+use crate::error::{Code, Context, Error, Result};
+
+const NAME: &str = env!("CARGO_PKG_NAME");
+const MAX_FILE: u64 = 64 << 20;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Configuration {
+    /// Claude Code's settings.
+    Hooks,
+    /// The `mcpServers` that most MCP clients read.
+    Server,
+}
+
+impl Configuration {
+    /// Relative to the workspace.
+    pub fn usual_file(self) -> &'static str {
+        match self {
+            Self::Hooks => ".claude/settings.local.json",
+            Self::Server => ".mcp.json",
+        }
+    }
+
+    /// With `workspace`, the command names it; without, it finds the workspace from where the harness runs.
+    pub fn alone(self, workspace: Option<&Path>) -> Result<Value> {
+        Ok(self.merged("", Path::new(""), workspace)?.value())
+    }
+
+    /// Whether the file changed. An entry for safe-workflow that is there already stays as it is.
+    pub fn merge_into(self, file: &Path, workspace: Option<&Path>) -> Result<bool> {
+        let old = read(file)?;
+        let new = self.merged(&old, file, workspace)?;
+        let changed = new.text() != old;
+        if changed {
+            replace(file, new.text()).cannot(|| format!("write {}", file.display()))?;
+        }
+        Ok(changed)
+    }
+
+    fn merged(self, text: &str, file: &Path, workspace: Option<&Path>) -> Result<Document> {
+        let mut document = Document::parse(text).map_err(|cause| unusable(file, format!("is not plain JSON: {cause}")))?;
+        let present = document.value();
+        let mut words = vec![program()?];
+        words.extend(workspace.into_iter().flat_map(|workspace| ["-C".into(), workspace.to_owned()]));
+        match self {
+            Self::Hooks => {
+                let words: Vec<String> = words.iter().map(|word| quoted(word)).collect();
+                // Any other status, such as the shell's for a missing program, would let the call run.
+                let command = format!("{} hook || exit 2", words.join(" "));
+                let handler = json!({"type": "command", "command": command, "timeout": hook::TIME_LIMIT.as_secs()});
+                for event in [hook::BEFORE].into_iter().chain(hook::AFTER) {
+                    if !has_hook(&present["hooks"][event]) {
+                        let added = document.add(&["hooks", event], None, json!({"matcher": "*", "hooks": [handler]}));
+                        added.ok_or_else(|| unusable(file, format!("has no place for a list at hooks.{event}")))?;
+                    }
+                }
+            }
+            Self::Server if present["mcpServers"].get(NAME).is_none() => {
+                let words: Vec<_> = words.iter().map(|word| word.to_string_lossy()).chain(["mcp".into()]).collect();
+                let added = document.add(&["mcpServers"], Some(NAME), json!({"command": words[0], "args": words[1..]}));
+                added.ok_or_else(|| unusable(file, "has no place for an object at mcpServers".into()))?;
+            }
+            Self::Server => {}
+        }
+        Ok(document)
+    }
+}
+
+fn has_hook(groups: &Value) -> bool {
+    let handlers = groups.as_array().into_iter().flatten().filter_map(|group| group["hooks"].as_array()).flatten();
+    handlers.filter_map(|handler| shlex::split(handler["command"].as_str()?)).any(|words| {
+        words.iter().skip_while(|word| !Path::new(word).ends_with(NAME)).any(|word| word == "hook")
+    })
+}
+
+/// The bare name if that finds this program, since the file may be shared between machines.
+fn program() -> Result<PathBuf> {
+    let this = std::env::current_exe().cannot(|| "find this program")?;
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let found = std::env::split_paths(&path).find_map(|directory| directory.join(NAME).canonicalize().ok());
+    Ok(if found.as_ref() == Some(&this) { NAME.into() } else { this })
+}
+
+fn read(file: &Path) -> Result<String> {
+    match file.metadata() {
+        Err(cause) if cause.kind() == ErrorKind::NotFound && file.is_symlink() => {
+            Err(unusable(file, "is a symlink to nothing".into()))
+        }
+        Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(String::new()),
+        Ok(stat) if !stat.is_file() => Err(unusable(file, "is not a regular file".into())),
+        Ok(stat) if stat.len() > MAX_FILE => Err(unusable(file, format!("is larger than {} MiB", MAX_FILE >> 20))),
+        _ => fs::read_to_string(file).cannot(|| format!("read {}", file.display())),
+    }
+}
+
+/// All at once, behind any symlink, and with the owner and mode that the file had.
+fn replace(file: &Path, content: &str) -> std::io::Result<()> {
+    let Ok(file) = file.canonicalize() else {
+        file.parent().map_or(Ok(()), fs::create_dir_all)?;
+        return fs::write(file, content);
+    };
+    let old = file.metadata()?;
+    let staged = file.with_added_extension(format!("{}.tmp", std::process::id()));
+    let mut new = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&staged)?;
+    // Only root can give a file away, and for anyone else the content matters more.
+    fchown(&new, Some(old.uid()), Some(old.gid())).ok();
+    new.write_all(content.as_bytes())
+        .and_then(|()| new.set_permissions(old.permissions()))
+        .and_then(|()| new.sync_all())
+        .and_then(|()| fs::rename(&staged, &file))
+        .inspect_err(|_| drop(fs::remove_file(&staged)))
+}
+
+fn unusable(file: &Path, fault: String) -> Error {
+    let hint = "It was left as it is. Correct it, or leave out --write and add the printed lines yourself.";
+    Error::new(Code::InvalidSettings, format!("{} {fault}", file.display()), hint)
+}
