@@ -26,7 +26,10 @@ pub fn connect(directory: &Path) -> Result<Client> {
     match std::env::current_dir() {
         Ok(here) if here.starts_with(&mount.at) && device(Path::new(".")) != device(&mount.at) => Err(Error::new(
             Code::NoGuard,
-            format!("{} was entered before it was mounted, so the working directory bypasses the guard", here.display()),
+            format!(
+                "{} was entered before it was mounted, so the working directory bypasses the guard",
+                here.display()
+            ),
             format!("Ask the person to run `cd {}` in their shell, and then to start the agent again.", quoted(&here)),
         )),
         _ => Ok(client),

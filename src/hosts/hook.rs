@@ -30,8 +30,23 @@ const MUTATING: &[&str] = &["MultiEdit", "NotebookEdit", "PowerShell", "Monitor"
 const FILE_TOOLS: &[&str] = &["Read", "Write", "Edit", "MultiEdit", "NotebookEdit"];
 /// All that may run with no guard. A sub-agent's own calls come here in their turn.
 const HARMLESS: &[&str] = &[
-    "Read", "Glob", "Grep", "LS", "WebFetch", "WebSearch", "TodoWrite", "AskUserQuestion", "EnterPlanMode",
-    "ExitPlanMode", "ToolSearch", "Task", "Agent", "TaskOutput", "TaskStop", "BashOutput", "KillShell",
+    "Read",
+    "Glob",
+    "Grep",
+    "LS",
+    "WebFetch",
+    "WebSearch",
+    "TodoWrite",
+    "AskUserQuestion",
+    "EnterPlanMode",
+    "ExitPlanMode",
+    "ToolSearch",
+    "Task",
+    "Agent",
+    "TaskOutput",
+    "TaskStop",
+    "BashOutput",
+    "KillShell",
 ];
 /// The permission modes in which Claude Code puts a hook's question to the person.
 const ASKING_MODES: &[&str] = &["default", "acceptEdits", "plan"];
@@ -60,7 +75,8 @@ pub fn answer(input: impl Read, workspace: Option<&Path>) -> Result<Option<Value
     let directory = workspace.map(Path::to_owned).or(project).or(event.cwd.clone()).unwrap_or_else(|| ".".into());
 
     let (done, result) = std::sync::mpsc::channel();
-    let talk = move || done.send(if is_before { before(&event, tool, &directory) } else { after(&event, tool, &directory) });
+    let talk =
+        move || done.send(if is_before { before(&event, tool, &directory) } else { after(&event, tool, &directory) });
     std::thread::Builder::new().spawn(talk).cannot(|| "start a thread")?;
     let late = |_| Error::new(Code::NotApproved, "no answer came in time", "Ask the person, then try again.");
     result.recv_timeout(PATIENCE).map_err(late)?
@@ -103,7 +119,8 @@ fn before(event: &Event, tool: String, directory: &Path) -> Result<Option<Value>
     })?;
     // Never "allow", which would skip the harness's own permission check.
     Ok(reply.ask.map(|question| {
-        let output = json!({"hookEventName": BEFORE, "permissionDecision": "ask", "permissionDecisionReason": question});
+        let output =
+            json!({"hookEventName": BEFORE, "permissionDecision": "ask", "permissionDecisionReason": question});
         json!({"hookSpecificOutput": output})
     }))
 }
@@ -114,7 +131,8 @@ fn after(event: &Event, tool: String, directory: &Path) -> Result<Option<Value>>
         client => client?,
     };
     let reply = client.send(&AfterTool { tool, call_id: event.tool_use_id.clone() })?;
-    let output = |text| json!({"hookSpecificOutput": {"hookEventName": event.hook_event_name, "additionalContext": text}});
+    let output =
+        |text| json!({"hookSpecificOutput": {"hookEventName": event.hook_event_name, "additionalContext": text}});
     Ok(reply.text.map(output))
 }
 

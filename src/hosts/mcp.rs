@@ -40,7 +40,11 @@ pub fn serve(directory: PathBuf) -> Result<()> {
 }
 
 fn failed(cause: impl std::fmt::Display) -> Error {
-    Error::new(Code::InvalidArgument, format!("the MCP session failed: {cause}"), "Let an MCP client start this command.")
+    Error::new(
+        Code::InvalidArgument,
+        format!("the MCP session failed: {cause}"),
+        "Let an MCP client start this command.",
+    )
 }
 
 struct Server {
@@ -117,7 +121,9 @@ impl Server {
 /// Progress is shown to the person, not to the model.
 fn describe(event: Event) -> Option<String> {
     match event {
-        Event::Waiting { question } => Some(format!("Waiting for `safe-workflow approve {}`: {}", question.id, question.summary)),
+        Event::Waiting { question } => {
+            Some(format!("Waiting for `safe-workflow approve {}`: {}", question.id, question.summary))
+        }
         Event::Running { command } => Some(format!("Running {}", text::line(&command))),
         _ => None,
     }

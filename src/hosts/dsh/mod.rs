@@ -37,7 +37,10 @@ pub fn write_package(directory: &Path) -> Result<()> {
     });
     let generated = [
         ("package.json", format!("{manifest:#}\n")),
-        ("cordis.patch.yml", format!("- id: {OLD_ROW}\n  disabled: true\n- insert:\n    - id: {ROW}\n      name: {ROW}\n")),
+        (
+            "cordis.patch.yml",
+            format!("- id: {OLD_ROW}\n  disabled: true\n- insert:\n    - id: {ROW}\n      name: {ROW}\n"),
+        ),
         // For when DSH starts before any guard does.
         ("tool.json", format!("{:#}\n", json!(protocol::tool()))),
     ];

@@ -51,7 +51,8 @@ impl Configuration {
     }
 
     fn merged(self, text: &str, file: &Path, workspace: Option<&Path>) -> Result<Document> {
-        let mut document = Document::parse(text).map_err(|cause| unusable(file, format!("is not plain JSON: {cause}")))?;
+        let mut document =
+            Document::parse(text).map_err(|cause| unusable(file, format!("is not plain JSON: {cause}")))?;
         let present = document.value();
         let mut words = vec![program()?];
         words.extend(workspace.into_iter().flat_map(|workspace| ["-C".into(), workspace.to_owned()]));
@@ -81,9 +82,9 @@ impl Configuration {
 
 fn has_hook(groups: &Value) -> bool {
     let handlers = groups.as_array().into_iter().flatten().filter_map(|group| group["hooks"].as_array()).flatten();
-    handlers.filter_map(|handler| shlex::split(handler["command"].as_str()?)).any(|words| {
-        words.iter().skip_while(|word| !Path::new(word).ends_with(NAME)).any(|word| word == "hook")
-    })
+    handlers
+        .filter_map(|handler| shlex::split(handler["command"].as_str()?))
+        .any(|words| words.iter().skip_while(|word| !Path::new(word).ends_with(NAME)).any(|word| word == "hook"))
 }
 
 /// The bare name if that finds this program, since the file may be shared between machines.
