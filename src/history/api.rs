@@ -3,7 +3,7 @@
 use std::os::fd::BorrowedFd;
 
 use jiff::Timestamp;
-use safe_workflow_fuse::{Edit, Errno, Stat, WsPath};
+use safe_workflow_fuse::{Edit, Errno, WsPath};
 use serde::{Deserialize, Serialize};
 
 use crate::error::Error;
@@ -24,7 +24,7 @@ pub enum Intent<'a> {
     Rename { from: &'a WsPath, to: &'a WsPath, exchange: bool },
     /// A change in place. Use [`Edit::Attributes`] too when only the file's ctime will move, as when a name of it
     /// that is not recorded comes or goes.
-    Edit { path: &'a WsPath, file: BorrowedFd<'a>, stat: &'a Stat, edit: &'a Edit },
+    Edit { path: &'a WsPath, file: BorrowedFd<'a>, edit: &'a Edit },
 }
 
 #[derive(Debug)]
@@ -44,6 +44,7 @@ pub struct Recorded {
     pub reclaimed: Option<Reclaimed>,
 }
 
+/// The journal stores this and [`OnConflict`] by position: add variants at the end only.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum CheckpointKind {
@@ -211,4 +212,11 @@ pub struct Checked {
     pub store_bytes: u64,
     /// Empty if the store is whole.
     pub problems: Vec<String>,
+}
+
+/// One path of a checkpoint that was kept elsewhere.
+#[derive(Clone, Debug)]
+pub struct Imported {
+    pub path: WsPath,
+    pub exists: bool,
 }

@@ -1,0 +1,210 @@
+//! The steps of a restore, in an order in which each can be taken.
+//!
+//! First what is in the way goes, deepest first, and what has to move is parked. Then directories come back, shallowest
+//! first, and then the files. Directories get their modes last, since a mode can shut the rest out.
+
+use std::ops::Range;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use safe_workflow_fuse::WsPath;
+
+use super::past::{Moment, ObjectId, State};
+use super::record::{Kind, Seq};
+use super::rewind::Rewinder;
+use super::scope::{Fate, PARKED, Scope};
+use crate::error::Result;
+
+#[derive(Debug)]
+pub enum Step {
+    /// Removes scratch, unrecorded.
+    Purge(WsPath),
+    Remove(WsPath),
+    Rename {
+        from: WsPath,
+        to: WsPath,
+    },
+    Link {
+        from: WsPath,
+        to: WsPath,
+    },
+    /// Empty and private, until it is amended.
+    Create(WsPath, Box<State>),
+    /// Gives what is at the path this state. Its content differs in `ranges` at most.
+    Amend {
+        path: WsPath,
+        state: Box<State>,
+        ranges: Vec<Range<u64>>,
+        keeps_mtime: bool,
+    },
+    /// Gives a file that moved back a fresh mtime, or a build would take its outputs for current.
+    Touch(WsPath),
+}
+
+/// `tag` makes the parking names unique.
+pub fn steps(scope: &Scope, rewinder: &mut Rewinder<'_>, tag: Seq) -> Result<Vec<Step>> {
+    let mut planner = Planner {
+        scope,
+        rewinder,
+        tag,
+        steps: Vec::new(),
+        last: Vec::new(),
+        parked: FxHashMap::default(),
+        placed: FxHashMap::default(),
+        amended: FxHashSet::default(),
+    };
+    let indices = 0..scope.pairs.len();
+    let replaced = || indices.clone().filter(|index| scope.fates[*index] == Fate::Replace);
+    indices.clone().for_each(|index| planner.purge(index));
+    indices.clone().try_for_each(|index| planner.anchor(index))?;
+    replaced().rev().for_each(|index| planner.clear(index));
+    replaced().try_for_each(|index| planner.bring(index, true))?;
+    replaced().try_for_each(|index| planner.bring(index, false))?;
+    for (index, pair) in scope.pairs.iter().enumerate().filter(|(index, _)| scope.fates[*index] == Fate::Amend) {
+        pair.old.map(|id| planner.amend(index, id, pair.new == pair.old)).transpose()?;
+    }
+    planner.last.sort_by_key(|(index, _)| std::cmp::Reverse(*index));
+    Ok(planner.steps.into_iter().chain(planner.last.into_iter().map(|(_, step)| step)).collect())
+}
+
+struct Planner<'p, 'a> {
+    scope: &'p Scope,
+    rewinder: &'p mut Rewinder<'a>,
+    tag: Seq,
+    steps: Vec<Step>,
+    /// Directories' attributes, by pair.
+    last: Vec<(usize, Step)>,
+    parked: FxHashMap<ObjectId, WsPath>,
+    /// A final name of each file that has one, to link further names to.
+    placed: FxHashMap<ObjectId, WsPath>,
+    amended: FxHashSet<ObjectId>,
+}
+
+impl Planner<'_, '_> {
+    fn purge(&mut self, index: usize) {
+        let pair = &self.scope.pairs[index];
+        if pair.is_foreign()
+            && self.scope.fates[pair.parent] == Fate::Replace
+            && self.scope.is_spare(self.rewinder, index)
+        {
+            self.steps.push(Step::Purge(pair.path.clone()));
+        }
+    }
+
+    /// Whether a file has the same name in the same directory at both moments, and that directory moves.
+    fn rides(&self, now: usize, then: usize) -> bool {
+        let [now, then] = [now, then].map(|index| &self.scope.pairs[index]);
+        let dir = self.scope.pairs[now.parent].new;
+        now.path.name() == then.path.name()
+            && dir == self.scope.pairs[then.parent].old
+            && dir.is_some_and(|dir| self.scope.carried.contains(&dir))
+    }
+
+    fn rides_in(&self, index: usize, id: ObjectId) -> bool {
+        self.scope.now_at.get(&id).is_some_and(|places| places.iter().any(|now| self.rides(*now, index)))
+    }
+
+    /// Notes a name that the file keeps, unless the file is to be left there in another state than its old one.
+    fn anchor(&mut self, index: usize) -> Result<()> {
+        let pair = &self.scope.pairs[index];
+        let Some(id) = pair.old.filter(|id| !self.rewinder.past.is_dir(*id)) else { return Ok(()) };
+        let stays = pair.new == pair.old && (self.scope.fates[index] == Fate::Amend || !self.is_edited(id)?);
+        if stays || self.rides_in(index, id) {
+            self.placed.insert(id, pair.path.clone());
+        }
+        Ok(())
+    }
+
+    fn is_edited(&mut self, id: ObjectId) -> Result<bool> {
+        let Rewinder { past, then, .. } = &mut *self.rewinder;
+        Ok(past.delta((&Moment::default(), id), (then, id))?.any())
+    }
+
+    fn clear(&mut self, index: usize) {
+        let (scope, pair) = (self.scope, &self.scope.pairs[index]);
+        let Some(id) = pair.new else { return };
+        let wanted_at = scope.then_at.get(&id).map_or(&[][..], Vec::as_slice);
+        if wanted_at.iter().any(|then| self.rides(index, *then)) {
+            return;
+        }
+        let moves = match self.rewinder.past.is_dir(id) {
+            true => scope.carried.contains(&id),
+            false => {
+                wanted_at.iter().any(|then| scope.fates[*then] == Fate::Replace)
+                    && !self.placed.contains_key(&id)
+                    && !self.parked.contains_key(&id)
+            }
+        };
+        if !moves {
+            return self.steps.push(Step::Remove(pair.path.clone()));
+        }
+        // The nearest directory that stays is on the same filesystem, which the root need not be.
+        let mut home = &scope.pairs[pair.parent];
+        while home.new != home.old {
+            home = &scope.pairs[home.parent];
+        }
+        let spot = home.path.join(format!("{PARKED}{}-{index}", self.tag.0));
+        self.steps.push(Step::Rename { from: pair.path.clone(), to: spot.clone() });
+        self.parked.insert(id, spot);
+    }
+
+    fn bring(&mut self, index: usize, directories: bool) -> Result<()> {
+        let pair = &self.scope.pairs[index];
+        let Some(id) = pair.old.filter(|id| self.rewinder.past.is_dir(*id) == directories) else { return Ok(()) };
+        let path = pair.path.clone();
+        if self.rides_in(index, id) {
+            return self.finish_move(index, id, pair.new.is_some());
+        }
+        if let Some(from) = self.parked.remove(&id) {
+            self.steps.push(Step::Rename { from, to: path.clone() });
+            self.finish_move(index, id, true)?;
+        } else if let Some(from) = self.placed.get(&id).cloned() {
+            self.steps.push(Step::Link { from, to: path.clone() });
+            if pair.new.is_some() && self.rewinder.past.object(id).real.is_some() {
+                self.touch(index, id);
+            }
+        } else {
+            self.steps.push(Step::Create(path.clone(), self.rewinder.past.state(&self.rewinder.then, id)?.into()));
+            self.amend(index, id, false)?;
+        }
+        self.placed.insert(id, path);
+        Ok(())
+    }
+
+    fn finish_move(&mut self, index: usize, id: ObjectId, is_new_here: bool) -> Result<()> {
+        if self.is_edited(id)? {
+            self.amend(index, id, true)?;
+        }
+        if is_new_here {
+            self.touch(index, id);
+        }
+        Ok(())
+    }
+
+    /// Not a file that may have names outside the workspace.
+    fn touch(&mut self, index: usize, id: ObjectId) {
+        let known = self.scope.now_at.get(&id).map_or(0, Vec::len);
+        let real = self.rewinder.past.object(id).real.as_ref();
+        if real.is_some_and(|(_, stamp)| stamp.kind == Kind::File && stamp.links as usize <= known) {
+            self.steps.push(Step::Touch(self.scope.pairs[index].path.clone()));
+        }
+    }
+
+    fn amend(&mut self, index: usize, id: ObjectId, is_same_file: bool) -> Result<()> {
+        if !self.amended.insert(id) {
+            return Ok(());
+        }
+        let Rewinder { past, then, .. } = &mut *self.rewinder;
+        let state = past.state(then, id)?;
+        past.reader.check(past.disk, &state.content)?;
+        let ranges = if is_same_file { state.content.saved_ranges() } else { Vec::from([0..state.content.length]) };
+        let is_dir = state.kind == Kind::Directory;
+        let keeps_mtime = !is_same_file || state.was_written || is_dir;
+        let step = Step::Amend { path: self.scope.pairs[index].path.clone(), state: state.into(), ranges, keeps_mtime };
+        if is_dir {
+            self.last.push((index, step))
+        } else {
+            self.steps.push(step)
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,239 @@
+//! What a restore does with each path: leave it, change it in place, or put another file there.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use safe_workflow_fuse::WsPath;
+
+use super::api::{Conflict, Difference, OnConflict};
+use super::capture::SMALL_FILE;
+use super::pairs::{Pair, pairs};
+use super::past::{Moment, ObjectId, State};
+use super::record::{Kind, Marker};
+use super::rewind::{CREATED, Rewinder};
+use crate::error::Result;
+
+/// A file waits under such a name while a restore moves it. If the restore is cut short, the next one moves it on.
+pub const PARKED: &str = ".safe-workflow-moving-";
+
+const INEXACT: &str = "changed from outside the guard, and history holds only a part of it";
+const SHARED: &str = "has a hard link outside the workspace";
+const HOLDS_OTHERS: &str = "holds files that are kept";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fate {
+    Stay,
+    Amend,
+    Replace,
+}
+
+/// All vectors are parallel to `pairs`, in which `new` is now and `old` is the checkpoint.
+pub struct Scope {
+    pub pairs: Vec<Pair>,
+    pub fates: Vec<Fate>,
+    /// Something at or below the path has to stay where it is.
+    pub is_pinned: Vec<bool>,
+    /// Directories that go back by one rename.
+    pub carried: FxHashSet<ObjectId>,
+    pub now_at: FxHashMap<ObjectId, Vec<usize>>,
+    pub then_at: FxHashMap<ObjectId, Vec<usize>>,
+    pub changes: Vec<Difference>,
+    pub conflicts: Vec<Conflict>,
+    is_chosen: Vec<bool>,
+    is_kept: Vec<bool>,
+}
+
+impl Scope {
+    pub fn new(
+        rewinder: &mut Rewinder<'_>,
+        marker: &Marker,
+        paths: &[WsPath],
+        on_conflict: OnConflict,
+    ) -> Result<Self> {
+        let pairs = pairs(&mut rewinder.past, &Moment::default(), &rewinder.then)?;
+        let places = |side: fn(&Pair) -> Option<ObjectId>| {
+            let mut places = FxHashMap::<_, Vec<_>>::default();
+            for (index, pair) in pairs.iter().enumerate() {
+                side(pair).inspect(|id| places.entry(*id).or_default().push(index));
+            }
+            places
+        };
+        let is_parked =
+            |path: &WsPath| path.components().any(|name| name.as_encoded_bytes().starts_with(PARKED.as_bytes()));
+        let is_chosen =
+            |path: &WsPath| paths.is_empty() || is_parked(path) || paths.iter().any(|top| path.starts_with(top));
+        let mut scope = Self {
+            fates: Vec::new(),
+            is_pinned: Vec::new(),
+            carried: FxHashSet::default(),
+            now_at: places(|pair| pair.new),
+            then_at: places(|pair| pair.old),
+            changes: Vec::new(),
+            conflicts: Vec::new(),
+            is_chosen: pairs.iter().map(|pair| is_chosen(&pair.path)).collect(),
+            is_kept: vec![false; pairs.len()],
+            pairs,
+        };
+        scope.fates = (0..scope.pairs.len()).map(|index| scope.first_fate(rewinder, index)).collect::<Result<_>>()?;
+        scope.make_way();
+        scope.find_conflicts(rewinder, marker, on_conflict)?;
+        scope.list_changes(rewinder);
+        scope.carry_directories(rewinder);
+        Ok(scope)
+    }
+
+    fn first_fate(&self, rewinder: &mut Rewinder<'_>, index: usize) -> Result<Fate> {
+        let (pair, Rewinder { past, then, .. }) = (&self.pairs[index], rewinder);
+        if !self.is_chosen[index] || pair.is_foreign() {
+            return Ok(Fate::Stay);
+        }
+        let Some((x, y)) = pair.new.zip(pair.old) else { return Ok(Fate::Replace) };
+        // The file that is there can become the old one, if it has no other use and both have the same names.
+        let links = past.object(x).real.as_ref().map_or(0, |(_, stamp)| stamp.links as usize);
+        let is_twin = past.object(y).real.is_none()
+            && !self.then_at.contains_key(&x)
+            && self.now_at[&x] == self.then_at[&y]
+            && self.now_at[&x].len() == links;
+        if x != y && !is_twin && !(past.is_dir(x) && past.is_dir(y)) {
+            return Ok(Fate::Replace);
+        }
+        let delta = past.delta((&Moment::default(), x), (then, y))?;
+        // Removing a large file is cheaper than saving what would be written over.
+        let is_small = past.object(x).real.as_ref().is_some_and(|(_, stamp)| stamp.size <= SMALL_FILE);
+        let are_files = past.object(x).kind == Kind::File && past.object(y).kind == Kind::File;
+        Ok(match delta.any() {
+            false => Fate::Stay,
+            true if x == y || !delta.body || (are_files && is_small) => Fate::Amend,
+            true => Fate::Replace,
+        })
+    }
+
+    /// A chosen path that comes back needs its directories, chosen or not.
+    fn make_way(&mut self) {
+        for index in (1..self.pairs.len()).rev() {
+            let (pair, parent) = (&self.pairs[index], self.pairs[index].parent);
+            if self.fates[index] == Fate::Replace && pair.old.is_some() && !self.is_chosen[parent] {
+                self.fates[parent] = Fate::Replace;
+            }
+        }
+    }
+
+    fn find_conflicts(&mut self, rewinder: &mut Rewinder<'_>, marker: &Marker, on_conflict: OnConflict) -> Result<()> {
+        let mut reasons = FxHashMap::default();
+        let mut to_keep = Vec::new();
+        for index in 0..self.pairs.len() {
+            let pair = &self.pairs[index];
+            let is_dir = |side: Option<ObjectId>| side.is_some_and(|id| rewinder.past.is_dir(id));
+            if !self.is_chosen[index] && is_dir(pair.new) {
+                self.fates[index] = Fate::Stay;
+            }
+            if self.fates[index] == Fate::Stay {
+                continue;
+            }
+            let obstacle = pair.old.map(|id| self.obstacle(rewinder, id)).transpose()?.flatten();
+            let outside = [pair.new, pair.old].into_iter().flatten().find_map(|id| rewinder.conflict(id, marker));
+            if let Some(reason) = obstacle.or(outside).or(pair.is_unrecorded.then_some(CREATED)) {
+                reasons.insert(index, reason);
+                to_keep.extend((obstacle.is_some() || on_conflict != OnConflict::Overwrite).then_some(index));
+            }
+        }
+        loop {
+            self.keep(rewinder, to_keep);
+            self.pin(rewinder);
+            let is_stuck = |index: &usize| {
+                self.fates[*index] == Fate::Replace
+                    && self.is_pinned[*index]
+                    && self.pairs[*index].old.is_some_and(|id| !rewinder.past.is_dir(id))
+            };
+            to_keep = (0..self.pairs.len()).filter(is_stuck).collect();
+            if to_keep.is_empty() {
+                break;
+            }
+            reasons.extend(to_keep.iter().map(|index| (*index, HOLDS_OTHERS)));
+        }
+        let conflict = |(index, pair): (usize, &Pair)| {
+            let reason = (*reasons.get(&index)?).to_owned();
+            Some(Conflict { path: (&pair.path).into(), reason, kept: self.is_kept[index] })
+        };
+        self.conflicts = self.pairs.iter().enumerate().filter_map(conflict).collect();
+        Ok(())
+    }
+
+    /// Why `id` cannot be brought to its old state whatever the person says.
+    fn obstacle(&self, rewinder: &mut Rewinder<'_>, id: ObjectId) -> Result<Option<&'static str>> {
+        let Rewinder { past, then, .. } = rewinder;
+        if then.states.get(&id).is_some_and(|state| !State::is_exact(state)) {
+            return Ok(Some(INEXACT));
+        }
+        let Some(stamp) =
+            past.object(id).real.as_ref().map(|(_, stamp)| *stamp).filter(|stamp| stamp.has_other_names())
+        else {
+            return Ok(None);
+        };
+        let is_shared = self.now_at.get(&id).map_or(0, Vec::len) < stamp.links as usize
+            && past.delta((&Moment::default(), id), (then, id))?.any()
+            && past.names_of(stamp.file)?.len() < stamp.links as usize;
+        Ok(is_shared.then_some(SHARED))
+    }
+
+    /// Keeping a path also keeps what would have moved there, and what lies below it if it is not the same directory.
+    fn keep(&mut self, rewinder: &Rewinder<'_>, mut pending: Vec<usize>) {
+        while let Some(index) = pending.pop() {
+            if std::mem::replace(&mut self.is_kept[index], true) {
+                continue;
+            }
+            let pair = &self.pairs[index];
+            let was_replaced = std::mem::replace(&mut self.fates[index], Fate::Stay) == Fate::Replace;
+            if was_replaced {
+                pending.extend(pair.old.and_then(|id| self.now_at.get(&id)).into_iter().flatten());
+            }
+            if was_replaced && pair.old.is_some_and(|id| rewinder.past.is_dir(id)) {
+                pending.extend(
+                    (index + 1..self.pairs.len()).take_while(|below| self.pairs[*below].path.starts_with(&pair.path)),
+                );
+            }
+        }
+    }
+
+    fn pin(&mut self, rewinder: &Rewinder<'_>) {
+        self.is_pinned = vec![false; self.pairs.len()];
+        for (index, pair) in self.pairs.iter().enumerate().rev() {
+            let is_foreign = pair.is_foreign() && !self.is_spare(rewinder, index);
+            self.is_pinned[index] |= self.is_kept[index] || is_foreign || pair.new == pair.old;
+            self.is_pinned[pair.parent] |= self.is_pinned[index];
+        }
+    }
+
+    /// Scratch that was made in a directory which did not exist at the checkpoint.
+    pub fn is_spare(&self, rewinder: &Rewinder<'_>, index: usize) -> bool {
+        let pair = &self.pairs[index];
+        pair.is_foreign() && pair.new.is_some_and(|id| (rewinder.is_scratch)(&pair.path, rewinder.past.is_dir(id)))
+    }
+
+    fn list_changes(&mut self, rewinder: &Rewinder<'_>) {
+        for (index, pair) in self.pairs.iter().enumerate() {
+            // A directory that still holds something stays.
+            if self.is_pinned[index] && pair.old.is_none() {
+                self.fates[index] = Fate::Stay;
+            }
+            if self.fates[index] != Fate::Stay {
+                self.changes.extend(pair.difference(&rewinder.past, pair.new, pair.old));
+            }
+        }
+    }
+
+    /// Where a directory moves as a whole, nothing at either end can be changed in place.
+    fn carry_directories(&mut self, rewinder: &Rewinder<'_>) {
+        let is_free =
+            |places: &Vec<usize>| places.iter().all(|index| self.is_chosen[*index] && !self.is_pinned[*index]);
+        let can_move = |(id, places): &(&ObjectId, &Vec<usize>)| {
+            rewinder.past.is_dir(**id) && is_free(places) && self.now_at.get(*id).is_some_and(is_free)
+        };
+        self.carried = self.then_at.iter().filter(can_move).map(|(id, _)| *id).collect();
+        for (index, pair) in self.pairs.iter().enumerate().skip(1) {
+            let moves = [pair.new, pair.old].iter().flatten().any(|id| self.carried.contains(id));
+            let parent_goes = self.fates[pair.parent] == Fate::Replace && self.is_chosen[pair.parent];
+            if moves || (parent_goes && !self.is_pinned[index] && !pair.is_foreign()) {
+                self.fates[index] = Fate::Replace;
+            }
+        }
+    }
+}
