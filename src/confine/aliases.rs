@@ -1,0 +1,95 @@
+//! Finds the other paths to a workspace's files: second mounts of it, of a directory above it, or of a part of it.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
+
+use crate::error::{Code, Context, Error, Result};
+
+/// A chroot in the workspace may have these mounted. They hold no files of its own.
+const KERNEL_FILESYSTEMS: &[&str] = &["proc", "sysfs", "devtmpfs", "devpts", "cgroup", "cgroup2", "mqueue", "nsfs"];
+
+/// `path` shows the same real files as `inside`, a path in the workspace, but without the guard.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Alias {
+    pub path: PathBuf,
+    pub inside: PathBuf,
+}
+
+/// A line of `mountinfo`: the directory `root` of the filesystem `device` appears at `at`.
+struct Mount {
+    id: u64,
+    parent: u64,
+    device: String,
+    root: PathBuf,
+    at: PathBuf,
+    kind: String,
+}
+
+/// Fails unless a guard is mounted on `workspace`.
+pub fn of(workspace: &Path) -> Result<Vec<Alias>> {
+    let table = std::fs::read("/proc/self/mountinfo").cannot(|| "read the mount table")?;
+    let mounts: Vec<Mount> = table.split(|byte| *byte == b'\n').filter_map(parse).collect();
+    let shows = |mount: &Mount, path: &Path| mount_id(path) == Some(mount.id);
+    let guard = mounts.iter().find(|mount| mount.kind == "fuse.safe-workflow" && shows(mount, workspace));
+    let Some(beneath) = guard.and_then(|guard| mounts.iter().find(|mount| mount.id == guard.parent)) else {
+        let message = format!("no guard covers {}", workspace.display());
+        return Err(Error::new(Code::NoGuard, message, "The workspace must be a directory below /, with a live guard."));
+    };
+
+    // The real directory, and each filesystem that is mounted in it.
+    let mut parts = vec![(beneath, rebase(workspace, &beneath.at, &beneath.root), workspace)];
+    let is_part = |mount: &&Mount| {
+        mount.at.starts_with(workspace) && mount.at != workspace && !KERNEL_FILESYSTEMS.contains(&mount.kind.as_str())
+    };
+    parts.extend(mounts.iter().filter(is_part).map(|mount| (mount, Some(mount.root.clone()), mount.at.as_path())));
+
+    let mut aliases = Vec::new();
+    for (part, real, inside) in parts {
+        let Some(real) = real else { continue };
+        for other in mounts.iter().filter(|other| other.device == part.device) {
+            let whole = rebase(&real, &other.root, &other.at).map(|path| Alias { path, inside: inside.to_owned() });
+            let piece = || rebase(&other.root, &real, inside).map(|inside| Alias { path: other.at.clone(), inside });
+            let apart = |alias: &Alias| !alias.path.starts_with(workspace) && !workspace.starts_with(&alias.path);
+            aliases.extend(whole.or_else(piece).filter(|alias| apart(alias) && shows(other, &alias.path)));
+        }
+    }
+    Ok(aliases)
+}
+
+/// `path` with its beginning `from` replaced by `to`.
+fn rebase(path: &Path, from: &Path, to: &Path) -> Option<PathBuf> {
+    Some(to.components().chain(path.strip_prefix(from).ok()?.components()).collect())
+}
+
+fn mount_id(path: &Path) -> Option<u64> {
+    let flags = AtFlags::STATX_DONT_SYNC | AtFlags::SYMLINK_NOFOLLOW | AtFlags::NO_AUTOMOUNT;
+    statx(CWD, path, flags, StatxFlags::MNT_ID).ok().map(|found| found.stx_mnt_id)
+}
+
+fn parse(line: &[u8]) -> Option<Mount> {
+    let mut fields = line.split(|byte| *byte == b' ');
+    let text = |field: &[u8]| String::from_utf8_lossy(field).into_owned();
+    Some(Mount {
+        id: text(fields.next()?).parse().ok()?,
+        parent: text(fields.next()?).parse().ok()?,
+        device: text(fields.next()?),
+        root: unescape(fields.next()?),
+        at: unescape(fields.next()?),
+        kind: text(fields.skip_while(|field| *field != b"-").nth(1)?),
+    })
+}
+
+/// The kernel writes spaces, tabs, line feeds and backslashes as `\` and three octal digits.
+fn unescape(mut field: &[u8]) -> PathBuf {
+    let mut bytes = Vec::new();
+    while let [first, rest @ ..] = field {
+        let code = rest.get(..3).and_then(|digits| u8::from_str_radix(str::from_utf8(digits).ok()?, 8).ok());
+        let (byte, length) = code.filter(|_| *first == b'\\').map_or((*first, 1), |code| (code, 4));
+        bytes.push(byte);
+        field = &field[length..];
+    }
+    OsString::from_vec(bytes).into()
+}

@@ -1,0 +1,150 @@
+//! What a confined command may write outside the workspace by default, and what stays closed even in such a place.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use nix::unistd::{Gid, Uid, setfsgid, setfsuid};
+
+use super::User;
+
+const TEMPORARY: &[&str] = &["/tmp", "/var/tmp", "/dev/shm"];
+
+/// A tool's download cache, which the tool must be able to write and cannot create in a read-only home.
+struct Cache {
+    tool: &'static str,
+    /// Moves `home` elsewhere.
+    variable: &'static str,
+    /// Relative to the user's home.
+    home: &'static str,
+    directories: &'static [&'static str],
+    lock_files: &'static [&'static str],
+}
+
+const fn cache(
+    tool: &'static str,
+    variable: &'static str,
+    home: &'static str,
+    directories: &'static [&'static str],
+) -> Cache {
+    Cache { tool, variable, home, directories, lock_files: &[] }
+}
+
+const CACHES: &[Cache] = &[
+    cache("sh", "XDG_CACHE_HOME", ".cache", &[""]),
+    Cache {
+        lock_files: &[".package-cache", ".package-cache-mutate"],
+        ..cache("cargo", "CARGO_HOME", ".cargo", &["registry", "git"])
+    },
+    cache("npm", "npm_config_cache", ".npm", &[""]),
+    cache("pnpm", "XDG_DATA_HOME", ".local/share", &["pnpm/store"]),
+    cache("pnpm", "XDG_STATE_HOME", ".local/state", &["pnpm"]),
+    cache("yarn", "YARN_GLOBAL_FOLDER", ".yarn/berry", &["cache", "index", "metadata"]),
+    cache("bun", "BUN_INSTALL", ".bun", &["install/cache"]),
+    cache("go", "GOPATH", "go", &["pkg/mod", "pkg/sumdb"]),
+    cache("mvn", "MAVEN_USER_HOME", ".m2", &["repository"]),
+];
+
+/// Code that runs, outside, the next time the person opens a shell or uses git or ssh.
+const START_UP: &[&str] = &[
+    ".profile",
+    ".bash_profile",
+    ".bash_login",
+    ".bash_logout",
+    ".bashrc",
+    ".zshenv",
+    ".zprofile",
+    ".zshrc",
+    ".zlogin",
+    ".gitconfig",
+    ".ssh",
+    ".config/fish",
+    ".config/git",
+    ".config/systemd",
+    ".config/autostart",
+];
+
+/// Devices that hold nobody's data. A final `*` stands for any ending.
+const DEVICES: &[&str] = &["null", "zero", "full", "random", "urandom", "tty", "dri", "kfd", "dxg", "nvidia*"];
+
+/// The temporary directories and caches. Those of installed tools are made if they are missing.
+pub fn writable(home: Option<&Path>, user: User) -> Vec<PathBuf> {
+    let mut places: Vec<PathBuf> = TEMPORARY.iter().map(PathBuf::from).chain(from_env("TMPDIR")).collect();
+    let _as_user = FilesAs::new(user);
+    let program_directories = program_directories();
+    for cache in CACHES {
+        let Some(top) = from_env(cache.variable).or_else(|| Some(home.filter(|home| home.is_dir())?.join(cache.home)))
+        else {
+            continue;
+        };
+        let installed = program_directories.iter().any(|directory| directory.join(cache.tool).exists());
+        // What cannot be made is left out, and the tool will say what it lacks.
+        for directory in cache.directories.iter().map(|name| top.join(name).components().collect()) {
+            if installed {
+                fs::create_dir_all(&directory).ok();
+            }
+            places.push(directory);
+        }
+        for file in cache.lock_files.iter().map(|name| top.join(name)) {
+            if installed {
+                fs::File::create_new(&file).ok();
+            }
+            places.push(file);
+        }
+    }
+    places
+}
+
+/// Read-only even inside a writable directory, unless it is itself named as writable.
+pub fn read_only(home: Option<&Path>) -> Vec<PathBuf> {
+    let mut places = program_directories();
+    places.extend(home.map(Path::to_owned));
+    places.extend(home.iter().flat_map(|home| START_UP.iter().map(|name| home.join(name))));
+    places
+}
+
+/// Where the user's settings for the guard are, or would be.
+pub fn settings_directory(home: Option<&Path>) -> Option<PathBuf> {
+    Some(from_env("XDG_CONFIG_HOME").or_else(|| Some(home?.join(".config")))?.join("safe-workflow"))
+}
+
+pub fn devices() -> Vec<PathBuf> {
+    DEVICES.iter().flat_map(|name| matching(&Path::new("/dev").join(name))).collect()
+}
+
+pub fn program_directories() -> Vec<PathBuf> {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    std::env::split_paths(&path).filter(|directory| directory.is_absolute()).collect()
+}
+
+pub fn from_env(variable: &str) -> Option<PathBuf> {
+    std::env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute())
+}
+
+/// Expands a final `*`. Links are passed over, since anyone can plant one in `/tmp`.
+pub fn matching(pattern: &Path) -> Vec<PathBuf> {
+    let stem = pattern.file_name().and_then(|name| name.to_str()?.strip_suffix('*'));
+    let (Some(stem), Some(parent)) = (stem, pattern.parent()) else { return vec![pattern.to_owned()] };
+    let fits = |entry: &fs::DirEntry| {
+        entry.file_name().as_encoded_bytes().starts_with(stem.as_bytes())
+            && entry.file_type().is_ok_and(|kind| !kind.is_symlink())
+    };
+    fs::read_dir(parent).into_iter().flatten().flatten().filter(fits).map(|entry| entry.path()).collect()
+}
+
+/// While this lives, root touches files with the rights of the user that it acts for.
+pub struct FilesAs(Option<(Uid, Gid)>);
+
+impl FilesAs {
+    pub fn new(user: User) -> Self {
+        Self(user.is_another().then(|| (setfsuid(user.uid.into()), setfsgid(user.gid.into()))))
+    }
+}
+
+impl Drop for FilesAs {
+    fn drop(&mut self) {
+        if let Some((uid, gid)) = self.0 {
+            setfsuid(uid);
+            setfsgid(gid);
+        }
+    }
+}

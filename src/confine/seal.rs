@@ -1,0 +1,189 @@
+//! Carries out a [`Plan`] in this process's mount namespace.
+//!
+//! What is to be shown is first copied, as detached mounts that keep their own flags. Then everything becomes
+//! read-only and loses its devices, and the copies are attached on top. So nothing is ever made more open than it was.
+
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
+use rustix::mount::{
+    FsMountFlags, FsOpenFlags, MountAttrFlags, MoveMountFlags, OpenTreeFlags, fsconfig_create, fsconfig_set_string,
+    fsmount, fsopen, move_mount, open_tree,
+};
+use serde::{Deserialize, Serialize};
+
+use super::plan::{Access, Entry, Plan};
+use super::sys::{Reach, change_mount};
+use super::{User, namespaces};
+use crate::error::{Context, Result};
+
+const NONE: MountAttrFlags = MountAttrFlags::empty();
+const READ_ONLY: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_RDONLY;
+const NO_DEVICES: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NODEV;
+const SEALED: MountAttrFlags = READ_ONLY.union(NO_DEVICES);
+const NO_PROGRAMS: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NOEXEC.union(MountAttrFlags::MOUNT_ATTR_NOSUID);
+
+/// Which processes `/proc` shows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Proc {
+    /// The command's own.
+    Fresh,
+    /// The machine's, under their outside numbers. The kernel refuses a new `/proc` where parts of the old are masked.
+    Inherited,
+}
+
+pub fn seal(plan: &Plan, user: User) -> Result<Proc> {
+    let root = Path::new("/");
+    let mut covers = Vec::new();
+    // Nothing can be attached over the root.
+    for (path, entry) in plan.entries.iter().filter(|(path, _)| *path != root) {
+        match cover(entry, user) {
+            Err(cause) if is_gone(&cause, entry) => {}
+            made => covers.push((path, entry, made.cannot(|| format!("prepare {} for the command", path.display()))?)),
+        }
+    }
+
+    let everywhere = if plan.access(root) == Access::Writable { NO_DEVICES } else { SEALED };
+    let sealed = locate(root).and_then(|root| change_mount(root, Reach::Tree, everywhere, NONE));
+    sealed.map_err(|cause| namespaces::refused("make the mounts read-only", cause))?;
+
+    let umask = rustix::process::umask(Mode::from_raw_mode(0o022));
+    for (path, entry, cover) in &covers {
+        if matches!(plan.access_around(path), Access::Hidden | Access::Private) {
+            make_mount_point(path, cover).cannot(|| format!("make a place for {}", path.display()))?;
+        }
+        match attach(cover, path) {
+            Err(cause) if is_gone(&cause, entry) => {}
+            attached => attached.cannot(|| format!("mount over {}", path.display()))?,
+        }
+    }
+    rustix::process::umask(umask);
+    for (path, _, cover) in covers.iter().filter(|(_, entry, _)| entry.access == Access::Hidden) {
+        change_mount(cover, Reach::OneMount, READ_ONLY, NONE).cannot(|| format!("close {}", path.display()))?;
+    }
+
+    own_terminals().cannot(|| "mount /dev/pts")?;
+    own_processes().cannot(|| "mount /proc")
+}
+
+/// Sockets and temporary directories come and go.
+fn is_gone(cause: &io::Error, entry: &Entry) -> bool {
+    cause.kind() == ErrorKind::NotFound && entry.access != Access::Guarded
+}
+
+/// The detached mount that will go over the entry's path.
+fn cover(entry: &Entry, user: User) -> io::Result<OwnedFd> {
+    let source = &entry.source;
+    let empty = |owner: User| {
+        let found = source.metadata()?;
+        if !found.is_dir() {
+            return copy(Path::new("/dev/null"), SEALED);
+        }
+        let mode = if entry.access == Access::Hidden { 0o755 } else { found.mode() & 0o1777 };
+        let (mode, uid, gid) = (format!("{mode:o}"), owner.uid.to_string(), owner.gid.to_string());
+        new_filesystem("tmpfs", &[("mode", &mode), ("uid", &uid), ("gid", &gid)], NO_DEVICES)
+    };
+    match entry.access {
+        Access::ReadOnly | Access::Closed => copy(source, SEALED),
+        Access::Writable | Access::Guarded => copy(source, NO_DEVICES),
+        // A device can be written on a read-only mount. Its mode and owner cannot.
+        Access::Device => copy(source, READ_ONLY),
+        Access::Private if user.is_another() => empty(user),
+        Access::Private | Access::Hidden => empty(User::current()),
+    }
+}
+
+fn make_mount_point(path: &Path, cover: &OwnedFd) -> io::Result<()> {
+    if rustix::fs::FileType::from_raw_mode(rustix::fs::fstat(cover)?.st_mode).is_dir() {
+        return fs::create_dir_all(path);
+    }
+    path.parent().map_or(Ok(()), fs::create_dir_all)?;
+    fs::write(path, "")
+}
+
+/// The command may open new terminals, but not the person's other ones.
+fn own_terminals() -> io::Result<()> {
+    let (directory, multiplexer) = (Path::new("/dev/pts"), Path::new("/dev/ptmx"));
+    if !directory.is_dir() {
+        return Ok(());
+    }
+    attach(new_filesystem("devpts", &[("ptmxmode", "666"), ("mode", "620")], NO_PROGRAMS)?, directory)?;
+    if multiplexer.symlink_metadata().is_ok_and(|found| !found.is_symlink()) {
+        attach(copy(&directory.join("ptmx"), NONE)?, multiplexer)?;
+    }
+    Ok(())
+}
+
+fn own_processes() -> io::Result<Proc> {
+    let (at, is_root) = (Path::new("/proc"), rustix::process::geteuid().is_root());
+    let fresh = || new_filesystem("proc", &[], NO_PROGRAMS | NO_DEVICES);
+    let proc = match fresh() {
+        Ok(proc) => {
+            if is_root {
+                // A tool's own sandbox may mount a /proc only if the namespace has one with no part covered. The
+                // visible one is about to have such parts, so a whole one is kept out of reach beneath it.
+                let whole = fresh()?;
+                attach(new_filesystem("tmpfs", &[], NO_DEVICES)?, at)?;
+                fs::create_dir("/proc/whole")?;
+                attach(whole, Path::new("/proc/whole"))?;
+            }
+            attach(proc, at)?;
+            Proc::Fresh
+        }
+        Err(_) => {
+            // Id maps are written there.
+            change_mount(locate(at)?, Reach::OneMount, NONE, READ_ONLY)?;
+            Proc::Inherited
+        }
+    };
+    if is_root {
+        close_kernel_settings(at)?;
+    }
+    Ok(proc)
+}
+
+/// These files ask only for uid 0, which root keeps in any namespace.
+fn close_kernel_settings(proc: &Path) -> io::Result<()> {
+    for entry in fs::read_dir(proc)? {
+        let entry = entry?;
+        if entry.file_name().as_encoded_bytes().iter().all(u8::is_ascii_digit) {
+            continue;
+        }
+        let found = entry.metadata()?;
+        if found.is_dir() || found.is_file() && found.mode() & 0o222 != 0 {
+            attach(copy(&entry.path(), SEALED)?, &entry.path())?;
+        }
+    }
+    Ok(())
+}
+
+/// The plan's paths are canonical, so a link in one was put there since.
+fn locate(path: &Path) -> io::Result<OwnedFd> {
+    Ok(openat2(CWD, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS)?)
+}
+
+/// `path` and the mounts below it, with `flags` added.
+fn copy(path: &Path, flags: MountAttrFlags) -> io::Result<OwnedFd> {
+    let how = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
+    let tree = open_tree(locate(path)?, "", how | OpenTreeFlags::AT_RECURSIVE | OpenTreeFlags::AT_EMPTY_PATH)?;
+    change_mount(&tree, Reach::Tree, flags, NONE)?;
+    Ok(tree)
+}
+
+fn new_filesystem(kind: &str, options: &[(&str, &str)], flags: MountAttrFlags) -> io::Result<OwnedFd> {
+    let context = fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC)?;
+    for (key, value) in [("source", kind)].iter().chain(options) {
+        fsconfig_set_string(&context, *key, *value)?;
+    }
+    fsconfig_create(&context)?;
+    Ok(fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, flags)?)
+}
+
+fn attach(mount: impl AsFd, at: &Path) -> io::Result<()> {
+    let by_descriptor = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
+    Ok(move_mount(mount, "", locate(at)?, "", by_descriptor)?)
+}

@@ -1,0 +1,113 @@
+//! The sockets of services that would act for the command, outside its confinement. A read-only mount does not stop
+//! `connect`, so they are covered. A directory is covered where there is one, since a service that restarts makes a
+//! new socket.
+
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
+
+use super::places::{from_env, matching};
+
+const SYSTEM: &[&str] = &[
+    // Every user's service manager, session bus, display, rootless containers and guards.
+    "/run/user",
+    "/run/safe-workflow",
+    "/run/dbus",
+    "/run/systemd/private",
+    "/run/systemd/io.systemd.*",
+    "/run/initctl",
+    "/run/docker.sock",
+    "/run/docker-host.sock",
+    "/var/run/docker.sock",
+    "/run/docker",
+    "/run/containerd",
+    "/run/podman",
+    "/run/crio",
+    "/run/buildkit",
+    "/run/k3s",
+    "/run/libvirt",
+    "/run/snapd.socket",
+    "/run/screen",
+    "/run/tmux",
+    "/run/WSL",
+    "/var/lib/incus/unix.socket",
+    "/var/lib/lxd/unix.socket",
+    "/var/snap/lxd/common/lxd/unix.socket",
+];
+
+const IN_HOME: &[&str] = &[".docker/run", ".docker/desktop", ".colima", ".lima", ".screen", ".ssh/agent"];
+
+/// In `/tmp` and `$TMPDIR`. `UID` is the user's number.
+const IN_TEMPORARY: &[&str] = &[
+    "safe-workflow-UID",
+    "tmux-UID",
+    "zellij-UID",
+    "emacsUID",
+    "podman-run-UID",
+    ".X11-unix",
+    "nvim.*",
+    "ssh-*",
+    "dbus-*",
+    "vscode-ipc-*",
+    "vscode-git-*",
+    "vscode-ssh-auth-*",
+    "vscode-remote-containers-ipc-*",
+];
+
+/// Variables whose value holds the path of such a socket.
+const VARIABLES: &[&str] = &[
+    "DOCKER_HOST",
+    "CONTAINER_HOST",
+    "BUILDKIT_HOST",
+    "DBUS_SESSION_BUS_ADDRESS",
+    "SSH_AUTH_SOCK",
+    "TMUX",
+    "NVIM",
+    "KITTY_LISTEN_ON",
+    "WEZTERM_UNIX_SOCKET",
+    "ALACRITTY_SOCKET",
+    "SWAYSOCK",
+    "I3SOCK",
+    "VSCODE_IPC_HOOK",
+    "VSCODE_IPC_HOOK_CLI",
+    "VSCODE_GIT_IPC_HANDLE",
+    "REMOTE_CONTAINERS_IPC",
+];
+
+/// What is shown empty and read-only.
+pub fn hidden(home: Option<&Path>) -> Vec<PathBuf> {
+    let mut places: Vec<PathBuf> = SYSTEM.iter().flat_map(|pattern| matching(Path::new(pattern))).collect();
+    places.extend(home.iter().flat_map(|home| IN_HOME.iter().map(|name| home.join(name))));
+    let is_socket = |path: &PathBuf| path.metadata().is_ok_and(|found| found.file_type().is_socket());
+    places.extend(variables().filter_map(|(_, socket)| socket).filter(is_socket));
+    places
+}
+
+/// What is shown empty but writable, so that the command can start such a service of its own.
+pub fn private(uid: u32) -> Vec<PathBuf> {
+    let mut places = vec![PathBuf::from(format!("/run/user/{uid}"))];
+    for temporary in [Some("/tmp".into()), from_env("TMPDIR"), from_env("TMUX_TMPDIR")].into_iter().flatten() {
+        let patterns = IN_TEMPORARY.iter().map(|name| temporary.join(name.replace("UID", &uid.to_string())));
+        places.extend(patterns.flat_map(|pattern| matching(&pattern)).filter(|path| holds_sockets(path)));
+    }
+    places.extend(from_env("XDG_RUNTIME_DIR"));
+    places
+}
+
+/// Spares a project or a note that merely has such a name.
+fn holds_sockets(path: &Path) -> bool {
+    let Ok(kind) = path.symlink_metadata().map(|found| found.file_type()) else { return false };
+    let is_file = |entry: std::fs::DirEntry| entry.file_type().is_ok_and(|kind| kind.is_file());
+    let is_ours = path.file_name().is_some_and(|name| !name.as_encoded_bytes().starts_with(b"ssh-"));
+    kind.is_socket() || kind.is_dir() && (is_ours || !path.read_dir().into_iter().flatten().flatten().any(is_file))
+}
+
+/// Those that are set, each with the socket that it names, if that is a file.
+pub fn variables() -> impl Iterator<Item = (&'static str, Option<PathBuf>)> {
+    VARIABLES.iter().filter_map(|name| Some((*name, socket_in(&std::env::var(name).ok()?))))
+}
+
+/// Reads `/path`, `/path,pid,0`, `unix:/path`, `unix:///path` and `unix:path=/path,guid=…`.
+fn socket_in(address: &str) -> Option<PathBuf> {
+    let path = ["unix://", "unix:path=", "unix:"].iter().find_map(|scheme| address.strip_prefix(scheme));
+    Some(PathBuf::from(path.unwrap_or(address).split([',', ';']).next()?)).filter(|path| path.is_absolute())
+}
