@@ -40,6 +40,9 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
+    if std::env::args_os().nth(1).is_some_and(|first| first == crate::confine::HELPER_ARG) {
+        return crate::confine::helper();
+    }
     let Cli { command, global } = Cli::parse();
     output::start_tracing();
     match dispatch(command, &global).and_then(|status| output::finish().map(|()| status)) {
