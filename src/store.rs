@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use rustix::fs::{AtFlags, FlockOperation, Gid, Mode, OFlags, Uid};
-use safe_workflow_fuse::{Errno, Kind, Root, Stat};
+use safe_workflow_fuse::{Errno, Kind, Root, Stat, WsPath};
 
 use crate::error::{Code, Context, Error, Result};
 
@@ -36,7 +36,7 @@ impl StoreDir {
         let top = Stat::of(root).cannot(|| format!("read {}", workspace.display()))?;
         let me = rustix::process::geteuid();
         let owner = (me.is_root() && top.uid != 0).then(|| (Uid::from_raw(top.uid), Gid::from_raw(top.gid)));
-        let fd = root.as_fd().try_clone_to_owned().cannot(|| "open the workspace")?;
+        let fd = root.open(&WsPath::root(), OFlags::RDONLY | OFlags::DIRECTORY).cannot(|| "open the workspace")?;
         let store = Self { fd, path: workspace.to_owned(), owner }.subdir(name)?;
 
         let stat = Stat::of(&store.fd).cannot(|| format!("read {}", store.path.display()))?;

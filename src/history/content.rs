@@ -39,6 +39,10 @@ impl Content {
         Self { length, base, pieces: BTreeMap::new() }
     }
 
+    pub fn has_base(&self) -> bool {
+        self.base.is_some()
+    }
+
     pub fn overlay(&mut self, source: Source) {
         let Range { start, end } = source.extent.range();
         let covered: Vec<_> = self.overlapping(start..end).collect();

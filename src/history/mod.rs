@@ -18,6 +18,8 @@ mod durability;
 mod epoch;
 mod frame;
 mod fsck;
+#[cfg(test)]
+mod fuzz;
 mod journal;
 mod pairs;
 mod past;

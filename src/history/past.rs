@@ -251,7 +251,7 @@ impl<'a> Past<'a> {
     }
 
     fn contents_differ(&mut self, new: &Content, old: &Content, same_base: bool) -> Result<bool> {
-        let ranges = if same_base { old.saved_ranges() } else { Vec::from([0..old.length]) };
+        let ranges = if same_base { old.saved_ranges() } else { std::iter::once(0..old.length).collect() };
         for chunk in ranges.into_iter().flat_map(chunks) {
             if self.read(new, chunk.clone())? != self.read(old, chunk)? {
                 return Ok(true);

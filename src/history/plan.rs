@@ -60,10 +60,20 @@ pub fn steps(scope: &Scope, rewinder: &mut Rewinder<'_>, tag: Seq) -> Result<Vec
     replaced().try_for_each(|index| planner.bring(index, true))?;
     replaced().try_for_each(|index| planner.bring(index, false))?;
     for (index, pair) in scope.pairs.iter().enumerate().filter(|(index, _)| scope.fates[*index] == Fate::Amend) {
-        pair.old.map(|id| planner.amend(index, id, pair.new == pair.old)).transpose()?;
+        pair.old
+            .map(|id| planner.amend(index, id, if pair.new == pair.old { Onto::Itself } else { Onto::Another }))
+            .transpose()?;
     }
     planner.last.sort_by_key(|(index, _)| std::cmp::Reverse(*index));
     Ok(planner.steps.into_iter().chain(planner.last.into_iter().map(|(_, step)| step)).collect())
+}
+
+/// The file that is given an object's old state.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Onto {
+    Itself,
+    Another,
+    Empty,
 }
 
 struct Planner<'p, 'a> {
@@ -164,7 +174,7 @@ impl Planner<'_, '_> {
             }
         } else {
             self.steps.push(Step::Create(path.clone(), self.rewinder.past.state(&self.rewinder.then, id)?.into()));
-            self.amend(index, id, false)?;
+            self.amend(index, id, Onto::Empty)?;
         }
         self.placed.insert(id, path);
         Ok(())
@@ -172,7 +182,7 @@ impl Planner<'_, '_> {
 
     fn finish_move(&mut self, index: usize, id: ObjectId, is_new_here: bool) -> Result<()> {
         if self.is_edited(id)? {
-            self.amend(index, id, true)?;
+            self.amend(index, id, Onto::Itself)?;
         }
         if is_new_here {
             self.touch(index, id);
@@ -189,16 +199,20 @@ impl Planner<'_, '_> {
         }
     }
 
-    fn amend(&mut self, index: usize, id: ObjectId, is_same_file: bool) -> Result<()> {
+    fn amend(&mut self, index: usize, id: ObjectId, onto: Onto) -> Result<()> {
         if !self.amended.insert(id) {
             return Ok(());
         }
         let Rewinder { past, then, .. } = &mut *self.rewinder;
         let state = past.state(then, id)?;
         past.reader.check(past.disk, &state.content)?;
-        let ranges = if is_same_file { state.content.saved_ranges() } else { Vec::from([0..state.content.length]) };
+        let ranges = match onto {
+            Onto::Itself => state.content.saved_ranges(),
+            Onto::Empty if !state.content.has_base() => state.content.saved_ranges(),
+            _ => std::iter::once(0..state.content.length).collect(),
+        };
         let is_dir = state.kind == Kind::Directory;
-        let keeps_mtime = !is_same_file || state.was_written || is_dir;
+        let keeps_mtime = onto != Onto::Itself || state.was_written || is_dir;
         let step = Step::Amend { path: self.scope.pairs[index].path.clone(), state: state.into(), ranges, keeps_mtime };
         if is_dir {
             self.last.push((index, step))

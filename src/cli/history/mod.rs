@@ -1,13 +1,61 @@
-//! The commands that read history or move through it.
+//! The commands that read history or move through it. They work with or without a running guard.
 
+mod checkpoints;
+mod diff;
+mod restore;
+mod upkeep;
+
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use super::Global;
+use crate::control::protocol::PathArgument;
 use crate::error::Result;
 
 #[derive(Debug, clap::Subcommand)]
-pub enum Command {}
+pub enum Command {
+    /// Put the files back as they were at a checkpoint
+    ///
+    /// Only what went through the guard is reversed. A path that was also changed from outside is a conflict, and by
+    /// default nothing is restored then. The restore is recorded, so `redo` takes it back.
+    #[command(
+        after_long_help = "Examples:\n  safe-workflow restore start\n  safe-workflow restore cp-12 src/main.rs\n  \
+                                 safe-workflow restore start --dry-run"
+    )]
+    Restore(restore::Args),
+    /// Go back to the latest checkpoint that differs from now
+    ///
+    /// Each further `undo` goes one checkpoint further.
+    Undo(restore::Options),
+    /// Take the latest restore or undo back
+    Redo(restore::Options),
+    /// List the checkpoints, newest first
+    Checkpoints(checkpoints::Args),
+    /// Show what changed, as a patch that `git apply` accepts
+    #[command(after_long_help = "Examples:\n  safe-workflow diff\n  safe-workflow diff cp-3 cp-7 --stat\n  \
+                                 safe-workflow diff -- src/")]
+    Diff(diff::Args),
+    /// Reclaim space in the store
+    ///
+    /// Merges the automatic checkpoints of earlier runs. The start of the open contract, the starts of the latest two
+    /// runs and the latest restore's undo point always stay.
+    Gc(upkeep::GcArgs),
+    /// Check the whole store against its checksums
+    Fsck,
+}
 
-pub fn run(command: Command, _global: &Global) -> Result<ExitCode> {
-    match command {}
+pub fn run(command: Command, global: &Global) -> Result<ExitCode> {
+    match command {
+        Command::Restore(args) => restore::run(&args.id, &args.paths, &args.options, global),
+        Command::Undo(options) => restore::run("undo", &[], &options, global),
+        Command::Redo(options) => restore::run("redo", &[], &options, global),
+        Command::Checkpoints(args) => checkpoints::run(&args, global),
+        Command::Diff(args) => diff::run(args, global),
+        Command::Gc(args) => upkeep::gc(&args, global),
+        Command::Fsck => upkeep::fsck(global),
+    }
+}
+
+fn path_arguments(typed: &[PathBuf], workspace: &Path, global: &Global) -> Result<Vec<PathArgument>> {
+    typed.iter().map(|path| Ok((&global.path(workspace, path)?).into())).collect()
 }

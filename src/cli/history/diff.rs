@@ -1,0 +1,138 @@
+//! `diff`: the patch byte for byte into a pipe, and coloured and inert on a terminal.
+
+use std::io::IsTerminal;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use console::{Style, measure_text_width, style};
+
+use crate::cli::Global;
+use crate::cli::output::{self, note, say};
+use crate::control::Client;
+use crate::control::protocol::{Diff, DiffReply};
+use crate::error::Result;
+use crate::history::{Difference, Status};
+use crate::text::{self, counted};
+
+const BAR_WIDTH: usize = 30;
+const MAX_NAME_WIDTH: usize = 60;
+const OMISSIONS_NAMED: usize = 5;
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// A checkpoint's id [default: start]
+    from: Option<String>,
+    /// A checkpoint's id [default: the files as they are now]
+    to: Option<String>,
+    /// List the paths with their line counts, in place of the patch
+    #[arg(long)]
+    stat: bool,
+    /// Only these files and directories
+    #[arg(last = true, value_name = "PATH")]
+    paths: Vec<PathBuf>,
+}
+
+pub fn run(args: Args, global: &Global) -> Result<ExitCode> {
+    let workspace = global.workspace()?;
+    let paths = super::path_arguments(&args.paths, &workspace, global)?;
+    let request = Diff { checkpoint_id: args.from, to: args.to, paths, stat: args.stat };
+    let reply = Client::connect_or_open(&workspace)?.send(&request)?;
+    global.show(&reply, if args.stat { show_stat } else { show_patch });
+    Ok(ExitCode::SUCCESS)
+}
+
+fn show_patch(reply: &DiffReply) {
+    if std::io::stdout().is_terminal() {
+        show_coloured(&reply.patch);
+    } else {
+        output::bytes(&reply.exact_patch());
+    }
+    let omissions: Vec<_> =
+        reply.changes.iter().filter_map(|change| Some((&change.path, omission(change, reply)?))).collect();
+    for (path, why) in omissions.iter().take(OMISSIONS_NAMED) {
+        note!("not in the patch: {path} ({why})");
+    }
+    if omissions.len() > OMISSIONS_NAMED {
+        note!("not in the patch: {} more; --stat lists them", omissions.len() - OMISSIONS_NAMED);
+    }
+    if reply.patch_truncated {
+        output::warning("the patch is cut short; name fewer paths after `--`");
+    }
+}
+
+/// Why a change is not in the patch, if the patch does not imply it.
+fn omission<'a>(change: &'a Difference, reply: &DiffReply) -> Option<&'a str> {
+    let has_content = || {
+        reply
+            .changes
+            .iter()
+            .any(|other| other.path.path.strip_prefix(&change.path.path).is_some_and(|tail| tail.starts_with('/')))
+    };
+    match change.kind.as_str() {
+        _ if change.withheld.is_some() => change.withheld.as_deref(),
+        "file" | "symlink" => None,
+        "directory" if change.status != Status::Modified && has_content() => None,
+        kind => Some(kind),
+    }
+}
+
+fn show_coloured(patch: &str) {
+    let (mut is_in_hunk, mut is_binary) = (false, false);
+    for line in patch.split_terminator('\n') {
+        if line.starts_with("diff --git ") {
+            (is_in_hunk, is_binary) = (false, false);
+        }
+        is_in_hunk |= line.starts_with("@@");
+        let look = match line.as_bytes().first() {
+            _ if is_binary => continue,
+            _ if !is_in_hunk => Style::new().bold(),
+            Some(b'@') => Style::new().cyan(),
+            Some(b'+') => Style::new().green(),
+            Some(b'-') => Style::new().red(),
+            _ => Style::new(),
+        };
+        is_binary = line == "GIT binary patch";
+        say!("{}", look.apply_to(text::block(line)));
+    }
+}
+
+fn show_stat(reply: &DiffReply) {
+    if reply.changes.is_empty() {
+        return say!("No changes since {}.", reply.from);
+    }
+    let name = |change: &Difference| format!("{}{}", change.path, if change.kind == "directory" { "/" } else { "" });
+    let lines = |change: &Difference| (change.insertions.unwrap_or(0), change.deletions.unwrap_or(0));
+    let width =
+        reply.changes.iter().map(|change| measure_text_width(&name(change))).max().unwrap_or(0).min(MAX_NAME_WIDTH);
+    let most = reply.changes.iter().map(lines).map(|(added, removed)| added + removed).max().unwrap_or(0);
+    let scale = |count: usize| (count * BAR_WIDTH).div_ceil(most.max(BAR_WIDTH));
+    for change in &reply.changes {
+        let (added, removed) = lines(change);
+        let detail = match (&change.withheld, change.kind.as_str(), change.insertions) {
+            (Some(why), ..) => why.clone(),
+            (_, "file", None) => "binary".to_owned(),
+            (_, "file" | "symlink", _) if added + removed > 0 => {
+                let (plus, minus) = ("+".repeat(scale(added)), "-".repeat(scale(removed)));
+                format!(
+                    "{:>digits$} {}{}",
+                    added + removed,
+                    style(plus).green(),
+                    style(minus).red(),
+                    digits = most.to_string().len()
+                )
+            }
+            _ if change.status == Status::Modified => "attributes".to_owned(),
+            (_, "file", _) => "empty".to_owned(),
+            (_, kind, _) => kind.to_owned(),
+        };
+        let letter = match change.status {
+            Status::Added => style('A').green(),
+            Status::Modified => style('M').yellow(),
+            Status::Deleted => style('D').red(),
+        };
+        say!("{letter} {} | {detail}", console::pad_str(&name(change), width, console::Alignment::Left, None));
+    }
+    let (added, removed) = reply.changes.iter().map(lines).fold((0, 0), |sum, one| (sum.0 + one.0, sum.1 + one.1));
+    let paths = counted(reply.changes.len() + reply.changes_omitted, "path");
+    say!("{paths} changed, {}, {}", counted(added, "insertion"), counted(removed, "deletion"));
+}

@@ -1,0 +1,114 @@
+//! `restore`, `undo` and `redo`.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use console::style;
+use indicatif::{ProgressBar, ProgressStyle};
+
+use crate::cli::Global;
+use crate::cli::output::{self, say};
+use crate::control::Client;
+use crate::control::protocol::{Event, Restore, RestoreReply};
+use crate::error::Result;
+use crate::history::{OnConflict, Status};
+use crate::text::{self, counted};
+
+/// A restore that is over sooner shows no bar.
+const BAR_DELAY: Duration = Duration::from_millis(300);
+/// A dry run lists every path.
+const PATHS_LISTED: usize = 20;
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// A checkpoint's id, or `start`: the beginning of the open contract, else of the latest run
+    pub id: String,
+    /// Restore only these files and directories
+    #[arg(value_name = "PATH")]
+    pub paths: Vec<PathBuf>,
+    #[command(flatten)]
+    pub options: Options,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Options {
+    /// Say what would change, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// What to do with paths that were also changed from outside the guard
+    #[arg(long, value_enum, default_value_t, value_name = "CHOICE")]
+    on_conflict: OnConflict,
+}
+
+pub fn run(id: &str, paths: &[PathBuf], options: &Options, global: &Global) -> Result<ExitCode> {
+    let workspace = global.workspace()?;
+    let request = Restore {
+        checkpoint_id: id.to_owned(),
+        paths: super::path_arguments(paths, &workspace, global)?,
+        dry_run: options.dry_run,
+        on_conflict: options.on_conflict,
+    };
+    let (began, mut bar) = (Instant::now(), None);
+    let reply = Client::connect_or_open(&workspace)?.send_with(&request, &mut |event| match event {
+        Event::Progress { done, total } if began.elapsed() > BAR_DELAY => {
+            let look = ProgressStyle::with_template("Restoring {wide_bar} {percent:>3}%")
+                .unwrap_or(ProgressStyle::default_bar());
+            bar.get_or_insert_with(|| ProgressBar::new(total as u64).with_style(look)).set_position(done as u64);
+        }
+        Event::Waiting { question } => {
+            output::hint(format!("Waiting for a person to answer question {}.", question.id))
+        }
+        _ => {}
+    });
+    bar.inspect(ProgressBar::finish_and_clear);
+    let reply = reply?;
+    let would_be_refused = options.on_conflict == OnConflict::Refuse && !reply.conflicts.is_empty();
+    global.show(&reply, |reply| show(reply, id == "redo", !paths.is_empty(), would_be_refused));
+    Ok(ExitCode::SUCCESS)
+}
+
+fn show(reply: &RestoreReply, is_redo: bool, is_partial: bool, would_be_refused: bool) {
+    let RestoreReply { checkpoint, changes, conflicts, dry_run, .. } = reply;
+    let target = format!("{} ({})", checkpoint.id, text::line(&checkpoint.label));
+    let total = changes.len() + reply.changes_omitted;
+    match (total, dry_run) {
+        (0, _) if !conflicts.is_empty() => say!("Nothing but conflicts to restore to {target}."),
+        (0, _) if is_partial => {
+            say!("Nothing to restore: the guard has recorded no change to those paths since {target}.")
+        }
+        (0, _) => say!("Nothing to restore: the guard has recorded no change that still differs from {target}."),
+        (_, true) => say!("Would restore {} to {target}:", counted(total, "path")),
+        (_, false) => say!("Restored {} to {target}:", counted(total, "path")),
+    }
+    let listed = if *dry_run { changes.len() } else { changes.len().min(PATHS_LISTED) };
+    for change in &changes[..listed] {
+        let verb = match change.status {
+            Status::Added => style("bring back").green(),
+            Status::Modified => style("revert    ").yellow(),
+            Status::Deleted => style("remove    ").red(),
+        };
+        say!("  {verb}  {}{}", change.path, if change.kind == "directory" { "/" } else { "" });
+    }
+    if total > listed {
+        say!("  and {} more", total - listed);
+    }
+    for conflict in conflicts {
+        let outcome = match conflict.kept {
+            _ if would_be_refused => "conflict  ",
+            true => "keep      ",
+            false => "overwrite ",
+        };
+        say!("  {}  {}: {}", style(outcome).magenta(), conflict.path, conflict.reason);
+    }
+    if would_be_refused {
+        say!("With conflicts, nothing is restored unless you add `--on-conflict keep` or `--on-conflict overwrite`.");
+    }
+    match &reply.undo_checkpoint_id {
+        Some(id) if total > 0 && (is_redo || output::is_inside_run()) => {
+            say!("The files as they were just before are {id}.")
+        }
+        Some(id) if total > 0 => say!("To take this back: safe-workflow redo (or restore {id})"),
+        _ => {}
+    }
+}
