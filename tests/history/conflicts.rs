@@ -1,0 +1,106 @@
+//! Restore reverses only what went through the guard.
+
+use crate::operator::checkpoint;
+use crate::support::Scratch;
+
+fn workspace() -> Scratch {
+    let s = Scratch::new();
+    s.write("a", "a\n").write("c", "c\n").write("z", "z\n").write("large", "x".repeat(400_000));
+    s
+}
+
+#[test]
+fn the_persons_own_files_are_left_alone() {
+    let s = workspace();
+    let _guard = s.mount(&[]);
+    s.sh("echo agent > a; mkdir made; touch made/agents").ok();
+    s.outside("echo mine > b; echo mine > c; echo mine > made/mine").ok();
+    s.sw(&["diff"]).ok().never_says("mine");
+    s.sw(&["restore", "start"]).ok();
+    assert_eq!(["a", "b", "c", "made/mine"].map(|path| s.read(path)), ["a\n", "mine\n", "mine\n", "mine\n"]);
+    assert!(!s.exists("made/agents"));
+}
+
+#[test]
+fn a_path_that_both_changed_is_a_conflict_in_any_order() {
+    const AGENT: bool = true;
+    const PERSON: bool = false;
+    for (path, turns) in [
+        ("a", &[(AGENT, "echo agent > a"), (PERSON, "echo mine >> a")][..]),
+        ("a", &[(PERSON, "echo mine >> a"), (AGENT, "echo agent >> a")]),
+        ("a", &[(AGENT, "echo agent >> a"), (PERSON, "echo mine >> a"), (AGENT, "echo again >> a")]),
+        ("a", &[(AGENT, "echo agent > a"), (PERSON, "sed -i s/agent/mine/ a")]),
+        ("a", &[(AGENT, "echo agent > a"), (PERSON, "touch -r a ../time; echo AGENT > a; touch -r ../time a")]),
+        ("a", &[(AGENT, "echo agent > a"), (PERSON, "chmod 600 a")]),
+        ("a", &[(AGENT, "echo agent > a"), (PERSON, "rm a")]),
+        ("a", &[(AGENT, "rm a"), (PERSON, "echo mine > a")]),
+        ("new", &[(AGENT, "echo agent > new"), (PERSON, "echo mine >> new")]),
+        ("b", &[(AGENT, "mv a b"), (PERSON, "echo mine >> b")]),
+        ("a", &[(AGENT, "mv a b"), (PERSON, "echo mine > a")]),
+    ] {
+        for between_runs in [false, true] {
+            println!("{turns:?}, between runs: {between_runs}");
+            let s = workspace();
+            let guard = (!between_runs).then(|| s.mount(&[]));
+            let by_agent = |script| if between_runs { s.run(&[], script) } else { s.sh(script) };
+            by_agent("echo agent > z").ok();
+            for (is_agent, script) in turns {
+                // A file's times can lag the clock by a tick.
+                std::thread::sleep(std::time::Duration::from_millis(12));
+                if *is_agent { by_agent(script) } else { s.outside(script) }.ok();
+            }
+            let after = s.tree();
+            let refusal = s.sw(&["restore", "cp-1", "--json"]).exits(1).says(&format!(" {path} (")).json();
+            assert_eq!(refusal["error"]["code"], "conflict");
+            s.tree().assert_same(&after);
+
+            s.sw(&["restore", "cp-1", "--on-conflict", "keep"]).ok();
+            assert_eq!(s.tree().differences(&after), [std::path::Path::new("z")]);
+            s.sw(&["restore", "cp-1", "--on-conflict", "overwrite"]).ok();
+            assert!(s.read("a").starts_with("a\n") && !s.exists("b") && !s.exists("new"));
+            s.sw(&["redo"]).ok();
+            s.tree().without("z").assert_same(&after.without("z"));
+            drop(guard);
+        }
+    }
+}
+
+#[test]
+fn an_edit_after_a_crash_is_a_conflict() {
+    let s = workspace();
+    let guard = s.mount(&[]);
+    s.sh("echo agent > a").ok();
+    checkpoint(&s);
+    guard.kill();
+    s.outside("echo mine >> a").ok();
+    let _guard = s.mount(&[]);
+    s.sw(&["restore", "cp-1"]).exits(1).says("a (changed from outside");
+}
+
+#[test]
+fn a_large_file_of_which_history_has_only_a_part_is_never_patched_together() {
+    let s = workspace();
+    s.run(&[], "printf agent | dd of=large conv=notrunc status=none").ok();
+    s.outside("echo mine > large").ok();
+    s.sw(&["restore", "start", "--on-conflict", "overwrite"]).ok().says("history holds only a part");
+    assert_eq!(s.read("large"), "mine\n");
+}
+
+#[test]
+fn a_restore_does_not_write_through_a_hard_link_that_leads_outside() {
+    let s = workspace();
+    s.run(&[], "echo agent > a").ok();
+    s.sh("ln a ../elsewhere").ok();
+    s.sw(&["restore", "start", "--on-conflict", "overwrite"]).ok().says("hard link outside");
+    assert_eq!(s.read(s.base.join("elsewhere")), "agent\n");
+}
+
+#[test]
+fn a_restore_does_not_follow_a_symlink_that_replaced_a_directory() {
+    let s = workspace();
+    s.write("dir/file", "old\n").write(s.base.join("elsewhere/file"), "not the workspace's\n");
+    s.run(&[], "echo agent > dir/file").ok();
+    s.outside("rm -r dir; ln -s ../elsewhere dir").ok();
+    s.sw(&["restore", "start", "--on-conflict", "overwrite"]).ok();
+    assert_eq!([s.read("dir/file"), s.read(s.base.join("elsewhere/file"))], ["old\n", "not the workspace's\n"]);
+}

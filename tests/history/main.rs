@@ -1,0 +1,18 @@
+//! History on real mounts: what is recorded comes back exactly, whatever happens to the guard or its store.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod conflicts;
+mod cost;
+mod crashes;
+mod damage;
+mod diff;
+mod faults;
+mod limits;
+mod operations;
+mod operator;
+mod property;
+mod races;
+mod restore;
+mod routes;
