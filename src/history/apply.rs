@@ -28,7 +28,20 @@ pub struct Applier<'a> {
     pub is_scratch: &'a dyn Fn(&WsPath, bool) -> bool,
 }
 
-impl Applier<'_> {
+impl<'a> Applier<'a> {
+    /// For changes that need no pre-image and no purge.
+    pub fn plain(recorder: &'a mut Recorder) -> Self {
+        Self { tree: recorder.tree.clone(), recorder, reader: Reader::default(), is_scratch: &|_, _| false }
+    }
+
+    /// A full store must not stand in the way of going back, and reclaiming would pull the plan's pieces away.
+    pub fn unlimited(&mut self, work: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        self.recorder.usage.is_exempt = true;
+        let result = work(self);
+        self.recorder.usage.is_exempt = false;
+        result
+    }
+
     pub fn take(&mut self, step: &Step) -> Result<()> {
         match step {
             Step::Purge(path) => self.purge(path),

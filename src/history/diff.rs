@@ -23,10 +23,10 @@ impl Recorder {
         let mut rewinder = Rewinder::new(Past::new(&self.tree, &self.journal.disk)?, &|_, _| false);
         let records = &mut self.journal.backward();
         let (older, newer) = to.map_or((from, None), |to| (from.min(to), Some(from.max(to))));
-        newer.map(|newer| self.rewind_to(&mut rewinder, records, newer)).transpose()?;
+        newer.map(|newer| rewinder.go_to(records, newer)).transpose()?;
         let new = rewinder.then.clone();
         if newer != Some(older) {
-            self.rewind_to(&mut rewinder, records, older)?;
+            rewinder.go_to(records, older)?;
         }
 
         let Rewinder { mut past, then: old, .. } = rewinder;

@@ -20,6 +20,7 @@ mod frame;
 mod fsck;
 #[cfg(test)]
 mod fuzz;
+mod import;
 mod journal;
 mod pairs;
 mod past;
@@ -33,6 +34,7 @@ mod recovery;
 mod restore;
 mod rewind;
 mod scope;
+mod target;
 mod tree;
 mod usage;
 
@@ -224,14 +226,4 @@ impl Drop for History {
         }
         self.syncer.take().flatten().map(JoinHandle::join);
     }
-}
-
-fn unknown_checkpoint(id: &str) -> Error {
-    let id: String = id.chars().take(80).collect();
-    Error::new(
-        Code::UnknownCheckpoint,
-        format!("there is no checkpoint {id:?}"),
-        "Use an id that `checkpoint` or `status` gave, or `start`.",
-    )
-    .for_operator("`safe-workflow checkpoints` lists them. Old ones go when the store is full, and at `gc`.")
 }

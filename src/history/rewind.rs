@@ -10,7 +10,8 @@ use super::content::Source;
 use super::journal::Location;
 use super::past::{Moment, ObjectId, Past, ROOT, State};
 use super::ranges::Ranges;
-use super::record::{Change, Entry, FileKey, Image, Kind, Marker, Record, Seq, Stamp, Time};
+use super::record::{Change, Entry, FileKey, Image, Kind, Marker, Number, Record, Seq, Stamp, Time};
+use super::target::unknown_checkpoint;
 use crate::error::Result;
 
 pub const CHANGED: &str = "changed from outside the guard";
@@ -72,6 +73,19 @@ impl<'a> Rewinder<'a> {
             }
         }
         Ok(None)
+    }
+
+    pub fn go_to(
+        &mut self,
+        records: &mut impl Iterator<Item = Result<(Entry, Location)>>,
+        number: Number,
+    ) -> Result<Marker> {
+        while let Some(marker) = self.next_marker(records)?.filter(|marker| marker.number >= number) {
+            if marker.number == number {
+                return Ok(marker);
+            }
+        }
+        Err(unknown_checkpoint(&number.to_string()))
     }
 
     /// Why `id` is in conflict, for a restore to the marker that was just reached.

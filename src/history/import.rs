@@ -1,0 +1,92 @@
+//! Restoring a checkpoint that was kept elsewhere, as a list of files.
+
+use std::fs::File;
+use std::os::fd::{AsFd, OwnedFd};
+
+use rustix::fs::{Gid, Uid};
+use safe_workflow_fuse::{Edit, WsPath, fd_path};
+
+use super::api::{AuditHead, CheckpointKind, Difference, Imported, Restored, Status};
+use super::apply::Applier;
+use super::blobs::read_padded;
+use super::content::chunks;
+use super::record::{Kind, RestoreNote};
+use super::recorder::Recorder;
+use super::restore::with_entries;
+use super::tree;
+use crate::error::{Context, Result};
+
+impl Recorder {
+    /// Puts files from elsewhere in place, as a restore that `redo` takes back.
+    pub fn import(
+        &mut self,
+        label: &str,
+        files: &[Imported],
+        open: &dyn Fn(&WsPath) -> Result<(File, u32)>,
+        audit: &AuditHead,
+    ) -> Result<Restored> {
+        let before = self.mark(CheckpointKind::BeforeRestore, &format!("before restore to {label}"), audit, None)?;
+        let mut changes = Vec::new();
+        let applied = Applier::plain(self).unlimited(|applier| {
+            files.iter().try_for_each(|Imported { path, exists }| {
+                let source = exists.then(|| open(path)).transpose()?;
+                let status = match (applier.tree.stat(path)?, exists) {
+                    (None, false) => return Ok(()),
+                    (None, true) => Status::Added,
+                    (Some(_), true) => Status::Modified,
+                    (Some(_), false) => Status::Deleted,
+                };
+                let kind = Kind::File.name().to_owned();
+                changes.push(Difference {
+                    path: path.into(),
+                    status,
+                    kind,
+                    insertions: None,
+                    deletions: None,
+                    withheld: None,
+                });
+                applier.remove_tree(path)?;
+                source.map_or(Ok(()), |(file, mode)| applier.copy_in(path, &file, mode))
+            })
+        });
+        self.end_restore(applied, RestoreNote::Ended { undo_point: before.number, same_as: None, redo: false }, audit)?;
+        let checkpoint = with_entries(before.checkpoint(), &changes);
+        Ok(Restored { checkpoint, undo_checkpoint_id: Some(before.number.to_string()), changes, conflicts: Vec::new() })
+    }
+}
+
+impl Applier<'_> {
+    fn copy_in(&mut self, path: &WsPath, source: &File, mode: u32) -> Result<()> {
+        let mut missing = Vec::new();
+        for dir in path.ancestors() {
+            if self.tree.stat(&dir)?.is_some_and(|stat| stat.is_dir()) {
+                break;
+            }
+            missing.push(dir);
+        }
+        for dir in missing.iter().rev() {
+            self.remove(dir)?;
+            self.make(dir, Kind::Directory, 0o755)?;
+        }
+        let made = self.make(path, Kind::File, mode & 0o777)?;
+        let file = self.open_for_writing(path, made.as_fd())?;
+        let doing = || format!("read the copy of {path}");
+        for chunk in chunks(0..source.metadata().cannot(doing)?.len()) {
+            let mut bytes = vec![0; (chunk.end - chunk.start) as usize];
+            read_padded(source, &mut bytes, chunk.start).cannot(doing)?;
+            self.write(path, &file, chunk.start, &bytes)?;
+        }
+        Ok(())
+    }
+
+    fn make(&mut self, path: &WsPath, kind: Kind, mode: u32) -> Result<OwnedFd> {
+        self.create(path, kind, &[], 0)?;
+        let file = self.tree.get(path)?.fd;
+        self.edit(path, file.as_fd(), Edit::Attributes, |tree| {
+            let owner = tree.untrusted_owner.map(|(uid, gid)| (Uid::from_raw(uid), Gid::from_raw(gid)));
+            owner.map_or(Ok(()), |(uid, gid)| rustix::fs::chown(fd_path(&file), Some(uid), Some(gid)))?;
+            tree::chmod(&file, mode)
+        })?;
+        Ok(file)
+    }
+}
