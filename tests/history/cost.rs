@@ -54,7 +54,9 @@ fn where_there_are_reflinks_replacing_and_restoring_a_large_file_copies_nothing(
 #[test]
 fn starting_checkpointing_and_restoring_touch_no_file_but_the_edited_one() {
     let s = scratch_on("tmpfs", "1G");
-    (0..10_000).for_each(|index| drop(s.write(format!("tree/{}/bystander{index}", index % 100), "text\n")));
+    for index in 0..10_000 {
+        s.write(format!("tree/{}/bystander{index}", index % 100), "text\n");
+    }
     s.write("edited", "line\n").outside("truncate -s 10G bystander.bin").ok();
     s.mount(&[]).stop();
     let size = store_size(&s);
@@ -75,7 +77,9 @@ fn starting_checkpointing_and_restoring_touch_no_file_but_the_edited_one() {
 #[test]
 fn renaming_a_directory_and_restoring_it_store_two_names_each() {
     let s = scratch_on("tmpfs", "1G");
-    (0..2000).for_each(|index| drop(s.write(format!("dir/{index}"), "text\n")));
+    for index in 0..2000 {
+        s.write(format!("dir/{index}"), "text\n");
+    }
     let _guard = s.mount(&[]);
     let size = store_size(&s);
     s.sh("mv dir moved").ok();

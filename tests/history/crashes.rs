@@ -93,7 +93,9 @@ fn after_a_kill_the_store_is_whole_and_every_checkpoint_restores() {
 #[test]
 fn a_restore_that_was_cut_short_is_finished_by_the_next_command() {
     let s = scratch_on("tmpfs", "1G");
-    (0..3000).for_each(|index| drop(s.write(format!("dir/{index}"), index.to_string())));
+    for index in 0..3000 {
+        s.write(format!("dir/{index}"), index.to_string());
+    }
     let (before, guard) = (s.tree(), s.mount(&[]));
     s.sh("rm -r dir").ok();
     Operator::of(&s).post(&json!({"op": "restore", "checkpointId": "start"}));

@@ -16,7 +16,9 @@ const WORK: [&str; 3] = [
 fn workspace() -> Scratch {
     let s = scratch_on("tmpfs", "256M");
     s.write("small", "small\n").write("other", "other\n").write("dir/file", "file\n");
-    ["large", "doomed", "emptied"].iter().for_each(|name| drop(s.write(name, name.repeat(60_000))));
+    for name in ["large", "doomed", "emptied"] {
+        s.write(name, name.repeat(60_000));
+    }
     s
 }
 
@@ -73,7 +75,9 @@ fn failing_the_nth_write_for_every_n_leaves_nothing_that_cannot_be_undone() {
 fn on_a_full_disk_changes_fail_and_the_rest_can_be_undone() {
     for kind in ["ext4", "tmpfs"] {
         let s = scratch_on(kind, "24M");
-        (0..40).for_each(|index| drop(s.write(format!("src/{index}"), format!("{index}\n").repeat(40_000))));
+        for index in 0..40 {
+            s.write(format!("src/{index}"), format!("{index}\n").repeat(40_000));
+        }
         let (before, guard) = (s.tree(), s.mount(&[]));
         let start = checkpoint(&s);
         s.outside("head -c 100M /dev/zero > ballast; truncate -s -600K ballast").says("No space left");

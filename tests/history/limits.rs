@@ -42,7 +42,9 @@ fn automatic_checkpoints_are_merged_first_and_the_log_says_so() {
 fn older_runs_go_next_but_never_the_latest_two_or_the_open_contracts_start() {
     for has_contract in [false, true] {
         let s = scratch_on("tmpfs", "1G");
-        (0..5).for_each(|index| drop(s.write(index.to_string(), "mine")));
+        for index in 0..5 {
+            s.write(index.to_string(), "mine");
+        }
         let mut starts = Vec::new();
         for round in 0..10 {
             let guard = s.mount(&LIMIT);
@@ -66,7 +68,9 @@ fn older_runs_go_next_but_never_the_latest_two_or_the_open_contracts_start() {
 #[test]
 fn an_agent_that_fills_the_store_cannot_evict_its_own_undo() {
     let s = scratch_on("tmpfs", "1G");
-    (0..40).for_each(|index| drop(s.write(format!("src/{index}"), vec![index; 200_000])));
+    for index in 0..40 {
+        s.write(format!("src/{index}"), vec![index; 200_000]);
+    }
     s.write("huge", vec![1; 5 << 20]);
     let (before, _guard) = (s.tree(), s.mount(&LIMIT));
     s.sh("rm huge").fails().says("No space left");

@@ -165,7 +165,7 @@ fn the_mount_agrees_with_a_plain_directory_and_every_restore_is_exact() {
             ran.set(ran.get() + 1);
             Ok(())
         });
-        outcome.unwrap_or_else(|failure| panic!("HISTORY_SEED={}: {}", seed + batch, format!("{failure:?}")));
+        outcome.unwrap_or_else(|failure| panic!("HISTORY_SEED={}: {failure:?}", seed + batch));
         assert_eq!(ran.get(), CASES_TO_A_GUARD);
         guard.stop();
         s.binary(&["fsck"]).run().ok();

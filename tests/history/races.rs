@@ -49,7 +49,9 @@ fn with_writers<T>(s: &Scratch, work: impl FnOnce(&dyn Fn() -> [u64; 3]) -> T) -
 
 fn workspace() -> Scratch {
     let s = scratch_on("tmpfs", "1G");
-    STYLES.iter().for_each(|style| drop(s.write(style, [0; 8])));
+    for style in STYLES {
+        s.write(style, [0; 8]);
+    }
     s
 }
 

@@ -65,7 +65,9 @@ fn a_dry_run_changes_nothing_and_chosen_paths_change_alone() {
 fn restored_content_gets_a_fresh_mtime_and_untouched_files_keep_inode_and_times() {
     let s = Scratch::new();
     let names = ["edited", "replaced", "swapped", "touched", "dir/rider", "bystander"];
-    names.iter().for_each(|name| drop(s.write(name, name)));
+    for name in names {
+        s.write(name, name);
+    }
     s.outside("touch -d 2001-01-01 * dir/*").ok();
     let stat = |name: &str| fs::metadata(s.real.join(name)).unwrap();
     let before = names.map(stat);
@@ -106,7 +108,9 @@ fn a_directory_that_the_agent_made_goes_with_the_caches_in_it() {
 #[test]
 fn a_long_restore_shows_a_progress_bar_on_a_terminal() {
     let s = scratch_on("tmpfs", "1G");
-    (0..100).for_each(|index| drop(s.write(format!("dir/{index}"), "x")));
+    for index in 0..100 {
+        s.write(format!("dir/{index}"), "x");
+    }
     s.run(&[], "rm -r dir").ok();
     // Slowed at each file that it makes, so that it is long on any machine.
     let slowed =
