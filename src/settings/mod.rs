@@ -1,1 +1,287 @@
+//! The operator's settings: the defaults, then the user's file, the workspace's file and the flags.
+//!
+//! Each layer is applied to the one before. Path patterns are kept in that order, each with the place where it was
+//! set, and what they mean together is left to [`crate::rules`].
 
+mod file;
+mod keys;
+mod overrides;
+mod pattern;
+mod repository;
+#[cfg(test)]
+mod tests;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+pub use keys::KEYS;
+pub use overrides::Overrides;
+pub use pattern::Pattern;
+pub use repository::{Repository, git_dir_pointer};
+
+use crate::error::{Code, Error, Result};
+
+pub const DEFAULT_STATE_DIR: &str = ".dsh-safe-workflow";
+pub const WORKSPACE_FILE: &str = ".safe-workflow.toml";
+pub const DEFAULT_FORBIDDEN: [&str; 4] = [".env", ".env.*", ".git/**", "node_modules/**"];
+/// The most entries that one source can put in one list.
+pub const MAX_LIST: usize = 256;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum GitAccess {
+    /// Git can look, and change nothing
+    #[default]
+    ReadOnly,
+    /// Also add, commit, stash and branch; hooks and config stay closed
+    Commit,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum PackageAccess {
+    /// node_modules can be read, and not changed
+    #[default]
+    ReadOnly,
+    /// node_modules and the lockfiles can be changed, and are recorded
+    Install,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum ApprovalMode {
+    /// Ask a person
+    #[default]
+    Ask,
+    /// Let gated tools run; path rules still hold
+    Allow,
+    /// Refuse without asking
+    Deny,
+}
+
+/// Who set something.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Source {
+    Default,
+    UserFile,
+    WorkspaceFile,
+    Flag,
+    /// The operator's change to a running guard.
+    Amend,
+    Contract,
+}
+
+/// A pattern in a list.
+#[derive(Clone, Debug)]
+pub struct Listed {
+    pub pattern: Pattern,
+    pub source: Source,
+    /// `FILE:LINE`, if it is from a file.
+    pub place: Option<String>,
+}
+
+/// The path lists, without the defaults, lowest source first.
+#[derive(Clone, Debug, Default)]
+pub struct PathLists {
+    pub allowed: Vec<Listed>,
+    pub forbidden: Vec<Listed>,
+    pub readable: Vec<Listed>,
+    pub scratch: Vec<Listed>,
+    pub ask: Vec<Listed>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct WritableDir {
+    pub path: PathBuf,
+    /// Written with a leading `!`: it closes a directory that a default or an earlier entry opens.
+    pub taken_back: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub workspace: PathBuf,
+    pub paths: PathLists,
+    pub default_rules: bool,
+    pub git: GitAccess,
+    pub packages: PackageAccess,
+    pub checks: Vec<String>,
+    /// Without the defaults, which depend on the agent.
+    pub writable_dirs: Vec<WritableDir>,
+    pub approval_mode: ApprovalMode,
+    pub approval_timeout: Duration,
+    pub require_approval_for: Vec<String>,
+    pub mutating_tools: Vec<String>,
+    pub auto_checkpoint: bool,
+    pub state_dir_name: String,
+    pub max_store_size: u64,
+    /// Where the user's file is, or would be.
+    pub user_file: Option<PathBuf>,
+    /// The repository that holds the workspace's root.
+    pub repository: Option<Repository>,
+}
+
+impl Settings {
+    /// `workspace` is absolute and has no symlink in it.
+    pub fn load(workspace: &Path, overrides: &Overrides) -> Result<Self> {
+        Self::load_with(workspace, file::user_path(), overrides)
+    }
+
+    fn load_with(workspace: &Path, user_file: Option<PathBuf>, overrides: &Overrides) -> Result<Self> {
+        let mut settings = Self::defaults(workspace);
+        if let Some(path) = user_file {
+            file::apply(&mut settings, &path, Source::UserFile)?;
+            settings.user_file = Some(path.canonicalize().unwrap_or(path));
+        }
+        file::apply(&mut settings, &workspace.join(WORKSPACE_FILE), Source::WorkspaceFile)?;
+        overrides.apply(&mut settings, Source::Flag)?;
+        settings.repository = Repository::enclosing(workspace);
+        Ok(settings)
+    }
+
+    pub fn defaults(workspace: &Path) -> Self {
+        Self {
+            workspace: workspace.to_owned(),
+            paths: PathLists::default(),
+            default_rules: true,
+            git: GitAccess::default(),
+            packages: PackageAccess::default(),
+            checks: Vec::new(),
+            writable_dirs: Vec::new(),
+            approval_mode: ApprovalMode::default(),
+            approval_timeout: Duration::from_secs(120),
+            require_approval_for: Vec::new(),
+            mutating_tools: Vec::new(),
+            auto_checkpoint: true,
+            state_dir_name: DEFAULT_STATE_DIR.into(),
+            max_store_size: 10 << 30,
+            user_file: None,
+            repository: None,
+        }
+    }
+
+    /// These settings with the operator's later change on top. Its allowed paths widen every source that has any.
+    pub fn amended(&self, overrides: &Overrides) -> Result<Self> {
+        let mut settings = self.clone();
+        overrides.apply(&mut settings, Source::Amend)?;
+        Ok(settings)
+    }
+
+    /// As a contract shows them, the defaults first.
+    pub fn forbidden_patterns(&self) -> Vec<String> {
+        let defaults = DEFAULT_FORBIDDEN.iter().filter(|_| self.default_rules).map(ToString::to_string);
+        defaults.chain(spelled(&self.paths.forbidden)).collect()
+    }
+
+    pub fn allowed_patterns(&self) -> Vec<String> {
+        spelled(&self.paths.allowed).collect()
+    }
+
+    /// The git directories that commits change, but that lie outside the workspace and so outside its history.
+    pub fn unrecorded_git_dirs(&self) -> Vec<PathBuf> {
+        let repository = self.repository.iter().filter(|_| self.git == GitAccess::Commit);
+        repository.flat_map(Repository::dirs).filter(|dir| !dir.starts_with(&self.workspace)).map(Into::into).collect()
+    }
+
+    /// The rules for a person to read, as labels and values. Not yet escaped for a terminal.
+    pub fn describe(&self) -> Vec<(String, String)> {
+        let joined = |list: &[Listed]| spelled(list).collect::<Vec<_>>().join(", ");
+        let (amended, set): (Vec<_>, Vec<_>) =
+            self.paths.allowed.iter().cloned().partition(|listed| listed.source == Source::Amend);
+        let sources = set.chunk_by(|a, b| a.source == b.source).map(|own| joined(&[own, &amended].concat()));
+        let allowed = sources.collect::<Vec<_>>().join("; and within that, ");
+        let only_if = |condition: bool, text: &str| if condition { text.to_owned() } else { String::new() };
+        let lines = [
+            ("allowed", if allowed.is_empty() { "everything".into() } else { allowed }),
+            ("forbidden", self.forbidden_patterns().join(", ")),
+            ("readable", joined(&self.paths.readable)),
+            ("scratch", joined(&self.paths.scratch)),
+            ("ask", joined(&self.paths.ask)),
+            ("git", only_if(self.git == GitAccess::Commit, "commit")),
+            ("packages", only_if(self.packages == PackageAccess::Install, "install")),
+            ("checks", self.checks.join("; ")),
+        ];
+        lines.into_iter().filter(|(_, value)| !value.is_empty()).map(|(label, value)| (label.into(), value)).collect()
+    }
+
+    fn add_check(&mut self, command: &str) -> Result<()> {
+        let command = command.trim();
+        if command.is_empty() || command.contains('\0') {
+            return Err(invalid("a check must be a shell command", "Write one, such as \"cargo test\"."));
+        }
+        if !self.checks.iter().any(|known| known == command) {
+            self.checks.push(command.into());
+        }
+        Ok(())
+    }
+
+    fn add_writable_dir(&mut self, text: &str) -> Result<()> {
+        let (taken_back, text) = split_negation(text);
+        let path = match (Path::new(text).strip_prefix("~"), std::env::home_dir()) {
+            (Ok(below), Some(home)) => home.join(below),
+            _ => PathBuf::from(text),
+        };
+        if !path.is_absolute() {
+            return Err(invalid(format!("{text:?} is not an absolute path"), "Begin it with / or ~/."));
+        }
+        self.writable_dirs.push(WritableDir { path: path.components().collect(), taken_back });
+        Ok(())
+    }
+
+    fn set_approval_timeout(&mut self, seconds: u64) -> Result<()> {
+        if seconds > 86_400 {
+            return Err(invalid(format!("{seconds} seconds is more than a day"), "Use at most 86400."));
+        }
+        self.approval_timeout = Duration::from_secs(seconds);
+        Ok(())
+    }
+
+    fn set_max_store_size(&mut self, text: &str) -> Result<()> {
+        let size = text.trim().parse::<bytesize::ByteSize>().ok().filter(|size| size.as_u64() > 0);
+        let size = size.ok_or_else(|| invalid(format!("{text:?} is not a size"), "Write it like 500MiB or 10GiB."))?;
+        self.max_store_size = size.as_u64();
+        Ok(())
+    }
+}
+
+/// The store's name, which only the user's file can set. For finding a workspace, so a fault in that file is left to
+/// [`Settings::load`] to report.
+pub fn state_dir_name() -> String {
+    file::user_state_dir_name().unwrap_or_else(|| DEFAULT_STATE_DIR.into())
+}
+
+fn spelled(list: &[Listed]) -> impl Iterator<Item = String> {
+    list.iter().map(|listed| listed.pattern.to_string())
+}
+
+/// Whether an entry of a list is taken back, and the entry itself.
+fn split_negation(text: &str) -> (bool, &str) {
+    let text = text.trim();
+    text.strip_prefix('!').map_or((false, text), |rest| (true, rest.trim_start()))
+}
+
+/// Parses one source's entries for the list that `name` stands for.
+pub fn parse_list(name: &str, texts: &[String], workspace: &Path, source: Source) -> Result<Vec<Listed>> {
+    check_length(texts.len()).map_err(at(name))?;
+    let listed = |text: &String| Ok(Listed { pattern: Pattern::parse(text, workspace)?, source, place: None });
+    texts.iter().map(listed).collect::<Result<_>>().map_err(at(name))
+}
+
+fn check_length(entries: usize) -> Result<()> {
+    if entries > MAX_LIST {
+        let message = format!("{entries} entries are more than the limit of {MAX_LIST}");
+        return Err(Error::new(Code::LimitExceeded, message, "Use fewer and wider ones."));
+    }
+    Ok(())
+}
+
+fn invalid(message: impl Into<String>, hint: impl Into<String>) -> Error {
+    Error::new(Code::InvalidSettings, message, hint)
+}
+
+/// Puts the place in front of an error's message.
+fn at(place: impl std::fmt::Display) -> impl FnOnce(Error) -> Error {
+    move |error| Error { message: format!("{place}: {}", error.message), ..error }
+}

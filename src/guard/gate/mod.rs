@@ -1,1 +1,186 @@
-//! The warden: every access, judged and recorded.
+//! The warden: every access is judged here, and every change is handed to history before it is made.
+//!
+//! A mutation becomes a [`Plan`]: each path that it touches is judged, and what history must save is noted. Only a plan
+//! with no refusal and no open question is carried out. Each write is judged afresh, so a handle has no right of its own.
+//!
+//! The gate's locks are leaves. None is held while history, the observer or `act` is called.
+
+mod commit;
+mod explain;
+mod git_index;
+mod grants;
+mod links;
+mod markers;
+mod observer;
+mod open;
+mod plan;
+mod provisional;
+mod rename;
+mod standing;
+mod suggestions;
+mod survey;
+mod tracked;
+
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+use rustix::io::Errno;
+use safe_workflow_fuse::{Access, Admission, Caller, Kind, Mutation, Root, Subject, Visibility, Warden, WsPath};
+
+pub use explain::{Explanation, Permit, explain_unguarded};
+pub use observer::*;
+
+use crate::error::{Code, Error, Result};
+use crate::history::History;
+use crate::rules::{Basis, Class, RuleKind, Rules};
+use crate::store::StoreDir;
+use grants::Grants;
+use links::Links;
+use plan::{Plan, Stop};
+use provisional::{Parents, Staging};
+use suggestions::Suggestions;
+use survey::Survey;
+
+/// The gate's own directory in the store.
+const STATE_DIR: &str = "gate";
+
+pub struct Gate {
+    history: Arc<History>,
+    observer: Arc<dyn Observer>,
+    rules: RwLock<Arc<Rules>>,
+    survey: Survey,
+    links: Links,
+    staging: Staging,
+    parents: Parents,
+    grants: Arc<Grants>,
+    suggestions: Suggestions,
+}
+
+impl Gate {
+    pub fn new(
+        root: Arc<Root>,
+        store: &StoreDir,
+        history: Arc<History>,
+        rules: Rules,
+        observer: Arc<dyn Observer>,
+    ) -> Result<Self> {
+        let state = Arc::new(store.subdir(STATE_DIR)?);
+        Ok(Self {
+            staging: Staging::load(Arc::clone(&state), &root)?,
+            survey: Survey::new(root, &rules, Some(state))?,
+            grants: Arc::new(Grants::new(Arc::clone(&observer))),
+            rules: RwLock::new(Arc::new(rules)),
+            links: Links::default(),
+            parents: Parents::default(),
+            suggestions: Suggestions::default(),
+            history,
+            observer,
+        })
+    }
+
+    pub fn set_rules(&self, rules: Rules) {
+        *self.rules.write() = Arc::new(rules);
+    }
+
+    /// Forgets every answer that a person gave.
+    pub fn end_task(&self) {
+        self.grants.forget();
+    }
+
+    pub fn explain(&self, path: &WsPath, is_dir_if_missing: bool) -> Explanation {
+        explain::explain(&self.rules(), &self.survey, path, is_dir_if_missing)
+    }
+
+    /// Also true of a directory that is only there to hold scratch, as `node_modules` can be.
+    pub fn is_scratch(&self, path: &WsPath, is_dir: bool) -> bool {
+        let rules = self.rules();
+        let verdict = rules.judge(path, is_dir, &self.survey.facts(&rules));
+        let holds_only_scratch = || {
+            let entries = self.survey.root.list(path).unwrap_or_default();
+            entries.iter().all(|entry| self.is_scratch(&path.join(&entry.name), entry.kind == Kind::Directory))
+        };
+        verdict.class == Class::Scratch || (is_dir && rules.leads_to_scratch(path, &verdict) && holds_only_scratch())
+    }
+
+    pub fn may_read(&self, path: &WsPath) -> bool {
+        let rules = self.rules();
+        rules.read_refusal(path, &self.survey.facts(&rules)).is_none()
+    }
+
+    /// The staging files that are still there. A staging directory stands for its content.
+    pub fn live_staging(&self) -> Vec<WsPath> {
+        self.staging.live(&self.survey.root)
+    }
+
+    /// Scratch patterns for the refused directories that git ignores.
+    pub fn scratch_suggestions(&self) -> Vec<String> {
+        self.suggestions.patterns(&self.survey.root, self.rules().settings())
+    }
+
+    /// The files in the root that cannot be read, sorted.
+    pub fn forbidden_in_root(&self) -> Vec<WsPath> {
+        let entries = self.survey.root.list(&WsPath::root()).unwrap_or_default();
+        let files = entries.iter().filter(|entry| entry.kind != Kind::Directory);
+        let mut paths: Vec<_> = files.map(|entry| WsPath::root().join(&entry.name)).collect();
+        paths.retain(|path| !self.may_read(path));
+        paths.sort();
+        paths
+    }
+
+    fn rules(&self) -> Arc<Rules> {
+        Arc::clone(&self.rules.read())
+    }
+
+    /// Reports why an operation stopped, and gives its errno.
+    fn report(&self, caller: Caller, stop: Stop) -> Errno {
+        match stop {
+            Stop::Refused(refusal) => {
+                self.suggestions.note(&refusal);
+                self.observer.refused(caller, &refusal);
+                Errno::PERM
+            }
+            Stop::Unrecordable(path, error) => {
+                self.observer.store_failed(caller, &path, &error);
+                errno_of(&error)
+            }
+            Stop::Failed(errno) => errno,
+        }
+    }
+}
+
+impl Warden for Gate {
+    fn visibility(&self, path: &WsPath) -> Visibility {
+        self.rules.read().visibility(path)
+    }
+
+    fn open(&self, caller: Caller, file: &Subject<'_>, access: Access) -> Admission {
+        self.admit(caller, file, access).unwrap_or_else(|stop| Admission::Refused(self.report(caller, stop)))
+    }
+
+    fn mutate(
+        &self,
+        caller: Caller,
+        mutation: &Mutation<'_>,
+        act: &mut dyn FnMut() -> Result<(), Errno>,
+    ) -> Result<(), Errno> {
+        let rules = self.rules();
+        let planned = Plan::of(self, &rules, mutation);
+        planned.and_then(|plan| plan.commit(caller, mutation, act)).map_err(|stop| self.report(caller, stop))
+    }
+
+    fn sync(&self) -> Result<(), Errno> {
+        self.history.sync().map_err(|error| {
+            self.observer.store_failed(Caller { pid: 0, uid: 0, gid: 0 }, &WsPath::root(), &error);
+            errno_of(&error)
+        })
+    }
+
+    fn declined(&self, caller: Caller, path: &WsPath, reason: &str) {
+        let rule = Basis::built_in(RuleKind::Unsafe, Some(reason)).into();
+        self.observer.refused(caller, &Refusal { path: path.clone(), op: Op::Read, rule });
+    }
+}
+
+fn errno_of(store_error: &Error) -> Errno {
+    if store_error.code == Code::StoreFull { Errno::NOSPC } else { Errno::IO }
+}

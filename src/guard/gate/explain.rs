@@ -1,0 +1,70 @@
+//! Says what the rules make of one path, and why.
+
+use std::sync::Arc;
+
+use safe_workflow_fuse::{Root, WsPath};
+use serde::{Deserialize, Serialize};
+
+use super::survey::Survey;
+use crate::error::{Context, Result};
+use crate::rules::{Class, Rule, Rules};
+use crate::text::JsonPath;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Permit {
+    Recorded,
+    Scratch,
+    Ask,
+    Refused,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Explanation {
+    #[serde(flatten)]
+    pub path: JsonPath,
+    pub read: bool,
+    pub change: Permit,
+    pub rule: Rule,
+    /// A model may read this.
+    pub reason: String,
+    /// The flag or command that would change the verdict. It is never sent to an agent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub operator_hint: Option<String>,
+}
+
+/// For a workspace that has no store. It writes nothing.
+pub fn explain_unguarded(rules: &Rules, path: &WsPath, is_dir_if_missing: bool) -> Result<Explanation> {
+    let workspace = &rules.settings().workspace;
+    let root = Root::new(workspace).cannot(|| format!("open {}", workspace.display()))?;
+    Ok(explain(rules, &Survey::new(Arc::new(root), rules, None)?, path, is_dir_if_missing))
+}
+
+pub(super) fn explain(rules: &Rules, survey: &Survey, path: &WsPath, is_dir_if_missing: bool) -> Explanation {
+    let stat = survey.stat(path);
+    let facts = survey.facts(rules);
+    let mut verdict = rules.judge(path, stat.map_or(is_dir_if_missing, |stat| stat.is_dir()), &facts);
+    let mut reason = None;
+    if stat.is_none() && !is_dir_if_missing {
+        // Whoever asks about a missing `target` means the directory.
+        verdict = Some(rules.judge(path, true, &facts)).filter(|as_dir| as_dir.class == Class::Scratch).unwrap_or(verdict);
+    } else if stat.is_none() && verdict.class == Class::Outside && rules.leads_to_allowed(path) {
+        verdict.class = Class::Recorded;
+        reason = Some("The directory can be made, as it is on the way to an allowed path.".to_owned());
+    }
+    let rule = rules.rule(verdict.basis);
+    Explanation {
+        path: path.into(),
+        read: verdict.read,
+        change: match verdict.class {
+            Class::Recorded => Permit::Recorded,
+            Class::Scratch => Permit::Scratch,
+            Class::Ask => Permit::Ask,
+            Class::Outside | Class::Closed => Permit::Refused,
+        },
+        operator_hint: rule.remedy(path).filter(|_| reason.is_none()),
+        reason: reason.unwrap_or_else(|| rule.reason()),
+        rule,
+    }
+}

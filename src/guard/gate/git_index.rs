@@ -1,0 +1,159 @@
+//! Reads the names out of a git index, of version 2, 3 or 4. The file is untrusted.
+
+/// The fixed fields of an entry before its hash: two times, and six numbers.
+const STAT_FIELDS: usize = 40;
+const MODE_AT: usize = 24;
+const GITLINK: u32 = 0o160_000;
+const HAS_MORE_FLAGS: u16 = 0x4000;
+const LENGTH_MASK: u16 = 0x0fff;
+/// Version 4 can spell a long name in a few bytes, which would let a small file cost much.
+const MAX_NAME: usize = 8192;
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Malformed;
+
+/// Gives `entry` each name, and whether it is a submodule. Returns the file name of the shared index, if it is split.
+pub fn read(index: &[u8], entry: &mut dyn FnMut(&[u8], bool)) -> Result<Option<String>, Malformed> {
+    // The file does not say whether its hashes are SHA-1 or SHA-256, but only one length lets it add up.
+    let hash_length = [20, 32].into_iter().find(|&length| parse(index, length, &mut |_, _| ()).is_some());
+    hash_length.and_then(|length| parse(index, length, entry)).ok_or(Malformed)
+}
+
+fn parse(index: &[u8], hash_length: usize, entry: &mut dyn FnMut(&[u8], bool)) -> Option<Option<String>> {
+    let mut rest = Reader(index.get(..index.len().checked_sub(hash_length)?)?.strip_prefix(b"DIRC")?);
+    let version = rest.u32().filter(|version| (2..=4).contains(version))?;
+    let mut name = Vec::new();
+    for _ in 0..rest.u32()? {
+        let start = rest.0.len();
+        let mode = Reader(&rest.take(STAT_FIELDS + hash_length)?[MODE_AT..]).u32()?;
+        let flags = rest.u16()?;
+        if flags & HAS_MORE_FLAGS != 0 {
+            rest.u16()?;
+        }
+        let dropped = if version == 4 { rest.varint()? } else { name.len() };
+        name.truncate(name.len().checked_sub(dropped)?);
+        name.extend(rest.until_nul()?);
+        if name.len() > MAX_NAME || name.len().min(LENGTH_MASK.into()) != usize::from(flags & LENGTH_MASK) {
+            return None;
+        }
+        if version < 4 {
+            let length = start - rest.0.len();
+            rest.take(length.next_multiple_of(8) - length).filter(|padding| padding.iter().all(|&byte| byte == 0))?;
+        }
+        // In a split index, an entry with no name replaces a shared one.
+        if !name.is_empty() {
+            entry(&name, mode == GITLINK);
+        }
+    }
+    let mut shared = None;
+    while !rest.0.is_empty() {
+        let signature = rest.take(4).filter(|signature| signature.iter().all(u8::is_ascii_alphabetic))?;
+        let size = rest.u32()?;
+        let data = rest.take(size.try_into().ok()?)?;
+        if signature == b"link" {
+            shared = Some(data.get(..hash_length)?).filter(|hash| hash.iter().any(|&byte| byte != 0));
+        }
+    }
+    Some(shared.map(|hash| hash.iter().fold("sharedindex.".into(), |name, byte| format!("{name}{byte:02x}"))))
+}
+
+struct Reader<'a>(&'a [u8]);
+
+impl<'a> Reader<'a> {
+    fn take(&mut self, count: usize) -> Option<&'a [u8]> {
+        self.0.split_off(..count)
+    }
+
+    fn u16(&mut self) -> Option<u16> {
+        Some(u16::from_be_bytes(self.take(2)?.try_into().ok()?))
+    }
+
+    fn u32(&mut self) -> Option<u32> {
+        Some(u32::from_be_bytes(self.take(4)?.try_into().ok()?))
+    }
+
+    /// Seven bits to a byte, highest first, with one added for each byte that follows.
+    fn varint(&mut self) -> Option<usize> {
+        let mut value = 0_usize;
+        loop {
+            let byte = self.take(1)?[0];
+            value = value.checked_add((byte & 0x7f).into())?;
+            if byte & 0x80 == 0 {
+                return Some(value);
+            }
+            value = value.checked_add(1)?.checked_mul(0x80)?;
+        }
+    }
+
+    fn until_nul(&mut self) -> Option<&'a [u8]> {
+        let length = self.0.iter().position(|&byte| byte == 0)?;
+        Some(&self.take(length + 1)?[..length])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+    use std::process::Command;
+
+    use super::*;
+
+    fn git(dir: &Path, arguments: &str) {
+        let mut git = Command::new("git");
+        git.current_dir(dir).env("GIT_CONFIG_GLOBAL", "/dev/null").env("GIT_CONFIG_NOSYSTEM", "1");
+        let output = git.args(arguments.split(' ')).output().unwrap();
+        assert!(output.status.success(), "git {arguments}: {}", String::from_utf8_lossy(&output.stderr));
+    }
+
+    /// A repository made by git itself, and the names in it.
+    fn repository(hash: &str, version: u8, is_split: bool) -> (tempfile::TempDir, Vec<String>) {
+        let dir = tempfile::tempdir().unwrap();
+        let long = format!("target/{}", "x".repeat(200));
+        let names = ["a", "target/keep", "target/keep2", &long, "zz"].map(String::from);
+        std::fs::create_dir(dir.path().join("target")).unwrap();
+        names.iter().for_each(|name| std::fs::write(dir.path().join(name), "").unwrap());
+        git(dir.path(), &format!("init -q --object-format={hash}"));
+        git(dir.path(), "add a target");
+        git(dir.path(), &format!("update-index --index-version {version}"));
+        if is_split {
+            git(dir.path(), "-c splitIndex.maxPercentChange=100 update-index --split-index");
+        }
+        git(dir.path(), "write-tree");
+        let only_intend = if version == 2 { "" } else { " -N" };
+        git(dir.path(), &format!("-c splitIndex.maxPercentChange=100 add{only_intend} zz"));
+        (dir, names.into())
+    }
+
+    #[test]
+    fn reads_every_form_that_git_writes() {
+        for (hash, version) in ["sha1", "sha256"].into_iter().flat_map(|hash| [2, 3, 4].map(|version| (hash, version))) {
+            for is_split in [false, true] {
+                let (dir, expected) = repository(hash, version, is_split);
+                let (mut names, mut files, mut next) = (Vec::new(), 0, Some("index".to_owned()));
+                while let Some(file) = next {
+                    let bytes = std::fs::read(dir.path().join(".git").join(file)).unwrap();
+                    next = read(&bytes, &mut |name, _| names.push(String::from_utf8(name.into()).unwrap())).unwrap();
+                    files += 1;
+                }
+                names.sort();
+                assert_eq!((names, files), (expected, 1 + usize::from(is_split)), "{hash} version {version}");
+            }
+        }
+    }
+
+    #[test]
+    fn damage_is_an_error_or_harmless() {
+        for version in [2, 4] {
+            let (dir, names) = repository("sha1", version, false);
+            let whole = std::fs::read(dir.path().join(".git/index")).unwrap();
+            for at in 0..whole.len() {
+                let mut count = 0;
+                let cut = read(&whole[..at], &mut |_, _| count += 1);
+                assert!(cut.is_err() || count == names.len(), "a cut at {at} lost names quietly");
+                let mut flipped = whole.clone();
+                flipped[at] ^= 0xff;
+                assert!(read(&flipped, &mut |_, _| ()).is_err() || at >= 12, "a damaged header was accepted");
+            }
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! What exists only by exception: staging files, and the missing parents of allowed paths.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use parking_lot::Mutex;
+use rustc_hash::FxHashSet;
+use safe_workflow_fuse::{FileId, Root, Stat, WsPath};
+
+use crate::error::{Context, Result};
+use crate::store::StoreDir;
+
+/// The store's identity and then the paths, each ended by a NUL, up to an empty one.
+const FILE: &str = "staging";
+const MAX_LIVE: usize = 1024;
+const MAX_PARENTS: usize = 100_000;
+
+/// The provisional paths. They are kept in the store, so that a killed guard's leftovers are still known.
+pub struct Staging {
+    state: Arc<StoreDir>,
+    /// A list that came with a clone could name any file, and so open it. A clone cannot foresee this.
+    identity: String,
+    kept: Mutex<Kept>,
+    /// Nearly always 0, which spares the lock.
+    count: AtomicUsize,
+}
+
+struct Kept {
+    paths: BTreeSet<WsPath>,
+    /// Those that are about to be made, and so must not be forgotten for being absent.
+    due: FxHashSet<WsPath>,
+    file: Option<File>,
+}
+
+impl Staging {
+    pub fn load(state: Arc<StoreDir>, root: &Root) -> Result<Self> {
+        let FileId { ino, birth, .. } = Stat::of(&*state).cannot(|| format!("read {}", state.path().display()))?.id;
+        let identity = format!("{ino}:{birth}");
+        let stored = state.read(FILE)?.unwrap_or_default();
+        let mut entries = stored.split(|&byte| byte == 0).take_while(|entry| !entry.is_empty());
+        let is_ours = entries.next() == Some(identity.as_bytes());
+        let paths: BTreeSet<_> = entries.take(if is_ours { MAX_LIVE } else { 0 }).filter_map(WsPath::new).collect();
+        let staging = Self { state, identity, count: paths.len().into(), kept: Mutex::new(Kept { paths, due: FxHashSet::default(), file: None }) };
+        staging.live(root);
+        Ok(staging)
+    }
+
+    pub fn holds(&self, path: &WsPath) -> bool {
+        self.count.load(Ordering::Acquire) > 0 && self.kept.lock().paths.contains(path)
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.count.load(Ordering::Acquire) < MAX_LIVE
+    }
+
+    /// Call this before the file exists, or a guard that is killed would leave one that nobody knows.
+    pub fn expect(&self, path: &WsPath) -> Result<()> {
+        let mut kept = self.kept.lock();
+        kept.paths.insert(path.clone());
+        kept.due.insert(path.clone());
+        self.save(&mut kept)
+    }
+
+    /// Follows each [`Staging::expect`].
+    pub fn settle(&self, path: &WsPath, was_made: bool) {
+        self.kept.lock().due.remove(path);
+        if !was_made {
+            self.release(path);
+        }
+    }
+
+    /// Nothing provisional is at or below `path` any more.
+    pub fn release(&self, path: &WsPath) {
+        if self.count.load(Ordering::Acquire) > 0 {
+            self.retain(|staged| !staged.starts_with(path));
+        }
+    }
+
+    /// The topmost paths that exist. Those that do not are forgotten, lest a later file of that name be cleared away.
+    pub fn live(&self, root: &Root) -> Vec<WsPath> {
+        self.retain(|path| !matches!(root.stat(path), Ok(None)));
+        let paths = &self.kept.lock().paths;
+        paths.iter().filter(|path| path.parent().is_none_or(|dir| !paths.contains(&dir))).cloned().collect()
+    }
+
+    fn retain(&self, is_kept: impl Fn(&WsPath) -> bool) {
+        let mut kept = self.kept.lock();
+        let before = kept.paths.len();
+        let Kept { paths, due, .. } = &mut *kept;
+        paths.retain(|path| due.contains(path) || is_kept(path));
+        if kept.paths.len() < before
+            && let Err(error) = self.save(&mut kept)
+        {
+            // The next guard drops what no longer exists.
+            tracing::warn!(%error, "the list of staging files is out of date");
+        }
+    }
+
+    /// One write in place, with no sync: this is on the path of every save, and guards against a kill only.
+    fn save(&self, kept: &mut Kept) -> Result<()> {
+        self.count.store(kept.paths.len(), Ordering::Release);
+        let entries = std::iter::once(self.identity.as_bytes()).chain(kept.paths.iter().map(WsPath::as_bytes));
+        let content = entries.chain([&b"\0"[..]]).collect::<Vec<_>>().join(&0);
+        let file = match &mut kept.file {
+            Some(file) => file,
+            none => none.insert(self.state.create(FILE)?),
+        };
+        file.write_all_at(&content, 0).cannot(|| format!("write {}", self.state.path().join(FILE).display()))
+    }
+}
+
+/// Directories outside the allowed paths that were made on the way to one. Their maker may remove them again.
+#[derive(Default)]
+pub struct Parents(Mutex<FxHashSet<FileId>>);
+
+impl Parents {
+    pub fn add(&self, dir: FileId) {
+        let mut made = self.0.lock();
+        if made.len() >= MAX_PARENTS {
+            made.clear();
+        }
+        made.insert(dir);
+    }
+
+    pub fn holds(&self, dir: FileId) -> bool {
+        self.0.lock().contains(&dir)
+    }
+}

@@ -1,0 +1,53 @@
+//! What `git = "commit"` opens: the parts of a git directory that hold data, and none that makes git run a program.
+//!
+//! So hooks, config, `commondir`, attributes, alternates and a rebase's list of commands stay closed.
+
+use super::Facts;
+use super::defaults::{fits, names};
+
+/// Open with all that is below them.
+const TREES: [&[u8]; 6] = [b"objects", b"refs", b"logs", b"reftable", b"rr-cache", b"lfs"];
+const CLOSED_IN_TREES: [&[u8]; 2] = [b"objects/info/alternates", b"objects/info/http-alternates"];
+
+/// Open, each with its `.lock`.
+const FILES: [&str; 20] = [
+    "HEAD",
+    "*_HEAD",
+    "AUTO_MERGE",
+    "index",
+    "index.stash.*",
+    "next-index-*",
+    "sharedindex.*",
+    "sharedindex_*",
+    "packed-refs",
+    "packed-refs.new",
+    "*_EDITMSG",
+    ".*_EDITMSG.sw?",
+    "MERGE_MSG",
+    "MERGE_MODE",
+    "MERGE_RR",
+    "MERGE_AUTOSTASH",
+    "SQUASH_MSG",
+    "gc.pid",
+    "gc.log",
+    "maintenance",
+];
+
+/// The git directory's own path is `path[..end]`.
+pub fn is_needed_to_commit(path: &[u8], end: usize, facts: &dyn Facts) -> bool {
+    let Some(inside) = path.get(end + 1..) else { return false };
+    let first = inside.split(|&byte| byte == b'/').next().unwrap_or_default();
+    // A submodule's name may have slashes in it, and may be `refs`. Its directory is known by a file that stays closed.
+    let sign = match first {
+        b"modules" => "config",
+        b"worktrees" => "commondir",
+        b"info" => return inside == b"info/refs" || inside.starts_with(b"info/refs_"),
+        _ if TREES.contains(&first) => return !CLOSED_IN_TREES.contains(&inside),
+        _ => {
+            let name = inside.strip_suffix(b".lock").unwrap_or(inside);
+            return first == inside && FILES.iter().any(|shape| fits(shape, name));
+        }
+    };
+    let mut ends = names(inside).skip(1).map(|(_, length)| end + 1 + length).filter(|&inner| inner < path.len());
+    ends.find(|&inner| facts.has_file(&path[..inner], sign)).is_some_and(|inner| is_needed_to_commit(path, inner, facts))
+}

@@ -1,0 +1,174 @@
+//! A list of patterns, compiled. The last match wins.
+
+use std::cell::RefCell;
+
+use globset::{Candidate, Glob, GlobSet};
+
+use super::{Basis, RuleKind};
+use crate::error::{Code, Error, Result};
+use crate::settings::{Listed, Pattern, Source};
+
+/// Globs, each with the position of the pattern that it came from.
+#[derive(Debug, Default)]
+struct Compiled {
+    set: GlobSet,
+    positions: Vec<usize>,
+}
+
+impl Compiled {
+    fn new(entries: &[Listed], globs_of: impl Fn(&Pattern) -> Vec<Glob>) -> Result<Self> {
+        let numbered = entries.iter().enumerate();
+        let (globs, positions): (Vec<_>, Vec<_>) =
+            numbered.flat_map(|(at, entry)| globs_of(&entry.pattern).into_iter().map(move |glob| (glob, at))).unzip();
+        let set = GlobSet::new(globs).map_err(|_| {
+            Error::new(Code::LimitExceeded, "the patterns are too complex to compile", "Use fewer and simpler ones.")
+        })?;
+        Ok(Self { set, positions })
+    }
+
+    /// Offers `pick` the positions that match, last first. `pick` may use another list.
+    fn pick<T>(&self, path: &Candidate<'_>, pick: impl FnMut(usize) -> Option<T>) -> Option<T> {
+        thread_local!(static SPARE: RefCell<Vec<usize>> = const { RefCell::new(Vec::new()) });
+        if self.positions.is_empty() {
+            return None;
+        }
+        let mut matches = SPARE.take();
+        self.set.matches_candidate_into(path, &mut matches);
+        let picked = matches.iter().rev().map(|&glob| self.positions[glob]).find_map(pick);
+        SPARE.set(matches);
+        picked
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Found<'a> {
+    Listed(&'a Listed),
+    TakenBack,
+    /// The defaults decide.
+    Nothing,
+}
+
+impl<'a> Found<'a> {
+    pub fn listed(self) -> Option<&'a Listed> {
+        if let Self::Listed(listed) = self { Some(listed) } else { None }
+    }
+}
+
+#[derive(Debug)]
+pub struct List {
+    entries: Vec<Listed>,
+    covered: Compiled,
+    /// The directories on the way to what is covered.
+    approaches: Compiled,
+}
+
+impl List {
+    pub fn rooted(entries: Vec<Listed>) -> Result<Self> {
+        let covered = Compiled::new(&entries, |pattern| pattern.globs(false))?;
+        Ok(Self { entries, covered, approaches: Compiled::default() })
+    }
+
+    /// A bare name matches at any depth.
+    pub fn floating(entries: Vec<Listed>) -> Result<Self> {
+        let covered = Compiled::new(&entries, |pattern| pattern.globs(true))?;
+        Ok(Self { entries, covered, approaches: Compiled::default() })
+    }
+
+    pub fn with_approaches(entries: Vec<Listed>, past_stars: bool) -> Result<Self> {
+        let globs = |pattern: &Pattern| if pattern.is_taken_back() { Vec::new() } else { pattern.approaches(past_stars) };
+        Ok(Self { approaches: Compiled::new(&entries, globs)?, ..Self::rooted(entries)? })
+    }
+
+    pub fn find(&self, path: &Candidate<'_>) -> Found<'_> {
+        self.find_where(path, |_| true)
+    }
+
+    /// Passes over the patterns that do not fit. A `!` in the workspace's file takes back only that file's patterns.
+    pub fn find_where(&self, path: &Candidate<'_>, fits: impl Fn(&Listed) -> bool) -> Found<'_> {
+        let mut workspace_took_back = false;
+        let found = self.covered.pick(path, |position| {
+            let entry = &self.entries[position];
+            let is_of_workspace = entry.source == Source::WorkspaceFile;
+            match entry.pattern.is_taken_back() {
+                true if is_of_workspace => workspace_took_back = true,
+                true => return Some(Found::TakenBack),
+                false if !(is_of_workspace && workspace_took_back) && fits(entry) => return Some(Found::Listed(entry)),
+                false => {}
+            }
+            None
+        });
+        found.unwrap_or(Found::Nothing)
+    }
+
+    pub fn has_match(&self, path: &Candidate<'_>) -> bool {
+        self.covered.set.is_match_candidate(path)
+    }
+
+    /// Whether a pattern covers something below `dir`, and no later one takes `dir` back.
+    pub fn is_approached_by(&self, dir: &Candidate<'_>) -> bool {
+        self.approaches.pick(dir, Some) > self.covered.pick(dir, Some)
+    }
+}
+
+/// One source's allowed paths.
+#[derive(Debug)]
+pub struct Allowance {
+    list: List,
+    source: Source,
+    /// The source only takes paths back, so all others are allowed.
+    is_open_ended: bool,
+    /// All the patterns, for a refusal to quote.
+    spelled: String,
+}
+
+pub enum Reach<'a> {
+    Inside(Option<Basis<'a>>),
+    Outside(Basis<'a>),
+}
+
+impl Allowance {
+    /// What the operator amended joins every source, as it must widen them all to have any effect.
+    pub fn by_source(entries: &[Listed]) -> Result<Vec<Self>> {
+        let (amended, set): (Vec<_>, Vec<_>) = entries.iter().cloned().partition(|entry| entry.source == Source::Amend);
+        if set.is_empty() && !amended.is_empty() {
+            return Ok(vec![Self::new(&[], &amended)?]);
+        }
+        set.chunk_by(|a, b| a.source == b.source).map(|own| Self::new(own, &amended)).collect()
+    }
+
+    fn new(own: &[Listed], amended: &[Listed]) -> Result<Self> {
+        let entries = [own, amended].concat();
+        Ok(Self {
+            source: own.first().map_or(Source::Amend, |entry| entry.source),
+            is_open_ended: own.iter().all(|entry| entry.pattern.is_taken_back()),
+            spelled: entries.iter().map(|entry| entry.pattern.to_string()).collect::<Vec<_>>().join(", "),
+            list: List::with_approaches(entries, true)?,
+        })
+    }
+
+    pub fn is_contract(&self) -> bool {
+        self.source == Source::Contract
+    }
+
+    pub fn patterns(&self) -> impl Iterator<Item = &Pattern> {
+        self.list.entries.iter().map(|entry| &entry.pattern)
+    }
+
+    pub fn reach(&self, path: &Candidate<'_>) -> Reach<'_> {
+        match self.list.covered.pick(path, |position| self.list.entries.get(position)) {
+            Some(entry) if entry.pattern.is_taken_back() => Reach::Outside(Basis::of(RuleKind::Outside, entry)),
+            Some(entry) => Reach::Inside(Some(Basis::of(RuleKind::Allowed, entry))),
+            None if self.is_open_ended => Reach::Inside(None),
+            None => Reach::Outside(Basis {
+                kind: RuleKind::Outside,
+                pattern: Some(&self.spelled),
+                source: self.source,
+                place: self.list.entries.first().and_then(|entry| entry.place.as_deref()),
+            }),
+        }
+    }
+
+    pub fn is_approached_by(&self, dir: &Candidate<'_>) -> bool {
+        matches!(self.reach(dir), Reach::Inside(_)) || self.list.is_approached_by(dir)
+    }
+}

@@ -1,0 +1,38 @@
+//! The names under which tools prepare a save, beside the file that they are about to replace.
+
+use super::defaults::fits;
+
+/// vim makes and removes this to learn whether it can write in a directory.
+const VIM_PROBE: &[u8] = b"4913";
+/// `mkstemp` fills in at least this many characters.
+const RANDOM_RUN: usize = 6;
+
+/// Whether a new file could be staging for any file beside it, as its name does not say which.
+/// `is_private` if it is made with `O_EXCL` and mode 0600.
+pub fn is_anonymous(name: &[u8], is_private: bool) -> bool {
+    let mut runs = name.split(|&byte| !byte.is_ascii_alphanumeric() && byte != b'_');
+    name == VIM_PROBE || (is_private && runs.any(|run| run.len() >= RANDOM_RUN))
+}
+
+/// The files for which `name` could be staging. Names have dots in them, so there may be several.
+pub fn targets(name: &[u8], is_dir: bool) -> Vec<&[u8]> {
+    let is_number = |tail: &[u8]| !tail.is_empty() && tail.iter().all(u8::is_ascii_digit);
+    let hidden = name.strip_prefix(b".").unwrap_or_default();
+    let mut targets = Vec::new();
+    if is_dir {
+        targets.extend(cut(hidden, |tail| fits("*.tmpdir", tail)));
+    } else {
+        targets.extend(name.strip_suffix(b"~"));
+        targets.extend(cut(name, |tail| fits("*tmp*", tail) || is_number(tail)));
+        targets.extend(cut(hidden, |tail| fits("sw?", tail) || fits("*tmp*", tail)));
+        // vim adds no second dot to the swap file of `.NAME`.
+        targets.extend(cut(name, |tail| !hidden.is_empty() && fits("sw?", tail)));
+    }
+    targets.retain(|target| !matches!(*target, b"" | b"." | b".."));
+    targets
+}
+
+/// Each `HEAD` for which `name` is `HEAD.TAIL` with a fitting tail.
+fn cut(name: &[u8], is_tail: impl Fn(&[u8]) -> bool) -> impl Iterator<Item = &[u8]> {
+    (0..name.len()).filter(move |&at| name[at] == b'.' && is_tail(&name[at + 1..])).map(|at| &name[..at])
+}

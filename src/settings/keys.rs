@@ -1,0 +1,57 @@
+//! Every key of a settings file. The reader checks against this table, and the reference is printed from it.
+
+pub struct Key {
+    pub name: &'static str,
+    pub flag: Option<&'static str>,
+    /// The workspace's file cannot set it.
+    pub operator_only: bool,
+    /// In Markdown, as is `about`.
+    default: &'static str,
+    pub about: &'static str,
+}
+
+impl Key {
+    pub fn default(&self) -> String {
+        self.default.into()
+    }
+
+    const fn new(name: &'static str, flag: Option<&'static str>, default: &'static str, about: &'static str) -> Self {
+        Self { name, flag, operator_only: false, default, about }
+    }
+
+    const fn for_operator(self) -> Self {
+        Self { operator_only: true, ..self }
+    }
+}
+
+#[rustfmt::skip]
+pub const KEYS: &[Key] = &[
+    Key::new("allowedPaths", Some("--allow"), "everything",
+        "Only these paths may change. A path must match in each source that has any"),
+    Key::new("forbiddenPaths", Some("--forbid"), "`.env`, `.env.*`, `.git/**`, `node_modules/**`",
+        "Paths that can be neither read nor changed"),
+    Key::new("readablePaths", Some("--readable"),
+        "`.git/**`, `node_modules/**`, `.env.example`, `.env.sample`, `.env.template`",
+        "Forbidden paths that can still be read").for_operator(),
+    Key::new("scratchPaths", Some("--scratch"), "[build and test caches](rules.md#scratch-paths)",
+        "Paths that can always change, with no history kept"),
+    Key::new("askPaths", Some("--ask"), "none", "Paths that change only when a person says so"),
+    Key::new("noDefaultRules", Some("--no-default-rules"), "`false`",
+        "Empties the default forbidden, readable and scratch lists").for_operator(),
+    Key::new("git", Some("--git"), "`read-only`",
+        "`commit` opens what commits need; hooks and config stay closed").for_operator(),
+    Key::new("packages", Some("--packages"), "`read-only`",
+        "`install` makes `node_modules` and the lockfiles writable, and recorded").for_operator(),
+    Key::new("checks", Some("--check"), "none", "Commands that every task must pass before it closes").for_operator(),
+    Key::new("writableDirs", Some("--writable"), "[temporary, cache and agent directories](security.md)",
+        "Directories outside the workspace that stay writable under `run` and `verify`").for_operator(),
+    Key::new("approvalMode", Some("--approval-mode"), "`ask`",
+        "What happens to a gated call: `ask`, `allow` or `deny`. No mode lifts a path rule").for_operator(),
+    Key::new("approvalTimeout", Some("--approval-timeout"), "`120`",
+        "Seconds that a question waits; no answer is a no"),
+    Key::new("requireApprovalFor", None, "none", "Tools that are gated whatever a contract says"),
+    Key::new("mutatingTools", None, "none", "More tools that count as changing files"),
+    Key::new("autoCheckpoint", None, "`true`", "Takes a checkpoint before each tool call that can change files"),
+    Key::new("stateDirName", None, "`.dsh-safe-workflow`", "The store's name in the workspace's root").for_operator(),
+    Key::new("maxStoreSize", Some("--max-store-size"), "`10GiB`", "How large history may grow").for_operator(),
+];
