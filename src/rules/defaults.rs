@@ -23,9 +23,13 @@ const INSTALL_FILES: [&str; 8] = [
 pub enum Zone {
     Plain,
     /// The git directory's own path ends at this byte.
-    Git { end: usize },
+    Git {
+        end: usize,
+    },
     /// `is_top` for `node_modules` itself.
-    Packages { is_top: bool },
+    Packages {
+        is_top: bool,
+    },
 }
 
 impl Zone {

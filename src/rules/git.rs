@@ -49,5 +49,6 @@ pub fn is_needed_to_commit(path: &[u8], end: usize, facts: &dyn Facts) -> bool {
         }
     };
     let mut ends = names(inside).skip(1).map(|(_, length)| end + 1 + length).filter(|&inner| inner < path.len());
-    ends.find(|&inner| facts.has_file(&path[..inner], sign)).is_some_and(|inner| is_needed_to_commit(path, inner, facts))
+    ends.find(|&inner| facts.has_file(&path[..inner], sign))
+        .is_some_and(|inner| is_needed_to_commit(path, inner, facts))
 }

@@ -75,7 +75,8 @@ impl List {
     }
 
     pub fn with_approaches(entries: Vec<Listed>, past_stars: bool) -> Result<Self> {
-        let globs = |pattern: &Pattern| if pattern.is_taken_back() { Vec::new() } else { pattern.approaches(past_stars) };
+        let globs =
+            |pattern: &Pattern| if pattern.is_taken_back() { Vec::new() } else { pattern.approaches(past_stars) };
         Ok(Self { approaches: Compiled::new(&entries, globs)?, ..Self::rooted(entries)? })
     }
 

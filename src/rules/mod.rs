@@ -118,7 +118,10 @@ impl Rules {
             contract_forbidden: List::floating(added)?,
             contract_readable: List::floating(of_contract("readablePaths", &scope.readable_paths)?)?,
             contract_is_closed: scope.closed,
-            settings_files: WsPath::new(WORKSPACE_FILE).into_iter().chain(settings.user_file.as_deref().and_then(inside)).collect(),
+            settings_files: WsPath::new(WORKSPACE_FILE)
+                .into_iter()
+                .chain(settings.user_file.as_deref().and_then(inside))
+                .collect(),
             git_dirs: git_dirs.filter(|dir| !dir.is_root() && !dir.components().any(|name| name == ".git")).collect(),
             settings: settings.clone(),
         })
@@ -311,7 +314,8 @@ impl Rules {
             Found::Listed(listed) => Some(Basis::of(RuleKind::Scratch, listed)),
             Found::Nothing if self.settings.default_rules && forbidden_by.is_none_or(|by| by == Source::Default) => {
                 let within = if let Zone::Git { end } = zone { end } else { usize::MAX };
-                scratch::by_default(path, is_dir, within, facts).map(|name| Basis::built_in(RuleKind::Scratch, Some(name)))
+                scratch::by_default(path, is_dir, within, facts)
+                    .map(|name| Basis::built_in(RuleKind::Scratch, Some(name)))
             }
             Found::Nothing | Found::TakenBack => None,
         }

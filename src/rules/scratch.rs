@@ -68,7 +68,9 @@ pub fn by_default(path: &WsPath, is_dir: bool, within: usize, facts: &dyn Facts)
     for (name, end) in names(bytes).take_while(|&(_, end)| end < within) {
         let top = &bytes[..end];
         let shape = match is_dir || end < bytes.len() {
-            true => unmarked(above, name).or_else(|| marked(top, name).filter(|(_, dir)| facts.is_marked(dir)).map(|m| m.0)),
+            true => {
+                unmarked(above, name).or_else(|| marked(top, name).filter(|(_, dir)| facts.is_marked(dir)).map(|m| m.0))
+            }
             false => FILES.into_iter().find(|shape| fits(shape, name)),
         };
         if shape.is_some() {

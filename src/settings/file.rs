@@ -57,7 +57,9 @@ fn read(path: &Path, source: Source) -> Result<Option<String>> {
     let file = match rustix::fs::open(path, flags, Mode::empty()) {
         Err(Errno::NOENT | Errno::NOTDIR) => return Ok(None),
         // HOME is another user's, as after `su`: whatever is in it is not this user's file.
-        Err(Errno::ACCESS) if source == Source::UserFile && !path.parent().is_some_and(Path::exists) => return Ok(None),
+        Err(Errno::ACCESS) if source == Source::UserFile && !path.parent().is_some_and(Path::exists) => {
+            return Ok(None);
+        }
         Err(Errno::LOOP) => return Err(unfit("is a symbolic link", "Put the file itself there.")),
         other => File::from(other.cannot(doing)?),
     };

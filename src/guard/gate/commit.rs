@@ -32,7 +32,8 @@ impl Plan<'_> {
         }
         if let Some(outcome) = &self.outcome {
             let (op, is_news) = (self.op, recorded.is_news);
-            let change = Change { op, path: &outcome.path, from: outcome.from, is_news, is_staging: outcome.is_staging };
+            let change =
+                Change { op, path: &outcome.path, from: outcome.from, is_news, is_staging: outcome.is_staging };
             gate.observer.changed(caller, &change);
         }
         Ok(())

@@ -48,7 +48,8 @@ pub(super) fn explain(rules: &Rules, survey: &Survey, path: &WsPath, is_dir_if_m
     let mut reason = None;
     if stat.is_none() && !is_dir_if_missing {
         // Whoever asks about a missing `target` means the directory.
-        verdict = Some(rules.judge(path, true, &facts)).filter(|as_dir| as_dir.class == Class::Scratch).unwrap_or(verdict);
+        verdict =
+            Some(rules.judge(path, true, &facts)).filter(|as_dir| as_dir.class == Class::Scratch).unwrap_or(verdict);
     } else if stat.is_none() && verdict.class == Class::Outside && rules.leads_to_allowed(path) {
         verdict.class = Class::Recorded;
         reason = Some("The directory can be made, as it is on the way to an allowed path.".to_owned());

@@ -126,7 +126,8 @@ mod tests {
 
     #[test]
     fn reads_every_form_that_git_writes() {
-        for (hash, version) in ["sha1", "sha256"].into_iter().flat_map(|hash| [2, 3, 4].map(|version| (hash, version))) {
+        for (hash, version) in ["sha1", "sha256"].into_iter().flat_map(|hash| [2, 3, 4].map(|version| (hash, version)))
+        {
             for is_split in [false, true] {
                 let (dir, expected) = repository(hash, version, is_split);
                 let (mut names, mut files, mut next) = (Vec::new(), 0, Some("index".to_owned()));

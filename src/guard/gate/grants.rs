@@ -45,6 +45,8 @@ struct State {
 struct Answers {
     patterns: Vec<(Pattern, GlobSet)>,
     once: FxHashSet<Asked>,
+    /// Yeses that were given ahead of a tool, when the operation was not yet known.
+    saves: FxHashSet<WsPath>,
     /// Files that were opened with a yes, and whether that `open` may still have its `O_TRUNC` to do.
     handles: FxHashMap<FileId, bool>,
     /// By the check's command, so that they hold for its later runs.
@@ -74,8 +76,23 @@ impl Grants {
         self.state.lock().answers.patterns.iter().any(|(_, matcher)| matcher.is_match(path.as_path()))
     }
 
+    /// Uses up a yes for this operation, if there is one.
     pub fn take_once(&self, asked: &Asked) -> bool {
-        self.state.lock().answers.once.remove(asked)
+        let Answers { once, saves, .. } = &mut self.state.lock().answers;
+        let Asked(op, path, to) = asked;
+        let is_parent = || *op == Op::Mkdir && saves.iter().any(|save| save != path && save.starts_with(path));
+        once.remove(asked) || is_parent() || (to.is_none() && saves.remove(path))
+    }
+
+    pub fn allow_save(&self, path: &WsPath, answer: Answer) {
+        let answers = &mut self.state.lock().answers;
+        if answers.take_in(answer) {
+            answers.saves.insert(path.clone());
+        }
+    }
+
+    pub fn has_save(&self, path: &WsPath) -> bool {
+        self.state.lock().answers.saves.contains(path)
     }
 
     pub fn approve_handle(&self, file: FileId, may_truncate: bool) {
@@ -128,7 +145,13 @@ impl Grants {
         self.state.lock().answers.on_reading(check, path)
     }
 
-    pub fn ask_to_read(self: Arc<Self>, caller: Caller, check: CheckRun, question: Question, waiter: Waiter) -> Withdraw {
+    pub fn ask_to_read(
+        self: Arc<Self>,
+        caller: Caller,
+        check: CheckRun,
+        question: Question,
+        waiter: Waiter,
+    ) -> Withdraw {
         let reading = (check.id, question.path.clone());
         let mut state = self.state.lock();
         if let Some(is_yes) = state.answers.on_reading(&check, &question.path) {
@@ -212,8 +235,10 @@ impl Answers {
     }
 
     fn on_reading(&self, check: &CheckRun, path: &WsPath) -> Option<bool> {
-        let covers = |(command, pattern): &(String, GlobSet)| *command == check.command && pattern.is_match(path.as_path());
-        let is_yes = self.reads.contains(&(check.command.clone(), path.clone())) || self.read_patterns.iter().any(covers);
+        let covers =
+            |(command, pattern): &(String, GlobSet)| *command == check.command && pattern.is_match(path.as_path());
+        let is_yes =
+            self.reads.contains(&(check.command.clone(), path.clone())) || self.read_patterns.iter().any(covers);
         (is_yes || self.refused_reads.contains(&(check.id, path.clone()))).then_some(is_yes)
     }
 }

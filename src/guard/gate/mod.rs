@@ -87,6 +87,23 @@ impl Gate {
         self.grants.forget();
     }
 
+    /// The question that saving `path` would raise. A file tool saves by a rename, which cannot wait, so it asks first.
+    pub fn needs_answer(&self, path: &WsPath) -> Option<Question> {
+        let rules = self.rules();
+        let is_dir = self.survey.stat(path).is_some_and(|stat| stat.is_dir());
+        let verdict = rules.judge(path, is_dir, &self.survey.facts(&rules));
+        let mut plan = Plan::new(self, &rules, Op::Write);
+        if verdict.class == Class::Ask && !self.grants.covers(path) && !self.grants.has_save(path) {
+            plan.asks.push((path.clone(), verdict.basis));
+        }
+        plan.question(true)
+    }
+
+    /// Takes the answer to [`Gate::needs_answer`]. A yes for once covers the next change to `path`, however it is made.
+    pub fn grant(&self, path: &WsPath, answer: Answer) {
+        self.grants.allow_save(path, answer);
+    }
+
     pub fn explain(&self, path: &WsPath, is_dir_if_missing: bool) -> Explanation {
         explain::explain(&self.rules(), &self.survey, path, is_dir_if_missing)
     }

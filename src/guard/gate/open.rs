@@ -31,6 +31,10 @@ impl Gate {
         let mut plan = Plan::new(self, rules, Op::Write);
         plan.strictest_of_all(file)?;
         let Some(question) = plan.question(true) else { return Ok(None) };
+        if self.grants.take_once(&(&question).into()) {
+            self.grants.approve_handle(file.stat.id, true);
+            return Ok(None);
+        }
         if rules.approval_mode() == ApprovalMode::Deny {
             return Err(Stop::Refused(Refusal { path: question.path, op: question.op, rule: question.rule }));
         }
@@ -67,7 +71,9 @@ impl Gate {
                     is_waiting: true,
                 };
                 let grants = Arc::clone(&self.grants);
-                Ok(Some(Admission::Deferred(Box::new(move |waiter| grants.ask_to_read(caller, check, question, waiter)))))
+                Ok(Some(Admission::Deferred(Box::new(move |waiter| {
+                    grants.ask_to_read(caller, check, question, waiter)
+                }))))
             }
         }
     }

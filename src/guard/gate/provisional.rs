@@ -43,7 +43,12 @@ impl Staging {
         let mut entries = stored.split(|&byte| byte == 0).take_while(|entry| !entry.is_empty());
         let is_ours = entries.next() == Some(identity.as_bytes());
         let paths: BTreeSet<_> = entries.take(if is_ours { MAX_LIVE } else { 0 }).filter_map(WsPath::new).collect();
-        let staging = Self { state, identity, count: paths.len().into(), kept: Mutex::new(Kept { paths, due: FxHashSet::default(), file: None }) };
+        let staging = Self {
+            state,
+            identity,
+            count: paths.len().into(),
+            kept: Mutex::new(Kept { paths, due: FxHashSet::default(), file: None }),
+        };
         staging.live(root);
         Ok(staging)
     }

@@ -136,7 +136,9 @@ impl<'a> Plan<'a> {
             let alias = if is_followed { None } else { self.recorded_alias(from, file) };
             match alias {
                 _ if is_followed => {}
-                _ if old.is_recorded() => self.steps.push(Step::Remove { path: Cow::Borrowed(from), lives_on: true, alias }),
+                _ if old.is_recorded() => {
+                    self.steps.push(Step::Remove { path: Cow::Borrowed(from), lives_on: true, alias })
+                }
                 Some(alias) => self.touch(alias, file),
                 None => {}
             }

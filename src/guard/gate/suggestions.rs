@@ -22,7 +22,11 @@ pub struct Suggestions(Mutex<BTreeSet<WsPath>>);
 
 impl Suggestions {
     pub fn note(&self, refusal: &Refusal) {
-        let dir = if matches!(refusal.op, Op::Mkdir | Op::Rmdir) { Some(refusal.path.clone()) } else { refusal.path.parent() };
+        let dir = if matches!(refusal.op, Op::Mkdir | Op::Rmdir) {
+            Some(refusal.path.clone())
+        } else {
+            refusal.path.parent()
+        };
         let mut dirs = self.0.lock();
         if refusal.rule.kind == RuleKind::Outside && dirs.len() < MAX_NOTED {
             dirs.extend(dir);
@@ -32,7 +36,8 @@ impl Suggestions {
     pub fn patterns(&self, root: &Root, settings: &Settings) -> Vec<String> {
         let dirs = self.0.lock().clone();
         let everywhere = repository_wide(root, settings);
-        let ignored: BTreeSet<_> = dirs.iter().filter_map(|dir| topmost_ignored(dir, root, settings, &everywhere)).collect();
+        let ignored: BTreeSet<_> =
+            dirs.iter().filter_map(|dir| topmost_ignored(dir, root, settings, &everywhere)).collect();
         ignored.iter().map(|dir| format!("{}/**", Pattern::spell(dir))).collect()
     }
 }
@@ -40,7 +45,8 @@ impl Suggestions {
 /// What applies before the workspace's own `.gitignore` files, weakest first.
 fn repository_wide(root: &Root, settings: &Settings) -> Vec<Gitignore> {
     let Some(repository) = &settings.repository else { return Vec::new() };
-    let above: Vec<_> = settings.workspace.ancestors().skip(1).take_while(|dir| dir.starts_with(&repository.work_tree)).collect();
+    let above: Vec<_> =
+        settings.workspace.ancestors().skip(1).take_while(|dir| dir.starts_with(&repository.work_tree)).collect();
     let exclude = (repository.work_tree.as_path(), repository.common_dir.join("info/exclude"));
     let files = std::iter::once(exclude).chain(above.into_iter().rev().map(|dir| (dir, dir.join(".gitignore"))));
     files.map(|(base, file)| load(base, &file, root, settings)).collect()

@@ -110,7 +110,8 @@ impl State {
         // A split index is the index and then the shared one that it names.
         for is_shared in [false, true] {
             let Some(name) = next.take() else { break };
-            let file = open(&git_dir.join(name), root, workspace).map_err(|e| if is_shared { Errno::BADMSG } else { e })?;
+            let file =
+                open(&git_dir.join(name), root, workspace).map_err(|e| if is_shared { Errno::BADMSG } else { e })?;
             let stat = Stat::of(&file)?;
             if !is_shared && self.read.get(dir) == Some(stamp.insert((stat.id, stat.size, stat.ctime))) {
                 return Ok(());
