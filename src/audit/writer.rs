@@ -47,6 +47,7 @@ struct State {
     backlog: Backlog,
     fold: Fold,
     write_at: Option<Instant>,
+    missing_head: Option<AuditHead>,
     is_closed: bool,
 }
 
@@ -59,8 +60,8 @@ impl Audit {
         let file = file.ok_or(Errno::NOENT).cannot(reading)?;
         let (link, torn) = file.metadata().and_then(|stat| Link::within(&file, stat.len())).cannot(reading)?;
 
-        let state =
-            State { backlog: Backlog::new(link, torn), fold: Fold::default(), write_at: None, is_closed: false };
+        let backlog = Backlog::new(link, torn);
+        let state = State { backlog, fold: Fold::default(), write_at: None, missing_head: None, is_closed: false };
         let shared = Arc::new(Shared { file, path, state: Mutex::new(state), wake: Condvar::new() });
         shared.write(&mut shared.state.lock()).ok();
         let for_thread = Arc::clone(&shared);
@@ -69,15 +70,14 @@ impl Audit {
         Ok(Self { shared, durable: Mutex::new(Link::START), thread: Mutex::new(Some(thread)) })
     }
 
-    /// Notes it in the log if the log no longer holds `head`, history's latest. Call this before the next checkpoint,
-    /// whose head would otherwise vouch for a log that was cut short.
+    /// Checks that the log still holds `head`, history's latest. If not, the next line to be written says so: the next
+    /// checkpoint would otherwise vouch for a log that was cut short. A command that only reads leaves no trace.
     pub fn confirm(&self, head: &AuditHead) {
-        // The lock keeps appends from moving the file's offset.
-        let state = self.shared.state.lock();
+        // The lock also keeps appends from moving the file's offset.
+        let mut state = self.shared.state.lock();
         let found = Link::within(&self.shared.file, head.length);
-        drop(state);
         if head.length > 0 && found.is_ok_and(|(link, _)| AuditHead::from(link) != *head) {
-            self.append("audit/broken", serde_json::json!({ "expected": head }));
+            state.missing_head = Some(head.clone());
         }
     }
 
@@ -89,7 +89,7 @@ impl Audit {
             // A count belongs to the task and the run in which the refusals happened.
             state.end_period();
         }
-        state.backlog.push(kind, &fields);
+        state.push(kind, &fields);
         self.shared.write(&mut state).ok();
     }
 
@@ -97,7 +97,7 @@ impl Audit {
     pub fn append_soon(&self, kind: &'static str, fields: impl Serialize) {
         let fields = Fields::new(&fields);
         let mut state = self.shared.state.lock();
-        state.backlog.push(kind, &fields);
+        state.push(kind, &fields);
         if state.is_closed {
             self.shared.write(&mut state).ok();
         } else if state.write_at.is_none() {
@@ -117,7 +117,7 @@ impl Audit {
             self.shared.wake.notify_one();
         }
         if state.fold.admit(&denied, Instant::now()) {
-            state.backlog.push("denied", &Fields::new(&denied));
+            state.push("denied", &Fields::new(&denied));
             self.shared.write(&mut state).ok();
         }
     }
@@ -193,6 +193,13 @@ impl Shared {
 }
 
 impl State {
+    fn push(&mut self, kind: &'static str, fields: &Fields) {
+        if let Some(head) = self.missing_head.take() {
+            self.backlog.push("audit/broken", &Fields::new(&serde_json::json!({ "expected": head })));
+        }
+        self.backlog.push(kind, fields);
+    }
+
     fn end_period(&mut self) {
         for tally in self.fold.drain(Instant::now()) {
             self.backlog.push("denied", &Fields::new(&tally));

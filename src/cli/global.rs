@@ -7,16 +7,17 @@ use safe_workflow_fuse::{Errno, WsPath};
 use serde::Serialize;
 
 use super::output;
+use crate::control::Client;
 use crate::error::{Code, Context, Error, Result};
+use crate::settings;
 
 #[derive(Clone, Debug, Default, clap::Args)]
-#[command(next_help_heading = "Global options")]
 pub struct Global {
     /// The workspace [default: the one that encloses the current directory, else that directory]
-    #[arg(short = 'C', global = true, value_name = "DIR", value_hint = clap::ValueHint::DirPath)]
+    #[arg(short = 'C', global = true, display_order = 900, value_name = "DIR", value_hint = clap::ValueHint::DirPath)]
     pub directory: Option<PathBuf>,
     /// Print results and errors as JSON
-    #[arg(long, global = true)]
+    #[arg(long, global = true, display_order = 901)]
     pub json: bool,
 }
 
@@ -96,9 +97,20 @@ fn canonical_as_far_as_possible(path: &Path) -> PathBuf {
     })
 }
 
+/// A running guard comes before a nearer marker, which its agent could have planted.
 fn enclosing(here: &Path) -> PathBuf {
-    let is_marked = |directory: &&Path| {
-        [".dsh-safe-workflow", ".safe-workflow.toml"].iter().any(|name| directory.join(name).symlink_metadata().is_ok())
-    };
-    here.ancestors().find(is_marked).unwrap_or(here).to_owned()
+    let mounts = safe_workflow_fuse::mounts().unwrap_or_default();
+    let socket = std::env::var_os("SAFE_WORKFLOW_SOCKET");
+    let holding = mounts.iter().rfind(|mount| here.starts_with(&mount.at));
+    if let Some(mount) =
+        holding.or_else(|| mounts.iter().rfind(|mount| Some(mount.source.as_os_str()) == socket.as_deref()))
+    {
+        return mount.at.clone();
+    }
+    let markers = [settings::state_dir_name(), settings::WORKSPACE_FILE.to_owned()];
+    let is_marked = |directory: &&Path| markers.iter().any(|name| directory.join(name).symlink_metadata().is_ok());
+    let marked: Vec<_> = here.ancestors().filter(is_marked).collect();
+    // The mount of a `run` is not in this process's table.
+    let guarded = marked.iter().skip(1).find(|directory| Client::connect(directory).is_ok());
+    guarded.or(marked.first()).unwrap_or(&here).to_path_buf()
 }

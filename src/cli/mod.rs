@@ -2,24 +2,37 @@
 //!
 //! Nothing here starts a thread before a command is dispatched, since `run` forks and enters new namespaces.
 
+mod call;
 mod global;
 mod history;
 mod hosts;
+mod log;
+mod manual;
 mod output;
+mod questions;
+mod report;
 mod rule_flags;
 mod run;
+mod task;
+mod watch;
 mod why;
+mod words;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{FromArgMatches, Parser, Subcommand};
 
 pub use self::global::Global;
-use crate::error::Result;
+use crate::error::{Code, Error, Result};
 
 /// Guard a coding agent's workspace: path rules at the system call, exact undo, and checked tasks
 #[derive(Debug, Parser)]
 #[command(name = "safe-workflow", version, max_term_width = 100)]
+#[command(after_help = "To begin, in a project's directory:
+  safe-workflow run --allow 'src/**' -- AGENT    let the agent change src/ and nothing else
+  safe-workflow restore start                    take back all that it did
+
+`safe-workflow help COMMAND` has the details.")]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -37,13 +50,51 @@ enum Command {
     Why(why::Command),
     #[command(flatten)]
     Hosts(hosts::Command),
+    #[command(flatten)]
+    Task(task::Command),
+    #[command(flatten)]
+    Questions(questions::Command),
+    #[command(flatten)]
+    Manual(manual::Command),
+    /// Make one call of the `safe_workflow` tool, as the agent
+    ///
+    /// The result is one line of JSON. A refused call prints `{"error": …}` and exits 1. A check that fails is a result
+    /// like any other.
+    #[command(after_long_help = r#"Examples:
+  safe-workflow call '{"action": "status"}'
+  safe-workflow call - < start.json"#)]
+    Call(call::Args),
+    /// Follow the guard live, answer its questions, and restore
+    ///
+    /// Run it in a second terminal. It shows the task and its checks, changes and refusals as they happen, and the
+    /// checkpoints with their diffs. No question times out while it is open. `?` lists the keys.
+    Watch,
+    /// Show, follow or verify the audit log
+    ///
+    /// Lines are shown oldest first, in local time. With --json each is printed whole, one object a line.
+    #[command(after_long_help = "Examples:
+  safe-workflow log --kind denied --since 1h
+  safe-workflow log --path src/parser.rs
+  safe-workflow log -n 10 --follow
+  safe-workflow log --verify")]
+    Log(log::Args),
+    /// Write up a task's evidence, as Markdown for a pull request
+    ///
+    /// The report has the goal, each check with its result and its author, the changed files with the test and build
+    /// files among them, refusals, approvals, and the audit log's head. Only the JSON form has the checks' output.
+    #[command(after_long_help = "Examples:
+  safe-workflow report > report.md")]
+    Report(report::Args),
 }
 
 pub fn main() -> ExitCode {
     if std::env::args_os().nth(1).is_some_and(|first| first == crate::confine::HELPER_ARG) {
         return crate::confine::helper();
     }
-    let Cli { command, global } = Cli::parse();
+    let Cli { command, global } = match manual::command().try_get_matches().and_then(|it| Cli::from_arg_matches(&it)) {
+        Ok(cli) => cli,
+        Err(fault) => return explain_usage(&fault),
+    };
     output::start_tracing();
     match dispatch(command, &global).and_then(|status| output::finish().map(|()| status)) {
         Ok(status) => status,
@@ -57,5 +108,25 @@ fn dispatch(command: Command, global: &Global) -> Result<ExitCode> {
         Command::History(command) => history::run(command, global),
         Command::Why(command) => why::run(command, global),
         Command::Hosts(command) => hosts::run(command, global),
+        Command::Task(command) => task::run(command, global),
+        Command::Questions(command) => questions::run(command, global),
+        Command::Manual(command) => manual::run(command),
+        Command::Call(args) => call::run(args, global),
+        Command::Watch => watch::run(global),
+        Command::Log(args) => log::run(args, global),
+        Command::Report(args) => report::run(args, global),
     }
+}
+
+/// Prints the help or the version that was asked for, or what is wrong with the command line.
+fn explain_usage(fault: &clap::Error) -> ExitCode {
+    let wants_json = std::env::args_os().take_while(|arg| arg != "--").any(|arg| arg == "--json");
+    if wants_json && fault.use_stderr() {
+        let said = fault.to_string();
+        let message = said.strip_prefix("error: ").and_then(|said| said.split("\n\n").next());
+        let message = message.unwrap_or("arguments are missing").split_whitespace().collect::<Vec<_>>().join(" ");
+        return Global { directory: None, json: true }.fail(&Error::new(Code::Usage, message, "See --help."));
+    }
+    fault.print().ok();
+    ExitCode::from(if fault.use_stderr() { 2 } else { 0 })
 }

@@ -7,10 +7,12 @@
 use std::fmt::Display;
 use std::io::{ErrorKind, Write};
 use std::sync::OnceLock;
+use std::time::Duration;
 
 use console::style;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
+use rustix::event::{PollFd, PollFlags};
 use serde::Serialize;
 
 use crate::error::{Context, Error, Result};
@@ -111,4 +113,11 @@ pub fn start_tracing() {
         }
         Err(_) => warning("SAFE_WORKFLOW_LOG must be one of off, error, warn, info, debug or trace"),
     }
+}
+
+/// Sleeps for `pause`, unless the reader of standard output leaves first. Says whether it has.
+pub fn wait_for_hangup(pause: Duration) -> bool {
+    let stdout = std::io::stdout();
+    let mut watched = [PollFd::new(&stdout, PollFlags::empty())];
+    rustix::event::poll(&mut watched, pause.try_into().ok().as_ref()).is_ok_and(|ready| ready > 0)
 }

@@ -1,0 +1,147 @@
+//! `log`: shows, follows and verifies the audit log. It reads the file itself, and holds no lock.
+
+mod describe;
+mod filter;
+
+use std::collections::{BTreeSet, VecDeque};
+use std::ops::ControlFlow;
+use std::path::Path;
+use std::process::ExitCode;
+use std::time::Duration;
+
+pub use describe::{amended, answer, describe};
+use filter::Filter;
+
+use super::Global;
+use super::output::{self, note, say};
+use super::words::Tone;
+use crate::audit::{self, Reader, Record, Verdict};
+use crate::control::Client;
+use crate::control::protocol::LogHead;
+use crate::error::{Code, Error, Result};
+use crate::text::{self, counted};
+
+/// The pause between two looks at the log. The mount sends no inotify events for it.
+const POLL: Duration = Duration::from_millis(100);
+/// The most kinds that are suggested when none matched.
+const SUGGESTED_KINDS: usize = 30;
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    filter: filter::Args,
+    /// Only the last N lines that match
+    #[arg(short = 'n', long, value_name = "N")]
+    last: Option<usize>,
+    /// Then show new lines as they are written, until interrupted
+    #[arg(short, long)]
+    follow: bool,
+    /// Check that no line was edited, removed or cut off
+    #[arg(long, conflicts_with_all = ["filter", "last", "follow"])]
+    verify: bool,
+    /// With --verify: the log must also hold this hash, as kept from a report
+    #[arg(long, value_name = "HASH", requires = "verify", value_parser = |hex: &str| hex.trim().parse::<blake3::Hash>())]
+    head: Option<blake3::Hash>,
+}
+
+pub fn reader(workspace: &Path) -> Reader {
+    Reader::new(workspace, &crate::settings::state_dir_name())
+}
+
+pub fn run(args: Args, global: &Global) -> Result<ExitCode> {
+    let workspace = global.workspace()?;
+    let mut reader = reader(&workspace);
+    if !args.follow && !reader.exists()? && !reader.path().parent().is_some_and(Path::exists) {
+        let message = format!("{} has no audit log", workspace.display());
+        return Err(Error::new(Code::NoGuard, message, "No guard has run in this workspace yet.")
+            .for_operator("A guard writes one: `safe-workflow run -- COMMAND`. For another workspace, pass -C DIR."));
+    }
+    if args.verify {
+        let checkpointed = Client::connect_or_open(&workspace)?.send(&LogHead {})?.journal;
+        let verdict = audit::verify(reader, checkpointed.as_ref(), args.head)?;
+        global.show(&verdict, print_verdict);
+        return Ok(if verdict.intact { ExitCode::SUCCESS } else { ExitCode::FAILURE });
+    }
+
+    let filter = Filter::new(args.filter, global, &workspace)?;
+    // A running guard may hold back lines for a moment. The log can be read without its help, so failure is no matter.
+    Client::connect(&workspace).and_then(|mut client| client.send(&LogHead {})).ok();
+    let pass = print_new(&mut reader, &filter, args.last, global.json)?;
+    if args.follow {
+        // A process that waits inside the mount would keep it busy.
+        std::env::set_current_dir("/").ok();
+        while !output::is_closed() && !output::wait_for_hangup(POLL) {
+            print_new(&mut reader, &filter, None, global.json)?;
+        }
+    } else if pass.matched == 0 && !pass.kinds.is_empty() && !global.json {
+        note!("No line matches. The log's kinds: {}.", text::line(&Vec::from_iter(pass.kinds).join(", ")));
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+#[derive(Default)]
+struct Pass {
+    matched: usize,
+    kinds: BTreeSet<String>,
+}
+
+fn print_new(reader: &mut Reader, filter: &Filter, last: Option<usize>, json: bool) -> Result<Pass> {
+    let (mut pass, mut unreadable) = (Pass::default(), 0);
+    let mut held = VecDeque::new();
+    let print = |held: &mut VecDeque<Record>| {
+        output::bytes(held.drain(..).map(|record| spell(&record, json) + "\n").collect::<String>().as_bytes());
+    };
+    reader.read(|line| {
+        match Record::parse(line) {
+            Some(record) if filter.matches(&record) => {
+                pass.matched += 1;
+                held.push_back(record);
+            }
+            Some(record) if pass.kinds.len() < SUGGESTED_KINDS => drop(pass.kinds.insert(record.kind)),
+            Some(_) => {}
+            None => unreadable += usize::from(!line.trim_ascii().is_empty()),
+        }
+        match last {
+            Some(last) if held.len() > last => drop(held.pop_front()),
+            None if held.len() == 256 => print(&mut held),
+            _ => {}
+        }
+        if output::is_closed() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    })?;
+    print(&mut held);
+    if unreadable > 0 {
+        output::warning(format_args!("skipped {} that could not be read", counted(unreadable, "line")));
+    }
+    Ok(pass)
+}
+
+fn spell(record: &Record, json: bool) -> String {
+    if json {
+        return audit::inert_json(record).unwrap_or_default();
+    }
+    let (words, tone) = describe(record);
+    let (time, kind) = (Tone::Quiet.paint(output::time(record.at)), tone.paint(text::line(&record.kind)));
+    format!("{time}  {kind:<14}  {words}").trim_end().to_owned()
+}
+
+fn print_verdict(verdict: &Verdict) {
+    let lines = |count: u64| counted(count as usize, "line");
+    if !verdict.intact {
+        say!("{}", Tone::Bad.paint("The log has been altered.").bold());
+        verdict.problems.iter().for_each(|problem| say!("  {}", problem.message));
+        if verdict.problems_omitted > 0 {
+            say!("  and {} more", verdict.problems_omitted);
+        }
+        return;
+    }
+    if verdict.lines > 0 && verdict.unchained_lines == verdict.lines && verdict.anchored_lines == 0 {
+        return say!("The log has {} and no chain yet, so there is nothing to check.", lines(verdict.lines));
+    }
+    say!("{} {}, head {}", Tone::Good.paint("The log is intact:").bold(), lines(verdict.lines), verdict.head.hash);
+    if let newer @ 1.. = verdict.lines - verdict.anchored_lines {
+        say!("The last {} came after the latest checkpoint, so their removal would not show.", lines(newer));
+    }
+    if verdict.lost_lines > 0 {
+        output::warning(format_args!("a full disk kept {} from being written", lines(verdict.lost_lines)));
+    }
+}

@@ -1,0 +1,92 @@
+//! `pending`, `approve` and `deny`: the guard's questions, for a person with no dialog.
+
+use std::process::ExitCode;
+
+use console::style;
+use jiff::Timestamp;
+
+use super::output::{self, say};
+use super::{Global, words};
+use crate::control::Client;
+use crate::control::protocol::{Answer, AnswerReply, Pending, PendingReply, Question, QuestionId};
+use crate::error::Result;
+use crate::text::{self, counted};
+
+#[derive(Debug, clap::Subcommand)]
+pub enum Command {
+    /// List the questions that wait for a person
+    ///
+    /// A question that nobody answers in time is a no. None times out while `watch` is open.
+    Pending,
+    /// Say yes to a question
+    ///
+    /// The yes covers that one operation, unless an option makes it cover more. Where the operation has already failed,
+    /// as a create or a rename does at once, it passes when it is tried again.
+    #[command(after_long_help = "Examples:
+  safe-workflow approve 3
+  safe-workflow approve 3 --pattern 'migrations/**'")]
+    Approve {
+        /// The question's number, from `pending`
+        id: QuestionId,
+        /// Cover its like for the rest of the task, as `pending` describes
+        #[arg(long)]
+        task: bool,
+        /// Cover these paths for the rest of the task
+        #[arg(long)]
+        pattern: Option<String>,
+    },
+    /// Say no to a question
+    Deny {
+        /// The question's number, from `pending`
+        id: QuestionId,
+    },
+}
+
+pub fn run(command: Command, global: &Global) -> Result<ExitCode> {
+    let mut client = Client::connect(&global.workspace()?)?;
+    let answer = match command {
+        Command::Pending => {
+            global.show(&client.send(&Pending {})?, print_pending);
+            return Ok(ExitCode::SUCCESS);
+        }
+        Command::Approve { id, task, pattern } => Answer { id: Some(id), approve: true, for_task: task, pattern },
+        Command::Deny { id } => Answer { id: Some(id), approve: false, for_task: false, pattern: None },
+    };
+    global.show(&client.send(&answer)?, |reply| say!("{}", outcome(&answer, reply)));
+    Ok(ExitCode::SUCCESS)
+}
+
+/// What an answer did, on one line.
+pub fn outcome(answer: &Answer, reply: &AnswerReply) -> String {
+    let summary = reply.answered.first().map(|question| question.summary.as_str()).unwrap_or_default();
+    match (&reply.pattern, reply.answered.len()) {
+        _ if !answer.approve => format!("Denied: {summary}"),
+        (None, _) => format!("Approved once: {summary}"),
+        (Some(pattern), count) => {
+            format!(
+                "Approved for the rest of the task: {} ({} answered)",
+                text::line(pattern),
+                counted(count, "question")
+            )
+        }
+    }
+}
+
+fn print_pending(reply: &PendingReply) {
+    let Some(first) = reply.questions.first() else { return say!("No question is waiting.") };
+    for question in &reply.questions {
+        print_question(question);
+    }
+    output::hint(format_args!("Answer with `safe-workflow approve {0}` or `safe-workflow deny {0}`.", first.id));
+}
+
+fn print_question(question: &Question) {
+    say!("{:<3} {}", style(question.id.0).yellow().bold(), style(&question.summary).bold());
+    let covers =
+        question.task_pattern.as_ref().map(|pattern| format!("With --task, a yes covers {}.", text::line(pattern)));
+    let left = question.expires_at.map(|at| Timestamp::now().duration_until(at).as_secs().max(0));
+    let expiry = left.map(|seconds| format!("It becomes a no in {seconds} s."));
+    for line in question.details.iter().cloned().chain([words::origin(question)]).chain(covers).chain(expiry) {
+        say!("    {line}");
+    }
+}

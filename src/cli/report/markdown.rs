@@ -1,0 +1,182 @@
+//! The report as Markdown for a pull request.
+//!
+//! It leaves out the checks' output, which can hold secrets. Text that an agent can choose goes through [`code`] or
+//! [`prose`].
+
+use jiff::Timestamp;
+
+use super::Report;
+use super::inert::{code, prose};
+use super::trail::{Refused, Trail};
+use crate::audit::Record;
+use crate::cli::{log, words};
+use crate::control::protocol::{CheckState, Contract, ReportReply};
+use crate::history::{Difference, Status};
+use crate::text::counted;
+
+/// The most entries of one list. The JSON form has more.
+const LISTED: usize = 50;
+
+/// Blocks, which blank lines will separate.
+#[derive(Default)]
+struct Page(Vec<String>);
+
+impl Page {
+    fn add(&mut self, block: impl Into<String>) {
+        self.0.push(block.into());
+    }
+
+    fn list(&mut self, items: impl ExactSizeIterator<Item = String>) {
+        let more = (items.len() > LISTED).then(|| format!("and {} more", items.len() - LISTED));
+        let lines: Vec<_> = items.take(LISTED).chain(more).map(|item| format!("- {item}")).collect();
+        self.0.extend((!lines.is_empty()).then(|| lines.join("\n")));
+    }
+
+    /// A heading with its list, or nothing.
+    fn section(&mut self, heading: &str, items: impl ExactSizeIterator<Item = String>) {
+        if items.len() > 0 {
+            self.add(format!("### {heading}"));
+            self.list(items);
+        }
+    }
+}
+
+pub fn render(Report { task, trail }: &Report) -> String {
+    let mut page = Page::default();
+    contract(&mut page, &task.contract);
+    checks(&mut page, task);
+    changes(&mut page, task);
+    events(&mut page, trail);
+    page.add("### Audit log");
+    page.add(format!(
+        "Head: {}. `safe-workflow log --verify --head HASH` checks the log against it.",
+        code(&task.audit_head.hash)
+    ));
+    page.0.join("\n\n") + "\n"
+}
+
+fn contract(page: &mut Page, contract: &Contract) {
+    page.add(format!("## {}", prose(&contract.title)));
+    if contract.goal != contract.title {
+        page.add(format!("Goal: {}", prose(&contract.goal)));
+    }
+    let mut facts = vec![
+        format!("State: **{}**", words::contract_state(contract).0),
+        format!("Task: {}, written by {}", code(&contract.id), words::author(contract.author)),
+        format!("Started: {}", time(contract.created_at)),
+    ];
+    facts.extend((!contract.is_open()).then(|| format!("Ended: {}", time(contract.updated_at))));
+    for (label, patterns) in [("Allowed", &contract.allowed_paths), ("Forbidden", &contract.forbidden_paths)] {
+        facts
+            .extend((!patterns.is_empty()).then(|| format!("{label}: {}", codes(patterns.iter().map(String::as_str)))));
+    }
+    page.list(facts.into_iter());
+    page.section("Acceptance (not checked by the guard)", contract.acceptance.iter().map(|criterion| prose(criterion)));
+}
+
+fn checks(page: &mut Page, task: &ReportReply) {
+    let check = |check: &CheckState| {
+        let reason = check.reason.as_ref().map(|reason| format!(" ({})", prose(reason))).unwrap_or_default();
+        let (standing, author) = (words::standing(check.state).0, words::author(check.author));
+        format!("**{standing}**{reason}: {}, written by {author}", code(&check.command))
+    };
+    page.add("### Checks");
+    page.list(task.checks.iter().map(check));
+    if task.checks.is_empty() {
+        page.add(match task.contract.verifications.last() {
+            None => "None was required, and none was run.".into(),
+            Some(last) => {
+                let verdict = if last.passed { "passed" } else { "failed" };
+                format!("None was required. The last command to be verified, {}, {verdict}.", code(&last.command))
+            }
+        });
+    }
+}
+
+fn changes(page: &mut Page, task: &ReportReply) {
+    page.add("### Changes");
+    match task.changes.as_deref() {
+        None => page.add("Unknown: history no longer reaches back to this task."),
+        Some([]) => page.add("None."),
+        Some(changes) => {
+            let sum = |lines: fn(&Difference) -> Option<usize>| changes.iter().filter_map(lines).sum::<usize>();
+            let (added, removed) = (sum(|change| change.insertions), sum(|change| change.deletions));
+            page.add(format!("{}. Lines: +{added} -{removed}.", words::tally(changes)));
+            page.list(changes.iter().map(change));
+            page.add("### Test and build files that changed");
+            page.add(match task.test_and_build_files.len() {
+                0 => "None.",
+                _ => "These can alter what a check tests, so read them before you trust one.",
+            });
+            page.list(task.test_and_build_files.iter().map(change));
+        }
+    }
+}
+
+fn change(change: &Difference) -> String {
+    let verb = match change.status {
+        Status::Added => "added",
+        Status::Modified => "modified",
+        Status::Deleted => "deleted",
+    };
+    let lines = change.insertions.zip(change.deletions).map(|(added, removed)| format!(" (+{added} -{removed})"));
+    format!("{verb} {}{}", code(&words::changed_path(change)), lines.unwrap_or_default())
+}
+
+fn events(page: &mut Page, trail: &Trail) {
+    page.add("### Refusals");
+    if !trail.logged {
+        return page.add("Unknown: the audit log does not hold this task's start.");
+    }
+    page.list(trail.refusals.iter().map(|Refused { what, count }| {
+        let times = if *count > 1 { format!(", {count} times") } else { String::new() };
+        format!("{} {} by {}{times}: {}", prose(&what.op), code(&what.path), code(&what.process), prose(&what.rule))
+    }));
+    match (trail.refusals.len(), trail.refusals_omitted) {
+        (0, 0) => page.add("None."),
+        (_, 0) => {}
+        (_, more) => page.add(format!("Only counted: {}.", counted(more as usize, "further refusal"))),
+    }
+
+    page.add("### Approvals");
+    page.list(trail.answers.iter().map(answer));
+    if trail.answers.is_empty() {
+        page.add("None was asked for.");
+    }
+    page.section("Amendments", trail.amendments.iter().map(amendment));
+    page.section("Restores", trail.restores.iter().map(restore));
+    if trail.events_omitted > 0 {
+        page.add(format!("The audit log has {} more.", trail.events_omitted));
+    }
+}
+
+fn answer(line: &Record) -> String {
+    format!("{}{}: {}", prose(&log::answer(line).0), by(line), field(line, "summary"))
+}
+
+fn amendment(line: &Record) -> String {
+    let added = log::amended(line).into_iter().map(|(key, value)| format!("{} {}", prose(key), code(&value)));
+    let reason = line.text("reason").map(|reason| format!("reason: {}", prose(reason)));
+    format!("{}{}: {}", time(line.at), by(line), added.chain(reason).collect::<Vec<_>>().join("; "))
+}
+
+fn restore(line: &Record) -> String {
+    let failure = line.text("error").map(|error| format!(", which failed: {}", prose(error))).unwrap_or_default();
+    format!("to {}{}{failure}", field(line, "id"), by(line))
+}
+
+fn field(line: &Record, name: &str) -> String {
+    prose(line.text(name).unwrap_or_default())
+}
+
+fn by(line: &Record) -> String {
+    line.text("by").filter(|by| *by != "nobody").map(|role| format!(" by the {}", prose(role))).unwrap_or_default()
+}
+
+fn codes<'a>(items: impl Iterator<Item = &'a str>) -> String {
+    items.map(code).collect::<Vec<_>>().join(", ")
+}
+
+fn time(at: Timestamp) -> String {
+    at.strftime("%Y-%m-%d %H:%M:%S UTC").to_string()
+}

@@ -1,0 +1,157 @@
+//! The actions of the `safe_workflow` tool, for people.
+
+mod status;
+mod verify;
+
+use std::process::ExitCode;
+
+use super::call::announce_waiting;
+use super::output::say;
+use super::rule_flags::RuleFlags;
+use super::{Global, words};
+use crate::control::Client;
+use crate::control::protocol::{Amend, Close, ContractReply, Op, Start, Status, TakeCheckpoint};
+use crate::error::Result;
+use crate::text::{self, counted};
+
+#[derive(Debug, clap::Subcommand)]
+pub enum Command {
+    /// Open a task: what it is for, what it may change, and what must pass
+    ///
+    /// The task's contract narrows the guard's rules and never widens them. It begins with a checkpoint, which `start`
+    /// names wherever an ID is asked for, and it stays open across restarts of the guard. With no guard running, it
+    /// takes effect when one starts.
+    #[command(after_long_help = "Examples:
+  safe-workflow start 'Fix the date parser' --allow 'src/**' --check 'cargo test'")]
+    Start(StartArgs),
+    /// Show the task, its checks, what has changed and what was refused
+    Status,
+    /// Mark the present state, to compare with or go back to
+    ///
+    /// Nothing is copied, so this is quick in a tree of any size.
+    Checkpoint {
+        /// A few words to know it by
+        label: Option<String>,
+    },
+    /// Run the task's checks, or one command, and record the result
+    ///
+    /// The guard runs the command in a shell, through the mount, and passes its output on as text. A pass counts until
+    /// a recorded file changes. Ctrl-C ends the command. The exit status is 1 unless everything passed.
+    #[command(after_long_help = "Examples:
+  safe-workflow verify
+  safe-workflow verify 'cargo test parser' --timeout 600")]
+    Verify(verify::Args),
+    /// End the task, if every check has passed on the files as they are now
+    ///
+    /// The files stay as they are, whichever way the task ends. `restore start` puts them back.
+    Close {
+        /// Give the task up
+        #[arg(long, conflicts_with = "force")]
+        abandon: bool,
+        /// Close it without that evidence, and record that it was forced
+        #[arg(long)]
+        force: bool,
+    },
+    /// Add to the open task and to the rules of the running guard
+    ///
+    /// Lists are added to, and other settings are replaced. The guard's rules stay changed until it ends.
+    #[command(
+        arg_required_else_help = true,
+        after_long_help = "Examples:
+  safe-workflow amend --allow 'docs/**' --reason 'The fix changes an example'
+  safe-workflow amend --git commit"
+    )]
+    Amend {
+        /// Why, for the audit log
+        #[arg(long, value_name = "TEXT")]
+        reason: Option<String>,
+        #[command(flatten)]
+        rules: Box<RuleFlags>,
+    },
+}
+
+#[derive(Debug, clap::Args)]
+pub struct StartArgs {
+    /// The task in a few words
+    title: String,
+    /// What is to be achieved [default: the title]
+    #[arg(long, value_name = "TEXT")]
+    goal: Option<String>,
+    /// Let only these paths change
+    #[arg(long, value_name = "PATTERN")]
+    allow: Vec<String>,
+    /// Close these paths to reading and changing
+    #[arg(long, value_name = "PATTERN")]
+    forbid: Vec<String>,
+    /// A command that must pass before the task can close
+    #[arg(long, value_name = "CMD")]
+    check: Vec<String>,
+    /// A criterion in prose. It is shown, and never run
+    #[arg(long, value_name = "TEXT")]
+    acceptance: Vec<String>,
+    /// Ask before each call of this tool only [default: of every tool that changes things]
+    #[arg(long, value_name = "TOOL")]
+    require_approval_for: Vec<String>,
+}
+
+pub fn run(command: Command, global: &Global) -> Result<ExitCode> {
+    match command {
+        Command::Start(args) => start(args, global)?,
+        Command::Status => global.show(&send(global, &Status {})?, status::print),
+        Command::Checkpoint { label } => global.show(&send(global, &TakeCheckpoint { label })?, |reply| {
+            let checkpoint = &reply.checkpoint;
+            let changed = counted(checkpoint.entries.len() + checkpoint.entries_omitted, "path");
+            say!("Took checkpoint {}: {}", checkpoint.id, text::line(&checkpoint.label));
+            say!("{changed} changed since the one before.");
+        }),
+        Command::Verify(args) => return verify::run(args, global),
+        Command::Close { abandon, force } => global.show(&send(global, &Close { abandon, force })?, |reply| {
+            if let Some(contract) = &reply.contract {
+                let (state, tone) = words::contract_state(contract);
+                say!("Task {} is {}: {}", text::line(&contract.id), tone.paint(state), text::line(&contract.title));
+            }
+            print_note(reply);
+        }),
+        Command::Amend { reason, rules } => {
+            let amend = Amend { reason, rules: Some(serde_json::json!(rules.overrides()?)), ..Amend::default() };
+            global.show(&send(global, &amend)?, |reply| print_contract("Amended.", reply));
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn start(args: StartArgs, global: &Global) -> Result<()> {
+    let start = Start {
+        goal: args.goal.unwrap_or_else(|| args.title.clone()),
+        title: args.title,
+        acceptance: args.acceptance,
+        checks: args.check,
+        allowed_paths: args.allow,
+        forbidden_paths: (!args.forbid.is_empty()).then_some(args.forbid),
+        require_approval_for: args.require_approval_for,
+    };
+    global.show(&send(global, &start)?, |reply| {
+        let checkpoint = reply.contract.as_ref().and_then(|contract| contract.start_checkpoint());
+        print_contract(&format!("Started at checkpoint {}.", checkpoint.unwrap_or_default()), reply);
+    });
+    Ok(())
+}
+
+fn send<O: Op>(global: &Global, op: &O) -> Result<O::Reply> {
+    Client::connect_or_open(&global.workspace()?)?.send_with(op, &mut announce_waiting)
+}
+
+fn print_contract(headline: &str, reply: &ContractReply) {
+    say!("{headline}");
+    if let Some(contract) = &reply.contract {
+        status::print_contract(contract);
+        status::print_section("Checks", contract.checks.iter().map(|check| text::line(check)));
+    }
+    print_note(reply);
+}
+
+fn print_note(reply: &ContractReply) {
+    if let Some(note) = &reply.note {
+        say!("{}", text::line(note));
+    }
+}

@@ -1,0 +1,95 @@
+//! `status` for people: labels down the left, and one fact a line.
+
+use std::fmt::Display;
+
+use console::style;
+
+use crate::cli::output::{self, say};
+use crate::cli::words::{self, Tone};
+use crate::control::protocol::{CheckState, Contract, Refusal, StatusReply};
+use crate::text::{self, counted};
+
+const SHOWN_CHANGES: usize = 20;
+
+pub fn print(status: &StatusReply) {
+    let guard = if status.guarded { Tone::Good.paint("running") } else { Tone::Attention.paint("not running") };
+    print_section("Guard", [guard]);
+    match &status.contract {
+        Some(contract) => print_contract(contract),
+        None => print_section("Task", ["none"]),
+    }
+    print_section("Checks", status.checks.iter().map(check));
+    print_section("Changes", changes(status));
+
+    let earlier = (status.refusals_omitted > 0).then(|| format!("and {} earlier", status.refusals_omitted));
+    print_section("Refused", status.refusals.iter().map(refusal).chain(earlier));
+    print_section("To close", status.blockers.iter().map(|blocker| text::line(blocker)));
+    if status.pending_questions > 0 {
+        print_section("Waiting", [Tone::Attention.paint(counted(status.pending_questions, "question"))]);
+    }
+
+    if output::is_inside_run() {
+        output::hint(text::line(&status.hint));
+    } else if status.pending_questions > 0 {
+        output::hint("`safe-workflow pending` shows the questions, and `safe-workflow watch` lets you answer them.");
+    } else if let Some(hint) = status.refusals.last().and_then(|refusal| refusal.operator_hint.as_ref()) {
+        output::hint(text::line(hint));
+    }
+}
+
+pub fn print_contract(contract: &Contract) {
+    let (state, tone) = words::contract_state(contract);
+    let about =
+        format!("{}, {}, written by {}", text::line(&contract.id), tone.paint(state), words::author(contract.author));
+    print_section("Task", [style(text::line(&contract.title)).bold().to_string(), about]);
+    if contract.goal != contract.title {
+        print_section("Goal", contract.goal.lines().map(text::line));
+    }
+    print_section("Acceptance", contract.acceptance.iter().map(|criterion| text::line(criterion)));
+    let lists = [
+        ("Allowed", &contract.allowed_paths),
+        ("Forbidden", &contract.forbidden_paths),
+        ("Asks before", &contract.require_approval_for),
+    ];
+    for (label, list) in lists.into_iter().filter(|(_, list)| !list.is_empty()) {
+        print_section(label, [words::list(list)]);
+    }
+}
+
+/// Prints nothing if there are no lines.
+pub fn print_section(label: &str, lines: impl IntoIterator<Item = impl Display>) {
+    for (index, line) in lines.into_iter().enumerate() {
+        say!("{:<13}{line}", style(if index == 0 { label } else { "" }).dim());
+    }
+}
+
+fn check(check: &CheckState) -> String {
+    let (standing, tone) = words::standing(check.state);
+    let line = format!("{:<7}  {}", tone.paint(standing), text::line(&check.command));
+    match words::check_remark(check) {
+        remark if remark.is_empty() => line,
+        remark => format!("{line}  {}", Tone::Quiet.paint(remark)),
+    }
+}
+
+fn changes(status: &StatusReply) -> Vec<String> {
+    let Some(since) = &status.since else { return vec!["none recorded".into()] };
+    let total = status.changes.len() + status.changes_omitted;
+    if total == 0 {
+        return vec![format!("none since {since}")];
+    }
+    let mut lines = vec![format!("{} since {since}", counted(total, "path"))];
+    lines.extend(status.changes.iter().take(SHOWN_CHANGES).map(|change| {
+        let (letter, tone) = words::letter(change.status);
+        format!("{} {}", tone.paint(letter), words::changed_path(change))
+    }));
+    let unlisted = total - (lines.len() - 1);
+    lines.extend((unlisted > 0).then(|| format!("and {unlisted} more")));
+    lines
+}
+
+fn refusal(refusal: &Refusal) -> String {
+    let times = if refusal.count > 1 { format!(", {} times", refusal.count) } else { String::new() };
+    let (op, process, rule) = (text::line(&refusal.op), text::line(&refusal.process), text::line(&refusal.rule));
+    format!("{op} {} by {process}{times}: {rule}", refusal.path)
+}

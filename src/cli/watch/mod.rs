@@ -1,0 +1,136 @@
+//! `watch`: the live view of a guard.
+//!
+//! One thread owns the [`Model`] and the screen. Keys, signals and the guard's news reach it as [`Message`]s from
+//! threads of their own ([`sources`]), and what it wants done goes to a [`worker`]. So a slow diff never keeps a person
+//! from answering or leaving.
+
+mod keys;
+mod layout;
+mod model;
+mod page;
+mod sources;
+mod view;
+mod worker;
+
+use std::io::IsTerminal;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use crossbeam_channel::{Receiver, Sender};
+use ratatui::DefaultTerminal;
+use ratatui::crossterm::event::{DisableBracketedPaste, EnableBracketedPaste};
+use ratatui::crossterm::execute;
+
+use self::keys::Action;
+use self::model::{Message, Model};
+use self::worker::Job;
+use super::output::note;
+use super::words::Tone;
+use super::{Global, log, questions};
+use crate::control::Client;
+use crate::control::protocol::{Hello, Subscribe};
+use crate::error::{Code, Context, Error, Result};
+use crate::text;
+
+/// The least time between two frames.
+const FRAME: Duration = Duration::from_millis(20);
+
+enum Ending {
+    Quit,
+    Signal(i32),
+    GuardEnded,
+}
+
+pub fn run(global: &Global) -> Result<ExitCode> {
+    let workspace = global.workspace()?;
+    if global.json || !std::io::stdin().is_terminal() || !std::io::stdout().is_terminal() {
+        let hint = "`safe-workflow log --follow` and `safe-workflow pending` work without one, and take --json.";
+        return Err(Error::new(Code::Usage, "watch needs a terminal", "Use the status action.").for_operator(hint));
+    }
+    let mut answers = Client::connect(&workspace)?;
+    let mut model = Model::new(answers.send(&Hello {})?);
+    let mut subscription = Client::connect(&workspace)?;
+    subscription.send(&Subscribe { shows_questions: true, activity: true })?;
+    let requests = Client::connect(&workspace)?;
+    // A process that waits inside the mount would keep it busy.
+    std::env::set_current_dir("/").ok();
+
+    let (to_screen, messages) = crossbeam_channel::bounded(1024);
+    let (to_worker, jobs) = crossbeam_channel::unbounded();
+    // First, so that the other threads inherit its signal mask.
+    sources::signals(to_screen.clone())?;
+    sources::guard(subscription, to_screen.clone(), to_worker.clone())?;
+    worker::start(requests, log::reader(&workspace), jobs, to_screen.clone())?;
+
+    let mut screen = Screen::take()?;
+    sources::keyboard(to_screen)?;
+    let ending = show(&mut screen.0, &mut model, &messages, &to_worker, &mut answers);
+    drop(screen);
+    Ok(match ending? {
+        Ending::Quit => ExitCode::SUCCESS,
+        Ending::Signal(number) => ExitCode::from(128 + number as u8),
+        Ending::GuardEnded => {
+            note!("The guard of {} has ended.", text::line(&workspace.to_string_lossy()));
+            ExitCode::SUCCESS
+        }
+    })
+}
+
+fn show(
+    terminal: &mut DefaultTerminal,
+    model: &mut Model,
+    messages: &Receiver<Message>,
+    worker: &Sender<Job>,
+    answers: &mut Client,
+) -> Result<Ending> {
+    loop {
+        terminal.draw(|frame| view::draw(frame, model)).cannot(|| "draw on the terminal")?;
+        std::thread::sleep(FRAME);
+        let Ok(first) = messages.recv() else { return Ok(Ending::Quit) };
+        for message in std::iter::once(first).chain(messages.try_iter().take(messages.len())) {
+            let action = match message {
+                Message::Ended(ending) => return Ok(ending),
+                Message::Key(key) => keys::press(model, key),
+                Message::Paste(pasted) => keys::paste(model, &pasted),
+                Message::Resized => None,
+                Message::News(news) => {
+                    model.learn(news);
+                    None
+                }
+            };
+            match action {
+                None => {}
+                Some(Action::Quit) => return Ok(Ending::Quit),
+                Some(Action::Work(job)) => drop(worker.send(job)),
+                Some(Action::Answer(answer)) => {
+                    model.notice = Some(match answers.send(&answer) {
+                        Ok(reply) => (questions::outcome(&answer, &reply), Tone::Plain),
+                        Err(error) => (text::line(&error.message).into_owned(), Tone::Bad),
+                    });
+                }
+            }
+        }
+    }
+}
+
+/// The terminal in raw mode, on its alternate screen. It is given back on drop, and before a panic's message.
+struct Screen(DefaultTerminal);
+
+impl Screen {
+    fn take() -> Result<Self> {
+        let terminal = ratatui::try_init().inspect_err(|_| drop(ratatui::try_restore()));
+        let screen = Self(terminal.cannot(|| "set up the terminal")?);
+        // Pasted text must not be taken for answers.
+        execute!(std::io::stdout(), EnableBracketedPaste).ok();
+        Ok(screen)
+    }
+}
+
+impl Drop for Screen {
+    fn drop(&mut self) {
+        // These fail only if the terminal is gone.
+        execute!(std::io::stdout(), DisableBracketedPaste).ok();
+        self.0.show_cursor().ok();
+        ratatui::try_restore().ok();
+    }
+}

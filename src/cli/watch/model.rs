@@ -1,0 +1,118 @@
+//! All that `watch` knows, and how news changes it.
+
+use std::collections::VecDeque;
+use std::time::Instant;
+
+use ratatui::crossterm::event::KeyEvent;
+
+use super::Ending;
+use super::page::{Page, Purpose};
+use crate::audit::Record;
+use crate::cli::words::Tone;
+use crate::control::protocol::{CheckpointsReply, HelloReply, Question, QuestionId, StatusReply};
+use crate::history::Checkpoint;
+
+/// How many lines of the log are kept.
+const FEED: usize = 2000;
+
+pub enum Message {
+    Key(KeyEvent),
+    Paste(String),
+    Resized,
+    News(News),
+    Ended(Ending),
+}
+
+pub enum News {
+    Asked(Box<Question>),
+    Answered(QuestionId),
+    Logged(Vec<Record>),
+    State(Box<StatusReply>, CheckpointsReply),
+    Page(Page),
+    /// Escaped.
+    Notice(String, Tone),
+}
+
+pub struct Model {
+    pub guard: HelloReply,
+    pub status: Option<StatusReply>,
+    /// Newest first.
+    pub checkpoints: Vec<Checkpoint>,
+    /// The one that `start` names.
+    pub start: Option<String>,
+    /// The chosen checkpoint, by id so that a new one does not move the choice. `None` follows the newest.
+    pub chosen: Option<String>,
+    /// Oldest first.
+    pub feed: VecDeque<Record>,
+    /// How many of the feed's newest lines are scrolled out of sight.
+    pub feed_back: usize,
+    /// The first is on the screen.
+    pub questions: VecDeque<Question>,
+    /// The question that was last drawn, and since when.
+    pub shown: Option<(QuestionId, Instant)>,
+    /// The pattern that is being typed for the first question.
+    pub pattern: Option<String>,
+    /// Covers all but the question.
+    pub page: Option<Page>,
+    /// Escaped. It stays until the next key.
+    pub notice: Option<(String, Tone)>,
+    /// How many lines of the feed or the page were last drawn.
+    pub visible_lines: usize,
+}
+
+impl Model {
+    pub fn new(guard: HelloReply) -> Self {
+        Self {
+            guard,
+            status: None,
+            checkpoints: Vec::new(),
+            start: None,
+            chosen: None,
+            feed: VecDeque::new(),
+            feed_back: 0,
+            questions: VecDeque::new(),
+            shown: None,
+            pattern: None,
+            page: None,
+            notice: None,
+            visible_lines: 1,
+        }
+    }
+
+    pub fn learn(&mut self, news: News) {
+        match news {
+            News::Asked(question) => {
+                self.questions.retain(|known| known.id != question.id);
+                self.questions.push_back(*question);
+            }
+            News::Answered(id) => {
+                if self.questions.front().is_some_and(|first| first.id == id) {
+                    self.leave_question();
+                }
+                self.questions.retain(|question| question.id != id);
+            }
+            News::Logged(records) => {
+                if self.feed_back > 0 {
+                    self.feed_back += records.len();
+                }
+                self.feed.extend(records);
+                self.feed.drain(..self.feed.len().saturating_sub(FEED));
+            }
+            News::State(status, listed) => {
+                (self.status, self.checkpoints, self.start) = (Some(*status), listed.checkpoints, listed.start);
+            }
+            News::Page(page) => (self.page, self.notice) = (Some(page), None),
+            News::Notice(words, tone) => self.notice = Some((words, tone)),
+        }
+    }
+
+    /// Drops what belongs to the first question, before another takes its place.
+    pub fn leave_question(&mut self) {
+        self.pattern = None;
+        self.page.take_if(|page| page.purpose == Purpose::Question);
+    }
+
+    pub fn chosen_index(&self) -> usize {
+        self.checkpoints.iter().position(|checkpoint| Some(&checkpoint.id) == self.chosen.as_ref()).unwrap_or(0)
+    }
+}

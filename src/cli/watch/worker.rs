@@ -1,0 +1,104 @@
+//! The thread that asks the guard for things, and reads the audit log.
+//!
+//! `status` makes the guard compare files, which holds up the agent's writes. So it is asked for only after activity,
+//! and never for more than a fifth of the time.
+
+use std::ops::ControlFlow;
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
+
+use super::model::{Message, News};
+use super::page::Page;
+use crate::audit::{Reader, Record};
+use crate::cli::words::Tone;
+use crate::control::Client;
+use crate::control::protocol::{Checkpoints, Diff, Restore, Status};
+use crate::error::Result;
+use crate::history::OnConflict;
+use crate::text::{self, counted};
+
+const TICK: Duration = Duration::from_millis(150);
+/// An edit from outside can make a check stale with no activity in the guard.
+const IDLE_REFRESH: Duration = Duration::from_secs(3);
+/// How much of the log's past is shown.
+const LOG_TAIL: u64 = 256 << 10;
+const CHECKPOINTS: usize = 200;
+
+pub enum Job {
+    Refresh,
+    /// `to` is `None` for now.
+    Diff {
+        from: String,
+        to: Option<String>,
+    },
+    PreviewRestore(String),
+    Restore {
+        checkpoint: String,
+        on_conflict: OnConflict,
+    },
+}
+
+pub fn start(mut client: Client, mut log: Reader, jobs: Receiver<Job>, screen: Sender<Message>) -> Result<()> {
+    log.skip_to_last(LOG_TAIL)?;
+    super::sources::spawn(move || {
+        let tell = |news: Result<News>| {
+            let news = news.unwrap_or_else(|error| News::Notice(text::line(&error.message).into_owned(), Tone::Bad));
+            screen.send(Message::News(news)).ok();
+        };
+        let (mut is_outdated, mut rested_at) = (true, Instant::now());
+        loop {
+            let records = new_records(&mut log);
+            if !records.is_empty() {
+                tell(Ok(News::Logged(records)));
+            }
+            let started = Instant::now();
+            if started >= rested_at + if is_outdated { Duration::ZERO } else { IDLE_REFRESH } {
+                tell(refresh(&mut client));
+                (is_outdated, rested_at) = (false, Instant::now() + started.elapsed() * 4);
+            }
+            match jobs.recv_timeout(TICK) {
+                Ok(job) => {
+                    is_outdated = true;
+                    work(&mut client, job).transpose().map(tell);
+                }
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => return,
+            }
+        }
+    })
+}
+
+fn new_records(log: &mut Reader) -> Vec<Record> {
+    let mut records = Vec::new();
+    let keep = |line: &[u8]| {
+        records.extend(Record::parse(line).filter(|record| record.kind != "session/event"));
+        ControlFlow::Continue(())
+    };
+    // It cannot be read while the guard is ending. The next pass takes up where this one stopped.
+    log.read(keep).ok();
+    records
+}
+
+fn refresh(client: &mut Client) -> Result<News> {
+    Ok(News::State(Box::new(client.send(&Status {})?), client.send(&Checkpoints { limit: Some(CHECKPOINTS) })?))
+}
+
+fn work(client: &mut Client, job: Job) -> Result<Option<News>> {
+    Ok(Some(match job {
+        Job::Refresh => return Ok(None),
+        Job::Diff { from, to } => {
+            News::Page(Page::diff(&client.send(&Diff { checkpoint_id: Some(from), to, ..Diff::default() })?))
+        }
+        Job::PreviewRestore(checkpoint_id) => {
+            News::Page(Page::restore(&client.send(&Restore { checkpoint_id, dry_run: true, ..Restore::default() })?))
+        }
+        Job::Restore { checkpoint, on_conflict } => {
+            let done = client.send(&Restore { checkpoint_id: checkpoint, on_conflict, ..Restore::default() })?;
+            let undo =
+                done.undo_checkpoint_id.map(|id| format!(" Restoring {id} takes that back.")).unwrap_or_default();
+            let paths = counted(done.changes.len(), "path");
+            News::Notice(format!("Restored {paths} to {}.{undo}", done.checkpoint.id), Tone::Good)
+        }
+    }))
+}

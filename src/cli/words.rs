@@ -1,0 +1,107 @@
+//! How contracts, checks and changes are put into words, so that every command and `watch` agree.
+//!
+//! All that these functions return is escaped for one line of a terminal.
+
+use crate::control::protocol::{Author, CheckState, Contract, Outcome, Question, Role, Standing};
+use crate::history::{Difference, Status};
+use crate::text::{self, counted};
+
+/// What a colour means. Each kind of output has its own way to show it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tone {
+    Plain,
+    Quiet,
+    Good,
+    Attention,
+    Bad,
+}
+
+impl Tone {
+    pub fn paint<D>(self, text: D) -> console::StyledObject<D> {
+        let styled = console::style(text);
+        match self {
+            Self::Plain => styled,
+            Self::Quiet => styled.dim(),
+            Self::Good => styled.green(),
+            Self::Attention => styled.yellow(),
+            Self::Bad => styled.red(),
+        }
+    }
+}
+
+pub fn standing(standing: Standing) -> (&'static str, Tone) {
+    match standing {
+        Standing::NotRun => ("not run", Tone::Quiet),
+        Standing::Running => ("running", Tone::Attention),
+        Standing::Failed => ("failed", Tone::Bad),
+        Standing::Stale => ("stale", Tone::Attention),
+        Standing::Fresh => ("passed", Tone::Good),
+    }
+}
+
+/// Completes "written by …".
+pub fn author(author: Author) -> &'static str {
+    match author {
+        Author::Operator => "the operator",
+        Author::AgentApproved => "the agent, with a person's approval",
+        Author::Agent => "the agent",
+        Author::Unknown => "an unknown author",
+    }
+}
+
+/// What to know about a check besides its command and standing: why it is stale, and who wrote it unless a person did.
+pub fn check_remark(check: &CheckState) -> String {
+    let written = (!check.author.is_person_backed()).then(|| format!("written by {}", author(check.author)));
+    let remarks: Vec<_> = check.reason.iter().map(|reason| text::line(reason).into_owned()).chain(written).collect();
+    if remarks.is_empty() { String::new() } else { format!("({})", remarks.join("; ")) }
+}
+
+pub fn contract_state(contract: &Contract) -> (&'static str, Tone) {
+    match &contract.ended {
+        _ if contract.is_open() => ("open", Tone::Plain),
+        None => ("closed", Tone::Quiet),
+        Some(ending) => match (ending.outcome, ending.by) {
+            (Outcome::Verified, _) => ("closed, verified", Tone::Good),
+            (Outcome::Unverified, _) => ("closed, unverified", Tone::Attention),
+            (Outcome::Forced, _) => ("closed by force, without its checks", Tone::Bad),
+            (Outcome::Abandoned, Role::Operator) => ("abandoned by the operator", Tone::Bad),
+            (Outcome::Abandoned, _) => ("abandoned by the agent", Tone::Bad),
+        },
+    }
+}
+
+pub fn letter(status: Status) -> (&'static str, Tone) {
+    match status {
+        Status::Added => ("A", Tone::Good),
+        Status::Modified => ("M", Tone::Attention),
+        Status::Deleted => ("D", Tone::Bad),
+    }
+}
+
+/// With a final slash if it is a directory.
+pub fn changed_path(change: &Difference) -> String {
+    format!("{}{}", change.path, if change.kind == "directory" { "/" } else { "" })
+}
+
+/// "3 paths: 1 added, 2 modified".
+pub fn tally(changes: &[Difference]) -> String {
+    let count = |(status, name)| {
+        let count = changes.iter().filter(|change| change.status == status).count();
+        (count > 0).then(|| format!("{count} {name}"))
+    };
+    let parts = [(Status::Added, "added"), (Status::Modified, "modified"), (Status::Deleted, "deleted")].map(count);
+    format!("{}: {}", counted(changes.len(), "path"), parts.into_iter().flatten().collect::<Vec<_>>().join(", "))
+}
+
+pub fn list(items: &[String]) -> String {
+    text::line(&items.join(", ")).into_owned()
+}
+
+pub fn origin(question: &Question) -> String {
+    format!(
+        "Asked by {} (pid {}), because {}.",
+        text::line(&question.process),
+        question.pid,
+        text::line(&question.rule)
+    )
+}
