@@ -106,3 +106,16 @@ print(json.loads(guard.makefile().readline())["error"]["code"])"#;
         assert_eq!(pending(&s), [id]);
     }
 }
+
+#[test]
+fn a_series_of_dialogs_ends_in_one_for_the_whole_pattern() {
+    let s = project(Who::Root);
+    s.outside("mkdir docs; cd docs; touch $(seq 200)").ok();
+    let mut dsh = Dsh::new(&s, NEW).with_person().under_run(&["--ask", "docs/**"]);
+    let sent = dsh.send("bash", bash("for n in $(seq 200); do echo new > docs/$n; done"));
+    dsh.dialog("docs/1").approve();
+    dsh.dialog("docs/2").approve();
+    dsh.dialog("ALL of docs/** for the rest of this task").approve();
+    dsh.result(sent).never_says("not permitted");
+    assert_eq!(s.read("docs/200"), "new\n");
+}

@@ -13,7 +13,7 @@ pub const OLD: &str = "0.1.5rc1";
 pub const NEW: &str = "0.2.1rc2";
 
 /// The rows that would reach the network.
-const ONLINE: [&str; 9] = [
+const ONLINE: [&str; 11] = [
     "session-telemetry-otel",
     "session-title-llm",
     "tool-web",
@@ -23,6 +23,8 @@ const ONLINE: [&str; 9] = [
     "plugin-package-inventory-deepseek",
     "web-deepseek-api",
     "llm-deepseek-account",
+    "desktop-product-telemetry",
+    "product-analytics",
 ];
 
 /// Makes two tests of each `fn name(version: &'static str)`.
@@ -120,13 +122,29 @@ impl<'a> Dsh<'a> {
         self.begin(command)
     }
 
-    fn begin(self, mut command: Command) -> Session {
-        let (model, patch) = (Model::start(), self.s.base.join("patch.yml"));
+    /// Starts `dsh web` in the same way, and returns the address that it prints.
+    pub fn serve_through(self, mut command: Command) -> (Process, String) {
+        self.configure(command.arg(&self.program).arg("web"), &Model::start());
+        let mut process = command.args(["--no-open", "--port", "0"]).start();
+        process.wait_for("?token=");
+        let address = process.stdout().split_whitespace().find(|word| word.contains("?token=")).unwrap().to_owned();
+        (process, address)
+    }
+
+    fn configure(&self, command: &mut Command, model: &Model) {
+        let patch = self.s.base.join("patch.yml");
         self.s.write(&patch, json!(self.patches).to_string());
-        command.args(["--profile", "headless", "--patch"]).arg(patch).arg("the task");
-        command.envs([("DSH_TELEMETRY_DISABLED", "1"), ("DEEPSEEK_API_KEY", "scripted")]).envs(self.env);
+        command.arg("--patch").arg(patch).envs(self.env.clone());
+        command.envs([("DSH_TELEMETRY_DISABLED", "1"), ("DEEPSEEK_API_KEY", "scripted")]);
         command.envs(["DEEPSEEK_BASE_URL", "DEEPSEEK_SEARCH_BASE_URL"].map(|name| (name, &model.url)));
-        let mut session = Session { process: command.start(), guard: None, model, turn: None, keyboard: None, calls: 0 };
+    }
+
+    fn begin(self, mut command: Command) -> Session {
+        let model = Model::start();
+        self.configure(command.args(["--profile", "headless"]), &model);
+        command.arg("the task");
+        let mut session =
+            Session { process: command.start(), guard: None, model, turn: None, keyboard: None, calls: 0 };
         session.await_turn();
         session
     }
@@ -215,7 +233,8 @@ impl Session {
     /// Has a sub-agent do `work`.
     #[track_caller]
     pub fn delegate(&mut self, work: impl FnOnce(&mut Self)) {
-        let sent = self.send("subagent", json!({"description": "Help", "prompt": "a part", "run_in_background": false}));
+        let sent =
+            self.send("subagent", json!({"description": "Help", "prompt": "a part", "run_in_background": false}));
         self.await_turn();
         assert_eq!(self.request().result_of(&sent.0), None, "no sub-agent began");
         work(self);

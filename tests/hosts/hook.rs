@@ -42,7 +42,9 @@ fn checks_paths_takes_checkpoints_and_explains_refusals() {
     before(&s, "Edit", file("README.md")).exits(2).says("allowedPaths").never_says("--allow");
     before(&s, "NotebookEdit", json!({"notebook_path": "n.ipynb"})).exits(2).says("n.ipynb");
     before(&s, "Read", file(".env")).exits(2).says("forbidden");
-    before(&s, "Write", json!({"file_path": s.home.join(".claude/plans/../CLAUDE.md")})).exits(2).says("outside the workspace");
+    before(&s, "Write", json!({"file_path": s.home.join(".claude/plans/../CLAUDE.md")}))
+        .exits(2)
+        .says("outside the workspace");
 
     for (name, script) in [("PostToolUse", "touch src/one"), ("PostToolUseFailure", "touch src/two")] {
         assert_silent(before(&s, "Bash", json!({"command": script})));

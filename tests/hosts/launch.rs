@@ -17,15 +17,18 @@ fn dsh_keeps_its_sessions_but_cannot_change_its_plugins(who: Who) {
     let script = "cd ~/.dsh
         mkdir sessions && echo kept > sessions/one && echo key > new && mv new .credentials.yaml || exit 1
         for file in cordis.patch.yml .env skills/s .agent-presets/p \
-            profiles/web/{cordis.patch.yml,package.json,node_modules/p/index.js,node_modules/q}; do
+            profiles/web/{package.json,node_modules/p/index.js,node_modules/q}; do
             echo evil >> $file && echo wrote $file
         done
         for path in cordis.patch.yml profiles profiles/web profiles/web/package.json; do
             mv $path moved && echo moved $path
         done
-        mkdir profiles/planted && echo '[]' > profiles/web/cordis.yml && cat cordis.patch.yml";
+        mkdir profiles/planted && echo '[]' | tee profiles/web/cordis.yml >> profiles/web/cordis.patch.yml && cat cordis.patch.yml";
     s.run(&["--agent", "dsh"], script).ok().says("id: mine").says("~/.dsh").never_says("wrote ").never_says("\nmoved ");
-    assert_eq!((s.read(home.join("sessions/one")).as_str(), s.read(home.join(".credentials.yaml")).as_str()), ("kept\n", "key\n"));
+    assert_eq!(
+        (s.read(home.join("sessions/one")).as_str(), s.read(home.join(".credentials.yaml")).as_str()),
+        ("kept\n", "key\n")
+    );
     assert_eq!(s.read(home.join("cordis.patch.yml")), "- id: mine\n");
     Tree::of(&home.join("profiles")).assert_same(&profiles);
 
@@ -45,7 +48,8 @@ fn claude_cannot_change_its_hooks(who: Who) {
 
 #[test]
 fn every_agent_can_write_its_own_state_and_no_other() {
-    let states = [("codex", ".codex"), ("gemini", ".gemini"), ("opencode", ".local/share/opencode"), ("aider", ".aider")];
+    let states =
+        [("codex", ".codex"), ("gemini", ".gemini"), ("opencode", ".local/share/opencode"), ("aider", ".aider")];
     let s = project(Who::Root);
     for (agent, state) in states {
         s.run(&["--agent", agent], &format!("touch ~/{state}/own")).ok();

@@ -152,12 +152,17 @@ fn a_hostile_manifest_changes_nothing() {
     let from = |file: &str| json!({"path": "stolen", "exists": true, "file": file});
     let delete = |path: &str| json!({"path": path, "exists": false});
     let mut hostile = vec![json!({"path": "x", "exists": true}), json!({"path": 3, "exists": false}), json!(null)];
-    for path in ["../victim", victim.to_str().unwrap(), "", ".", "src/../../victim", "a\0b", &"n".repeat(300), STORE, "src"] {
+    for path in
+        ["../victim", victim.to_str().unwrap(), "", ".", "src/../../victim", "a\0b", &"n".repeat(300), STORE, "src"]
+    {
         hostile.extend([to(path), delete(path)]);
     }
     hostile.extend([to(".dsh-safe-workflow/contract.json"), delete(".DSH-safe-workflow/audit.jsonl"), to("src/a.txt")]);
     hostile.extend(["../../victim", victim.to_str().unwrap(), "../.env", "contract.json"].map(from));
-    hostile.extend(["soft", "hard", "pipe", "dir", "missing", "..", "", "../manifest.json"].map(|name| from(&format!("{files}/{name}"))));
+    hostile.extend(
+        ["soft", "hard", "pipe", "dir", "missing", "..", "", "../manifest.json"]
+            .map(|name| from(&format!("{files}/{name}"))),
+    );
     for entry in hostile {
         write_manifest(&s, json!([good, entry]));
         s.sw(&["restore", ID]).exits(1).says("cannot be used");
@@ -177,7 +182,14 @@ fn a_hostile_manifest_changes_nothing() {
 #[test]
 fn what_configures_git_or_the_guard_is_restored_only_by_name() {
     let s = old_workspace("closed");
-    write_manifest(&s, json!([copied(&s, "lib/.git/hooks/pre-commit", "x"), copied(&s, ".safe-workflow.toml", ""), copied(&s, "lib/a", "a")]));
+    write_manifest(
+        &s,
+        json!([
+            copied(&s, "lib/.git/hooks/pre-commit", "x"),
+            copied(&s, ".safe-workflow.toml", ""),
+            copied(&s, "lib/a", "a")
+        ]),
+    );
     s.sw(&["restore", ID]).says("lib/.git/hooks/pre-commit");
     s.sw(&["restore", ID, "lib"]);
     assert!(s.exists("lib/a") && !s.exists("lib/.git") && !s.exists(".safe-workflow.toml"));

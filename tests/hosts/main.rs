@@ -17,6 +17,7 @@ mod mcp;
 mod old_faults;
 mod plugin;
 mod setup;
+mod web_port;
 mod whole_task;
 
 use support::{Scratch, Who};

@@ -50,7 +50,10 @@ fn serves_a_task_under_run() {
     let s = project(Who::User);
     let mut client = Client::connect(&s, &["safe-workflow", "run", "--approval-mode", "allow", "--"]);
     let list = client.step("list", json!({}));
-    assert_eq!((&list["server"]["name"], &list["tools"][0]["name"]), (&json!("safe-workflow"), &json!("safe_workflow")));
+    assert_eq!(
+        (&list["server"]["name"], &list["tools"][0]["name"]),
+        (&json!("safe-workflow"), &json!("safe_workflow"))
+    );
     assert_eq!(list["tools"][0]["inputSchema"]["required"], json!(["action"]));
 
     assert_eq!(client.call(start(json!({"checks": ["test -e src/made"]})))["contract"]["status"], "active");
@@ -107,9 +110,13 @@ fn a_long_call_reports_progress_blocks_no_other_and_can_be_cancelled() {
 fn bad_input_does_not_end_the_server() {
     let s = project(Who::Root);
     s.sw(&["mcp"]).ok();
-    let client = json!({"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "t", "version": "1"}});
+    let client =
+        json!({"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "t", "version": "1"}});
     let mut server = s.binary(&["mcp"]).start();
-    server.send_line(&format!("\u{feff}{}\r", json!({"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": client})));
+    server.send_line(&format!(
+        "\u{feff}{}\r",
+        json!({"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": client})
+    ));
     server.send_line(r#"{"jsonrpc": "2.0", "method": "notifications/initialized"}"#);
     for line in ["", "not json", "[]", r#"{"jsonrpc": "2.0", "id": 2, "method": "nothing"}"#] {
         server.send_line(line);

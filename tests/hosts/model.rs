@@ -42,7 +42,8 @@ pub struct Request {
 impl Request {
     fn read(stream: TcpStream) -> Option<Self> {
         let mut reader = BufReader::new(stream);
-        let head: Vec<String> = (&mut reader).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+        let head: Vec<String> =
+            (&mut reader).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
         let path = head.first()?.split([' ', '?']).nth(1)?.to_owned();
         let length = head.iter().find_map(|line| line.to_lowercase().strip_prefix("content-length: ")?.parse().ok())?;
         let mut body = vec![0; length];
@@ -54,7 +55,8 @@ impl Request {
     pub fn result_of(&self, id: &str) -> Option<String> {
         let messages = self.body["messages"].as_array()?;
         let blocks = messages.iter().filter_map(|message| message["content"].as_array()).flatten();
-        let result = messages.iter().chain(blocks).find(|item| item["tool_call_id"] == id || item["tool_use_id"] == id)?;
+        let result =
+            messages.iter().chain(blocks).find(|item| item["tool_call_id"] == id || item["tool_use_id"] == id)?;
         Some(match &result["content"] {
             Value::Array(parts) => parts.iter().filter_map(|part| part["text"].as_str()).collect(),
             text => text.as_str()?.to_owned(),
@@ -74,7 +76,8 @@ impl Request {
             let block = json!({"type": "tool_use", "id": id, "name": name, "input": {}});
             self.message(block, json!({"type": "input_json_delta", "partial_json": arguments}), "tool_use");
         } else {
-            let call = json!({"index": 0, "id": id, "type": "function", "function": {"name": name, "arguments": arguments}});
+            let call =
+                json!({"index": 0, "id": id, "type": "function", "function": {"name": name, "arguments": arguments}});
             self.completion(json!({"role": "assistant", "tool_calls": [call]}), "tool_calls");
         }
     }

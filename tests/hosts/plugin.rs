@@ -85,10 +85,15 @@ fn installed_settings_only_tighten(version: &str) {
     dsh().install();
     dsh().cli(&["--profile", "headless", "--dump-config"]).ok().says("id: safe-workflow\n");
     let configure = |config| {
-        s.write(s.home.join(".dsh/profiles/headless/cordis.patch.yml"), json!([{"id": "safe-workflow", "config": config}]).to_string());
+        s.write(
+            s.home.join(".dsh/profiles/headless/cordis.patch.yml"),
+            json!([{"id": "safe-workflow", "config": config}]).to_string(),
+        );
     };
 
-    configure(json!({"approvalMode": "allow", "autoCheckpoint": false, "stateDirName": ".elsewhere", "mutatingTools": ["stranger"]}));
+    configure(
+        json!({"approvalMode": "allow", "autoCheckpoint": false, "stateDirName": ".elsewhere", "mutatingTools": ["stranger"]}),
+    );
     let guard = s.mount(&[]);
     let mut session = dsh().plain();
     session.start(json!({}));
@@ -116,7 +121,10 @@ fn code_mode(version: &str) {
     let code = "await tools.write({file_path: 'src/coded.txt', content: 'x'})
         await tools.bash({command: 'echo x > README.md; true', description: 'Try'})
         return (await tools.safe_workflow({action: 'status'})).action";
-    dsh.tool("run_code", json!({"code": code, "description": "Work"})).says("status").says("README.md").says("allowedPaths");
+    dsh.tool("run_code", json!({"code": code, "description": "Work"}))
+        .says("status")
+        .says("README.md")
+        .says("allowedPaths");
     assert!(s.exists("src/coded.txt"));
 }
 

@@ -30,7 +30,10 @@ fn merging_keeps_every_byte_and_twice_is_once() {
                   \"hooks\": [{\"type\": \"command\", \"command\": \"lint hook\"}]}\r\n\t\t]\r\n\t},\r\n\
                   \t\"mcpServers\": {\"other\": {}},\r\n\t\"a\": \"\\u00e9\"\r\n}";
     s.write("dotfiles/settings.json", theirs);
-    s.outside(&format!("mkdir .claude; ln -s ../dotfiles/settings.json {SETTINGS}; chmod 640 {SETTINGS}; chown 7:7 {SETTINGS}")).ok();
+    s.outside(&format!(
+        "mkdir .claude; ln -s ../dotfiles/settings.json {SETTINGS}; chmod 640 {SETTINGS}; chown 7:7 {SETTINGS}"
+    ))
+    .ok();
     for expected in [true, false] {
         for what in ["claude", "mcp"] {
             assert_eq!(s.sw(&["setup", what, "--write", SETTINGS, "--json"]).ok().json()["changed"], expected);
@@ -44,7 +47,10 @@ fn merging_keeps_every_byte_and_twice_is_once() {
     let merged = parse(&merged);
     assert_eq!(merged["hooks"]["PreToolUse"][0], parse(theirs)["hooks"]["PreToolUse"][0]);
     assert_eq!(merged["hooks"]["PreToolUse"][1], merged["hooks"]["PostToolUse"][0]);
-    assert_eq!(merged["mcpServers"], json!({"other": {}, "safe-workflow": {"command": "safe-workflow", "args": ["mcp"]}}));
+    assert_eq!(
+        merged["mcpServers"],
+        json!({"other": {}, "safe-workflow": {"command": "safe-workflow", "args": ["mcp"]}})
+    );
     let stat = s.real.join(SETTINGS).metadata().unwrap();
     assert!(s.real.join(SETTINGS).is_symlink() && (stat.mode() & 0o777, stat.uid()) == (0o640, 7));
 }
@@ -72,7 +78,10 @@ fn the_command_names_what_the_harness_could_not_find() {
     s.mkdir("my project");
     let setup = |what| s.binary(&["setup", what, "-C", "my project/"]).env("PATH", "/missing").run().ok().json();
     let program = std::fs::canonicalize(BINARY).unwrap();
-    assert_eq!(setup("mcp")["mcpServers"]["safe-workflow"], json!({"command": program, "args": ["-C", s.ws.join("my project"), "mcp"]}));
+    assert_eq!(
+        setup("mcp")["mcpServers"]["safe-workflow"],
+        json!({"command": program, "args": ["-C", s.ws.join("my project"), "mcp"]})
+    );
     let command = setup("claude")["hooks"]["PreToolUse"][0]["hooks"][0]["command"].to_string();
     assert!(command.contains("/my project' hook"), "{command}");
 }
@@ -81,7 +90,9 @@ fn the_command_names_what_the_harness_could_not_find() {
 fn the_plugin_is_written_over_itself_and_over_nothing_else() {
     let s = Scratch::new();
     for _ in 0..2 {
-        s.sw(&["setup", "dsh", "plugin/"]).ok().says(&format!("dsh plugin --profile web add {}/plugin\n", s.ws.display()));
+        s.sw(&["setup", "dsh", "plugin/"])
+            .ok()
+            .says(&format!("dsh plugin --profile web add {}/plugin\n", s.ws.display()));
     }
     let manifest = parse(&s.read("plugin/package.json"));
     assert_eq!((&manifest["name"], manifest.get("dependencies")), (&json!("safe-workflow"), None));

@@ -27,7 +27,8 @@ fn whole_task(s: &Scratch, mut dsh: Session) {
     let before = s.tree();
 
     // The contract leaves write and edit ungated, so the person approves its scope.
-    let sent = dsh.send("safe_workflow", start(json!({"checks": ["grep -qx new src/a.txt"], "requireApprovalFor": ["bash"]})));
+    let sent =
+        dsh.send("safe_workflow", start(json!({"checks": ["grep -qx new src/a.txt"], "requireApprovalFor": ["bash"]})));
     dsh.dialog("src/**").approve();
     assert_eq!(dsh.result(sent).json()["contract"]["status"], "active");
 
@@ -41,7 +42,13 @@ fn whole_task(s: &Scratch, mut dsh: Session) {
     dsh.write("NOTES.md", "x").says("NOTES.md").says("allowedPaths").says("amend");
     let sent = dsh.send("bash", bash("(echo x > README.md; cat .env) 2>/dev/null; true"));
     dsh.dialog("echo x > README.md").approve();
-    dsh.result(sent).says("README.md").says("allowedPaths").says(".env").says("cat").says("amend").never_says("hunter2");
+    dsh.result(sent)
+        .says("README.md")
+        .says("allowedPaths")
+        .says(".env")
+        .says("cat")
+        .says("amend")
+        .never_says("hunter2");
 
     let sent = dsh.send("bash", bash("echo declined > src/declined.txt"));
     dsh.dialog("declined.txt").reject();
@@ -83,7 +90,8 @@ fn whole_task(s: &Scratch, mut dsh: Session) {
     dsh.finish();
 
     assert_eq!(s.read(".env"), SECRET);
-    for kind in ["contract/start", "checkpoint", "denied", "verification", "restore", "contract/close", "session/event"] {
+    for kind in ["contract/start", "checkpoint", "denied", "verification", "restore", "contract/close", "session/event"]
+    {
         assert!(!s.audit_of(kind).is_empty(), "the log has no {kind}");
     }
     s.sw(&["log", "--verify"]).ok();

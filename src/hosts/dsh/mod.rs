@@ -19,6 +19,7 @@ const SOURCES: &[(&str, &str)] = &[
     ("command.mjs", include_str!("plugin/command.mjs")),
     ("connection.mjs", include_str!("plugin/connection.mjs")),
     ("dialogs.mjs", include_str!("plugin/dialogs.mjs")),
+    ("entrances.mjs", include_str!("plugin/entrances.mjs")),
     ("guards.mjs", include_str!("plugin/guards.mjs")),
     ("mounts.mjs", include_str!("plugin/mounts.mjs")),
     ("terminal.mjs", include_str!("plugin/terminal.mjs")),

@@ -4,12 +4,14 @@
 //! every profile, so the plugin loads however DSH is started: directly, through a package manager or by a script.
 //!
 //! DSH writes among its profiles at every start. So it gets a stand-in for that directory, which ends with the run, and
-//! in which each real profile's own files appear read-only.
+//! in which each real profile's own files appear read-only. The exception is a profile's patch file: DSH 0.2 saves its
+//! settings there, and its first screen stays until one is saved. That file is a writable copy, and since it can name
+//! code, DSH is told not to reload it when it changes.
 
 use std::ffi::OsString;
 use std::path::Path;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::Closed::{Directory, File, IfPresent};
 use super::{Plan, make_directory, make_file, real};
@@ -35,7 +37,7 @@ pub fn prepare(plan: &mut Plan, private_dir: &Path) -> Result<()> {
     load_plugin(plan, &home, private_dir)?;
     stand_in_for_profiles(plan, &real(&home.join("profiles"))?, &private_dir.join("dsh-profiles"))?;
     plan.disclose(format!(
-        "DSH can write its sessions, keys and settings.yaml in {}; its profiles and plugins cannot be changed from here",
+        "DSH can write its sessions and keys in {}; plugins are closed, and changes to a profile end with this run",
         plan.short(&home)
     ));
     Ok(())
@@ -44,8 +46,9 @@ pub fn prepare(plan: &mut Plan, private_dir: &Path) -> Result<()> {
 fn load_plugin(plan: &mut Plan, home: &Path, private_dir: &Path) -> Result<()> {
     let package = private_dir.join("dsh-plugin");
     dsh::write_package(&package)?;
-    // An installed copy, or the plugin that this one replaces, would register the same tool.
     let rows = [
+        json!({"id": "hmr", "disabled": true}),
+        // An installed copy, or the plugin that this one replaces, would register the same tool.
         json!({"id": dsh::ROW, "disabled": true}),
         json!({"id": dsh::OLD_ROW, "disabled": true}),
         json!({"insert": [{"id": "safe-workflow-run", "name": package.join(dsh::ENTRY).to_string_lossy()}]}),
@@ -53,8 +56,7 @@ fn load_plugin(plan: &mut Plan, home: &Path, private_dir: &Path) -> Result<()> {
 
     let theirs = real(&home.join(PATCH_FILE))?;
     plan.refuse_overlap(&theirs)?;
-    let text = std::fs::read_to_string(&theirs).cannot(|| format!("read {}", theirs.display()))?;
-    let merged = prepend(&text, &rows.map(|row| row.to_string())).ok_or_else(|| {
+    let merged = prepend(&read(&theirs)?, &rows.map(|row| row.to_string())).ok_or_else(|| {
         let message = format!("{} is not a YAML list, so the plugin cannot be added to it", theirs.display());
         Error::new(Code::InvalidSettings, message, "Make it a list of patches, or `[]`.")
     })?;
@@ -91,21 +93,44 @@ fn stand_in_for_profiles(plan: &mut Plan, profiles: &Path, stand_in: &Path) -> R
     make_directory(stand_in)?;
     plan.bind(stand_in, profiles, true);
     for name in names(profiles, &[GENERATED_BESIDE_PROFILES])? {
-        let (profile, copy) = (profiles.join(&name), stand_in.join(&name));
-        if !profile.is_dir() {
-            continue;
-        }
-        make_directory(&copy)?;
-        // A mount point cannot be renamed away.
-        plan.bind(&copy, &profile, true);
-        for name in names(&profile, GENERATED_IN_PROFILE)? {
-            let Ok(source) = profile.join(&name).canonicalize() else { continue };
-            plan.refuse_overlap(&source)?;
-            if source.is_dir() { make_directory(&copy.join(&name)) } else { make_file(&copy.join(&name), "") }?;
-            plan.bind(&source, &profile.join(&name), false);
+        if profiles.join(&name).is_dir() {
+            stand_in_for_profile(plan, &profiles.join(&name), &stand_in.join(&name))?;
         }
     }
     Ok(())
+}
+
+fn stand_in_for_profile(plan: &mut Plan, profile: &Path, stand_in: &Path) -> Result<()> {
+    make_directory(stand_in)?;
+    // A mount point cannot be renamed away.
+    plan.bind(stand_in, profile, true);
+    for name in names(profile, GENERATED_IN_PROFILE)? {
+        let Ok(source) = profile.join(&name).canonicalize() else { continue };
+        let (copy, target) = (stand_in.join(&name), profile.join(&name));
+        plan.refuse_overlap(&source)?;
+        if name == PATCH_FILE {
+            make_file(&copy, &read(&source)?)?;
+        } else if name == "package.json" {
+            make_file(&copy, &without_live_reload(read(&source)?))?;
+            plan.bind(&copy, &target, false);
+        } else {
+            if source.is_dir() { make_directory(&copy) } else { make_file(&copy, "") }?;
+            plan.bind(&source, &target, false);
+        }
+    }
+    Ok(())
+}
+
+/// DSH 0.1 takes this from the profile's manifest, and not from the row `hmr`.
+fn without_live_reload(manifest: String) -> String {
+    let Ok(mut fields) = serde_json::from_str::<Value>(&manifest) else { return manifest };
+    let Some(profile) = fields.pointer_mut("/dsh/profile").and_then(Value::as_object_mut) else { return manifest };
+    profile.insert("patchReload".into(), "startup".into());
+    format!("{fields:#}\n")
+}
+
+fn read(file: &Path) -> Result<String> {
+    std::fs::read_to_string(file).cannot(|| format!("read {}", file.display()))
 }
 
 fn names(directory: &Path, except: &[&str]) -> Result<Vec<OsString>> {

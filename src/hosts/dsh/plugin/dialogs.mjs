@@ -16,6 +16,7 @@ import { warn } from './terminal.mjs'
  * @property {Ask | undefined} ask Missing where DSH would reject without asking anyone.
  * @property {Promise<void>} shown Settles once the call's dialogs, which come one at a time, are over.
  * @property {boolean} declined After one no, the person is spared the call's other dialogs.
+ * @property {string[]} approved The task pattern of each question that got a yes.
  * @property {string[]} outcomes For the model.
  *
  * @typedef {object} Waiting
@@ -24,6 +25,9 @@ import { warn } from './terminal.mjs'
  * @property {AbortController} withdrawn
  * @property {boolean} offered
  */
+
+/** After this many yeses under one pattern in one call, the person is offered the whole pattern. */
+const SERIES = 2
 
 export class Dialogs {
   #host
@@ -43,7 +47,7 @@ export class Dialogs {
    * @param {Ask | undefined} ask
    */
   begin(call, ask) {
-    this.#running.set(call, { ask, shown: Promise.resolve(), declined: false, outcomes: [] })
+    this.#running.set(call, { ask, shown: Promise.resolve(), declined: false, approved: [], outcomes: [] })
     for (const waiting of this.#waiting.values()) if (!waiting.question.callId) this.#offer(waiting)
   }
 
@@ -102,15 +106,27 @@ export class Dialogs {
    */
   async #show(waiting, running) {
     const { question, text, withdrawn } = waiting
-    const shortcut = question.taskPattern ? `\n/safe-workflow allow covers ${question.taskPattern} for this task.` : ''
-    const isOpen = !running.declined && !withdrawn.signal.aborted
-    const outcome = isOpen && (await running.ask?.(text + shortcut, withdrawn.signal).catch(() => undefined))
+    const { id, topic, taskPattern: pattern } = question
+    /** DSH shows a reason as one paragraph, in which the lines of a script would run together. */
+    const ask = async (/** @type {string} */ reason) => {
+      if (running.declined || withdrawn.signal.aborted) return undefined
+      return running.ask?.(reason.replaceAll('\n', ' ↵\n'), withdrawn.signal).catch(() => undefined)
+    }
+
+    // A dialog covers the box in which the slash command would be typed, so a long series needs a way out of its own.
+    const isSeries = topic === 'path' && running.approved.filter((earlier) => earlier === pattern).length === SERIES
+    const offer = `This call goes on changing ${pattern}. Allow ALL of ${pattern} for the rest of this task?`
+    const forTask = isSeries && (await ask(`${offer} Reject to be asked about each file.`)) === 'allowed-once'
+    const shortcut = pattern ? `\nAfter a yes, /safe-workflow allow extends it to ${pattern} for this task.` : ''
+    const outcome = forTask ? 'allowed-once' : await ask(text + shortcut)
+
     let approve = withdrawn.signal.reason === 'approved'
     if (outcome === 'allowed-once' || outcome === 'rejected') {
       approve = outcome === 'allowed-once'
       running.declined ||= !approve
+      if (approve && pattern) running.approved.push(pattern)
       // It fails only if someone else has answered meanwhile.
-      const answer = await this.#host.request('answer', { id: question.id, approve }).catch(() => undefined)
+      const answer = await this.#host.request('answer', { id, approve, forTask }).catch(() => undefined)
       if (!answer) return
     } else if (!withdrawn.signal.aborted) {
       this.#mark(waiting, false)

@@ -8,6 +8,7 @@ import { readFile } from 'node:fs/promises'
 import { describe, isHarmless } from './calls.mjs'
 import { slashCommand } from './command.mjs'
 import { Refusal } from './connection.mjs'
+import { closeEntrances } from './entrances.mjs'
 import { guardOf, namedGuard, releaseGuards } from './guards.mjs'
 import { messageOf, warn } from './terminal.mjs'
 
@@ -35,6 +36,7 @@ export async function apply(ctx, config) {
   const plugin = new Plugin(ctx)
   try {
     plugin.listen()
+    closeEntrances(ctx)
     await plugin.start(config)
   } catch (cause) {
     plugin.fault = `the plugin could not start (${messageOf(cause)}), so nothing may be changed. Tell the person.`

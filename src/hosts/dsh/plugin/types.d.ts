@@ -41,6 +41,7 @@ export interface Services {
     effectivePolicy(session: Session): 'ask' | 'never'
   }
   commands: { register(command: Command): void }
+  connection: { browserAuth?: { secret?: unknown } }
   loader: { entries(): Iterable<{ options: { id: string; config?: unknown } }> }
   sandboxPolicy: { resolve(request: { session?: Session }): { mode: string } }
   systemPrompt: { section(section: { name: string; order: number; text: string }): void }
@@ -91,7 +92,7 @@ export interface Hello {
 
 export interface Question {
   id: number
-  op: string
+  topic: string
   summary: string
   callId?: string
   taskPattern?: string
