@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use super::protocol::{self, Event, Op};
 use super::{locate, service};
 use crate::error::{Code, Error, Result};
+use crate::guard::no_guard;
 
 pub struct Client {
     workspace: PathBuf,
@@ -36,7 +37,7 @@ impl Client {
     /// Fails with [`Code::NoGuard`], and the fix, if none runs.
     pub fn connect(workspace: &Path) -> Result<Self> {
         let client = Self::connect_or_open(workspace)?;
-        if client.is_guarded() { Ok(client) } else { Err(locate::no_guard(workspace)) }
+        if client.is_guarded() { Ok(client) } else { Err(no_guard(workspace)) }
     }
 
     /// With no guard, what needs one (`verify`, tool calls, questions, `stop`) fails with [`Code::NoGuard`].
@@ -114,7 +115,7 @@ impl Client {
 
     fn ended(&self) -> Error {
         let message = format!("the guard of {} ended before it answered", self.workspace.display());
-        Error { message, ..locate::no_guard(&self.workspace) }
+        Error { message, ..no_guard(&self.workspace) }
     }
 }
 

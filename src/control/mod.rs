@@ -1,10 +1,14 @@
 //! The control socket: its language, the server that a running guard keeps, and the client.
 
 mod client;
+mod connection;
 mod locate;
+mod peer;
 pub mod protocol;
 mod running;
+mod server;
 mod service;
 
 pub use client::{Canceller, Client};
-pub use running::{Running, StartOptions, Stopper, prepare, runtime_dir, runtime_dirs};
+pub use locate::{runtime_dir, runtime_dirs};
+pub use running::{Running, StartOptions, Stopper, prepare};

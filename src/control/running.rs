@@ -1,10 +1,27 @@
 //! A guard's life: from the checks before it mounts to the summary after it has unmounted.
 
+use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use super::protocol::{Banner, Mode, Summary};
-use crate::error::Result;
-type Settings = ();
+use safe_workflow_fuse::{Mount, MountError, Options};
+use serde_json::json;
+
+use super::locate;
+use super::protocol::{Banner, Mode, Question, Summary};
+use super::server::Server;
+use crate::error::{Code, Context, Error, Result};
+use crate::guard::{Guard, Latch};
+use crate::settings::Settings;
+use crate::text;
+use crate::workflow::shorten;
+
+/// For another guard of this user to finish starting.
+const START_PATIENCE: Duration = Duration::from_secs(5);
+/// A terminal is told of this many questions in a burst, and then that there are more.
+const ANNOUNCED_BURST: usize = 5;
+const BURST_GAP: Duration = Duration::from_secs(2);
 
 pub struct StartOptions {
     pub mode: Mode,
@@ -16,64 +33,155 @@ pub struct StartOptions {
 }
 
 /// A guard that is mounted and listening. Dropping it ends it.
-pub struct Running {}
+pub struct Running {
+    guard: Arc<Guard>,
+    socket: PathBuf,
+    stopper: Stopper,
+    server: Option<Server>,
+    mount: Option<Mount>,
+    has_ended: bool,
+}
 
 /// Makes [`Running::wait`] return, from any thread.
 #[derive(Clone)]
-pub struct Stopper {}
+pub struct Stopper(Arc<Latch>);
 
 impl Stopper {
     pub fn stop(&self) {
-        todo!()
+        self.0.set();
     }
 }
 
 /// Refuses a second guard on, inside or around `workspace`, and clears what a dead one left. [`Running::start`] does
 /// this too; call it first where the mount table is about to change, as before entering a namespace.
-pub fn prepare(_workspace: &Path) -> Result<()> {
-    todo!()
+pub fn prepare(workspace: &Path) -> Result<()> {
+    let is_related = |other: &Path| other.starts_with(workspace) || workspace.starts_with(other);
+    let mounts = || safe_workflow_fuse::mounts().cannot(|| "read the mount table");
+    for mount in mounts()?.iter().filter(|mount| is_related(&mount.at)) {
+        clear_dead_mount(&mount.at)?;
+    }
+    // A guard under `run` is in no mount table that can be read from here, and one that is stopped does not answer.
+    let above = workspace.ancestors().find(|dir| !matches!(locate::connect(dir), Ok(None))).map(Path::to_owned);
+    let mounted = mounts()?.into_iter().map(|mount| mount.at);
+    let others = above.into_iter().chain(mounted).chain(std::iter::once_with(locate::guarded_workspaces).flatten());
+    let Some(other) = others.into_iter().find(|other| is_related(other)) else { return Ok(()) };
+    let (here, there) = (workspace.display(), other.display());
+    let message = match other == workspace {
+        true => format!("{here} is guarded already"),
+        false if workspace.starts_with(&other) => format!("{here} is inside {there}, which is guarded already"),
+        false => format!("{here} holds {there}, which is guarded already"),
+    };
+    let message = format!("{message}, and two guards would undo each other's work");
+    let fix = "Use that guard, or end it first: `safe-workflow unmount` there, or end the command that it runs.";
+    Err(Error::new(Code::AlreadyGuarded, message, "Work under the guard that is running.").for_operator(fix))
 }
 
-/// The caller's directory for sockets, made if need be.
-pub fn runtime_dir() -> Result<PathBuf> {
-    todo!()
+pub(super) fn clear_dead_mount(at: &Path) -> Result<()> {
+    safe_workflow_fuse::clear_dead(at).map(drop).map_err(mount_error)
 }
 
-/// Every directory in which a guard of this user or of root may have its socket.
-pub fn runtime_dirs() -> Vec<PathBuf> {
-    todo!()
+fn mount_error(cause: MountError) -> Error {
+    Error::new(Code::Unsupported, cause.to_string(), cause.fix())
+}
+
+/// Has this user's guards start one at a time, so that each sees those before it. It is no reason not to start.
+fn take_turn(runtime_dir: &Path) -> Option<File> {
+    let (dir, deadline) = (File::open(runtime_dir).ok()?, Instant::now() + START_PATIENCE);
+    while dir.try_lock().is_err() && Instant::now() < deadline {
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    Some(dir)
 }
 
 impl Running {
     /// Returns once the guard serves.
-    pub fn start(_workspace: &Path, _settings: Settings, _options: StartOptions) -> Result<Self> {
-        todo!()
+    pub fn start(workspace: &Path, settings: Settings, options: StartOptions) -> Result<Self> {
+        let StartOptions { mode, agent, allow_other, single_id, runtime_dir } = options;
+        let _turn = take_turn(&runtime_dir);
+        prepare(workspace)?;
+        let socket = runtime_dir.join(locate::socket_name(workspace));
+        let stopper = Stopper(Arc::new(Latch::new()?));
+        let guard = Guard::open(workspace, settings)?;
+        let mut running = Self { guard, socket, stopper, server: None, mount: None, has_ended: false };
+        let Self { guard, socket, stopper, .. } = &running;
+
+        guard.begin(mode, agent, socket.clone())?;
+        let options = Options { source: socket.to_string_lossy().into_owned(), allow_other, single_id };
+        let mount = Mount::new(guard.root(), workspace, guard.warden(), options).map_err(mount_error)?;
+        guard.mounted(mount.caches());
+        let on_end = stopper.clone();
+        mount.on_end(move || on_end.stop()).cannot(|| "start a thread")?;
+        let server = Server::start(socket, allow_other, Arc::clone(guard), stopper.clone())?;
+        (running.server, running.mount) = (Some(server), Some(mount));
+        Ok(running)
     }
 
     pub fn socket(&self) -> &Path {
-        todo!()
+        &self.socket
     }
 
     pub fn banner(&self) -> Banner {
-        todo!()
+        self.guard.banner()
     }
 
-    /// `print` gets one escaped line, with no line break, for each question that no subscriber shows.
-    pub fn on_unseen_question(&self, _print: impl Fn(&str) + Send + Sync + 'static) {
-        todo!()
+    /// `print` gets one escaped line, with no line break, for each question that no subscriber shows. It has a thread of
+    /// its own, so a terminal that is stopped holds up nothing.
+    pub fn on_unseen_question(&self, print: impl Fn(&str) + Send + Sync + 'static) {
+        let (unseen, questions) = crossbeam_channel::bounded::<Question>(256);
+        let workspace = self.guard.workspace().to_string_lossy().into_owned();
+        let command = format!("safe-workflow -C {}", shlex::try_quote(&workspace).unwrap_or_default());
+        let announce = move || {
+            let (mut burst, mut latest) = (0, Instant::now());
+            for Question { id, summary, .. } in questions {
+                (burst, latest) = (if latest.elapsed() < BURST_GAP { burst + 1 } else { 1 }, Instant::now());
+                let line = match burst.cmp(&(ANNOUNCED_BURST + 1)) {
+                    std::cmp::Ordering::Less => format!(
+                        "question {id} waits: {}. Answer in another terminal: `{command} watch`, or `approve {id}` or `deny {id}`",
+                        shorten(summary.trim_end_matches('.'), 160)
+                    ),
+                    std::cmp::Ordering::Equal => format!("more questions wait. `{command} pending` lists them"),
+                    std::cmp::Ordering::Greater => continue,
+                };
+                print(&text::line(&line));
+            }
+        };
+        if std::thread::Builder::new().name("announcer".into()).spawn(announce).is_ok() {
+            self.guard.on_unseen_question(move |question| drop(unseen.try_send(question.clone())));
+        }
     }
 
     /// Returns after [`Stopper::stop`], the op `stop`, or an unmount from outside.
     pub fn wait(&self) {
-        todo!()
+        self.stopper.0.wait();
     }
 
     pub fn stopper(&self) -> Stopper {
-        todo!()
+        self.stopper.clone()
     }
 
     /// Ends checks and questions, unmounts, and frees the store.
-    pub fn finish(self) -> Summary {
-        todo!()
+    pub fn finish(mut self) -> Summary {
+        self.end()
+    }
+
+    fn end(&mut self) -> Summary {
+        self.has_ended = true;
+        self.guard.interrupt();
+        let stop_senders = self.server.take().map(|mut server| server.close()).unwrap_or_default();
+        let fault = self.mount.take().and_then(|mount| mount.unmount().err()).map(mount_error);
+        let mut summary = self.guard.finish();
+        summary.warnings.extend(fault.as_ref().map(|fault| format!("{}. {}", fault.message, fault.hint)));
+        let mut result = fault.map_or_else(|| json!(summary), |error| json!({ "error": error }));
+        result["op"] = json!("stop");
+        stop_senders.iter().for_each(|wire| wire.send(&result));
+        summary
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        if !self.has_ended {
+            self.end();
+        }
     }
 }

@@ -87,7 +87,7 @@ pub struct Ending {
 pub enum Outcome {
     /// Everything that had to pass had a fresh pass.
     Verified,
-    /// Nothing had to pass, and nothing had.
+    /// It had neither checks nor acceptance criteria.
     Unverified,
     /// Given up, or replaced by another contract.
     Abandoned,

@@ -56,8 +56,14 @@ pub struct Question {
     pub details: Vec<String>,
     #[serde(flatten)]
     pub path: Option<JsonPath>,
+    /// The other end of a rename or link, if the answer is for that too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub to: Option<JsonPath>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub command: Option<String>,
+    /// Of a `verify`: each command that a yes lets run. `command` has them all, one a line.
+    #[serde(skip)]
+    pub commands: Vec<String>,
     pub pid: u32,
     pub process: String,
     /// Why a person is needed.
@@ -96,7 +102,9 @@ impl Question {
             summary: crate::text::line(summary).into_owned(),
             details: Vec::new(),
             path: None,
+            to: None,
             command: None,
+            commands: Vec::new(),
             pid: 0,
             process: String::new(),
             rule: rule.into(),

@@ -14,6 +14,7 @@ pub use tool::tool;
 
 use crate::error::Result;
 pub use crate::guard::api::*;
+pub use crate::guard::gate::Explanation;
 use crate::history::{Checked, Reclaimed};
 pub use crate::workflow::{
     Author, CheckState, Contract, ContractStatus, Outcome, Question, QuestionId, Role, Standing, Topic, Verdict,
@@ -71,19 +72,26 @@ ops! {
     "checkpoints" Checkpoints -> CheckpointsReply,
     "gc" Gc -> Reclaimed,
     "fsck" Fsck -> Checked,
-    "why" Why -> Value,
+    "why" Why -> Explanation,
     "report" Report -> ReportReply,
     "log-head" LogHead -> LogHeadReply,
     "pending" Pending -> PendingReply,
     "answer" Answer -> AnswerReply,
     "subscribe" Subscribe -> Done,
     "show" Show -> Done,
-    "stop" Stop -> Done,
+    "stop" Stop -> Summary,
     "claim-host" ClaimHost -> ClaimHostReply,
     "call" Call -> Value,
     "before-tool" BeforeTool -> BeforeToolReply,
     "after-tool" AfterTool -> AfterToolReply,
     "session-event" SessionEvent -> Done,
+}
+
+impl Request {
+    /// Whether its result goes to a model, whoever sends it.
+    pub fn is_for_a_model(&self) -> bool {
+        matches!(self, Self::BeforeTool(_) | Self::AfterTool(_))
+    }
 }
 
 /// One line, understood.

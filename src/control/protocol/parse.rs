@@ -86,8 +86,11 @@ fn measure(op: &str, key: &str, value: &Value) -> Result<()> {
             Err(Error::new(Code::InvalidArgument, quoted(format!("{key}: contains a NUL character")), "Remove it."))
         }
         Value::Array(items) => {
-            let is_short = matches!(key, "checks" | "acceptance" | "requireApprovalFor" | "mutatingTools");
-            let most = if is_short { LIMITS.list_items } else { LIMITS.patterns };
+            let most = match key {
+                "checks" | "acceptance" | "requireApprovalFor" | "mutatingTools" => LIMITS.list_items,
+                "paths" => LIMITS.paths,
+                _ => LIMITS.patterns,
+            };
             if items.len() > most {
                 return too_much(format!("has {} entries, and the limit is {most}", items.len()));
             }

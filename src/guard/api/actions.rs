@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::history::{Checkpoint, Conflict, Difference, OnConflict};
 
+use crate::settings::Overrides;
 use crate::text::JsonPath;
 use crate::workflow::{CheckState, Contract, Question, Verification};
 
@@ -34,7 +35,7 @@ pub struct ContractReply {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Status {}
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct StatusReply {
     /// The open contract, else the latest.
@@ -56,6 +57,9 @@ pub struct StatusReply {
     pub pending_questions: usize,
     /// What the agent can do next, and how it asks for more.
     pub hint: String,
+    /// For the operator: how many requests the kernel has sent to the filesystem.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub requests: Option<u64>,
 }
 
 /// Something that the guard did not let happen. Repeats are one entry.
@@ -226,4 +230,3 @@ pub enum Event {
     /// To subscribers that asked for it: `status`, the checkpoints or the log may differ now. At most ten a second.
     Activity,
 }
-type Overrides = serde_json::Value;

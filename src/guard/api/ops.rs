@@ -1,11 +1,10 @@
 //! Requests beyond the tool's actions: about the guard, its history and its questions.
 
-use std::path::PathBuf;
-
 use serde::{Deserialize, Serialize};
 
 use super::{PathArgument, Refusal};
 use crate::history::{AuditHead, Checkpoint, Difference};
+use crate::settings::ApprovalMode;
 use crate::workflow::{CheckState, Contract, Question, QuestionId, Role};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -36,16 +35,9 @@ pub struct HelloReply {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Banner {
-    /// A path must match in each list. With no list, everything is allowed.
-    pub allowed_paths: Vec<Vec<String>>,
-    pub forbidden_paths: Vec<String>,
-    pub readable_paths: Vec<String>,
-    pub ask_paths: Vec<String>,
-    pub checks: Vec<String>,
-    /// These three are spelled as their flags take them.
-    pub git: String,
-    pub packages: String,
-    pub approval_mode: String,
+    /// Labels and values, for a person.
+    pub rules: Vec<(String, String)>,
+    pub approval_mode: ApprovalMode,
     pub contract: Option<Contract>,
     /// The files in the workspace's root that cannot be read.
     pub forbidden_files: Vec<String>,
@@ -67,8 +59,10 @@ pub struct Limits {
     pub request_bytes: usize,
     /// Of objects and arrays in it.
     pub nesting: usize,
-    /// In one list of patterns or paths.
+    /// In one list of patterns.
     pub patterns: usize,
+    /// Given to one `restore` or `diff`.
+    pub paths: usize,
     /// In one list of checks, acceptance texts or tools.
     pub list_items: usize,
     /// Of one title, goal, label, command or entry of a list.
@@ -77,7 +71,7 @@ pub struct Limits {
     pub agent_connections: usize,
     /// Open at once, by the operator.
     pub operator_connections: usize,
-    /// Waiting at once.
+    /// About files, waiting at once.
     pub questions: usize,
     /// Running at once.
     pub verifications: usize,
@@ -88,7 +82,8 @@ pub struct Limits {
 pub const LIMITS: Limits = Limits {
     request_bytes: 1 << 20,
     nesting: 32,
-    patterns: 1000,
+    patterns: crate::settings::MAX_LIST,
+    paths: 10_000,
     list_items: 100,
     text_bytes: 16 << 10,
     agent_connections: 64,
@@ -114,7 +109,7 @@ pub struct Checkpoints {
     pub limit: Option<usize>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct CheckpointsReply {
     /// Newest first.
     pub checkpoints: Vec<Checkpoint>,
@@ -134,8 +129,12 @@ pub struct Gc {
 pub struct Fsck {}
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Why {
     pub path: PathArgument,
+    /// What to take it for if nothing is there.
+    #[serde(default)]
+    pub is_dir: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -232,7 +231,6 @@ pub struct Stop {}
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Summary {
-    pub workspace: PathBuf,
     /// Restoring this undoes the whole run.
     pub checkpoint_id: String,
     /// All of them, since that checkpoint.

@@ -1,0 +1,227 @@
+//! One client: reads a line, has it served, writes the result.
+//!
+//! Only this connection's threads ever wait on its client, and never for longer than [`STALL`] once a line has begun.
+//! A client that closes only its sending side still gets its results; one that closes both has cancelled.
+
+use std::io::{self, BufRead, BufReader, ErrorKind, Write};
+use std::net::Shutdown;
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::time::Instant;
+
+use crossbeam_channel::{Receiver, Select, TryRecvError};
+use parking_lot::Mutex;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::protocol::{self, ClaimHostReply, Done, Event, LIMITS, Message, Mode, Request, Role};
+use super::server::{Activity, STALL, Shared};
+use super::service;
+use crate::error::{Code, Context, Error, Result};
+use crate::guard::{Peer, Session};
+use crate::workflow::Viewer;
+
+/// A socket whose lines are written whole, by any thread.
+pub struct Wire {
+    stream: UnixStream,
+    /// Held while writing. Inside are the subscription's events, if there is one.
+    writing: Mutex<Option<Receiver<Event>>>,
+}
+
+impl Wire {
+    pub fn new(stream: UnixStream) -> io::Result<Self> {
+        stream.set_write_timeout(Some(STALL))?;
+        Ok(Self { stream, writing: Mutex::new(None) })
+    }
+
+    /// Events that were raised before it go first, so any result tells a subscriber that it has had them all.
+    pub fn send(&self, line: &impl Serialize) {
+        let events = self.writing.lock();
+        events.iter().flat_map(Receiver::try_iter).for_each(|event| self.write(&event));
+        self.write(line);
+    }
+
+    /// Sends events as they come, until the guard drops the subscription.
+    fn forward(&self, events: &Receiver<Event>) {
+        let mut arrival = Select::new();
+        arrival.recv(events);
+        loop {
+            arrival.ready();
+            let _writing = self.writing.lock();
+            match events.try_recv() {
+                Ok(event) => self.write(&event),
+                Err(TryRecvError::Empty) => {}
+                Err(TryRecvError::Disconnected) => return self.hang_up(),
+            }
+        }
+    }
+
+    /// A client that does not take it is hung up on.
+    fn write(&self, line: &impl Serialize) {
+        let line = serde_json::to_string(line).map_err(io::Error::from);
+        if line.and_then(|line| (&self.stream).write_all((line + "\n").as_bytes())).is_err() {
+            self.hang_up();
+        }
+    }
+
+    pub fn hang_up(&self) {
+        self.stream.shutdown(Shutdown::Both).ok();
+    }
+}
+
+pub struct Connection {
+    number: u64,
+    shared: Arc<Shared>,
+    wire: Arc<Wire>,
+    peer: Peer,
+    is_subscribed: bool,
+}
+
+impl Connection {
+    pub fn new(number: u64, shared: Arc<Shared>, wire: Arc<Wire>, peer: Peer) -> Self {
+        Self { number, shared, wire, peer, is_subscribed: false }
+    }
+
+    pub fn serve(mut self) {
+        let wire = Arc::clone(&self.wire);
+        let mut reader = BufReader::new(&wire.stream);
+        loop {
+            let line = match read_line(&mut reader) {
+                Ok(Some(line)) => line,
+                Ok(None) => return wire.hang_up(),
+                Err(error) => {
+                    wire.send(&json!({ "error": error }));
+                    return wire.hang_up();
+                }
+            };
+            let Some(parsed) = protocol::parse_line(&line).transpose() else { continue };
+            self.shared.note(self.number, Activity::Serving);
+            let mut is_operator = self.peer.role == Role::Operator;
+            let served = parsed.and_then(protocol::parse_value).and_then(|message| {
+                is_operator &= message.call.is_none() && !message.request.is_for_a_model();
+                catch_unwind(AssertUnwindSafe(|| self.handle(message))).unwrap_or_else(|_| {
+                    Err(Error::new(Code::Io, "the guard met an internal fault", "Please report it, with this request."))
+                })
+            });
+            match served {
+                Ok(Some(result)) => wire.send(&result),
+                Ok(None) => return,
+                Err(error) if is_operator => wire.send(&json!({ "error": error })),
+                Err(error) => wire.send(&json!({ "error": Error { operator_hint: None, ..error } })),
+            }
+            if line.len() > LIMITS.request_bytes && !line.ends_with(b"\n") && !skip_line(&mut reader) {
+                return wire.hang_up();
+            }
+            let idle = if self.is_subscribed { Activity::Subscribed } else { Activity::SilentSince(Instant::now()) };
+            self.shared.note(self.number, idle);
+        }
+    }
+
+    /// `None` for `stop`, whose result is sent when the guard has ended.
+    fn handle(&mut self, message: Message) -> Result<Option<Value>> {
+        let (guard, viewer, name) = (Arc::clone(&self.shared.guard), Viewer(self.number), message.request.name());
+        let (wire, peer) = (Arc::clone(&self.wire), self.peer.clone());
+        let emit = |event: Event| wire.send(&event);
+        let session = Session { peer, hangup: Some(wire.stream.as_fd()), emit: &emit, call_id: None };
+        match message.request {
+            Request::Subscribe(op) => {
+                session.require_person("subscribe to the guard's questions")?;
+                self.forward(guard.subscribe(viewer, &op))?;
+                service::reply("op", name, Done {})
+            }
+            Request::ClaimHost(op) => {
+                let ignored = guard.claim_host(&session, viewer, &op)?;
+                self.peer.role = Role::Host;
+                self.forward(guard.subscribe(viewer, &Default::default()))?;
+                service::reply("op", name, ClaimHostReply { hello: service::hello(&guard, Role::Host), ignored })
+            }
+            Request::Show(op) if self.is_subscribed => service::reply("op", name, guard.show(viewer, &op)?),
+            Request::Stop(_) => {
+                session.require_operator("stop the guard")?;
+                if guard.mode() != Some(Mode::Mount) {
+                    let message = "this guard was started by `run`, and ends with its command";
+                    return Err(Error::new(Code::Denied, message, "End that command."));
+                }
+                self.shared.stop_senders.lock().push(Arc::clone(&self.wire));
+                self.shared.stopper.stop();
+                return Ok(None);
+            }
+            _ => service::dispatch(&guard, session, message),
+        }
+        .map(Some)
+    }
+
+    /// Events get a thread of their own, so that whoever raises one never waits on a client.
+    fn forward(&mut self, events: Option<Receiver<Event>>) -> Result<()> {
+        self.is_subscribed = true;
+        let Some(events) = events else { return Ok(()) };
+        let wire = Arc::clone(&self.wire);
+        *wire.writing.lock() = Some(events.clone());
+        let forward = move || wire.forward(&events);
+        std::thread::Builder::new().name("events".into()).spawn(forward).map(drop).cannot(|| "start a thread")
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        if self.is_subscribed {
+            self.shared.guard.unsubscribe(Viewer(self.number));
+        }
+        self.shared.free_slot(self.number);
+    }
+}
+
+/// `None` at the end. A last line needs no line feed, and one that is too long is cut just past the limit.
+fn read_line(reader: &mut BufReader<&UnixStream>) -> Result<Option<Vec<u8>>> {
+    let mut line = Vec::new();
+    let mut deadline: Option<Instant> = None;
+    while line.len() <= LIMITS.request_bytes {
+        let Some(arrived) = fill(reader, deadline) else {
+            let message = format!("the request's line was not finished within {} seconds", LIMITS.stall_seconds);
+            return Err(Error::new(Code::LimitExceeded, message, "End each request with a line feed."));
+        };
+        if arrived.is_empty() {
+            return Ok((!line.is_empty()).then_some(line));
+        }
+        let end = arrived.iter().position(|&byte| byte == b'\n');
+        let taken = end.map_or(arrived.len(), |end| end + 1);
+        line.extend_from_slice(&arrived[..taken]);
+        reader.consume(taken);
+        if end.is_some() {
+            break;
+        }
+        deadline.get_or_insert(Instant::now() + STALL);
+    }
+    Ok(Some(line))
+}
+
+/// Drops the rest of a refused line, so that a client that is still writing it gets to read the refusal.
+fn skip_line(reader: &mut BufReader<&UnixStream>) -> bool {
+    let deadline = Instant::now() + STALL;
+    while let Some(arrived @ [_, ..]) = fill(reader, Some(deadline)) {
+        let end = arrived.iter().position(|&byte| byte == b'\n');
+        let taken = end.map_or(arrived.len(), |end| end + 1);
+        reader.consume(taken);
+        if end.is_some() {
+            return true;
+        }
+    }
+    false
+}
+
+/// Empty at the end of the stream, and `None` past the deadline.
+fn fill<'a>(reader: &'a mut BufReader<&UnixStream>, deadline: Option<Instant>) -> Option<&'a [u8]> {
+    loop {
+        let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+        // A time-out of zero is an error, and so the deadline.
+        reader.get_ref().set_read_timeout(left).ok()?;
+        match reader.fill_buf().map(drop).map_err(|cause| cause.kind()) {
+            Ok(()) => return Some(reader.buffer()),
+            Err(ErrorKind::Interrupted) => {}
+            Err(ErrorKind::WouldBlock | ErrorKind::TimedOut) => return None,
+            Err(_) => return Some(&[]),
+        }
+    }
+}

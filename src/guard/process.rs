@@ -1,0 +1,86 @@
+//! What `/proc` says of a process. Any of it can fail, since the process may be gone.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+
+/// A process, told from a later one with its pid.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Identity {
+    pub pid: u32,
+    started: u64,
+}
+
+impl Identity {
+    pub fn is_alive(self) -> bool {
+        lineage(self.pid).next() == Some(self)
+    }
+}
+
+/// The process or thread `pid`, then its ancestors.
+pub fn lineage(pid: u32) -> impl Iterator<Item = Identity> {
+    std::iter::successors(stat(pid), |(_, parent)| stat(*parent)).map(|(identity, _)| identity).take(4096)
+}
+
+fn stat(pid: u32) -> Option<(Identity, u32)> {
+    let stat = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
+    // The name before it is the process's own choice, and may hold anything.
+    let rest = stat.rsplit(|&byte| byte == b')').next()?;
+    let mut fields = str::from_utf8(rest).ok()?.split_whitespace();
+    let parent = fields.nth(1)?.parse().ok()?;
+    Some((Identity { pid, started: fields.nth(17)?.parse().ok()? }, parent))
+}
+
+fn status_field(pid: u32, name: &str) -> Option<String> {
+    let status = std::fs::read(format!("/proc/{pid}/status")).ok()?;
+    let status = String::from_utf8_lossy(&status);
+    status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')).map(|value| value.trim().to_owned())
+}
+
+/// In how many pid namespaces it is seen.
+pub fn namespace_depth(pid: u32) -> Option<usize> {
+    status_field(pid, "NSpid").map(|pids| pids.split_whitespace().count())
+}
+
+pub fn groups(pid: u32) -> Vec<u32> {
+    status_field(pid, "Groups").unwrap_or_default().split_whitespace().filter_map(|gid| gid.parse().ok()).collect()
+}
+
+/// The name of the process that `pid` is, or is a thread of.
+pub fn name(pid: u32) -> String {
+    if pid == 0 {
+        return "kernel".into();
+    }
+    let leader = status_field(pid, "Tgid").unwrap_or_else(|| pid.to_string());
+    let name = std::fs::read(format!("/proc/{leader}/comm"));
+    name.map_or_else(|_| "unknown".into(), |name| String::from_utf8_lossy(name.trim_ascii_end()).into_owned())
+}
+
+/// Remembers something about each pid for a moment: long enough for a burst of requests, too short for the pid to be
+/// reused.
+pub struct Recent<T> {
+    lifetime: Duration,
+    known: Mutex<(Instant, FxHashMap<u32, T>)>,
+}
+
+pub type Names = Recent<Arc<str>>;
+
+impl<T: Clone> Recent<T> {
+    pub fn new(lifetime: Duration) -> Self {
+        Self { lifetime, known: Mutex::new((Instant::now(), FxHashMap::default())) }
+    }
+
+    pub fn get(&self, pid: u32, find: impl FnOnce() -> T) -> T {
+        let mut known = self.known.lock();
+        if known.0.elapsed() > self.lifetime {
+            *known = (Instant::now(), FxHashMap::default());
+        }
+        known.1.entry(pid).or_insert_with(find).clone()
+    }
+
+    pub fn forget(&self) {
+        self.known.lock().1.clear();
+    }
+}
