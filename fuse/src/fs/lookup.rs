@@ -10,6 +10,7 @@ use rustix::io::{Errno, Result};
 
 use super::resolve::Directory;
 use super::{Fs, NodeId};
+use crate::descriptors::Held;
 use crate::{Kind, Stat, Visibility};
 
 /// For what we will hear of when it changes.
@@ -109,7 +110,10 @@ impl Fs {
         nodes.remains.watches.drain(..).for_each(|watch| self.watcher.remove(watch));
         let pins = std::mem::take(&mut nodes.remains.pins);
         drop(nodes);
-        drop(pins);
+        // Freeing an inode takes as long as the rest of an unlink, so that is left to another thread, unless someone
+        // may be waiting for the descriptor or the space.
+        let can_wait = |pin: &Held| self.budget.is_ample() && Stat::of(pin).is_ok_and(|stat| stat.size < 1 << 20);
+        pins.into_iter().filter(can_wait).for_each(|pin| self.watcher.close_soon(pin));
     }
 
     /// Lists from `cookie` on, into about `room` bytes. `add` takes a name, the cookie after it and the entry, and says

@@ -35,7 +35,8 @@ use crate::locks::Locks;
 use crate::outside::Watcher;
 use crate::{Root, Stat, Warden};
 
-/// Work that may wait for the kernel, and so for a request thread.
+/// Work that may wait for pages, and so for a request thread. It must not wait for a directory: whoever holds that may
+/// be waiting for an answer that is due from the next errand.
 type Errand = Box<dyn FnOnce(&Fs) + Send>;
 
 pub(crate) struct Fs {

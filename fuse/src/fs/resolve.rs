@@ -157,8 +157,10 @@ impl Fs {
     /// A name whose directory has moved is not wrong, only out of reach until the move is seen.
     fn drop_stale_name(&self, held: &Topology, node: NodeId, Name { parent, name }: Name) {
         if matches!(self.directory(held, parent), Ok(_) | Err(Errno::NOENT)) {
-            self.nodes.lock().remove_name(node, parent, &name);
-            self.later(move |fs| fs.notices().expire(parent, &name));
+            let mut nodes = self.nodes.lock();
+            nodes.remove_name(node, parent, &name);
+            self.tidy(nodes);
+            self.watcher.expire_soon(parent, name);
         }
     }
 

@@ -236,7 +236,8 @@ impl Filesystem for Server {
     }
 
     fn release(
-        &self, _: &Request, ino: INodeNo, fh: FileHandle, _: OpenFlags, _: Option<LockOwner>, _: bool, reply: ReplyEmpty,
+        &self, _: &Request, ino: INodeNo, fh: FileHandle, _: OpenFlags, _: Option<LockOwner>, _: bool,
+        reply: ReplyEmpty,
     ) {
         serve!(self, "release", ino, {
             self.fs.release(HandleId(fh.0));
@@ -274,6 +275,13 @@ impl Filesystem for Server {
 
     fn statfs(&self, _: &Request, ino: INodeNo, reply: ReplyStatfs) {
         serve!(self, "statfs", ino, reply.answer(self.fs.space(NodeId(ino.0))))
+    }
+
+    /// None is passed on, since any could change the file. `isatty` asks, so this is as common as `open` for some.
+    fn ioctl(
+        &self, _: &Request, ino: INodeNo, _: FileHandle, _: IoctlFlags, _: u32, _: &[u8], _: u32, reply: ReplyIoctl,
+    ) {
+        serve!(self, "ioctl", ino, reply.error(Errno::ENOTTY))
     }
 
     fn getxattr(&self, _: &Request, ino: INodeNo, name: &OsStr, room: u32, reply: ReplyXattr) {

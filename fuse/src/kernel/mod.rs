@@ -2,6 +2,7 @@
 
 mod callbacks;
 mod deferred;
+mod load;
 mod notices;
 mod pacing;
 mod replies;
@@ -84,8 +85,11 @@ pub(crate) fn serve(
     let session = Session::from_fd(server, connection, SessionACL::All, config)?;
     fs.notices.get_or_init(|| Notices::new(session.notifier(), offered.get().copied().unwrap_or(InitFlags::empty())));
 
-    let helpers: [(&str, fn(&Fs)); 3] =
-        [("fs-errands", Fs::run_errands), ("fs-locks", Fs::serve_lock_waiters), ("fs-outside", Fs::follow_outside)];
+    let helpers = [
+        ("fs-errands", Fs::run_errands as fn(&Fs)),
+        ("fs-locks", Fs::serve_lock_waiters),
+        ("fs-outside", Fs::follow_outside),
+    ];
     let started = helpers.into_iter().try_for_each(|(name, work)| {
         let fs = Arc::clone(&fs);
         spawn(name, move || work(&fs))

@@ -1,17 +1,19 @@
 //! Which request thread listens, and how.
 //!
 //! Waking a sleeping CPU costs more than most requests do. So one thread listens, and polls for a moment after each
-//! reply; the others are parked here, inside their last callback, where the kernel cannot wake them. One of those is the
-//! standby: while requests flow it looks in every millisecond, and joins if some are waiting while nobody listens.
-//! When the mount is idle no thread has a timer.
+//! reply if there is a core to spare. The others are parked here, inside their last callback, where the kernel cannot
+//! wake them. One of those is the standby: while requests flow it looks in every millisecond, and joins if the rest are
+//! stuck or behind. When the mount is idle no thread has a timer.
 
 use std::cell::OnceCell;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use parking_lot::{Condvar, Mutex};
+use parking_lot::{Condvar, Mutex, MutexGuard};
 use rustix::event::{PollFd, PollFlags, Timespec};
+
+use super::load::Load;
 
 const POLL: Duration = Duration::from_micros(50);
 const STANDBY: Duration = Duration::from_millis(1);
@@ -20,6 +22,7 @@ pub(super) struct Pacer {
     connection: OwnedFd,
     cores: usize,
     state: Mutex<State>,
+    load: Mutex<Load>,
     standby: Condvar,
     parked: Condvar,
 }
@@ -30,6 +33,7 @@ struct State {
     listening: usize,
     /// Whether a request has begun since the standby last looked.
     active: bool,
+    may_poll: bool,
     has_standby: bool,
     standby_asleep: bool,
     ended: bool,
@@ -51,7 +55,14 @@ thread_local!(static MEMBERSHIP: OnceCell<Membership> = const { OnceCell::new() 
 impl Pacer {
     pub fn new(connection: OwnedFd) -> Self {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        Self { connection, cores, state: Mutex::default(), standby: Condvar::new(), parked: Condvar::new() }
+        Self {
+            connection,
+            cores,
+            state: Mutex::default(),
+            load: Mutex::new(Load::new(cores)),
+            standby: Condvar::new(),
+            parked: Condvar::new(),
+        }
     }
 
     pub fn threads(&self) -> usize {
@@ -79,18 +90,20 @@ impl Pacer {
             return self.park(state);
         }
         state.listening += 1;
+        let may_poll = state.may_poll;
         drop(state);
-        if self.cores > 1 {
+        if may_poll {
             let start = Instant::now();
             while !self.has_requests() && start.elapsed() < POLL {}
         }
     }
 
-    fn park(&self, mut state: parking_lot::MutexGuard<State>) {
+    fn park(&self, mut state: MutexGuard<State>) {
         while state.has_standby && !state.ended {
             self.parked.wait(&mut state);
         }
         state.has_standby = true;
+        let mut was_behind = false;
         while !state.ended {
             if std::mem::take(&mut state.active) || state.listening == 0 {
                 self.standby.wait_for(&mut state, STANDBY);
@@ -99,9 +112,15 @@ impl Pacer {
                 self.standby.wait(&mut state);
                 continue;
             }
-            if state.listening == 0 && (!state.active || self.has_requests()) {
+            let (may_poll, waiting) =
+                MutexGuard::unlocked(&mut state, || (self.load.lock().has_room(), self.has_requests()));
+            state.may_poll = may_poll;
+            // A single client often has two requests out, since it does not wait for a release.
+            let behind = state.listening == 0 && waiting;
+            if (state.listening == 0 && !state.active) || (behind && was_behind) {
                 break;
             }
+            was_behind = behind;
         }
         state.has_standby = false;
         state.listening += 1;

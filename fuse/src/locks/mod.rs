@@ -7,8 +7,8 @@ mod ranges;
 mod sqlite;
 mod waiting;
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
@@ -53,7 +53,7 @@ impl Drop for Owner {
 #[derive(Default)]
 pub(crate) struct Locks {
     owners: Mutex<FxHashMap<NodeId, Vec<Owner>>>,
-    claims: Mutex<FxHashMap<NodeId, Weak<SharedMemory>>>,
+    claims: Mutex<FxHashMap<NodeId, sqlite::Claim>>,
     waiting: waiting::Queue,
 }
 
@@ -86,7 +86,7 @@ impl Locks {
     }
 
     fn claim_on(&self, node: NodeId) -> Option<Arc<SharedMemory>> {
-        self.claims.lock().get(&node)?.upgrade()
+        self.claims.lock().get(&node)?.shared.upgrade()
     }
 
     /// Another owner on the mount whose lock is in the way.
@@ -165,7 +165,10 @@ impl Fs {
         request.span.set(&owner.file)?;
         let first = owner.spans.is_empty();
         request.span.apply_to(&mut owner.spans);
-        (owner.pid, owner.handle) = (request.pid, request.handle);
+        // A release names no process.
+        if request.span.hold != Hold::Released {
+            (owner.pid, owner.handle) = (request.pid, request.handle);
+        }
         Ok(first)
     }
 }

@@ -1,13 +1,13 @@
 //! SQLite's `-shm` file, which only one side of the mount may use at a time.
 //!
 //! Connections to a database in WAL mode share their index by mapping that file, and the two sides have separate page
-//! caches. Every connection holds a shared lock on one byte of it. While the file is open on the mount we hold that byte
-//! exclusively, so a connection outside finds the database busy; the locks of those inside go to a stand-in. While it
-//! is held outside, the open is refused.
+//! caches. Every connection holds a shared lock on one byte of it. While the file is open on the mount we hold that
+//! byte exclusively, so a connection outside finds the database busy; the locks of those inside go to a stand-in. While
+//! it is held outside, the open is refused.
 
 use std::os::unix::ffi::OsStrExt;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 
 use rustix::fs::{MemfdFlags, OFlags};
 use rustix::io::{Errno, Result};
@@ -24,15 +24,21 @@ const REASON: &str = "a process outside the guard has this SQLite database open 
 
 /// The mount's claim on a `-shm` file. It ends with the last handle.
 pub(crate) struct SharedMemory {
-    real: Held,
+    real: Arc<Held>,
     pub(super) stand_in: Held,
     database: WsPath,
     fresh: AtomicBool,
 }
 
+pub(super) struct Claim {
+    pub shared: Weak<SharedMemory>,
+    /// Outlives `shared` until the lock is released.
+    real: Weak<Held>,
+}
+
 impl Drop for SharedMemory {
     fn drop(&mut self) {
-        let _ = Span::RELEASE_ALL.set(&self.real);
+        let _ = Span::RELEASE_ALL.set(&*self.real);
     }
 }
 
@@ -64,9 +70,13 @@ impl Fs {
         };
         let Some(database) = path.as_bytes().strip_suffix(b"-shm").and_then(WsPath::new) else { return Ok(None) };
         let mut claims = self.locks.claims.lock();
-        claims.retain(|_, claim| claim.strong_count() > 0);
-        if let Some(claim) = claims.get(&node).and_then(|claim| claim.upgrade()) {
-            return Ok(Some(claim));
+        claims.retain(|_, claim| claim.real.strong_count() > 0);
+        if let Some(claim) = claims.get(&node) {
+            if let Some(shared) = claim.shared.upgrade() {
+                return Ok(Some(shared));
+            }
+            // Another thread is ending it just now, and must not pass for a user outside.
+            claim.real.upgrade().map_or(Ok(()), |real| Span::RELEASE_ALL.set(&*real))?;
         }
         let claim = if access == OFlags::RDWR {
             self.claim(file, database).map(Some)
@@ -74,7 +84,7 @@ impl Fs {
             IN_USE.obstacle(&file.file).and_then(|user| user.map_or(Ok(None), |_| Err(Errno::AGAIN)))
         };
         if let Ok(Some(claim)) = &claim {
-            claims.insert(node, Arc::downgrade(claim));
+            claims.insert(node, Claim { shared: Arc::downgrade(claim), real: Arc::downgrade(&claim.real) });
         }
         drop(claims);
         if matches!(claim, Err(Errno::AGAIN)) {
@@ -89,6 +99,6 @@ impl Fs {
         // The handle's own description serves where a new file's mode forbids opening it again.
         let real = reopen(&file.file, OFlags::RDWR).map_or_else(|_| file.file.clone(), |real| self.budget.hold(real));
         IN_USE.set(&real)?;
-        Ok(Arc::new(SharedMemory { real, stand_in, database, fresh: AtomicBool::new(true) }))
+        Ok(Arc::new(SharedMemory { real: real.into(), stand_in, database, fresh: AtomicBool::new(true) }))
     }
 }

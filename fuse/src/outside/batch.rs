@@ -28,7 +28,7 @@ pub(super) struct Batch {
 
 impl Fs {
     pub(super) fn read_batch(&self) -> Batch {
-        let mut batch = Batch::default();
+        let mut batch = Batch { changed: std::mem::take(&mut self.watcher.stale.lock()), ..Batch::default() };
         let Some(inotify) = &self.watcher.inotify else { return batch };
         let mut buffer = [MaybeUninit::uninit(); 32 * 1024];
         let mut reader = Reader::new(inotify, &mut buffer);

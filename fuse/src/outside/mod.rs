@@ -18,6 +18,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec};
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 
+use crate::descriptors::Held;
 use crate::fd_path;
 use crate::fs::{Fs, NodeId, WatchId};
 
@@ -59,6 +60,9 @@ pub(crate) struct Watcher {
     /// Whether any directory was ever left without a watch.
     has_gaps: AtomicBool,
     echoes: Mutex<Echoes>,
+    closing: Mutex<Vec<Held>>,
+    /// Names that a request found to be out of date.
+    stale: Mutex<batch::Names>,
     /// Held through a batch. It keeps the invalidations that are to be sent once more.
     draining: Mutex<invalidate::Repeats>,
 }
@@ -71,6 +75,8 @@ impl Watcher {
             stopped: AtomicBool::new(false),
             has_gaps: AtomicBool::new(false),
             echoes: Mutex::default(),
+            closing: Mutex::default(),
+            stale: Mutex::default(),
             draining: Mutex::default(),
         })
     }
@@ -100,6 +106,20 @@ impl Watcher {
             echoes.take(event);
         }
         echoes.0.retain(|_, count| *count > 0);
+    }
+
+    /// Closes the file with the next batch.
+    pub fn close_soon(&self, file: Held) {
+        let mut closing = self.closing.lock();
+        closing.push(file);
+        if closing.len() == 1 {
+            self.wake();
+        }
+    }
+
+    pub fn expire_soon(&self, parent: NodeId, name: Box<OsStr>) {
+        self.stale.lock().entry(parent).or_default().insert(name);
+        self.wake();
     }
 
     pub fn wake(&self) {
@@ -147,6 +167,8 @@ impl Fs {
             if self.watcher.stopped.load(Relaxed) {
                 return;
             }
+            let closing = std::mem::take(&mut *self.watcher.closing.lock());
+            drop(closing);
             let repeats = self.drain(false);
             let polling = self.watcher.has_gaps.load(Relaxed) && self.poll_unwatched();
             timeout = if repeats { Some(Timespec::default()) } else { polling.then_some(POLL) };
