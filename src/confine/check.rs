@@ -12,7 +12,7 @@ use nix::sys::signal::SigSet;
 use rustix::process::{Resource, Rlimit, Signal, getppid, getrlimit, set_parent_process_death_signal, setrlimit};
 use serde::{Deserialize, Serialize};
 
-use super::{Confined, Ending, Job, NOT_STARTED, Plan, Proc, User, View, descriptors, namespaces, unconfined};
+use super::{Confined, Ending, Job, NOT_STARTED, Openings, Plan, Proc, User, View, descriptors, namespaces, unconfined};
 use crate::error::{Code, Context, Error, Result};
 
 /// As the first argument, this makes the binary [`helper`] and not the command line.
@@ -20,8 +20,6 @@ pub const HELPER_ARG: &str = "--confined-check";
 
 /// A check's output goes to a model, so it gets no variable with one of these in its name.
 const SECRET_WORDS: [&str; 4] = ["KEY", "PASSWORD", "SECRET", "TOKEN"];
-
-static FILE_LIMIT: OnceLock<Option<u64>> = OnceLock::new();
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Check {
@@ -31,8 +29,7 @@ pub struct Check {
     pub cwd: PathBuf,
     /// The caller.
     pub user: User,
-    /// `writableDirs` from the settings. The defaults are added here.
-    pub writable: Vec<PathBuf>,
+    pub writable: Openings,
     /// The guard's control socket.
     pub socket: PathBuf,
     /// Added to the guard's environment.
@@ -45,12 +42,7 @@ pub struct Check {
 #[derive(Serialize, Deserialize)]
 enum Task {
     Probe,
-    Check { check: Check, guard: u32, file_limit: Option<u64> },
-}
-
-/// Notes the limit on open files before the guard raises it. Checks get this one, as `select` needs.
-pub fn remember_file_limit() {
-    FILE_LIMIT.get_or_init(|| getrlimit(Resource::Nofile).current);
+    Check { check: Box<Check>, guard: u32, file_limit: Option<u64> },
 }
 
 impl Check {
@@ -70,8 +62,9 @@ impl Check {
             let (name, home) = self.user.account().unwrap_or_else(|| (self.user.uid.to_string(), "/tmp".into()));
             helper.env("HOME", home).env("USER", &name).env("LOGNAME", &name);
         }
-        let file_limit = FILE_LIMIT.get().copied().flatten();
-        start(helper, &Task::Check { check: self.clone(), guard: std::process::id(), file_limit })
+        // The guard has raised its own, past what `select` can take.
+        let file_limit = safe_workflow_fuse::original_file_limit().current;
+        start(helper, &Task::Check { check: Box::new(self.clone()), guard: std::process::id(), file_limit })
     }
 
     fn run(self, guard: u32) -> Result<u8> {
@@ -82,14 +75,14 @@ impl Check {
             user: self.user,
         };
         if !self.confined {
-            job.env.push(("SAFE_WORKFLOW_SOCKET".into(), self.socket.into()));
+            job.env.extend(self.writable.env(&self.socket));
             end_with(guard)?;
             return unconfined::run(&job);
         }
         namespaces::isolate()?;
         let Self { workspace, user, writable, socket, .. } = self;
-        let plan = Plan::new(&View { workspace, user, writable, closed: Vec::new(), socket })?;
-        job.env.push(("SAFE_WORKFLOW_SOCKET".into(), plan.socket.clone().into()));
+        let plan = Plan::new(&View { workspace: &workspace, user, openings: &writable, binds: Vec::new(), socket: &socket })?;
+        job.env.extend(writable.env(&plan.socket));
         end_with(guard)?;
         match Confined::prepare(&plan, &job)?.run(None)? {
             Ending::Exited(status) => Ok(status),

@@ -20,6 +20,7 @@ mod descriptors;
 mod front;
 mod init;
 mod namespaces;
+mod openings;
 mod places;
 mod plan;
 mod seal;
@@ -29,12 +30,13 @@ mod terminal;
 mod unconfined;
 
 pub use channel::{Channel, Forked};
-pub use check::{Check, HELPER_ARG, available, helper, probe, remember_file_limit};
+pub use check::{Check, HELPER_ARG, available, helper, probe};
 pub use descriptors::{close_inherited, silence};
 pub use front::{Confined, Ending};
 pub use init::Job;
 pub use namespaces::{Ids, User, is_machine_root, isolate};
-pub use plan::{Plan, View};
+pub use openings::Openings;
+pub use plan::{Bind, Plan, View};
 pub use seal::Proc;
 
 /// The exit status when the command could not be confined, and so never ran.

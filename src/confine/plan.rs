@@ -5,19 +5,26 @@ use std::collections::BTreeMap;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
-use super::{User, aliases, places, services};
+use super::{Openings, User, aliases, places, services};
 use crate::error::Result;
 
 /// What the caller asks for, on top of the defaults.
-pub struct View {
+pub struct View<'a> {
     /// A guard must be mounted there.
-    pub workspace: PathBuf,
+    pub workspace: &'a Path,
     pub user: User,
-    pub writable: Vec<PathBuf>,
-    /// Visible and read-only, wherever they lie.
-    pub closed: Vec<PathBuf>,
+    pub openings: &'a Openings,
+    /// These beat every other claim on their targets, and a later one an earlier.
+    pub binds: Vec<Bind>,
     /// The guard's control socket.
-    pub socket: PathBuf,
+    pub socket: &'a Path,
+}
+
+/// `source`, as it is outside, appears at `target`. Neither leads through a link.
+pub struct Bind {
+    pub source: PathBuf,
+    pub target: PathBuf,
+    pub writable: bool,
 }
 
 /// Of two claims on one path, the later variant wins.
@@ -61,26 +68,34 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub fn new(view: &View) -> Result<Self> {
-        let aliases = aliases::of(&view.workspace)?;
+    pub fn new(view: &View<'_>) -> Result<Self> {
+        let aliases = aliases::of(view.workspace)?;
         let home = places::from_env("HOME");
         let home = home.as_deref();
         let mut plan = Self::default();
 
-        plan.open(&places::writable(home, view.user), &view.writable);
+        let Openings { asked, taken_back, git_open, git_closed, .. } = view.openings;
+        let mut defaults = places::writable(home, view.user);
+        defaults.retain(|default| !taken_back.iter().any(|closed| default.starts_with(closed)));
+        defaults.extend_from_slice(git_open);
+        plan.open(&defaults, asked);
+        plan.claim_all(Access::ReadOnly, taken_back.iter().chain(git_closed));
         plan.claim_all(Access::ReadOnly, places::read_only(home));
         plan.claim_all(Access::Private, services::private(view.user.uid));
         plan.claim_all(Access::Hidden, services::hidden(home));
         plan.claim_all(Access::Hidden, view.socket.parent());
         plan.claim_all(Access::Device, places::devices());
-        plan.claim_all(Access::Closed, &view.closed);
+        for Bind { source, target, writable } in &view.binds {
+            let access = if *writable { Access::Writable } else { Access::Closed };
+            plan.entries.insert(target.clone(), Entry { access, source: source.clone() });
+        }
         plan.claim_all(Access::Closed, std::env::current_exe().ok());
         plan.close_settings(home, view.user);
         plan.keep_programs();
-        plan.show_socket(&view.socket);
+        plan.show_socket(view.socket);
         plan.show_terminal();
 
-        let mut guarded = vec![(view.workspace.clone(), view.workspace.clone())];
+        let mut guarded = vec![(view.workspace.to_owned(), view.workspace.to_owned())];
         guarded.extend(aliases.into_iter().map(|alias| (alias.path, alias.inside)));
         // An entry in there would be a way to the real files.
         plan.entries.retain(|path, _| !guarded.iter().any(|(top, _)| path.starts_with(top)));
@@ -89,8 +104,9 @@ impl Plan {
         }
         plan.drop_idle_entries();
 
-        let writable = plan.entries.iter().filter(|(_, entry)| entry.access == Access::Writable);
-        plan.writable = writable.map(|(path, _)| path.clone()).collect();
+        let is_outermost = |path: &&PathBuf| !path.ancestors().skip(1).any(|up| plan.access(up) == Access::Writable);
+        let writable = plan.entries.keys().filter(|path| plan.access(path) == Access::Writable).filter(is_outermost);
+        plan.writable = writable.cloned().collect();
         plan.pin_ancestors();
         let movable = view.workspace.ancestors().filter(|path| plan.access_around(path) == Access::Writable);
         plan.movable = movable.map(Path::to_owned).collect();
@@ -197,10 +213,11 @@ impl Plan {
     fn drop_idle_entries(&mut self) {
         let paths: Vec<PathBuf> = self.entries.keys().cloned().collect();
         for path in paths {
-            use Access::{Closed, Hidden, Private, ReadOnly, Writable};
+            use Access::{Closed, Hidden, ReadOnly, Writable};
             let idle = match (self.access(&path), self.access_around(&path)) {
                 (ReadOnly, around) => around != Writable,
-                (Closed, ReadOnly | Closed) | (Hidden, Hidden | Private) => true,
+                (Closed, ReadOnly) => self.entries[&path].source == path,
+                (Hidden, Hidden) => true,
                 _ => false,
             };
             if idle {
@@ -216,7 +233,10 @@ impl Plan {
         let above = protected.flat_map(|(path, _)| path.ancestors().skip(1));
         let loose: Vec<PathBuf> = above.filter(|path| self.access(path) == Access::Writable).map(Into::into).collect();
         for path in loose {
-            self.claim(path.clone(), path, Access::Writable);
+            let shown = |top: &Path| Some(self.entries.get(top)?.source.join(path.strip_prefix(top).ok()?));
+            if let Some(source) = path.ancestors().find_map(shown) {
+                self.claim(path, source, Access::Writable);
+            }
         }
     }
 }

@@ -1,13 +1,79 @@
-//! The commands that start and stop a guard.
+//! The commands that start and stop a guard, and the one that says whether they can.
 
+mod banner;
+mod confined;
+mod doctor;
+mod insiders;
+mod mount;
+mod serve;
+mod summary;
+
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use super::Global;
-use crate::error::Result;
+use super::rule_flags::RuleFlags;
+use crate::control;
+use crate::error::{Code, Error, Result};
+use crate::settings::Settings;
 
 #[derive(Debug, clap::Subcommand)]
-pub enum Command {}
+pub enum Command {
+    /// Guard the workspace for one command, then say what it changed
+    ///
+    /// The command and all that it starts see the workspace through the guard, and everything else read-only, except
+    /// for temporary directories, caches and --writable. Your own editor goes on using the real directory. It needs no
+    /// root.
+    ///
+    /// The exit status is the command's: 128 plus the signal if one ended it, 126 or 127 if it could not be run, and
+    /// 125 if the guard could not start. What run itself has to say goes to standard error.
+    #[command(after_long_help = "Examples:
+  safe-workflow run -- dsh web
+  safe-workflow run --allow 'src/**' --check 'cargo test' -- claude
+  safe-workflow -C ~/project run --git commit")]
+    Run(confined::Args),
+    /// Guard the workspace for every process, until unmount
+    ///
+    /// Returns once the guard serves. Your own edits are then guarded and recorded too, and nothing outside the
+    /// workspace is. A process that was in the directory already, such as your shell, bypasses the guard until it
+    /// enters the directory again; mount names each.
+    #[command(after_long_help = "Examples:
+  safe-workflow mount --allow 'src/**' && cd \"$PWD\"
+  sudo safe-workflow -C /workspace mount --allow-other --foreground")]
+    Mount(mount::Args),
+    /// End the guard that mount started, and say what changed
+    ///
+    /// It succeeds while the workspace is in use, and also clears the mount of a guard that was killed.
+    Unmount,
+    /// Check that this machine can run the guard, and say how to mend what it lacks
+    ///
+    /// It tries both run and mount on an empty temporary directory. The exit status is 1 if run does not work.
+    Doctor,
+}
 
-pub fn run(command: Command, _global: &Global) -> Result<ExitCode> {
-    match command {}
+pub fn run(command: Command, global: &Global) -> Result<ExitCode> {
+    match command {
+        Command::Run(args) => Ok(confined::run(args, global)),
+        Command::Mount(args) => mount::mount(&args, global),
+        Command::Unmount => mount::unmount(global),
+        Command::Doctor => doctor::run(global),
+    }
+}
+
+/// The settings of a workspace that is fit to be guarded, and free.
+fn settings(rules: &RuleFlags, global: &Global) -> Result<Settings> {
+    let workspace = global.workspace()?;
+    if workspace.parent().is_none() {
+        return Err(Error::new(Code::InvalidArgument, "/ cannot be a workspace", "Go to a project, or name one with -C DIR."));
+    }
+    if global.directory.is_none() && home().is_some_and(|home| home == workspace) {
+        let message = format!("{} is your home directory, not a project", workspace.display());
+        return Err(Error::new(Code::InvalidArgument, message, "Go to the project first. If you do mean it, say -C ~."));
+    }
+    control::prepare(&workspace)?;
+    Settings::load(&workspace, &rules.overrides()?)
+}
+
+fn home() -> Option<PathBuf> {
+    std::env::home_dir()?.canonicalize().ok()
 }

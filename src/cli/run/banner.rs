@@ -1,0 +1,91 @@
+//! What `run` and `mount` say before anything else: what is guarded, and by which rules.
+
+use std::path::Path;
+
+use console::Style;
+use serde::Serialize;
+
+use super::serve::Serving;
+use crate::control::protocol::Contract;
+use crate::settings::Settings;
+use crate::text;
+
+/// Of the forbidden files, this many are named.
+const SHOWN_FILES: usize = 8;
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Sheet {
+    workspace: String,
+    /// The guard's.
+    pid: u32,
+    socket: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub agent: Option<String>,
+    /// Labels and values.
+    rules: Vec<(String, String)>,
+    contract: Option<Contract>,
+    forbidden_files: Vec<String>,
+    /// Outside the workspace, under `run`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub writable: Vec<String>,
+    pub notes: Vec<String>,
+}
+
+impl Sheet {
+    pub fn new(settings: &Settings, Serving { pid, socket, banner }: &Serving) -> Self {
+        Self {
+            workspace: settings.workspace.to_string_lossy().into_owned(),
+            pid: *pid,
+            socket: socket.to_string_lossy().into_owned(),
+            agent: None,
+            rules: banner.rules.clone(),
+            contract: banner.contract.clone().filter(Contract::is_open),
+            forbidden_files: banner.forbidden_files.clone(),
+            writable: Vec::new(),
+            notes: banner.notes.clone(),
+        }
+    }
+
+    pub fn render(&self, for_stderr: bool) -> String {
+        let mut rows = self.rules.clone();
+        let mut row = |label: &str, value: String| rows.push((label.into(), value));
+        if let Some(contract) = &self.contract {
+            let scope = contract.allowed_paths.join(", ");
+            let scope = if scope.is_empty() { scope } else { format!(", and allows {scope}") };
+            row("contract", format!("\"{}\" is still open{scope}", contract.title));
+        }
+        if let Some(first) = self.forbidden_files.first() {
+            let (shown, rest) = self.forbidden_files.split_at(self.forbidden_files.len().min(SHOWN_FILES));
+            let more = if rest.is_empty() { String::new() } else { format!(" and {} more", rest.len()) };
+            row("closed", format!("{}{more} (to open one: --readable {})", shown.join(", "), quoted(first)));
+        }
+        if !self.writable.is_empty() {
+            row("outside", format!("read-only, except {}", self.writable.join(", ")));
+        }
+        self.notes.iter().for_each(|note| row("note", note.clone()));
+
+        let agent = self.agent.as_ref().map(|agent| format!(" for {agent}")).unwrap_or_default();
+        let title = format!("Guarding {}{agent}", text::line(&self.workspace));
+        let (bold, dim) = (pen(for_stderr).bold(), pen(for_stderr).dim());
+        let line = |(label, value): &(String, String)| format!("\n  {:<10} {}", dim.apply_to(label), text::line(value));
+        format!("{}{}", bold.apply_to(title), rows.iter().map(line).collect::<String>())
+    }
+}
+
+/// Colour is decided for each stream by itself.
+pub fn pen(for_stderr: bool) -> Style {
+    if for_stderr { Style::new().for_stderr() } else { Style::new() }
+}
+
+/// As one word for a shell.
+pub fn quoted(word: &str) -> String {
+    text::line(&shlex::try_quote(word).unwrap_or_default()).into_owned()
+}
+
+/// With `~` for the home directory.
+pub fn short(path: &Path) -> String {
+    let in_home = super::home().filter(|home| home.parent().is_some() && home != path);
+    let rest = in_home.and_then(|home| path.strip_prefix(home).ok());
+    rest.map_or_else(|| path.display().to_string(), |rest| format!("~/{}", rest.display()))
+}

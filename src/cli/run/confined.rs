@@ -1,0 +1,187 @@
+//! `run`: a guard and a confined command, from the banner to the summary.
+
+use std::ffi::OsString;
+use std::os::fd::AsFd;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use serde_json::json;
+
+use super::banner::{self, Sheet};
+use super::serve::{self, Serving};
+use super::summary;
+use crate::cli::Global;
+use crate::cli::output::{self, note};
+use crate::cli::rule_flags::RuleFlags;
+use crate::confine::{self, Bind, Confined, Ending, Forked, Ids, Job, Openings, Plan, Proc, User, View};
+use crate::control::protocol::{Mode, Summary};
+use crate::control::{self, StartOptions};
+use crate::error::{Code, Context, Error, Result};
+use crate::hosts::launch::{Agent, Launch};
+use crate::settings::Settings;
+
+/// As a shell reports `SIGKILL`.
+const KILLED: u8 = 137;
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// Open this agent's own state, and for dsh load the plugin [default: from the command's name]
+    #[arg(long, value_name = "NAME")]
+    agent: Option<Agent>,
+    /// The command and its arguments [default: your shell]
+    #[arg(value_name = "CMD", trailing_var_arg = true, value_hint = clap::ValueHint::CommandWithArguments)]
+    command: Vec<OsString>,
+    #[command(flatten)]
+    rules: RuleFlags,
+}
+
+pub fn run(args: Args, global: &Global) -> ExitCode {
+    ExitCode::from(guard(args, global).unwrap_or_else(|error| {
+        global.fail(&error);
+        confine::NOT_STARTED
+    }))
+}
+
+fn guard(Args { agent, mut command, rules }: Args, global: &Global) -> Result<u8> {
+    confine::close_inherited(true)?;
+    let cwd = std::env::current_dir().cannot(|| "find the current directory")?;
+    let settings = super::settings(&rules, global)?;
+    if command.is_empty() {
+        command.push(std::env::var_os("SHELL").filter(|shell| !shell.is_empty()).unwrap_or("/bin/sh".into()));
+    }
+    let agent = agent.or_else(|| Agent::detect(&command));
+    let runtime_dir = control::runtime_dir()?;
+    let private = PrivateDir::create(&runtime_dir)?;
+    let home = super::home().unwrap_or_else(|| "/nonexistent".into());
+    let launch = Launch::prepare(agent, &settings.workspace, &home, &private.0)?;
+    let (user, is_machine_root) = (User::current(), confine::is_machine_root());
+
+    let single_id = confine::isolate()? == Ids::Own;
+    let name = agent.map(|agent| agent.to_string());
+    let options = StartOptions { mode: Mode::Run, agent: name, allow_other: false, single_id, runtime_dir };
+    let (guard, serving) = serve::fork(&settings, options, |running, front| {
+        let front = Arc::new(front);
+        let line = Arc::clone(&front);
+        serve::stop_after(running.stopper(), move || line.receive::<()>())?;
+        serve::announce_questions(&running);
+        running.wait();
+        front.send(&running.finish());
+        // The front may have been killed.
+        private.remove();
+        Ok(())
+    })?;
+
+    let session = Session { settings: &settings, serving: &serving, agent, launch, is_machine_root, json: global.json };
+    let ending = session.attend(&guard, &private.0, Job { command, cwd, env: Vec::new(), user });
+    guard.channel.hang_up();
+    let summary: Option<Summary> = guard.channel.receive();
+    guard.reap();
+    Ok(conclude(&settings.workspace, ending?, summary, global.json))
+}
+
+struct Session<'a> {
+    settings: &'a Settings,
+    serving: &'a Serving,
+    agent: Option<Agent>,
+    launch: Launch,
+    is_machine_root: bool,
+    json: bool,
+}
+
+impl Session<'_> {
+    fn attend(&self, guard: &Forked, private: &Path, mut job: Job) -> Result<Ending> {
+        let mut binds = vec![Bind { source: private.to_owned(), target: private.to_owned(), writable: false }];
+        binds.extend(self.launch.binds.iter().map(|bind| Bind {
+            source: bind.source.clone(),
+            target: bind.target.clone(),
+            writable: bind.writable,
+        }));
+        let (workspace, socket) = (&self.settings.workspace, &self.serving.socket);
+        let openings = Openings::from(self.settings);
+        let plan = Plan::new(&View { workspace, user: job.user, openings: &openings, binds, socket })?;
+        job.env = openings.env(&plan.socket);
+        let confined = Confined::prepare(&plan, &job)?;
+
+        let sheet = self.sheet(&plan, confined.proc);
+        if self.json { json_aside(&json!(sheet)) } else { note!("{}", sheet.render(true)) }
+        confined.run(Some(guard.channel.as_fd()))
+    }
+
+    fn sheet(&self, plan: &Plan, proc: Proc) -> Sheet {
+        let mut sheet = Sheet::new(self.settings, self.serving);
+        sheet.agent = self.agent.map(|agent| agent.to_string());
+        sheet.writable = plan.writable.iter().filter(|path| !path.is_file()).map(|path| banner::short(path)).collect();
+        sheet.notes.extend_from_slice(&self.launch.disclosures);
+        for (path, reason) in &plan.passed_over {
+            sheet.notes.push(format!("{} stays read-only: {reason}", banner::short(path)));
+        }
+        if proc == Proc::Inherited {
+            let lost = "other processes can be seen (not signalled), ps shows outside pids, and bwrap cannot mount /proc";
+            sheet.notes.push(format!("no fresh /proc here, so {lost}"));
+        } else if self.is_machine_root {
+            let risk = "a command that mounts its own /proc can change kernel settings";
+            sheet.notes.push(format!("under root, {risk}; prefer a plain user"));
+        }
+        if let Some(above) = plan.writable_above_workspace() {
+            let above = banner::short(above);
+            sheet.notes.push(format!("the workspace lies in {above}, which is writable; it is safer elsewhere"));
+        }
+        sheet
+    }
+}
+
+/// Says how it went, and gives the exit status.
+fn conclude(workspace: &Path, ending: Ending, summary: Option<Summary>, json: bool) -> u8 {
+    let killed = |code, why: &str, hint: String| {
+        (KILLED, Some(Error::new(code, format!("{why}, so the command was killed"), hint)))
+    };
+    let undo = format!("`{} restore start` undoes what it did.", summary::invocation(workspace));
+    let (status, error) = match (ending, &summary) {
+        (Ending::WorkspaceMoved, _) => {
+            let why = format!("{} or a directory above it was moved", workspace.display());
+            killed(Code::Conflict, &why, "Do not trust what is at that path now. Move the workspace back.".into())
+        }
+        (Ending::GuardGone, Some(_)) => killed(Code::NoGuard, "the guard was stopped", undo),
+        (Ending::GuardGone, None) => killed(Code::NoGuard, "the guard died", undo),
+        (Ending::Exited(status), None) => (status, Some(Error::new(Code::NoGuard, "the guard died", undo))),
+        (Ending::Exited(status), Some(_)) => (status, None),
+    };
+    if json {
+        json_aside(&json!({ "exitCode": status, "summary": summary, "error": error }));
+        return status;
+    }
+    if let Some(summary) = &summary {
+        note!("{}", summary::render(workspace, summary, true));
+    }
+    error.iter().for_each(output::error);
+    status
+}
+
+/// Standard output is the command's.
+fn json_aside(value: &serde_json::Value) {
+    note!("{}", crate::audit::inert_json(value).unwrap_or_default());
+}
+
+/// Holds the files that are placed inside for the agent. It ends with the run.
+struct PrivateDir(PathBuf);
+
+impl PrivateDir {
+    fn create(runtime_dir: &Path) -> Result<Self> {
+        let name = format!("run-{}-{}", std::process::id(), jiff::Timestamp::now().subsec_nanosecond());
+        let path = runtime_dir.canonicalize().cannot(|| format!("find {}", runtime_dir.display()))?.join(name);
+        std::fs::DirBuilder::new().mode(0o700).create(&path).cannot(|| format!("create {}", path.display()))?;
+        Ok(Self(path))
+    }
+
+    fn remove(&self) {
+        std::fs::remove_dir_all(&self.0).ok();
+    }
+}
+
+impl Drop for PrivateDir {
+    fn drop(&mut self) {
+        self.remove();
+    }
+}

@@ -1,0 +1,113 @@
+//! `mount` and `unmount`: a guard that every process sees.
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use serde_json::json;
+
+use super::banner::Sheet;
+use super::insiders::{self, Insider};
+use super::serve::{self, Serving};
+use super::summary;
+use crate::cli::Global;
+use crate::cli::output::{self, say};
+use crate::cli::rule_flags::RuleFlags;
+use crate::confine;
+use crate::control::protocol::{Mode, Stop, Summary};
+use crate::control::{self, Client, StartOptions};
+use crate::error::{Code, Error, Result};
+use crate::text;
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// Stay in the foreground, and unmount on SIGTERM, SIGINT or SIGHUP
+    #[arg(long)]
+    foreground: bool,
+    /// Let other users in, with their ordinary permissions. They are agents, never operators
+    #[arg(long)]
+    allow_other: bool,
+    #[command(flatten)]
+    rules: RuleFlags,
+}
+
+pub fn mount(args: &Args, global: &Global) -> Result<ExitCode> {
+    let settings = super::settings(&args.rules, global)?;
+    let insiders = insiders::of(&settings.workspace);
+    let (allow_other, runtime_dir) = (args.allow_other, control::runtime_dir()?);
+    let options = StartOptions { mode: Mode::Mount, agent: None, allow_other, single_id: false, runtime_dir };
+    let announce = |serving: &Serving| {
+        let sheet = Sheet::new(&settings, serving);
+        let mut result = json!(sheet);
+        result["bypassing"] = json!(insiders);
+        global.show(&result, |_| {
+            say!("{}", sheet.render(false));
+            warn_of(&insiders, "were in the directory already, and bypass the guard");
+        });
+    };
+
+    if args.foreground {
+        let running = serve::start(&settings, options)?;
+        serve::announce_questions(&running);
+        announce(&Serving::of(&running));
+        running.wait();
+        conclude(&settings.workspace, &running.finish(), &[], global);
+    } else {
+        let (_, serving) = serve::fork(&settings, options, |running, _| {
+            confine::silence(3)?;
+            running.wait();
+            running.finish();
+            Ok(())
+        })?;
+        announce(&serving);
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+pub fn unmount(global: &Global) -> Result<ExitCode> {
+    let workspace = global.workspace()?;
+    let insiders = insiders::of(&workspace);
+    match Client::connect(&workspace) {
+        Ok(mut client) => conclude(&workspace, &client.send(&Stop {})?, &insiders, global),
+        Err(error) if error.code == Code::NoGuard => clear(&workspace, &insiders, global)?,
+        Err(error) => return Err(error),
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// No guard answers, but its mount may be there.
+fn clear(workspace: &Path, insiders: &[Insider], global: &Global) -> Result<()> {
+    let place = workspace.display();
+    let cleared = safe_workflow_fuse::clear_dead(workspace);
+    if cleared.map_err(|cause| Error::new(Code::Io, cause.to_string(), cause.fix()))? {
+        global.show(&json!({ "cleared": true, "stranded": insiders }), |_| {
+            say!("Removed the mount that a dead guard left on {}", text::line(&place.to_string()));
+            warn_of(insiders, STRANDED);
+        });
+        Ok(())
+    } else if safe_workflow_fuse::mounted_at(workspace).is_some() {
+        let message = format!("the guard of {place} is serving, but its socket is gone or closed to this user");
+        Err(Error::new(Code::NoGuard, message, "Only the user who mounted it can end it.")
+            .for_operator("As the user who mounted it, run `fusermount3 -u -z` on the directory; the guard then ends."))
+    } else {
+        Err(Error::new(Code::NoGuard, format!("{place} is not mounted"), "Name the workspace with -C DIR."))
+    }
+}
+
+const STRANDED: &str = "were in the mount, and have lost their place";
+
+fn conclude(workspace: &Path, summary: &Summary, insiders: &[Insider], global: &Global) {
+    let mut result = json!(summary);
+    result["stranded"] = json!(insiders);
+    global.show(&result, |_| {
+        say!("Unmounted {}", text::line(&workspace.to_string_lossy()));
+        say!("{}", summary::render(workspace, summary, false));
+        warn_of(insiders, STRANDED);
+    });
+}
+
+fn warn_of(insiders: &[Insider], predicament: &str) {
+    if !insiders.is_empty() {
+        output::warning(format_args!("these processes {predicament}: {}", insiders::list(insiders)));
+        output::hint("In a shell, run `cd \"$PWD\"`. Restart any other program.");
+    }
+}

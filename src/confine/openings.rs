@@ -1,0 +1,63 @@
+//! What the operator's settings mean outside the workspace.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::settings::{GitAccess, Settings};
+
+/// What makes git run a program, or look elsewhere for what does.
+const CLOSED_IN_GIT: &[&str] =
+    &["hooks", "config", "config.worktree", "commondir", "gitdir", "info", "modules", "worktrees", "objects/info"];
+/// What a commit in a linked worktree writes in the directory that all worktrees share.
+const SHARED_BY_WORKTREES: &[&str] = &["objects", "refs", "logs", "reftable"];
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Openings {
+    /// `writableDirs`, less what was taken back.
+    pub(super) asked: Vec<PathBuf>,
+    /// Read-only, with all below, though a default would open it.
+    pub(super) taken_back: Vec<PathBuf>,
+    /// The parts of a git directory outside the workspace that commits need.
+    pub(super) git_open: Vec<PathBuf>,
+    pub(super) git_closed: Vec<PathBuf>,
+    git_is_read_only: bool,
+}
+
+impl From<&Settings> for Openings {
+    fn from(settings: &Settings) -> Self {
+        let mut openings = Self { git_is_read_only: settings.git == GitAccess::ReadOnly, ..Self::default() };
+        for dir in &settings.writable_dirs {
+            if dir.taken_back {
+                openings.asked.retain(|earlier| !earlier.starts_with(&dir.path));
+                openings.taken_back.push(dir.path.clone());
+            } else {
+                openings.asked.push(dir.path.clone());
+            }
+        }
+        let Some(repository) = &settings.repository else { return openings };
+        openings.git_closed.extend(repository.dirs().map(Path::to_owned));
+        for dir in settings.unrecorded_git_dirs() {
+            openings.git_closed.extend(CLOSED_IN_GIT.iter().map(|name| dir.join(name)));
+            if dir == repository.git_dir {
+                openings.git_open.push(dir);
+            } else {
+                openings.git_open.extend(SHARED_BY_WORKTREES.iter().map(|name| dir.join(name)));
+            }
+        }
+        openings
+    }
+}
+
+impl Openings {
+    /// What every guarded command finds in its environment.
+    pub fn env(&self, socket: &Path) -> Vec<(OsString, OsString)> {
+        let mut env = vec![("SAFE_WORKFLOW_SOCKET".into(), socket.into())];
+        if self.git_is_read_only {
+            // Or each `git status` would try to refresh the index, and be logged as refused.
+            env.push(("GIT_OPTIONAL_LOCKS".into(), "0".into()));
+        }
+        env
+    }
+}
