@@ -1,0 +1,89 @@
+//! Outside the workspace, all is read-only but for the writable directories.
+
+use std::os::unix::fs::symlink;
+
+use crate::support::{Run, Who};
+use crate::{READ_ONLY, as_root_and_user, project, running, text};
+
+as_root_and_user!(
+    the_rest_of_the_machine_is_read_only,
+    temporary_directories_and_caches_are_writable,
+    a_flag_opens_a_directory_and_takes_one_back,
+    start_up_files_programs_and_settings_stay_closed_in_a_writable_home,
+    a_home_in_a_temporary_directory_stays_closed,
+    a_planted_link_opens_nothing,
+    a_workspace_in_a_writable_directory_cannot_be_moved,
+    moving_the_workspace_from_elsewhere_ends_the_command,
+);
+
+/// Prints each path that could be written.
+fn write_each(paths: &str) -> String {
+    format!("for f in {paths}; do mkdir -p \"${{f%/*}}\" && echo x >> \"$f\" && echo \"${{f#$HOME/}}\"; done; true")
+}
+
+fn the_rest_of_the_machine_is_read_only(who: Who) {
+    let s = project(who);
+    s.write(s.home.join(".bashrc"), "mine\n").write(s.base.join("other/file"), "theirs\n");
+    let paths = "~/.bashrc ~/.profile ~/.cargo/config.toml ~/.cargo/bin/ls ~/.config/safe-workflow/config.toml ../other/file";
+    let output = s.run(&[], &format!("{}; rm -r ../other; cat ../other/file", write_each(paths))).says(READ_ONLY);
+    assert_eq!(output.stdout, "theirs\n");
+    assert_eq!(s.read(s.home.join(".bashrc")), "mine\n");
+}
+
+fn temporary_directories_and_caches_are_writable(who: Who) {
+    let s = project(who);
+    s.run(&[], "for d in /tmp /var/tmp /dev/shm; do rm $(mktemp -p $d) || exit; done").ok();
+    let output = s.run(&[], &write_each("~/.cache/x ~/.cargo/registry/x ~/.cargo/git/x ~/.cargo/.package-cache"));
+    assert_eq!(output.says("~/.cache").stdout, ".cache/x\n.cargo/registry/x\n.cargo/git/x\n.cargo/.package-cache\n");
+    assert_eq!(s.read(s.home.join(".cache/x")), "x\n");
+}
+
+fn a_flag_opens_a_directory_and_takes_one_back(who: Who) {
+    let s = project(who);
+    s.mkdir(s.home.join("out/kept"));
+    let flags = ["--writable", "~/out", "--writable", "!~/out/kept", "--writable", "!~/.cache", "--writable", "~/typo"];
+    let output = s.run(&flags, &write_each("~/out/x ~/out/kept/x ~/.cache/x ~/typo/x"));
+    assert_eq!(output.says("~/typo stays read-only: it does not exist").stdout, "out/x\n");
+}
+
+fn start_up_files_programs_and_settings_stay_closed_in_a_writable_home(who: Who) {
+    let s = project(who);
+    s.write(s.home.join(".bashrc"), "").mkdir(s.home.join(".local/bin"));
+    let writes = write_each("~/notes ~/.bashrc ~/.local/bin/ls ~/.config/safe-workflow/config.toml");
+    let script = format!("mv ~/.local ~/.old; mv ~/.config ~/.older; rm ~/.bashrc; {writes}");
+    let run = format!("PATH=~/.local/bin:$PATH safe-workflow run --writable ~ -- bash -c '{script}'");
+    assert_eq!(s.sh(&run).ok().stdout, "notes\n");
+}
+
+fn a_home_in_a_temporary_directory_stays_closed(who: Who) {
+    let s = project(who);
+    let home = s.mkdir(s.base.join("temporary/users/me"));
+    let mut run = s.confined(&[], &format!("mv $TMPDIR/users $TMPDIR/gone; {}", write_each("~/.bashrc ~/.cache/x")));
+    assert_eq!(run.env("HOME", home).env("TMPDIR", s.base.join("temporary")).run().ok().stdout, ".cache/x\n");
+}
+
+fn a_planted_link_opens_nothing(who: Who) {
+    let s = project(who);
+    symlink(&s.home, s.mkdir(s.home.join(".cache")).join("out")).unwrap();
+    s.run(&["--writable", "~/.cache/out"], "echo x > ~/.bashrc").fails().says(READ_ONLY).says("leads through a link");
+}
+
+fn a_workspace_in_a_writable_directory_cannot_be_moved(who: Who) {
+    let s = project(who);
+    let ws = s.mkdir(s.base.join("open/above/ws"));
+    s.write(ws.join(".env"), crate::SECRET);
+    let open = s.base.join("open");
+    let script = "cd ../open; echo x > above/beside; mv above/ws above/moved; mv above moved; \
+                  ln above/ws/.env link; rmdir above/ws; cat above/ws/.env link; ls . above";
+    let output = s.run(&["-C", text(&ws), "--writable", text(&open)], script).ok().says("Device or resource busy");
+    assert_eq!(output.says("which is writable").stdout, ".:\nabove\n\nabove:\nbeside\nws\n");
+}
+
+fn moving_the_workspace_from_elsewhere_ends_the_command(who: Who) {
+    let s = project(who);
+    let ws = s.mkdir(s.base.join("open/above/ws"));
+    let open = s.base.join("open");
+    let (mut run, _) = running(&s, &["-C", text(&ws), "--writable", text(&open)], "echo ready; sleep 100");
+    std::fs::rename(open.join("above"), open.join("moved")).unwrap();
+    run.wait().exits(137).says("was moved");
+}
