@@ -153,7 +153,7 @@ impl Guard {
             workspace: self.workspace.clone(),
             cwd: self.workspace.clone(),
             user: User { uid: session.peer.uid, gid: session.peer.gid },
-            writable: self.settings().writable_dirs.iter().filter(|dir| !dir.taken_back).map(|dir| dir.path.clone()).collect(),
+            writable: confine::Openings::from(&*self.settings()),
             socket: serving.socket.clone(),
             env: Vec::new(),
             confined,
