@@ -113,7 +113,7 @@ pub fn run(command: Command, global: &Global) -> Result<ExitCode> {
             print_note(reply);
         }),
         Command::Amend { reason, rules } => {
-            let amend = Amend { reason, rules: Some(serde_json::json!(rules.overrides()?)), ..Amend::default() };
+            let amend = Amend { reason, rules: Some(rules.overrides()?), ..Amend::default() };
             global.show(&send(global, &amend)?, |reply| print_contract("Amended.", reply));
         }
     }
