@@ -1,13 +1,68 @@
 //! Which rule decides a path.
 
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
+use console::style;
+
 use super::Global;
+use super::output::{self, say};
+use super::rule_flags::RuleFlags;
+use crate::control::Client;
+use crate::control::protocol::Why;
 use crate::error::Result;
+use crate::guard::gate::{Explanation, Permit, explain_unguarded};
+use crate::rules::Rules;
+use crate::settings::{Overrides, Settings};
+use crate::text;
 
 #[derive(Debug, clap::Subcommand)]
-pub enum Command {}
+pub enum Command {
+    /// Say which rule decides a path
+    ///
+    /// Names the rule, where it was set, and the flag that would change it. The path need not exist; end it with / to
+    /// ask about a new directory.
+    ///
+    /// With rule options it answers for a guard started with them, and leaves out the running guard and its contract.
+    #[command(after_long_help = "Examples:
+  safe-workflow why .env
+  safe-workflow why --allow 'src/**' target/debug/app")]
+    Why(Args),
+}
 
-pub fn run(command: Command, _global: &Global) -> Result<ExitCode> {
-    match command {}
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// A path in the workspace
+    path: PathBuf,
+    #[command(flatten)]
+    rules: RuleFlags,
+}
+
+pub fn run(Command::Why(args): Command, global: &Global) -> Result<ExitCode> {
+    let workspace = global.workspace()?;
+    let path = global.path(&workspace, &args.path)?;
+    let is_dir = args.path.as_os_str().as_bytes().ends_with(b"/");
+    let overrides = args.rules.overrides()?;
+    let mut explanation = match overrides == Overrides::default() {
+        true => Client::connect_or_open(&workspace)?.send(&Why { path: (&path).into(), is_dir })?,
+        false => explain_unguarded(&Rules::new(&Settings::load(&workspace, &overrides)?, None)?, &path, is_dir)?,
+    };
+    explanation.operator_hint.take_if(|_| output::is_inside_run());
+    global.show(&explanation, present);
+    Ok(ExitCode::SUCCESS)
+}
+
+fn present(explanation: &Explanation) {
+    let change = match explanation.change {
+        Permit::Recorded => style("yes, recorded").green(),
+        Permit::Scratch => style("yes, not recorded").green(),
+        Permit::Ask => style("when a person says so").yellow(),
+        Permit::Refused => style("no").red(),
+    };
+    say!("{}", style(&explanation.path).bold());
+    say!("  read    {}", if explanation.read { style("yes").green() } else { style("no").red() });
+    say!("  change  {change}");
+    say!("  rule    {}", text::line(&explanation.rule.to_string()));
+    say!("{}", text::line(explanation.operator_hint.as_ref().unwrap_or(&explanation.reason)));
 }
