@@ -45,7 +45,7 @@ pub fn dispatch(guard: &Guard, session: Session<'_>, Message { request, call }: 
         session = Session { emit: &emit_for_call, call_id: call.call_id, ..session };
     }
     match request {
-        Request::Start(op) => reply(key, name, guard.start(&session, op)?),
+        Request::Start(op) => reply(key, name, guard.start(&session, &op)?),
         Request::Status(_) => reply(key, name, guard.status(&session)?),
         Request::TakeCheckpoint(op) => reply(key, name, guard.checkpoint(&op)?),
         Request::Restore(op) => reply(key, name, guard.restore(&session, &op)?),
@@ -122,6 +122,7 @@ pub fn unguarded(workspace: &Path, message: Message, on_event: &mut dyn FnMut(Ev
         Gc(_) => return reply("op", name, Reclaimed::default()),
         Fsck(_) => return reply("op", name, Checked::default()),
         LogHead(_) => return reply("op", name, LogHeadReply { head: AuditHead::default(), journal: None }),
+        Start(op) => drop(vacant::draft(op, &settings)?),
         Restore(_) | Diff(_) => return Err(vacant::no_history()),
         Close(_) | Amend(_) | Report(_) => return Err(vacant::no_contract()),
         _ => {}

@@ -14,25 +14,15 @@ use super::{Guard, Session, State, contracts, no_contract, no_guard, wording};
 use crate::error::{Code, Error, Result};
 use crate::history::CheckpointKind;
 use crate::rules::Rules;
-use crate::settings::Overrides;
+use crate::settings::{Overrides, Settings};
 use crate::workflow::{
     Author, Contract, ContractStatus, Ending, Need, Outcome, Question, Role, Task, Topic, shorten,
 };
 
 impl Guard {
-    pub fn start(&self, session: &Session<'_>, op: Start) -> Result<ContractReply> {
+    pub fn start(&self, session: &Session<'_>, op: &Start) -> Result<ContractReply> {
         let before = self.state.lock().clone();
-        let mut contract = Contract {
-            title: required("title", &op.title)?,
-            goal: required("goal", &op.goal)?,
-            acceptance: tidy(&op.acceptance),
-            allowed_paths: patterns(&op.allowed_paths),
-            forbidden_paths: op.forbidden_paths.map_or_else(|| before.settings.forbidden_patterns(), |own| patterns(&own)),
-            require_approval_for: tidy(&op.require_approval_for),
-            checks: tidy(&op.checks),
-            ..Contract::default()
-        };
-        Rules::new(&before.settings, before.task.started(contract.clone()).scope().as_ref())?;
+        let mut contract = draft(&op, &before.settings)?;
         let question = || {
             let summary = format!("Start the task \"{}\"", shorten(&contract.title, 120));
             Question::new(Topic::Start, "start", &summary, "").with_details(wording::scope_lines(before.task.binding(), &contract))
@@ -225,6 +215,22 @@ impl Guard {
             self.monitor.log("contract/close", line);
         }
     }
+}
+
+/// The contract that `op` asks for, if its rules compile.
+pub fn draft(op: &Start, settings: &Settings) -> Result<Contract> {
+    let contract = Contract {
+        title: required("title", &op.title)?,
+        goal: required("goal", &op.goal)?,
+        acceptance: tidy(&op.acceptance),
+        allowed_paths: patterns(&op.allowed_paths),
+        forbidden_paths: op.forbidden_paths.as_deref().map_or_else(|| settings.forbidden_patterns(), patterns),
+        require_approval_for: tidy(&op.require_approval_for),
+        checks: tidy(&op.checks),
+        ..Contract::default()
+    };
+    Rules::new(settings, Task::default().started(contract.clone()).scope().as_ref())?;
+    Ok(contract)
 }
 
 /// The agent's amendment changes only the task. The operator's changes the settings too.

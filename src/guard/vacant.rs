@@ -2,6 +2,7 @@
 
 use super::api::{Banner, StatusReply, Why};
 use super::gate::{self, Explanation};
+pub use super::task::draft;
 pub use super::timeline::no_history;
 use super::{path_of, views};
 use crate::error::{Error, Result};

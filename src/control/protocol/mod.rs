@@ -3,6 +3,8 @@
 //! A line with `action` is a `safe_workflow` call. It is always the agent's, and gets exactly one line back. Any other
 //! line has `op`; it gets any number of lines with `event`, then its result. A refusal is `{"error": …}`.
 
+#[cfg(test)]
+mod fuzz;
 mod parse;
 mod tool;
 

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use schemars::generate::SchemaSettings;
+use schemars::transform::{RecursiveTransform, Transform};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer};
 
@@ -29,6 +30,8 @@ pub fn tool() -> Tool {
     });
     let mut schema = settings.into_generator().into_root_schema_for::<Arguments>();
     schema.remove("title");
+    // Some providers refuse a format that they do not know.
+    RecursiveTransform(|schema: &mut Schema| drop(schema.remove("format"))).transform(&mut schema);
     schema.insert("required".into(), serde_json::json!(["action"]));
     Tool { name: "safe_workflow".into(), description: DESCRIPTION.into(), parameters: schema.to_value() }
 }
@@ -66,7 +69,7 @@ pub struct Arguments {
     /// verify: a shell command to run in the workspace. Leave it out to run every check.
     command: String,
     /// verify: the time limit for each command, in milliseconds. The default is 120000.
-    timeout_ms: u64,
+    timeout_ms: Milliseconds,
     /// close: give the task up without passing its checks.
     abandon: bool,
     /// amend: forbidden paths that the task needs to read.
@@ -100,7 +103,7 @@ impl Arguments {
             }),
             "verify" => Request::Verify(Verify {
                 command: given(self.command),
-                timeout_ms: (self.timeout_ms > 0).then_some(self.timeout_ms),
+                timeout_ms: Some(self.timeout_ms.0),
             }),
             "close" => Request::Close(Close { abandon: self.abandon, force: false }),
             "diff" => Request::Diff(Diff { checkpoint_id: given(self.checkpoint_id), paths, ..Diff::default() }),
@@ -113,6 +116,20 @@ impl Arguments {
             }),
             _ => return None,
         })
+    }
+}
+
+/// Any number that is not negative, since JavaScript has no other kind.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(try_from = "f64")]
+#[schemars(with = "u32", inline, description = "")]
+struct Milliseconds(u64);
+
+impl TryFrom<f64> for Milliseconds {
+    type Error = &'static str;
+
+    fn try_from(number: f64) -> Result<Self, Self::Error> {
+        (number >= 0.0).then(|| Self(number.ceil() as u64)).ok_or("expected a number that is not negative")
     }
 }
 

@@ -140,7 +140,7 @@ pub struct RestoreReply {
 pub struct Verify {
     /// `None` is every check.
     pub command: Option<String>,
-    /// For each command.
+    /// For each command. `None` or 0 is the default.
     pub timeout_ms: Option<u64>,
 }
 
