@@ -11,7 +11,7 @@ use serde_json::json;
 use super::api::{Event, Restore, RestoreReply};
 use super::gate::Permit;
 use super::timeline::AGENT_PATHS;
-use super::{Guard, Session, cap, wording};
+use super::{Guard, Session, cap, legacy, wording};
 use crate::error::{Code, Error, Result};
 use crate::history::{Difference, OnConflict, RestoreRequest, Restored, Status, Target};
 use crate::rules::RuleKind;
@@ -31,7 +31,7 @@ impl Guard {
         if op.on_conflict == OnConflict::Overwrite {
             session.require_operator("overwrite what was changed from outside")?;
         }
-        let is_legacy = false;
+        let is_legacy = legacy::is_checkpoint(&self.store, id);
         if is_legacy || matches!(id, "undo" | "redo") {
             session.require_operator(if is_legacy { "restore a checkpoint of the old plugin" } else { "undo and redo" })?;
         }
@@ -55,6 +55,9 @@ impl Guard {
         let run = |dry_run| {
             self.flush_mappings();
             let audit_head = self.monitor.audit.head();
+            if is_legacy {
+                return legacy::restore(&self.store, &self.root, &self.history, id, &paths, dry_run, audit_head);
+            }
             let (on_conflict, is_scratch) = (op.on_conflict, &|path: &WsPath, is_dir| self.gate.is_scratch(path, is_dir));
             let progress = &progress;
             self.history.restore(&RestoreRequest { target, paths: &paths, on_conflict, dry_run, is_scratch, progress, audit_head })

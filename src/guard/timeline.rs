@@ -6,7 +6,7 @@ use safe_workflow_fuse::{Stat, WsPath};
 use serde_json::json;
 
 use super::api::{CheckpointReply, Checkpoints, CheckpointsReply, Diff, DiffReply, Gc, LogHeadReply, TakeCheckpoint};
-use super::{Guard, Peer, Session, cap, process};
+use super::{Guard, Peer, Session, cap, legacy, process};
 use crate::error::{Code, Error, Result};
 use crate::history::{Checked, Checkpoint, CheckpointKind, DiffRequest, Difference, Reclaimed};
 use crate::workflow::{Contract, shorten};
@@ -124,7 +124,7 @@ impl Guard {
         Ok(CheckpointsReply {
             checkpoints: self.history.checkpoints(limit)?,
             start: self.start_id()?,
-            legacy: Vec::new(),
+            legacy: if session.is_operator() { legacy::list(&self.store, limit)? } else { Vec::new() },
         })
     }
 
