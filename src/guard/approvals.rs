@@ -20,7 +20,8 @@ use crate::workflow::{Ended, Grants, Question, QuestionId, Queue, Ticket, Topic,
 
 /// A subscriber that falls this far behind is dropped.
 const SUBSCRIBER_BACKLOG: usize = 4096;
-const ACTIVITY_PERIOD: Duration = Duration::from_millis(100);
+/// Longer than the log buffers a line, since whoever is told will read it.
+const ACTIVITY_PERIOD: Duration = Duration::from_millis(125);
 /// For a subscriber to say that it shows a question, before the terminal is told of it.
 const SHOW_GRACE: Duration = Duration::from_millis(500);
 
@@ -201,8 +202,6 @@ impl Approvals {
             if state.activity_due.take_if(|due| *due <= now).is_some() {
                 let is_wanted = state.subscribers.values().any(|subscriber| subscriber.wants_activity);
                 self.wants_activity.store(is_wanted, Ordering::Relaxed);
-                // Whoever is told will read the log.
-                MutexGuard::unlocked(&mut state, || self.audit.flush().ok());
                 state.publish(&Event::Activity, |subscriber| subscriber.wants_activity);
                 continue;
             }

@@ -11,7 +11,7 @@ use super::api::{Mode, Summary};
 use super::refusals::Mark;
 use crate::error::{Context, Error, Result};
 use crate::history::CheckpointKind;
-use crate::text::{self, counted};
+use crate::text;
 use crate::workflow::{Contract, Role};
 
 pub struct Serving {
@@ -92,11 +92,7 @@ impl Guard {
             summary.scratch_suggestions = self.gate.scratch_suggestions();
             let contract = self.state.lock().task.contract.as_ref().map(Contract::abridged);
             summary.contract = contract.filter(|contract| Some(&contract.id) != serving.closed_before.as_ref());
-            let reclaimed = self.monitor.reclaimed.lock().clone();
-            if reclaimed.merged_checkpoints + reclaimed.dropped_checkpoints > 0 {
-                let (merged, dropped) = (counted(reclaimed.merged_checkpoints, "checkpoint"), reclaimed.dropped_checkpoints);
-                summary.warnings.push(format!("History reached its size limit: {merged} merged, {dropped} dropped. --max-store-size keeps more."));
-            }
+            summary.warnings.extend(self.monitor.history_warning());
             self.monitor.log("guard/stop", json!({ "changed": summary.changes.len() }));
         }
         faults.extend(self.release().err());

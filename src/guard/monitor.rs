@@ -22,11 +22,13 @@ use crate::audit::{self, Audit, Denied};
 use crate::error::Error;
 use crate::history::Reclaimed;
 use crate::rules::{Rule, RuleKind};
-use crate::text::JsonPath;
+use crate::text::{JsonPath, counted};
 use crate::workflow::{Evidence, Question, Topic, Verdict, shorten};
 
 /// A shell's child has the shell's name until it calls `exec`, a moment after it opens its redirections.
 const NAME_LIFETIME: Duration = Duration::from_millis(20);
+
+const MORE_ROOM: &str = "A larger --max-store-size keeps more.";
 
 pub struct Monitor {
     pub audit: Arc<Audit>,
@@ -34,7 +36,7 @@ pub struct Monitor {
     pub refusals: Mutex<Refusals>,
     pub checks: RunningChecks,
     /// What went from history to make room, in all.
-    pub reclaimed: Mutex<Reclaimed>,
+    reclaimed: Mutex<Reclaimed>,
     evidence: Mutex<Evidence>,
     /// Follows [`Evidence::is_watching`].
     is_watching: AtomicBool,
@@ -65,6 +67,13 @@ impl Monitor {
     pub fn log(&self, kind: &'static str, fields: impl serde::Serialize) {
         self.audit.append(kind, fields);
         self.approvals.stir();
+    }
+
+    /// For the person, if history has had to go.
+    pub fn history_warning(&self) -> Option<String> {
+        let Reclaimed { merged_checkpoints: merged, dropped_checkpoints: dropped, .. } = *self.reclaimed.lock();
+        let lost = format!("{} merged, {dropped} dropped", counted(merged, "checkpoint"));
+        (merged + dropped > 0).then(|| format!("History reached its size limit: {lost}. {MORE_ROOM}"))
     }
 
     /// Logs the refusal of a request on the socket, whose sender is told in its result.
@@ -152,11 +161,12 @@ impl Observer for Monitor {
     }
 
     fn reclaimed(&self, reclaimed: &Reclaimed) {
-        self.log("reclaim", reclaimed);
+        let mut line = serde_json::json!(reclaimed);
+        line["fix"] = MORE_ROOM.into();
+        self.log("reclaim", line);
         let mut total = self.reclaimed.lock();
         total.merged_checkpoints += reclaimed.merged_checkpoints;
         total.dropped_checkpoints += reclaimed.dropped_checkpoints;
-        total.freed_bytes += reclaimed.freed_bytes;
     }
 }
 

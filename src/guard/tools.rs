@@ -68,7 +68,7 @@ impl Guard {
             need => was_shown = self.obtain(session, need, question)?,
         }
         if mutating {
-            paths.iter().try_for_each(|path| self.admit_ask_path(session, path, was_shown, op.own_dialog))?;
+            paths.iter().try_for_each(|path| self.admit_ask_path(session, path, was_shown))?;
         }
         if mutating && settings.auto_checkpoint {
             reply.checkpoint_id = Some(self.mark_task(CheckpointKind::Auto, &format!("before {tool}"))?.id);
@@ -101,17 +101,14 @@ impl Guard {
     }
 
     /// A file tool saves by renaming, which cannot wait for a person. So its question is put now.
-    fn admit_ask_path(&self, session: &Session<'_>, path: &WsPath, was_shown: bool, own_dialog: bool) -> Result<()> {
+    fn admit_ask_path(&self, session: &Session<'_>, path: &WsPath, was_shown: bool) -> Result<()> {
         let Some(asked) = self.gate.needs_answer(path) else { return Ok(()) };
         let question = file_question(&super::gate::Question { is_waiting: true, ..asked });
         if self.settings().approval_mode == ApprovalMode::Deny {
             return Err(self.refuse_unasked(session, &question));
         }
-        // A harness with its own dialog has no patience for the guard's, and the filesystem will ask.
-        if !own_dialog {
-            let pattern = if was_shown { None } else { self.ask(session, question)? };
-            self.gate.grant(path, pattern.map_or(Answer::Once, Answer::Task));
-        }
+        let pattern = if was_shown { None } else { self.ask(session, question)? };
+        self.gate.grant(path, pattern.map_or(Answer::Once, Answer::Task));
         Ok(())
     }
 

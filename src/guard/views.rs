@@ -40,8 +40,6 @@ impl Guard {
         let (paths, refusals) = if session.is_operator() { (OPERATOR_PATHS, usize::MAX) } else { (AGENT_PATHS, AGENT_REFUSALS) };
         let changes_omitted = cap(&mut changes, paths);
         let (refusals, refusals_omitted) = self.monitor.refusals.lock().since(Mark::default(), refusals, session.actor());
-        // Whoever sees a refusal here may look for it in the log next.
-        self.monitor.audit.flush().ok();
         let blockers = standing.verdict.err().unwrap_or_default();
         Ok(StatusReply {
             contract: state.task.contract.as_ref().map(Contract::abridged),
@@ -55,6 +53,7 @@ impl Guard {
             checks: standing.checks,
             blockers,
             pending_questions: self.monitor.approvals.lock().queue.len(),
+            warning: self.monitor.history_warning().filter(|_| session.is_operator()),
             requests: self.mode().filter(|_| session.is_operator()).map(|_| self.fuse_requests()),
         })
     }

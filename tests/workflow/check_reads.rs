@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use crate::kit::{ALLOW, Project, SECRET, mentions};
+use crate::support::{Run, Who, tools};
 
 #[test]
 fn a_yes_covers_that_checks_processes_only_and_only_for_the_task() {
@@ -23,6 +24,23 @@ fn a_yes_covers_that_checks_processes_only_and_only_for_the_task() {
     assert_eq!(other["verification"]["passed"], false);
     p.operator_start(json!({"checks": [check]}));
     assert!(!p.answered(false, json!({"action": "verify"})).1.to_string().contains(SECRET));
+}
+
+#[test]
+fn vitest_passes_beside_an_env_file_after_one_yes_while_cat_still_fails() {
+    let p = Project::unguarded(Who::Root);
+    p.write("package.json", r#"{"type": "module", "scripts": {"test": "vitest run"}}"#);
+    p.write("src/sum.test.js", "import { expect, test } from 'vitest'\ntest('adds', () => expect(1 + 1).toBe(2))\n");
+    p.outside(&format!("cp -a {}/js-project/node_modules .", tools().display())).ok();
+    let script = r#"safe-workflow call '{"action": "start", "title": "t", "goal": "g", "allowedPaths": ["src/**"]}' &&
+        safe-workflow call '{"action": "verify"}' && ! cat .env && safe-workflow call '{"action": "verify"}' &&
+        safe-workflow call '{"action": "close"}'"#;
+    let mut agent = p.confined(&["--check", "npm test"], script).start();
+    agent.wait_for("question 1 waits");
+    p.sw(&["pending"]).ok().says("read .env").says("npm test");
+    p.sw(&["approve", "1"]).ok();
+    agent.wait().ok().says("1 passed").says("cat: .env: Operation not permitted").says("verified").never_says(SECRET);
+    assert_eq!(p.audit_of("question").len(), 1);
 }
 
 #[test]

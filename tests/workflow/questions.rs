@@ -118,15 +118,16 @@ fn the_agents_text_stays_text_and_none_of_a_command_is_hidden() {
 }
 
 #[test]
-fn a_subscriber_is_told_of_activity() {
+fn the_first_change_to_a_path_is_logged_with_its_process_and_subscribers_are_told() {
     let p = Project::new(&[]);
     let mut watch = p.connect();
     watch.ask(json!({"op": "subscribe", "activity": true}));
-    for (n, script) in ["echo x > one", "echo x > two"].into_iter().enumerate() {
+    for script in ["echo x > one; echo y >> one", "mv README.md two"] {
         p.sh(script).ok();
         watch.event("activity");
-        eventually("the change is in the log", || p.audit_of("change").len() == n + 1);
     }
-    let change = p.audit_of("change").remove(0);
-    assert_eq!((&change["path"], &change["op"], &change["process"]), (&json!("one"), &json!("create"), &json!("bash")));
+    eventually("the changes reach the log unasked", || p.audit_of("change").len() == 2);
+    let changes = json!(p.audit_of("change"));
+    assert_eq!([column(&changes, "path"), column(&changes, "op")], [["one", "README.md"], ["create", "rename"]]);
+    assert_eq!((column(&changes, "process"), &changes[1]["to"]), (vec!["bash".into(), "mv".into()], &json!("two")));
 }

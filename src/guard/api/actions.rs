@@ -57,6 +57,9 @@ pub struct StatusReply {
     pub pending_questions: usize,
     /// What the agent can do next, and how it asks for more.
     pub hint: String,
+    /// For the operator: that history has had to go, and the fix.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub warning: Option<String>,
     /// For the operator: how many requests the kernel has sent to the filesystem.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub requests: Option<u64>,
