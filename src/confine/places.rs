@@ -66,9 +66,10 @@ const START_UP: &[&str] = &[
 /// Devices that hold nobody's data. A final `*` stands for any ending.
 const DEVICES: &[&str] = &["null", "zero", "full", "random", "urandom", "tty", "dri", "kfd", "dxg", "nvidia*"];
 
-/// The temporary directories and caches. Those of installed tools are made if they are missing.
-pub fn writable(home: Option<&Path>, user: User) -> Vec<PathBuf> {
-    let mut places: Vec<PathBuf> = TEMPORARY.iter().map(PathBuf::from).chain(from_env("TMPDIR")).collect();
+/// The temporary directories and caches that lie in none of `except`. Those of installed tools are made if missing.
+pub fn writable(home: Option<&Path>, user: User, except: &[PathBuf]) -> Vec<PathBuf> {
+    let wanted = |path: &PathBuf| !except.iter().any(|top| path.starts_with(top));
+    let mut places: Vec<_> = TEMPORARY.iter().map(PathBuf::from).chain(from_env("TMPDIR")).filter(wanted).collect();
     let _as_user = FilesAs::new(user);
     let program_directories = program_directories();
     for cache in CACHES {
@@ -78,13 +79,13 @@ pub fn writable(home: Option<&Path>, user: User) -> Vec<PathBuf> {
         };
         let installed = program_directories.iter().any(|directory| directory.join(cache.tool).exists());
         // What cannot be made is left out, and the tool will say what it lacks.
-        for directory in cache.directories.iter().map(|name| top.join(name).components().collect()) {
+        for directory in cache.directories.iter().map(|name| top.join(name).components().collect()).filter(wanted) {
             if installed {
                 fs::create_dir_all(&directory).ok();
             }
             places.push(directory);
         }
-        for file in cache.lock_files.iter().map(|name| top.join(name)) {
+        for file in cache.lock_files.iter().map(|name| top.join(name)).filter(wanted) {
             if installed {
                 fs::File::create_new(&file).ok();
             }

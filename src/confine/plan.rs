@@ -75,8 +75,7 @@ impl Plan {
         let mut plan = Self::default();
 
         let Openings { asked, taken_back, git_open, git_closed, .. } = view.openings;
-        let mut defaults = places::writable(home, view.user);
-        defaults.retain(|default| !taken_back.iter().any(|closed| default.starts_with(closed)));
+        let mut defaults = places::writable(home, view.user, &[taken_back, &[view.workspace.to_owned()][..]].concat());
         defaults.extend_from_slice(git_open);
         plan.open(&defaults, asked);
         plan.claim_all(Access::ReadOnly, taken_back.iter().chain(git_closed));
@@ -196,7 +195,7 @@ impl Plan {
         if let (true, Some(place), Ok(real)) = (socket.starts_with("/tmp"), elsewhere, socket.canonicalize()) {
             self.claim_all(Access::Hidden, [&place]);
             if self.access(&place) == Access::Hidden {
-                self.socket = place.join("safe-workflow.sock");
+                self.socket = place.join(real.file_name().unwrap_or_default());
                 self.claim(self.socket.clone(), real, Access::Closed);
             }
         }

@@ -28,7 +28,7 @@ fn in_chroot(s: &Scratch, args: &[&str]) -> Command {
     }
     let id = s.who.id().to_string();
     let mut command = s.command_as(Who::Root, "unshare");
-    command.args(["--root=/run/root", "--wd", text(&s.ws), "--setuid", &id, "--setgid", &id, "safe-workflow"]).args(args);
+    command.args(["--root=/run/root", "--setuid", &id, "--setgid", &id, "safe-workflow", "-C", text(&s.ws)]).args(args);
     command
 }
 
@@ -54,7 +54,7 @@ fn without_namespaces_a_check_is_unconfined_but_still_ended(who: Who) {
     let s = project(who);
     let mut guard = in_chroot(&s, &["mount", "--foreground"]).start();
     guard.wait_for("Guarding ");
-    in_chroot(&s, &["start", "--title", "a task", "--goal", "a goal"]).run().ok();
+    in_chroot(&s, &["start", "a task"]).run().ok();
     let request = json!({"action": "verify", "command": format!("{}; sleep 100", straggler(&s)), "timeoutMs": 2000});
     let mut call = in_chroot(&s, &["call", &request.to_string()]).start();
     eventually("the question says so", || in_chroot(&s, &["pending"]).run().ok().stdout.contains("unconfined"));

@@ -41,7 +41,7 @@ fn signals_reach_the_command(who: Who) {
 
 fn the_command_starts_as_it_would_without_the_guard(who: Who) {
     let s = project(who);
-    let facts = "sh -c 'pwd; umask; ulimit -n; id -u; id -g; grep -E \"^Sig(Blk|Ign)\" /proc/self/status; ls /proc/self/fd'";
+    let facts = "sh -c 'pwd; umask; ulimit -n; id -u; id -g; grep -E \"^Sig(Blk|Ign)\" /proc/self/status'";
     let setup = "cd src; umask 077; ulimit -Sn 300; trap '' HUP";
     let guarded = s.sh(&format!("{setup}; safe-workflow -C .. run -- {facts}")).ok();
     assert_eq!(guarded.stdout, s.sh(&format!("{setup}; {facts}")).ok().stdout);

@@ -59,5 +59,5 @@ fn what_cannot_be_guarded_is_refused_and_nothing_runs() {
     refused(&["--allow", "../other"], &s.ws, "../other");
     assert!(!s.exists(".dsh-safe-workflow") && !s.exists(s.home.join(".dsh-safe-workflow")));
     s.sw(&["run", "--no-such-flag"]).exits(2);
-    s.confined(&["-C", "."], "touch new").current_dir(&s.home).run().ok().says("A new");
+    s.confined(&["-C", "."], "touch new").current_dir(&s.home).run().ok().says("Changed 1 path");
 }

@@ -99,7 +99,7 @@ fn ctrl_z_suspends_the_job_and_the_guard_still_answers(who: Who) {
     let t = Terminal::open(&s);
     // The outer sh is a script around `run`, as npm or make would be.
     s.write(s.base.join("ask"), "mkdir asked; echo $((6*7)); read word; mkdir asked && echo got $word");
-    t.enter("sh -c 'safe-workflow run --ask asked -- sh ../ask; exit $?'").shows("42\n").shows("question 1 waits");
+    t.enter("sh -c 'safe-workflow run --ask asked -- sh ../ask; exit $?'").shows("\n42").shows("question 1 waits");
     t.press("C-z").shows("Stopped").at("outer>").enter("safe-workflow approve 1").status_is(0);
     t.enter("fg").enter("hello").shows("got hello").status_is(0);
     assert!(s.exists("asked"));

@@ -137,7 +137,8 @@ fn conclude(workspace: &Path, ending: Ending, summary: Option<Summary>, json: bo
     let killed = |code, why: &str, hint: String| {
         (KILLED, Some(Error::new(code, format!("{why}, so the command was killed"), hint)))
     };
-    let undo = format!("`{} restore start` undoes what it did.", summary::invocation(workspace));
+    let program = summary::invocation(workspace);
+    let undo = format!("`{program} restore start` undoes what it did.");
     let (status, error) = match (ending, &summary) {
         (Ending::WorkspaceMoved, _) => {
             let why = format!("{} or a directory above it was moved", workspace.display());
@@ -153,7 +154,7 @@ fn conclude(workspace: &Path, ending: Ending, summary: Option<Summary>, json: bo
         return status;
     }
     if let Some(summary) = &summary {
-        note!("{}", summary::render(workspace, summary, true));
+        note!("{}", summary::render(&program, summary, true));
     }
     error.iter().for_each(output::error);
     status

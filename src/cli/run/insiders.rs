@@ -13,7 +13,7 @@ const SHOWN: usize = 10;
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Insider {
-    pid: u32,
+    pub pid: u32,
     process: String,
     /// It started this command.
     is_caller: bool,

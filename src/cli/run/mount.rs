@@ -13,7 +13,7 @@ use crate::cli::Global;
 use crate::cli::output::{self, say};
 use crate::cli::rule_flags::RuleFlags;
 use crate::confine;
-use crate::control::protocol::{Mode, Stop, Summary};
+use crate::control::protocol::{Hello, Mode, Stop, Summary};
 use crate::control::{self, Client, StartOptions};
 use crate::error::{Code, Error, Result};
 use crate::text;
@@ -46,11 +46,12 @@ pub fn mount(args: &Args, global: &Global) -> Result<ExitCode> {
     };
 
     if args.foreground {
+        let program = summary::invocation(&settings.workspace);
         let running = serve::start(&settings, options)?;
         serve::announce_questions(&running);
         announce(&Serving::of(&running));
         running.wait();
-        conclude(&settings.workspace, &running.finish(), &[], global);
+        conclude(&settings.workspace, &program, &running.finish(), &[], global);
     } else {
         let (_, serving) = serve::fork(&settings, options, |running, _| {
             confine::silence(3)?;
@@ -65,9 +66,15 @@ pub fn mount(args: &Args, global: &Global) -> Result<ExitCode> {
 
 pub fn unmount(global: &Global) -> Result<ExitCode> {
     let workspace = global.workspace()?;
-    let insiders = insiders::of(&workspace);
+    // Afterwards the current directory may be gone.
+    let program = summary::invocation(&workspace);
+    let mut insiders = insiders::of(&workspace);
     match Client::connect(&workspace) {
-        Ok(mut client) => conclude(&workspace, &client.send(&Stop {})?, &insiders, global),
+        Ok(mut client) => {
+            let guard = client.send(&Hello {})?.pid;
+            insiders.retain(|insider| insider.pid != guard);
+            conclude(&workspace, &program, &client.send(&Stop {})?, &insiders, global);
+        }
         Err(error) if error.code == Code::NoGuard => clear(&workspace, &insiders, global)?,
         Err(error) => return Err(error),
     }
@@ -95,12 +102,12 @@ fn clear(workspace: &Path, insiders: &[Insider], global: &Global) -> Result<()> 
 
 const STRANDED: &str = "were in the mount, and have lost their place";
 
-fn conclude(workspace: &Path, summary: &Summary, insiders: &[Insider], global: &Global) {
+fn conclude(workspace: &Path, program: &str, summary: &Summary, insiders: &[Insider], global: &Global) {
     let mut result = json!(summary);
     result["stranded"] = json!(insiders);
     global.show(&result, |_| {
         say!("Unmounted {}", text::line(&workspace.to_string_lossy()));
-        say!("{}", summary::render(workspace, summary, false));
+        say!("{}", summary::render(program, summary, false));
         warn_of(insiders, STRANDED);
     });
 }

@@ -10,9 +10,10 @@ use crate::text::{self, counted};
 /// Of each list, this many lines.
 const SHOWN: usize = 12;
 
-pub fn render(workspace: &Path, summary: &Summary, for_stderr: bool) -> String {
+/// `program` is from [`invocation`].
+pub fn render(program: &str, summary: &Summary, for_stderr: bool) -> String {
     let heading = |text: String| pen(for_stderr).bold().apply_to(text).to_string();
-    let (program, start) = (invocation(workspace), &summary.checkpoint_id);
+    let start = &summary.checkpoint_id;
     let mut lines = Vec::new();
 
     if summary.changes.is_empty() {
