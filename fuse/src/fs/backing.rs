@@ -80,7 +80,7 @@ impl Permit {
     }
 
     pub fn link(&self, file: impl AsFd, dir: impl AsFd, name: &OsStr) -> Result<()> {
-        fs::linkat(fs::CWD, fd_path(file), dir, name, AtFlags::SYMLINK_FOLLOW)
+        fs::linkat(fs::CWD, fd_path(&file), dir, name, AtFlags::SYMLINK_FOLLOW)
     }
 
     pub fn remove(&self, dir: impl AsFd, name: &OsStr, directory: bool) -> Result<()> {
@@ -116,7 +116,7 @@ impl Permit {
 
     pub fn set_mode(&self, file: impl AsFd, mode: u32) -> Result<()> {
         match fs::fchmod(&file, Mode::from_raw_mode(mode)) {
-            Err(Errno::BADF) => fs::chmod(fd_path(file), Mode::from_raw_mode(mode)),
+            Err(Errno::BADF) => fs::chmod(fd_path(&file), Mode::from_raw_mode(mode)),
             result => result,
         }
     }
@@ -129,7 +129,7 @@ impl Permit {
     pub fn set_times(&self, file: impl AsFd, times: &Timestamps) -> Result<()> {
         match fs::utimensat(&file, c"", times, AtFlags::EMPTY_PATH) {
             // Before Linux 5.8.
-            Err(Errno::INVAL) => fs::utimensat(fs::CWD, fd_path(file), times, AtFlags::empty()),
+            Err(Errno::INVAL) => fs::utimensat(fs::CWD, fd_path(&file), times, AtFlags::empty()),
             result => result,
         }
     }

@@ -48,7 +48,7 @@ impl AsFd for Directory<'_> {
 
 /// Another description of the same file, whether or not it has a name.
 pub(crate) fn reopen(file: impl AsFd, access: OFlags) -> Result<OwnedFd> {
-    rustix::fs::open(fd_path(file), access | OFlags::CLOEXEC, Mode::empty())
+    rustix::fs::open(fd_path(&file), access | OFlags::CLOEXEC, Mode::empty())
 }
 
 impl Fs {
