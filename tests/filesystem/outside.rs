@@ -1,0 +1,126 @@
+//! Changes made beneath the mount show in it: with events, after too many, and without any.
+
+use crate::support::{Run, Scratch};
+use crate::{mounted, program, python};
+
+/// Fills every cache, changes everything from outside during `unseen()`, and waits for the two sides to agree.
+const EVERY_KIND_OF_CHANGE: &str = "
+from contextlib import nullcontext
+def view(top):
+    def describe(path):
+        s = os.lstat(path)
+        content = os.readlink(path) if stat.S_ISLNK(s.st_mode) else read(path) if stat.S_ISREG(s.st_mode) else None
+        return s.st_ino, s.st_mode, s.st_nlink, s.st_size, s.st_mtime_ns, content
+    try: return {(d[len(top):], n): describe(d + '/' + n) for d, a, b in os.walk(top + 'top') for n in a + b}
+    except FileNotFoundError: return None
+def check(unseen=nullcontext):
+    os.makedirs('top/a/b/moves'); os.mkdir('top/a/b/goes')
+    inside, real = 'top/a/b/', REAL + 'top/a/b/'
+    for name in 'grows shrinks same replaced deleted mode held moves/x becomes'.split(): write(inside + name, 'before')
+    os.symlink('old', inside + 'link')
+    held = os.open(inside + 'held', os.O_RDONLY)
+    assert view('') == view(REAL) and not os.path.exists(inside + 'new') and os.pread(held, 9, 0) == b'before'
+    with unseen():
+        write(real + 'grows', ' and after', 'a'); os.truncate(real + 'shrinks', 1); write(real + 'same', 'AFTER!', 'r+')
+        write(real + 'temp', 'another'); os.rename(real + 'temp', real + 'replaced')
+        os.unlink(real + 'deleted'); os.chmod(real + 'mode', 0o600); write(real + 'new', 'new')
+        os.unlink(real + 'link'); os.symlink('new', real + 'link')
+        os.rename(real + 'moves', real + '../moved'); os.rmdir(real + 'goes')
+        os.unlink(real + 'becomes'); os.mkdir(real + 'becomes'); write(real + 'held', 'AFTER!', 'r+')
+    soon(lambda: os.pread(held, 9, 0) == b'AFTER!')
+    soon(lambda: os.path.exists(inside + 'new') and not os.path.exists(inside + 'deleted'))
+    soon(lambda: os.stat(inside + 'grows').st_size == 16)
+    soon(lambda: view('') == view(REAL))
+";
+
+#[test]
+fn every_kind_of_change_shows() {
+    mounted(&format!("{EVERY_KIND_OF_CHANGE}check()"));
+}
+
+#[test]
+fn changes_show_when_their_events_were_lost() {
+    let s = Scratch::new();
+    let guard = s.mount(&[]);
+    let script = "
+from contextlib import contextmanager
+@contextmanager
+def flooded():
+    guard = int(os.environ['GUARD'])
+    os.kill(guard, signal.SIGSTOP)
+    try:
+        threads = f'/proc/{guard}/task/'
+        soon(lambda: all('(stopped)' in read(threads + thread + '/status') for thread in os.listdir(threads)))
+        # Equal events in a row would be merged.
+        for n in range(int(read('/proc/sys/fs/inotify/max_queued_events')) + 1): os.utime(REAL + 'ab'[n % 2])
+        yield
+    finally: os.kill(guard, signal.SIGCONT)
+write('a', ''); write('b', '')
+check(flooded)";
+    python(&s, &format!("{EVERY_KIND_OF_CHANGE}{script}")).env("GUARD", guard.process.pid().to_string()).run().ok();
+}
+
+#[test]
+fn changes_show_when_no_watch_is_to_be_had() {
+    for (limit, value) in [("max_inotify_watches", 2), ("max_inotify_instances", 0)] {
+        let s = Scratch::new();
+        // The limit is the new user namespace's own.
+        let script = format!(
+            r#"echo {value} > /proc/sys/user/{limit} && cd / && safe-workflow mount -C "$1" || exit
+            (cd "$1" && timeout 50 python3 -I -c "$2"); status=$?
+            safe-workflow unmount -C "$1"; exit $status"#
+        );
+        let mut command = s.command("unshare");
+        command.args(["--user", "--map-root-user", "--mount", "sh", "-c", &script, "sh"]).arg(&s.ws);
+        command.arg(program(&format!("{EVERY_KIND_OF_CHANGE}check()"))).env("REAL", &s.real).run().ok();
+    }
+}
+
+#[test]
+fn opening_a_file_never_gives_what_it_held_before() {
+    mounted(
+        "
+write('a', '')
+for n in range(500):
+    text = str(n) * (n % 7 + 1)
+    if n % 3: write(REAL + 'a', text)
+    else: write(REAL + 'b', text); os.rename(REAL + 'b', REAL + 'a')
+    assert read('a') == text, n",
+    );
+}
+
+#[test]
+fn a_change_right_beside_our_own_is_not_taken_for_its_echo() {
+    mounted(
+        "
+for n in range(40):
+    name = str(n)
+    write(name, 'ours'); os.stat(name)
+    if n % 2:
+        os.unlink(REAL + name)
+        soon(lambda: not os.path.exists(name))
+    else:
+        write(REAL + name, 'theirs', 'a')
+        soon(lambda: os.stat(name).st_size == 10)",
+    );
+}
+
+#[test]
+fn a_working_directory_follows_a_move_from_outside() {
+    mounted(
+        "
+os.makedirs('a/b'); write('a/b/file', 'x'); os.chdir('a/b')
+os.utime(REAL + 'a/b'); os.rename(REAL + 'a', REAL + 'c')
+def can_write():
+    try: write('new', 'y')
+    except OSError: return False
+    return True
+soon(can_write)
+assert read(REAL + 'c/b/new') == 'y' and read('file') == 'x' and os.getcwd().endswith('/b')",
+    );
+}
+
+#[test]
+fn random_work_on_both_sides_ends_in_agreement() {
+    mounted(include_str!("chaos.py"));
+}
