@@ -143,8 +143,15 @@ impl<'a> Dsh<'a> {
         let model = Model::start();
         self.configure(command.args(["--profile", "headless"]), &model);
         command.arg("the task");
-        let mut session =
-            Session { process: command.start(), guard: None, model, turn: None, keyboard: None, calls: 0 };
+        let mut session = Session {
+            process: command.start(),
+            guard: None,
+            model,
+            turn: None,
+            keyboard: None,
+            parent: None,
+            calls: 0,
+        };
         session.await_turn();
         session
     }
@@ -157,6 +164,8 @@ pub struct Session {
     /// DSH's request, while it is the model's turn.
     turn: Option<Request>,
     keyboard: Option<Request>,
+    /// While a sub-agent works: the call that started it, and the parent's request if that has come.
+    parent: Option<(Sent, Option<Request>)>,
     calls: u32,
 }
 
@@ -235,11 +244,15 @@ impl Session {
     pub fn delegate(&mut self, work: impl FnOnce(&mut Self)) {
         let sent =
             self.send("subagent", json!({"description": "Help", "prompt": "a part", "run_in_background": false}));
+        // DSH 0.2 always runs it in the background. The parent's next turn is then kept waiting.
+        self.parent = Some((sent, None));
         self.await_turn();
-        assert_eq!(self.request().result_of(&sent.0), None, "no sub-agent began");
         work(self);
         self.turn.take().unwrap().say("the part is done");
-        self.result(sent).says("the part is done");
+        match self.parent.take().unwrap() {
+            (_, Some(turn)) => self.turn = Some(turn),
+            (sent, None) => drop(self.result(sent)),
+        }
     }
 
     /// Ends the turn, and waits for DSH to exit.
@@ -268,7 +281,10 @@ impl Session {
         let deadline = Instant::now() + LIMIT;
         loop {
             if let Ok(request) = self.model.requests.recv_timeout(Duration::from_millis(50)) {
-                return request;
+                match &mut self.parent {
+                    Some((Sent(id), turn)) if request.result_of(id).is_some() => *turn = Some(request),
+                    _ => return request,
+                }
             }
             let is_alive = self.process.is_running() && Instant::now() < deadline;
             assert!(is_alive, "DSH sent nothing more\n{}{}", self.process.stdout(), self.process.stderr());

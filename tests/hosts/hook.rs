@@ -64,7 +64,7 @@ fn a_gated_tool_is_asked_about_in_the_harness_or_else_in_the_queue() {
     let s = project(Who::Root);
     let _guard = s.mount(&[]);
     s.call(start(json!({})));
-    let output = before(&s, "Bash", json!({"command": "make"})).ok().says("make").json();
+    let output = before(&s, "Bash", json!({"command": "make"})).ok().says("contract").json();
     assert_eq!(output["hookSpecificOutput"]["permissionDecision"], "ask");
     assert!(pending(&s).is_empty());
     assert_silent(before(&s, "mcp__safe-workflow__safe_workflow", json!({"action": "status"})));

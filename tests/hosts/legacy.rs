@@ -83,7 +83,7 @@ fn nothing_of_it_is_lost() {
     let checkpoint = s.real.join(format!("{STORE}/checkpoints/{ID}"));
     let before = Tree::of(&checkpoint);
     s.run(&[], "echo x > README.md").ok();
-    s.sw(&["start", "--title", "New", "--goal", "More"]).ok();
+    s.sw(&["start", "New", "--goal", "More"]).ok();
     s.sw(&["restore", ID]).ok();
     s.sw(&["gc", "--all"]).ok();
     s.sw(&["fsck"]).ok();

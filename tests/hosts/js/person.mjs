@@ -10,12 +10,14 @@ async function post(path, body, signal) {
 }
 
 export function apply(ctx) {
+  const left = new AbortController()
+  ctx.effect(() => () => left.abort())
   let agent
   async function type() {
     let shown = null
     for (;;) {
-      const line = await post('/keyboard', shown)
-      shown = (await ctx.commands.execute(agent, line, [], new AbortController().signal)).result
+      const line = await post('/keyboard', shown, left.signal)
+      shown = (await ctx.commands.execute(agent, line, [], left.signal)).result
     }
   }
   ctx.on('tools/pre-execute', (call, next) => {
