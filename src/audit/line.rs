@@ -38,10 +38,16 @@ pub struct Denied {
 /// A line that was read back. Its strings are raw: escape them before showing them.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Record {
+    #[serde(serialize_with = "in_milliseconds")]
     pub at: Timestamp,
     pub kind: String,
     #[serde(flatten)]
     pub fields: Map<String, Value>,
+}
+
+/// With trailing zeros, as in the file, so that times sort as text.
+fn in_milliseconds<S: serde::Serializer>(at: &Timestamp, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(&format_args!("{at:.3}"))
 }
 
 impl Record {
@@ -99,6 +105,10 @@ impl Fields {
         }
         let spelled = inert_json(&object).unwrap_or_default();
         Self(if spelled.len() <= MAX_FIELDS { spelled } else { shortened(object) })
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
     }
 
     pub fn line(&self, at: Timestamp, kind: &'static str, prev: blake3::Hash) -> String {

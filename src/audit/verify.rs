@@ -90,7 +90,7 @@ pub fn verify(mut reader: Reader, checkpointed: Option<&AuditHead>, quoted: Opti
     if let Some(head) = checkpointed.filter(|_| wanted.is_some()) {
         let length = link.length + unfinished as u64;
         verdict.fault(if length < head.length {
-            format!("the log is cut off: it has {length} bytes, and had {} at the latest checkpoint", head.length)
+            format!("the log is cut off: it has {length} bytes, and had {} bytes at the latest checkpoint", head.length)
         } else {
             "no line has the hash that the latest checkpoint holds: the log was edited or rewritten".into()
         });

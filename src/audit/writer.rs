@@ -84,6 +84,7 @@ impl Audit {
     /// Writes a line now. `fields` is an object. A line that the disk does not take is kept for when it does.
     pub fn append(&self, kind: &'static str, fields: impl Serialize) {
         let fields = Fields::new(&fields);
+        tracing::debug!("{kind} {}", fields.as_str());
         let mut state = self.shared.state.lock();
         if kind.starts_with("contract/") || kind.starts_with("guard/") {
             // A count belongs to the task and the run in which the refusals happened.
@@ -96,6 +97,7 @@ impl Audit {
     /// As [`Self::append`], but the line reaches the file within about 100 ms.
     pub fn append_soon(&self, kind: &'static str, fields: impl Serialize) {
         let fields = Fields::new(&fields);
+        tracing::debug!("{kind} {}", fields.as_str());
         let mut state = self.shared.state.lock();
         state.push(kind, &fields);
         if state.is_closed {

@@ -58,13 +58,14 @@ pub fn run(command: Command, global: &Global) -> Result<ExitCode> {
 
 /// What an answer did, on one line.
 pub fn outcome(answer: &Answer, reply: &AnswerReply) -> String {
-    let summary = reply.answered.first().map(|question| question.summary.as_str()).unwrap_or_default();
+    let asked = reply.answered.first().map(|question| format!("question {} ({})", question.id, question.summary));
+    let asked = asked.unwrap_or_default();
     match (&reply.pattern, reply.answered.len()) {
-        _ if !answer.approve => format!("Denied: {summary}"),
-        (None, _) => format!("Approved once: {summary}"),
+        _ if !answer.approve => format!("Denied {asked}."),
+        (None, _) => format!("Approved {asked}, once."),
         (Some(pattern), count) => {
             format!(
-                "Approved for the rest of the task: {} ({} answered)",
+                "Approved {} for the rest of the task, which answers {}.",
                 text::line(pattern),
                 counted(count, "question")
             )

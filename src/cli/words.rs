@@ -83,6 +83,20 @@ pub fn changed_path(change: &Difference) -> String {
     format!("{}{}", change.path, if change.kind == "directory" { "/" } else { "" })
 }
 
+/// The changes outside `.git`, and a line for the rest. One commit changes dozens of paths there, and they sort first.
+pub fn apart_from_git(changes: &[Difference]) -> (Vec<&Difference>, Option<String>) {
+    // Hooks and configuration are not bookkeeping: a person must see those.
+    let is_bookkeeping = |change: &&Difference| {
+        let name = change.path.path.strip_prefix(".git/").and_then(|below| below.split('/').next());
+        name.is_some_and(|name| {
+            ["objects", "refs", "logs", "index", "packed-refs", "COMMIT_EDITMSG"].contains(&name)
+                || name.ends_with("HEAD")
+        })
+    };
+    let (git, others): (Vec<_>, Vec<_>) = changes.iter().partition(is_bookkeeping);
+    (others, (!git.is_empty()).then(|| format!("{} of git's own", counted(git.len(), "path"))))
+}
+
 /// "3 paths: 1 added, 2 modified".
 pub fn tally(changes: &[Difference]) -> String {
     let count = |(status, name)| {

@@ -50,6 +50,13 @@ pub fn reader(workspace: &Path) -> Reader {
 
 pub fn run(args: Args, global: &Global) -> Result<ExitCode> {
     let workspace = global.workspace()?;
+    // A running guard may hold back lines for a moment, and a dead one's mount hides the log. Asking for the head
+    // settles both. Otherwise the log can be read without any help, so a failure is no matter.
+    if let Ok(mut client) = Client::connect_or_open(&workspace)
+        && (client.is_guarded() || safe_workflow_fuse::mounted_at(&workspace).is_some())
+    {
+        client.send(&LogHead {}).ok();
+    }
     let mut reader = reader(&workspace);
     if !args.follow && !reader.exists()? && !reader.path().parent().is_some_and(Path::exists) {
         let message = format!("{} has no audit log", workspace.display());
@@ -64,14 +71,16 @@ pub fn run(args: Args, global: &Global) -> Result<ExitCode> {
     }
 
     let filter = Filter::new(args.filter, global, &workspace)?;
-    // A running guard may hold back lines for a moment. The log can be read without its help, so failure is no matter.
-    Client::connect(&workspace).and_then(|mut client| client.send(&LogHead {})).ok();
     let pass = print_new(&mut reader, &filter, args.last, global.json)?;
     if args.follow {
         // A process that waits inside the mount would keep it busy.
         std::env::set_current_dir("/").ok();
         while !output::is_closed() && !output::wait_for_hangup(POLL) {
-            print_new(&mut reader, &filter, None, global.json)?;
+            match print_new(&mut reader, &filter, None, global.json) {
+                // The mount is just going, or its guard has died. The log will be back.
+                Err(error) if error.code == Code::Io => tracing::debug!(%error),
+                other => drop(other?),
+            }
         }
     } else if pass.matched == 0 && !pass.kinds.is_empty() && !global.json {
         note!("No line matches. The log's kinds: {}.", text::line(&Vec::from_iter(pass.kinds).join(", ")));
@@ -139,7 +148,7 @@ fn print_verdict(verdict: &Verdict) {
     }
     say!("{} {}, head {}", Tone::Good.paint("The log is intact:").bold(), lines(verdict.lines), verdict.head.hash);
     if let newer @ 1.. = verdict.lines - verdict.anchored_lines {
-        say!("The last {} came after the latest checkpoint, so their removal would not show.", lines(newer));
+        say!("A cut in the {} since the latest checkpoint would not show.", lines(newer));
     }
     if verdict.lost_lines > 0 {
         output::warning(format_args!("a full disk kept {} from being written", lines(verdict.lost_lines)));

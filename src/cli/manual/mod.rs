@@ -69,7 +69,10 @@ pub fn run(command: Command) -> Result<ExitCode> {
             // The generator panics if its writer fails, and offers hidden commands.
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut visible(), "safe-workflow", &mut script);
-            output::bytes(&script);
+            // For bash it spells a name with a hyphen in two ways, and then completes nothing after a command.
+            output::bytes(
+                String::from_utf8_lossy(&script).replace("safe__subcmd__workflow", "safe__workflow").as_bytes(),
+            );
         }
         Command::Manual { man: None } => output::bytes(reference::page(&Cli::command()).as_bytes()),
         Command::Manual { man: Some(directory) } => {

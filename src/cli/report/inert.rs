@@ -15,13 +15,30 @@ pub fn code(raw: &str) -> String {
     format!("{fence}{padding}{text}{padding}{fence}")
 }
 
-/// Running text, on one line.
+/// Running text, on one line. Words between single backticks stay one span.
 pub fn prose(raw: &str) -> String {
-    let spell = |(index, word): (usize, &str)| {
-        let opens_a_list = index == 0 && word.starts_with(|c: char| c.is_ascii_digit()) && word.ends_with(['.', ')']);
-        if is_plain(word) && !opens_a_list { word.to_owned() } else { code(word) }
-    };
-    raw.split_whitespace().enumerate().map(spell).collect::<Vec<_>>().join(" ")
+    let words: Vec<_> = raw.split_whitespace().collect();
+    let mut spelled = Vec::new();
+    let mut rest = words.as_slice();
+    while let [word, ..] = rest {
+        let opens_a_list =
+            spelled.is_empty() && word.starts_with(|c: char| c.is_ascii_digit()) && word.ends_with(['.', ')']);
+        let alone = || if is_plain(word) && !opens_a_list { (*word).to_owned() } else { code(word) };
+        let (piece, taken) = quotation(rest).unwrap_or_else(|| (alone(), 1));
+        spelled.push(piece);
+        rest = &rest[taken..];
+    }
+    spelled.join(" ")
+}
+
+/// The span that `words` begin with, if they do, and how many of them it takes.
+fn quotation(words: &[&str]) -> Option<(String, usize)> {
+    let first = words.first()?.strip_prefix('`')?;
+    let last = if first.contains('`') { 0 } else { 1 + words[1..].iter().position(|word| word.contains('`'))? };
+    let whole = words[..=last].join(" ");
+    let (inside, after) = whole[1..].split_once('`')?;
+    let is_whole = !inside.is_empty() && after.chars().all(|c| ",.;:)".contains(c));
+    is_whole.then(|| (code(inside) + after, last + 1))
 }
 
 fn is_plain(word: &str) -> bool {
@@ -49,6 +66,12 @@ mod tests {
     fn markup_becomes_code() {
         assert_eq!(prose("ask @team\n\n# about <b> [a](b) #1"), "ask `@team` `#` about `<b>` `[a](b)` `#1`");
         assert_eq!(prose("1. see www.example.com --- :tada:"), "`1.` see `www.example.com` `---` `:tada:`");
+    }
+
+    #[test]
+    fn a_quoted_command_stays_one_span() {
+        assert_eq!(prose("run `cargo  test`, then `x`"), "run `cargo test`, then `x`");
+        assert_eq!(prose("`a`[b](c) `open <b>"), "`` `a`[b](c) `` `` `open `` `<b>`");
     }
 
     #[test]

@@ -102,7 +102,8 @@ fn changes(page: &mut Page, task: &ReportReply) {
             let sum = |lines: fn(&Difference) -> Option<usize>| changes.iter().filter_map(lines).sum::<usize>();
             let (added, removed) = (sum(|change| change.insertions), sum(|change| change.deletions));
             page.add(format!("{}. Lines: +{added} -{removed}.", words::tally(changes)));
-            page.list(changes.iter().map(change));
+            let (changes, git) = words::apart_from_git(changes);
+            page.list(changes.into_iter().map(change).chain(git).collect::<Vec<_>>().into_iter());
             page.add("### Test and build files that changed");
             page.add(match task.test_and_build_files.len() {
                 0 => "None.",
@@ -130,7 +131,9 @@ fn events(page: &mut Page, trail: &Trail) {
     }
     page.list(trail.refusals.iter().map(|Refused { what, count }| {
         let times = if *count > 1 { format!(", {count} times") } else { String::new() };
-        format!("{} {} by {}{times}: {}", prose(&what.op), code(&what.path), code(&what.process), prose(&what.rule))
+        // A request on the socket is about no path.
+        let path = if what.path == "." { String::new() } else { format!(" {}", code(&what.path)) };
+        format!("{}{path} by {}{times}: {}", prose(&what.op), code(&what.process), prose(&what.rule))
     }));
     match (trail.refusals.len(), trail.refusals_omitted) {
         (0, 0) => page.add("None."),

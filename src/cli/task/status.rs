@@ -32,8 +32,10 @@ pub fn print(status: &StatusReply) {
         output::hint(text::line(&status.hint));
     } else if status.pending_questions > 0 {
         output::hint("`safe-workflow pending` shows the questions, and `safe-workflow watch` lets you answer them.");
-    } else if let Some(hint) = status.refusals.last().and_then(|refusal| refusal.operator_hint.as_ref()) {
-        output::hint(text::line(hint));
+    } else if !status.refusals.is_empty() {
+        output::hint("`safe-workflow why PATH` names the rule behind a refusal, and what would lift it.");
+    } else if !status.guarded && status.since.is_some() {
+        output::hint("`safe-workflow log --kind denied` lists what earlier guards refused.");
     }
 }
 
@@ -79,12 +81,14 @@ fn changes(status: &StatusReply) -> Vec<String> {
         return vec![format!("none since {since}")];
     }
     let mut lines = vec![format!("{} since {since}", counted(total, "path"))];
-    lines.extend(status.changes.iter().take(SHOWN_CHANGES).map(|change| {
+    let (changes, git) = words::apart_from_git(&status.changes);
+    lines.extend(changes.iter().take(SHOWN_CHANGES).map(|change| {
         let (letter, tone) = words::letter(change.status);
         format!("{} {}", tone.paint(letter), words::changed_path(change))
     }));
-    let unlisted = total - (lines.len() - 1);
-    lines.extend((unlisted > 0).then(|| format!("and {unlisted} more")));
+    let unlisted = changes.len().saturating_sub(SHOWN_CHANGES) + status.changes_omitted;
+    let rest = (unlisted > 0).then(|| format!("{unlisted} more"));
+    lines.extend(rest.into_iter().chain(git).map(|rest| format!("and {rest}")));
     lines
 }
 

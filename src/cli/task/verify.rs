@@ -80,7 +80,8 @@ fn print_verdict(verification: &Verification) {
         _ => ("failed", Tone::Bad, format!("stopped at its time limit, {took}")),
     };
     say!("{:<6}  {}  ({detail})", tone.paint(verdict).bold(), text::line(&verification.command));
-    for remark in [&verification.stale, &verification.hint].into_iter().flatten().flat_map(|remark| remark.lines()) {
+    let hint = verification.hint.as_ref().map(|hint| hint.replace("timeoutMs", "--timeout"));
+    for remark in [&verification.stale, &hint].into_iter().flatten().flat_map(|remark| remark.lines()) {
         say!("        {}", text::line(remark));
     }
     if verification.unconfined {

@@ -2,8 +2,8 @@
 
 use crate::cli::words::{self, Tone};
 use crate::control::protocol::{DiffReply, Question, RestoreReply};
-use crate::history::{Difference, OnConflict};
-use crate::text;
+use crate::history::{Difference, OnConflict, Status};
+use crate::text::{self, counted};
 
 /// The most lines of a page, and characters of a line of a diff.
 const MAX_LINES: usize = 20_000;
@@ -54,7 +54,7 @@ impl Page {
 
     pub fn restore(plan: &RestoreReply) -> Self {
         let checkpoint = plan.checkpoint.id.clone();
-        let title = format!("Restore {checkpoint}, {}?", text::line(&plan.checkpoint.label));
+        let title = format!("Restore {checkpoint} ({})?", text::line(&plan.checkpoint.label));
         let is_free = |change: &&Difference| !plan.conflicts.iter().any(|conflict| conflict.path == change.path);
         let changes: Vec<_> = plan.changes.iter().filter(is_free).cloned().collect();
         let mut lines = Vec::new();
@@ -67,8 +67,17 @@ impl Page {
             lines.push(plain("There is nothing to restore."));
             return Self::new(title, Purpose::Reading, lines);
         }
-        lines.push(plain(format!("The restore, which can be undone, changes {}", words::tally(&changes))));
-        lines.extend(changes.iter().map(change));
+        lines.push(plain(format!("This changes {}, and can be undone:", counted(changes.len(), "path"))));
+        let (listed, git) = words::apart_from_git(&changes);
+        lines.extend(listed.into_iter().map(|change| {
+            let verb = match change.status {
+                Status::Added => "bring back",
+                Status::Modified => "revert",
+                Status::Deleted => "remove",
+            };
+            (format!("{verb:<11} {}", words::changed_path(change)), words::letter(change.status).1)
+        }));
+        lines.extend(git.map(|git| plain(format!("and {git}"))));
         // A conflict that arises after a plan without any must stop the restore, not be passed over unseen.
         let on_conflict = if plan.conflicts.is_empty() { OnConflict::Refuse } else { OnConflict::Keep };
         Self::new(title, Purpose::Restore { checkpoint, on_conflict }, lines)

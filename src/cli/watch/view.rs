@@ -20,7 +20,7 @@ use crate::audit::Record;
 use crate::cli::log::describe;
 use crate::cli::words::{self, Tone};
 use crate::control::protocol::{Mode, Question};
-use crate::history::Checkpoint;
+use crate::history::{Checkpoint, CheckpointKind};
 use crate::text::{self, counted};
 
 const SMALLEST: (u16, u16) = (40, 12);
@@ -174,7 +174,8 @@ fn task_lines(model: &Model) -> (String, String, Vec<Line<'static>>) {
         })
         .collect();
     let total = status.changes.len() + status.changes_omitted;
-    let paths = status.changes.iter().map(words::changed_path).collect::<Vec<_>>().join(", ");
+    let (changes, git) = words::apart_from_git(&status.changes);
+    let paths = changes.into_iter().map(words::changed_path).chain(git).collect::<Vec<_>>().join(", ");
     let changed = if total == 0 { "nothing".into() } else { format!("{}: {paths}", counted(total, "path")) };
     lines.push(row("changed", Tone::Quiet, changed));
 
@@ -217,7 +218,9 @@ fn feed_line(record: &Record) -> Line<'static> {
 }
 
 fn checkpoint_line(model: &Model, checkpoint: &Checkpoint, is_chosen: bool) -> Line<'static> {
-    let start = if model.start.as_ref() == Some(&checkpoint.id) { " (start)" } else { "" };
+    let is_unlabelled_start =
+        model.start.as_ref() == Some(&checkpoint.id) && checkpoint.kind != CheckpointKind::Contract;
+    let start = if is_unlabelled_start { " [start]" } else { "" };
     let step = match checkpoint.entries.len() + checkpoint.entries_omitted {
         0 => String::new(),
         paths => format!("  {}", counted(paths, "path")),
