@@ -1,0 +1,36 @@
+//! What is generated from the command line's definitions: the reference, the man pages and the completions.
+
+use crate::assert_current;
+use crate::support::Scratch;
+
+#[test]
+fn the_reference_is_current() {
+    assert_current("docs/reference.md", &Scratch::new().sw(&["manual"]).ok().stdout);
+}
+
+#[test]
+fn every_man_page_renders_without_a_warning() {
+    let scratch = Scratch::new();
+    scratch.sw(&["manual", "--man", "man1"]).ok();
+    let pages = scratch.sh("MANWIDTH=100 man --warnings -l man1/*.1").ok();
+    assert_eq!(pages.stderr, "");
+    pages.says("safe-workflow-restore(1)").says("--on-conflict").never_says("safe-workflow-manual");
+}
+
+#[test]
+fn bash_completes_commands_flags_and_values() {
+    let scratch = Scratch::new();
+    let complete = |words: &str| {
+        let script = format!(
+            r#"source <(safe-workflow completions bash)
+               COMP_WORDS=(safe-workflow {words}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1))
+               function=$(complete -p safe-workflow | awk '{{ print $(NF - 1) }}')
+               $function safe-workflow "${{COMP_WORDS[-1]}}" "${{COMP_WORDS[-2]}}"; echo "${{COMPREPLY[@]}}""#
+        );
+        scratch.sh(&script).ok().stdout.trim().to_owned()
+    };
+    assert_eq!(complete("wa"), "watch");
+    assert_eq!(complete("ma"), "");
+    assert_eq!(complete("log --fo"), "--follow");
+    assert_eq!(complete("run --git c"), "commit");
+}
