@@ -2,8 +2,15 @@
 //!
 //! So hooks, config, `commondir`, attributes, alternates and a rebase's list of commands stay closed.
 
-use super::Facts;
+use safe_workflow_fuse::WsPath;
+
 use super::defaults::{fits, names};
+use super::{Basis, Facts, RuleKind};
+use crate::settings::Source;
+
+/// The rule for all that stays closed.
+pub const CLOSED: Basis<'static> =
+    Basis { kind: RuleKind::ReadOnly, pattern: Some(".git/**"), source: Source::Default, place: None };
 
 /// Open with all that is below them.
 const TREES: [&[u8]; 6] = [b"objects", b"refs", b"logs", b"reftable", b"rr-cache", b"lfs"];
@@ -33,8 +40,14 @@ const FILES: [&str; 20] = [
     "maintenance",
 ];
 
+/// Whether `path`, which begins with `.git`, belongs to no one worktree.
+pub fn is_shared_by_worktrees(path: &WsPath) -> bool {
+    let Some((first, _)) = names(path.as_bytes()).nth(1) else { return false };
+    TREES.contains(&first) || ["info", "packed-refs*", "gc.*", "maintenance*"].iter().any(|shape| fits(shape, first))
+}
+
 /// The git directory's own path is `path[..end]`.
-pub fn is_needed_to_commit(path: &[u8], end: usize, facts: &dyn Facts) -> bool {
+pub(super) fn is_needed_to_commit(path: &[u8], end: usize, facts: &dyn Facts) -> bool {
     let Some(inside) = path.get(end + 1..) else { return false };
     let first = inside.split(|&byte| byte == b'/').next().unwrap_or_default();
     // A submodule's name may have slashes in it, and may be `refs`. Its directory is known by a file that stays closed.

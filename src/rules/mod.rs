@@ -4,7 +4,7 @@
 //! then only refuse more. Nothing here allocates on the way to a yes.
 
 mod defaults;
-mod git;
+pub mod git;
 mod list;
 mod rule;
 mod scratch;

@@ -133,7 +133,7 @@ fn intent<'s>(step: &'s Step<'_>) -> Intent<'s> {
     match *step {
         Step::Create(ref path) => Intent::Create { path },
         Step::Link { from, to } => Intent::Link { from, to },
-        Step::Remove { ref path, lives_on, alias } => Intent::Remove { path, lives_on, alias },
+        Step::Remove { ref path, lives_on, ref alias } => Intent::Remove { path, lives_on, alias: alias.as_deref() },
         Step::Rename { from, to, exchange } => Intent::Rename { from, to, exchange },
         Step::Edit { ref path, file, edit } => Intent::Edit { path, file: file.file, edit },
     }

@@ -57,6 +57,14 @@ impl Links {
         scan.names_of(file, root)
     }
 
+    /// As [`Links::names_of`], with no new scan. Empty if the known names are all.
+    pub fn found_earlier(&self, file: &Subject<'_>, root: &Root) -> Vec<WsPath> {
+        if file.stat.is_dir() || file.names.len() >= file.stat.nlink as usize {
+            return Vec::new();
+        }
+        self.latest.lock().as_ref().map(|scan| scan.names_of(file, root)).unwrap_or_default()
+    }
+
     pub fn note_tree_moved(&self) {
         self.tree_moves.fetch_add(1, Ordering::Relaxed);
     }

@@ -13,6 +13,7 @@ mod links;
 mod markers;
 mod observer;
 mod open;
+mod outer_git;
 mod plan;
 mod provisional;
 mod rename;
@@ -29,6 +30,7 @@ use safe_workflow_fuse::{Access, Admission, Caller, Kind, Mutation, Root, Subjec
 
 pub use explain::{Explanation, Permit, explain_unguarded};
 pub use observer::*;
+pub use outer_git::OuterGit;
 
 use crate::error::{Code, Error, Result};
 use crate::history::History;
@@ -181,7 +183,7 @@ impl Warden for Gate {
         act: &mut dyn FnMut() -> Result<(), Errno>,
     ) -> Result<(), Errno> {
         let rules = self.rules();
-        let planned = Plan::of(self, &rules, mutation);
+        let planned = Plan::of(self, &rules, mutation).map_err(|stop| stop.unless_moot(mutation, &self.survey.root));
         planned.and_then(|plan| plan.commit(caller, mutation, act)).map_err(|stop| self.report(caller, stop))
     }
 

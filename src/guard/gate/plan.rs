@@ -5,7 +5,7 @@
 
 use std::borrow::Cow;
 
-use safe_workflow_fuse::{Edit, Errno, Kind, Mutation, Subject, WsPath};
+use safe_workflow_fuse::{Edit, Errno, Kind, Mutation, Root, Subject, WsPath};
 
 use super::standing::{Arrival, Standing};
 use super::survey::View;
@@ -21,13 +21,26 @@ pub enum Stop {
     Failed(Errno),
 }
 
+impl Stop {
+    /// Tools tidy up by trying `rmdir` on each parent until one fails. That one would fail anyway, and is no refusal.
+    pub fn unless_moot(self, mutation: &Mutation<'_>, root: &Root) -> Self {
+        let is_full = |dir| root.list(dir).is_ok_and(|entries| !entries.is_empty());
+        match (&self, mutation) {
+            (Self::Refused(_), Mutation::Remove { path, file }) if file.stat.is_dir() && is_full(path) => {
+                Self::Failed(Errno::NOTEMPTY)
+            }
+            _ => self,
+        }
+    }
+}
+
 pub type Judged<T> = Result<T, Stop>;
 
 /// An [`Intent`](crate::history::Intent) that can own its paths, as those found by a walk or a scan must.
 pub enum Step<'a> {
     Create(Cow<'a, WsPath>),
     Link { from: &'a WsPath, to: &'a WsPath },
-    Remove { path: Cow<'a, WsPath>, lives_on: bool, alias: Option<&'a WsPath> },
+    Remove { path: Cow<'a, WsPath>, lives_on: bool, alias: Option<Cow<'a, WsPath>> },
     Rename { from: &'a WsPath, to: &'a WsPath, exchange: bool },
     Edit { path: Cow<'a, WsPath>, file: &'a Subject<'a>, edit: &'a Edit },
 }
@@ -115,9 +128,13 @@ impl<'a> Plan<'a> {
         }
         match (from.filter(|_| source.is_recorded()), standing.is_recorded()) {
             (Some(from), true) => self.steps.push(Step::Link { from, to }),
-            (Some(from), false) => self.touch(from, file),
+            (Some(from), false) => self.touch(Cow::Borrowed(from), file),
             (None, true) => self.steps.push(Step::Create(Cow::Borrowed(to))),
-            (None, false) => {}
+            (None, false) => {
+                if let Some(alias) = self.recorded_alias(to, file) {
+                    self.touch(alias, file);
+                }
+            }
         }
         self.conclude(Cow::Borrowed(to), standing);
         Ok(())
@@ -140,7 +157,10 @@ impl<'a> Plan<'a> {
         }
         let names = self.gate.links.names_of(file, &self.gate.survey.root, self.rules);
         let found = self.strictest(&names, &file.stat)?;
-        if names.len() < file.stat.nlink as usize {
+        // pnpm sets the mode of each program at every install, and its files are links into its store.
+        let is_installed = |name| self.rules.judge(name, false, &self.facts()).basis.kind == RuleKind::Packages;
+        let is_excused = self.op == Op::Setattr && !names.is_empty() && names.iter().all(is_installed);
+        if names.len() < file.stat.nlink as usize && !is_excused {
             let path = names.first().cloned().unwrap_or_default();
             return Err(self.refuse(&path, Basis::built_in(RuleKind::HardLink, None)));
         }
@@ -159,14 +179,17 @@ impl<'a> Plan<'a> {
         }
     }
 
-    /// Another known name of the file, under which it is recorded.
-    pub fn recorded_alias(&self, path: &WsPath, file: &'a Subject<'a>) -> Option<&'a WsPath> {
-        file.names.iter().find(|&name| name != path && !self.is_scratch(name))
+    /// Another name of the file, under which it is recorded. No scan is made for it: a file that was changed in place
+    /// has had its names found already, and cargo unlinks hard links in every build.
+    pub fn recorded_alias(&self, path: &WsPath, file: &'a Subject<'a>) -> Option<Cow<'a, WsPath>> {
+        let is_alias = |name: &WsPath| name != path && !self.is_scratch(name);
+        let found = || self.gate.links.found_earlier(file, &self.gate.survey.root).into_iter().find(is_alias);
+        file.names.iter().find(|name| is_alias(name)).map(Cow::Borrowed).or_else(|| found().map(Cow::Owned))
     }
 
     /// Only the file's ctime will move. History must know, or it would take that for a change from outside.
-    pub fn touch(&mut self, path: &'a WsPath, file: &'a Subject<'a>) {
-        self.steps.push(Step::Edit { path: Cow::Borrowed(path), file, edit: &Edit::Attributes });
+    pub fn touch(&mut self, path: Cow<'a, WsPath>, file: &'a Subject<'a>) {
+        self.steps.push(Step::Edit { path, file, edit: &Edit::Attributes });
     }
 
     pub fn conclude(&mut self, path: Cow<'a, WsPath>, standing: Standing) {
@@ -176,7 +199,7 @@ impl<'a> Plan<'a> {
     }
 }
 
-fn op_of(mutation: &Mutation<'_>) -> Op {
+pub fn op_of(mutation: &Mutation<'_>) -> Op {
     match mutation {
         Mutation::Create { kind: Kind::Directory, .. } => Op::Mkdir,
         Mutation::Create { kind: Kind::Symlink, .. } => Op::Symlink,

@@ -94,10 +94,11 @@ impl<'a> Plan<'a> {
         }
         let survey = &self.gate.survey;
         let afterwards = self.facts().after_rename(moving.from, moving.to);
-        let mut judge = |from: &WsPath, is_dir| {
+        let mut judge = |from: &WsPath, kind| {
+            let is_dir = kind == Kind::Directory;
             let Some(to) = from.rebase(moving.from, moving.to) else { return Ok(()) };
             let was_recorded = self.leaving(moving.from, from, is_dir, || survey.stat(from))?.is_recorded();
-            let is_recorded = self.carried(moving.to, &to, is_dir, afterwards)?.is_recorded();
+            let is_recorded = self.carried(moving.to, &to, kind, afterwards)?.is_recorded();
             if was_recorded != is_recorded || (was_recorded && !is_followed) {
                 moving.cargo.push(Carried { from: from.clone(), to, was_recorded, is_recorded });
             }
@@ -106,7 +107,7 @@ impl<'a> Plan<'a> {
         let mut judged = Ok(());
         let walked = survey.root.walk(moving.from, |path, entry| {
             if judged.is_ok() {
-                judged = judge(path, entry.kind == Kind::Directory);
+                judged = judge(path, entry.kind);
             }
             judged.is_ok()
         });

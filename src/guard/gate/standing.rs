@@ -10,7 +10,7 @@ use safe_workflow_fuse::{Kind, Stat, WsPath};
 
 use super::plan::{Judged, Plan, Stop};
 use super::survey::View;
-use crate::rules::{Class, Verdict, staging};
+use crate::rules::{Class, RuleKind, Verdict, git, staging};
 
 /// How a path that may change is treated. Ordered so that a file with several names takes the greatest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -66,7 +66,7 @@ impl<'a> Plan<'a> {
     /// Judges something coming to `path`.
     pub fn arriving(&mut self, path: &'a WsPath, kind: Kind, arrival: Arrival, facts: View<'_>) -> Judged<Standing> {
         let is_dir = kind == Kind::Directory;
-        let verdict = self.verdict(path, is_dir, facts)?;
+        let verdict = self.verdict_on_arrival(path, kind, facts)?;
         let mut exception = None;
         if self.is_staging(path, kind, arrival, verdict.class) {
             (self.staged, exception) = (Some(path), Some(Standing::Staging));
@@ -77,8 +77,9 @@ impl<'a> Plan<'a> {
     }
 
     /// Judges something that a directory carries to `path`, on its own way to `end`.
-    pub fn carried(&mut self, end: &WsPath, path: &WsPath, is_dir: bool, facts: View<'_>) -> Judged<Standing> {
-        let verdict = self.verdict(path, is_dir, facts)?;
+    pub fn carried(&mut self, end: &WsPath, path: &WsPath, kind: Kind, facts: View<'_>) -> Judged<Standing> {
+        let is_dir = kind == Kind::Directory;
+        let verdict = self.verdict_on_arrival(path, kind, facts)?;
         let exception = if is_dir { self.passage(path, &verdict) } else { None };
         self.decide(end, path, is_dir, verdict, exception, facts)
     }
@@ -105,6 +106,15 @@ impl<'a> Plan<'a> {
             return Err(self.refuse(from, self.rules.judge(from, false, &self.facts()).basis));
         }
         Ok(())
+    }
+
+    /// The person's own git would write through a symlink in its directory, to wherever that leads.
+    fn verdict_on_arrival(&self, path: &WsPath, kind: Kind, facts: View<'_>) -> Judged<Verdict<'a>> {
+        let verdict = self.verdict(path, kind == Kind::Directory, facts)?;
+        if verdict.basis.kind == RuleKind::Git && !matches!(kind, Kind::File | Kind::Directory) {
+            return Err(self.refuse(path, git::CLOSED));
+        }
+        Ok(verdict)
     }
 
     fn verdict(&self, path: &WsPath, is_dir: bool, facts: View<'_>) -> Judged<Verdict<'a>> {

@@ -1,0 +1,141 @@
+//! The warden of a git directory that lies outside the workspace, as a linked worktree's does.
+//!
+//! git makes its lock files beside `config` and `hooks`. Read-only mounts cannot allow those and still refuse a new
+//! `commondir`, so under `run` this directory gets a mount of its own. Its paths are judged as if it were the
+//! workspace's `.git`. Nothing in it is recorded.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use safe_workflow_fuse::{Access, Admission, Caller, Errno, Kind, Mutation, Root, Subject, Visibility, Warden, WsPath};
+
+use super::plan::{Judged, Stop, op_of};
+use super::{Gate, Op, Refusal};
+use crate::error::{Context, Result};
+use crate::rules::{Basis, Class, Facts, Marked, RuleKind, git};
+
+pub struct OuterGit {
+    pub at: PathBuf,
+    pub root: Arc<Root>,
+    gate: Arc<Gate>,
+    /// `.git`, which stands for `at`.
+    top: WsPath,
+    /// The workspace's own part. The index and `HEAD` of every other worktree stay closed.
+    own: WsPath,
+}
+
+impl OuterGit {
+    /// `None` unless commits are allowed and would change a directory outside the workspace.
+    pub fn of(gate: &Arc<Gate>) -> Result<Option<Self>> {
+        let rules = gate.rules();
+        let settings = rules.settings();
+        let Some(repository) = &settings.repository else { return Ok(None) };
+        let at = &repository.common_dir;
+        let top = WsPath::root().join(".git");
+        let in_top = |dir: &Path| WsPath::new(dir.as_os_str().as_bytes())?.rebase(&WsPath::root(), &top);
+        let own = repository.git_dir.strip_prefix(at).ok().and_then(in_top);
+        let is_apart = settings.unrecorded_git_dirs().contains(at) && !settings.workspace.starts_with(at);
+        let Some(own) = own.filter(|_| is_apart) else { return Ok(None) };
+        let root = Arc::new(Root::new(at).cannot(|| format!("open {}", at.display()))?);
+        Ok(Some(Self { at: at.clone(), root, gate: Arc::clone(gate), top, own }))
+    }
+
+    fn as_in_workspace(&self, path: &WsPath) -> WsPath {
+        path.rebase(&WsPath::root(), &self.top).unwrap_or_default()
+    }
+
+    fn may_change(&self, op: Op, path: &WsPath, kind: Kind) -> Judged<()> {
+        let (rules, path) = (self.gate.rules(), self.as_in_workspace(path));
+        let verdict = rules.judge(&path, kind == Kind::Directory, self);
+        let is_ours = path.starts_with(&self.own) || git::is_shared_by_worktrees(&path);
+        // git renames no directory, and a walk would be needed to judge one.
+        let is_plain = kind == Kind::File || (kind == Kind::Directory && op != Op::Rename);
+        let basis = match verdict.class {
+            Class::Recorded if verdict.basis.kind == RuleKind::Git && is_ours && is_plain => return Ok(()),
+            Class::Closed => verdict.basis,
+            _ => git::CLOSED,
+        };
+        Err(Stop::Refused(Refusal { path, op, rule: rules.rule(basis) }))
+    }
+
+    fn may_edit(&self, op: Op, file: &Subject<'_>) -> Judged<()> {
+        file.names.iter().try_for_each(|name| self.may_change(op, name, file.stat.kind))?;
+        if file.stat.is_dir() || file.names.len() >= file.stat.nlink as usize {
+            return Ok(());
+        }
+        let path = self.as_in_workspace(file.names.first().unwrap_or(&WsPath::root()));
+        Err(Stop::Refused(Refusal { path, op, rule: Basis::built_in(RuleKind::HardLink, None).into() }))
+    }
+
+    fn may_read(&self, name: &WsPath) -> Judged<()> {
+        let (rules, path) = (self.gate.rules(), self.as_in_workspace(name));
+        let rule = rules.read_refusal(&path, self).map(|basis| rules.rule(basis));
+        rule.map_or(Ok(()), |rule| Err(Stop::Refused(Refusal { path, op: Op::Read, rule })))
+    }
+
+    fn judge(&self, mutation: &Mutation<'_>) -> Judged<()> {
+        let op = op_of(mutation);
+        match mutation {
+            Mutation::Create { path, kind, .. } => self.may_change(op, path, *kind),
+            Mutation::Link { file, to } => self.may_edit(op, file).and(self.may_change(op, to, file.stat.kind)),
+            Mutation::Remove { path, file } => self.may_change(op, path, file.stat.kind),
+            Mutation::Rename { from, to, file, other, .. } => {
+                let mut kinds = std::iter::once(file).chain(other).map(|file| file.stat.kind);
+                kinds.try_for_each(|kind| self.may_change(op, from, kind).and(self.may_change(op, to, kind)))
+            }
+            Mutation::Edit { file, .. } => self.may_edit(op, file),
+        }
+    }
+}
+
+impl Warden for OuterGit {
+    fn visibility(&self, _: &WsPath) -> Visibility {
+        Visibility::Listed
+    }
+
+    fn open(&self, caller: Caller, file: &Subject<'_>, access: Access) -> Admission {
+        let judged = match access.write {
+            true => self.may_edit(Op::Write, file),
+            false => file.names.iter().try_for_each(|name| self.may_read(name)),
+        };
+        judged.map_or_else(|stop| Admission::Refused(self.gate.report(caller, stop)), |()| Admission::Granted)
+    }
+
+    fn mutate(
+        &self,
+        caller: Caller,
+        mutation: &Mutation<'_>,
+        act: &mut dyn FnMut() -> Result<(), Errno>,
+    ) -> Result<(), Errno> {
+        self.judge(mutation).map_err(|stop| self.gate.report(caller, stop.unless_moot(mutation, &self.root)))?;
+        act()?;
+        if let Mutation::Rename { to, .. } = mutation {
+            self.gate.survey.note_change(to);
+        }
+        Ok(())
+    }
+
+    fn sync(&self) -> Result<(), Errno> {
+        Ok(())
+    }
+
+    fn declined(&self, caller: Caller, path: &WsPath, reason: &str) {
+        self.gate.declined(caller, &self.as_in_workspace(path), reason);
+    }
+}
+
+impl Facts for OuterGit {
+    fn is_marked(&self, _: &Marked<'_>) -> bool {
+        false
+    }
+
+    fn is_tracked(&self, _: &WsPath, _: &[u8]) -> bool {
+        false
+    }
+
+    fn has_file(&self, dir: &[u8], name: &str) -> bool {
+        let path = WsPath::new(dir).and_then(|dir| dir.join(name).rebase(&self.top, &WsPath::root()));
+        path.and_then(|path| self.root.stat(&path).ok().flatten()).is_some_and(|stat| !stat.is_dir())
+    }
+}
