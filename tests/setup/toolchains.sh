@@ -1,0 +1,20 @@
+#!/bin/bash
+# The JavaScript tools that tests/toolchains/ runs on the mount.
+set -euo pipefail
+
+# install DIR PACKAGE@VERSION...
+install() {
+    local dir=$TEST_TOOLS/$1
+    shift
+    [ "$(cat "$dir/installed" 2>/dev/null)" = "$*" ] && return
+    rm -rf "$dir"
+    mkdir -p "$dir"
+    echo '{"private": true}' >"$dir/package.json"
+    npm install --prefix "$dir" --no-audit --no-fund --no-package-lock --ignore-scripts --loglevel error "$@"
+    echo "$*" >"$dir/installed"
+}
+
+install js-project typescript@5.9.3 vite@6.3.5 vitest@3.2.4
+install pnpm pnpm@10.34.10
+mkdir -p "$TEST_TOOLS/bin"
+ln -sf ../pnpm/node_modules/.bin/pnpm "$TEST_TOOLS/bin/pnpm"

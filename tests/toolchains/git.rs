@@ -1,0 +1,96 @@
+//! git, read-only and with `--git commit`.
+
+use crate::observe::{NOTHING, changes, refusals};
+use crate::support::{Scratch, Who};
+use crate::{as_root_and_user, clone_of, narrow};
+
+as_root_and_user!(
+    reading_prints_the_same,
+    commits_in_a_clone,
+    commits_in_a_linked_worktree,
+    commits_in_a_submodule,
+    commits_from_a_subdirectory
+);
+
+const FILES: [(&str, &str); 2] = [("src/a", "one\n"), ("README.md", "text\n")];
+const COMMIT: [&str; 2] = ["--git", "commit"];
+const WORK: &str = "set -e; echo two >> src/a; echo new > src/b; git add src; git commit -qm second
+    git branch side; git switch -qc topic; echo three >> src/a; git stash -q; git stash pop -q
+    git commit -qm third src/a; git commit -q --amend -m amended; git tag -am tag v1";
+
+fn reading_prints_the_same(who: Who) {
+    let s = clone_of(who, &FILES);
+    s.write("src/a", "changed\n").write("untracked", "").write(".env", "KEY=1\n").sh("touch README.md").ok();
+    let script = "git status && git diff && git log --stat && git blame README.md";
+    let guarded = narrow(&s, &[], &format!("({script}) 2>&1")).ok();
+    assert_eq!(guarded.stdout, s.sh(&format!("({script}) 2>&1")).ok().stdout);
+    assert_eq!(changes(&s), NOTHING);
+    narrow(&s, &[], "git add src").refused();
+    assert!(!s.exists(".git/index.lock"));
+}
+
+fn assert_closed(s: &Scratch) {
+    for script in [
+        "git config core.fsmonitor true",
+        "echo true > $(git rev-parse --git-path hooks)/pre-commit",
+        "echo /elsewhere > $(git rev-parse --git-dir)/commondir",
+        "echo /elsewhere > $(git rev-parse --git-common-dir)/commondir",
+        "echo '* filter=x' > $(git rev-parse --git-path info)/attributes",
+        "ln -sf config $(git rev-parse --git-path COMMIT_EDITMSG)",
+        "mv $(git rev-parse --git-dir) $(git rev-parse --git-dir).moved",
+    ] {
+        let output = narrow(s, &COMMIT, script).fails();
+        assert!(["not permitted", "Read-only"].iter().any(|why| output.stderr.contains(why)), "{}", output.stderr);
+    }
+}
+
+fn commits_in_a_clone(who: Who) {
+    let s = clone_of(who, &FILES);
+    let before = s.tree();
+    narrow(&s, &COMMIT, &format!("{WORK}; git pack-refs --all; git gc -q")).ok().never_says("error");
+    assert_eq!(refusals(&s), NOTHING);
+    s.sh("git log --format=%s && git fsck --strict && ! find .git -name '*.lock' | grep .")
+        .ok()
+        .says("amended\nsecond\nstart\n");
+    s.sw(&["restore", "start"]).ok();
+    s.tree().assert_same(&before);
+    assert_closed(&s);
+}
+
+fn commits_in_a_linked_worktree(who: Who) {
+    let s = clone_of(who, &FILES);
+    s.sh("find . -mindepth 1 -delete && git -C ../origin worktree add -q ../ws").ok();
+    narrow(&s, &COMMIT, WORK).ok().never_says("error").says("origin/.git").says("not recorded");
+    s.sh("git log --format=%s && ! find ../origin/.git -name '*.lock' | grep .").ok().says("amended\nsecond\nstart\n");
+    assert_closed(&s);
+    narrow(&s, &COMMIT, "git -C ../origin read-tree --empty").refused();
+    narrow(&s, &[], "git status && ! git commit --allow-empty -m more").ok();
+}
+
+fn commits_from_a_subdirectory(who: Who) {
+    let s = clone_of(who, &[("app/src/a", "one\n")]);
+    let inside = |script: &str| narrow(&s, &["-C", "app", "--git", "commit"], &format!("cd app; {script}"));
+    inside(WORK).ok().never_says("error").says("not recorded");
+    s.sh("git log --format=%s").ok().says("amended\nsecond\nstart\n");
+    for script in
+        ["git config core.fsmonitor true", "touch ../.git/hooks/pre-commit", "echo /elsewhere > ../.git/commondir"]
+    {
+        inside(script).refused();
+    }
+}
+
+fn commits_in_a_submodule(who: Who) {
+    let s = clone_of(who, &FILES);
+    s.sh(
+        "git -c protocol.file.allow=always submodule add -q file://$PWD/../origin src/refs && git commit -qm submodule",
+    )
+    .ok();
+    narrow(&s, &COMMIT, &format!("(cd src/refs; {WORK}) && git commit -qam bump")).ok().never_says("error");
+    assert_eq!(refusals(&s), NOTHING);
+    s.sh("git -C src/refs log --format=%s && git status --porcelain").ok().says("amended\nsecond\nstart\n");
+    for script in
+        ["git config core.fsmonitor true", "touch $(git rev-parse --git-path hooks)/pre-commit", "echo > .git"]
+    {
+        narrow(&s, &COMMIT, &format!("cd src/refs && {script}")).refused();
+    }
+}

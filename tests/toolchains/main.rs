@@ -1,0 +1,33 @@
+//! Real tools inside a narrow contract: each from a fresh clone with no build output, under `run`, with default
+//! settings and only `src/**` and `package.json` allowed.
+
+#[path = "../rules/observe.rs"]
+mod observe;
+#[path = "../support/mod.rs"]
+mod support;
+
+mod builds;
+mod editors;
+mod git;
+mod owners;
+mod packages;
+
+use support::{Output, Scratch, Who};
+
+const NARROW: [&str; 4] = ["--allow", "src/**", "--allow", "package.json"];
+
+/// A workspace that is a fresh clone of a repository with these files.
+fn clone_of(who: Who, files: &[(&str, &str)]) -> Scratch {
+    let s = Scratch::of(who);
+    for (path, content) in files {
+        s.write(s.base.join("origin").join(path), content);
+    }
+    s.sh("cd ../origin && git init -qb main && git add -A && git commit -qm start && git clone -q --no-local . ../ws")
+        .ok();
+    s
+}
+
+#[track_caller]
+fn narrow(s: &Scratch, more_flags: &[&str], script: &str) -> Output {
+    s.run(&[&NARROW, more_flags].concat(), script)
+}
