@@ -57,10 +57,13 @@ impl Server {
     pub fn start(socket: &Path, for_everyone: bool, guard: Arc<Guard>, stopper: Stopper) -> Result<Self> {
         let doing = || format!("listen on {}", socket.display());
         // Nobody can connect to it under this name before its mode is right.
-        let unpublished = socket.with_extension(format!("{:x}", std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0)));
+        let unpublished =
+            socket.with_extension(format!("{:x}", std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0)));
         let listener = UnixListener::bind(&unpublished).cannot(doing)?;
         let mode = PermissionsExt::from_mode(if for_everyone { 0o666 } else { 0o600 });
-        std::fs::set_permissions(&unpublished, mode).and_then(|()| std::fs::rename(&unpublished, socket)).cannot(doing)?;
+        std::fs::set_permissions(&unpublished, mode)
+            .and_then(|()| std::fs::rename(&unpublished, socket))
+            .cannot(doing)?;
         listener.set_nonblocking(true).cannot(doing)?;
 
         let shared = Arc::new(Shared {
@@ -144,7 +147,10 @@ impl Shared {
             };
             slots.remove(&oldest).inspect(|slot| slot.wire.hang_up());
         }
-        slots.insert(number, Slot { wire: Arc::clone(wire), is_operator, activity: Activity::SilentSince(Instant::now()) });
+        slots.insert(
+            number,
+            Slot { wire: Arc::clone(wire), is_operator, activity: Activity::SilentSince(Instant::now()) },
+        );
         Ok(())
     }
 

@@ -5,7 +5,9 @@ use std::path::Path;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use super::protocol::{self, Banner, CheckpointsReply, Event, HelloReply, LIMITS, LogHeadReply, Message, Request, Role};
+use super::protocol::{
+    self, Banner, CheckpointsReply, Event, HelloReply, LIMITS, LogHeadReply, Message, Request, Role,
+};
 use super::running::clear_dead_mount;
 use crate::error::{Code, Context, Error, Result};
 use crate::guard::{Guard, Peer, Session, no_guard, vacant};
@@ -62,7 +64,9 @@ pub fn dispatch(guard: &Guard, session: Session<'_>, Message { request, call }: 
         Request::LogHead(_) => reply(key, name, guard.log_head()?),
         Request::Pending(_) => reply(key, name, guard.pending(&session)?),
         Request::Answer(op) => reply(key, name, guard.answer(&session, &op)?),
-        Request::BeforeTool(op) => reply(key, name, guard.before_tool(&Session { call_id: op.call_id.clone(), ..session }, &op)?),
+        Request::BeforeTool(op) => {
+            reply(key, name, guard.before_tool(&Session { call_id: op.call_id.clone(), ..session }, &op)?)
+        }
         Request::AfterTool(op) => reply(key, name, guard.after_tool(&op)),
         Request::SessionEvent(op) => reply(key, name, guard.session_event(&op)),
         Request::Subscribe(_) | Request::Show(_) | Request::Stop(_) | Request::ClaimHost(_) | Request::Call(_) => {
@@ -101,14 +105,24 @@ pub fn unguarded(workspace: &Path, message: Message, on_event: &mut dyn FnMut(Ev
     use Request::*;
     let needs_a_guard = matches!(
         message.request,
-        Verify(_) | Pending(_) | Answer(_) | Subscribe(_) | Show(_) | Stop(_) | ClaimHost(_) | BeforeTool(_) | AfterTool(_) | SessionEvent(_)
+        Verify(_)
+            | Pending(_)
+            | Answer(_)
+            | Subscribe(_)
+            | Show(_)
+            | Stop(_)
+            | ClaimHost(_)
+            | BeforeTool(_)
+            | AfterTool(_)
+            | SessionEvent(_)
     );
     if needs_a_guard || message.call.is_some() {
         return Err(no_guard(workspace));
     }
     clear_dead_mount(workspace)?;
     if let Some(mount) = safe_workflow_fuse::mounted_at(workspace) {
-        let message = format!("{} is guarded, but its socket {} cannot be reached", workspace.display(), mount.source.display());
+        let message =
+            format!("{} is guarded, but its socket {} cannot be reached", workspace.display(), mount.source.display());
         return Err(Error::new(Code::NoGuard, message, "Run this as the guard's own user, outside any sandbox."));
     }
     let settings = Settings::load(workspace, &Overrides::default())?;
@@ -129,7 +143,12 @@ pub fn unguarded(workspace: &Path, message: Message, on_event: &mut dyn FnMut(Ev
     }
     let guard = Guard::open(workspace, settings)?;
     let on_event = std::cell::RefCell::new(on_event);
-    let session = Session { peer: Peer::this_process(), hangup: None, emit: &|event| on_event.borrow_mut()(event), call_id: None };
+    let session = Session {
+        peer: Peer::this_process(),
+        hangup: None,
+        emit: &|event| on_event.borrow_mut()(event),
+        call_id: None,
+    };
     let result = dispatch(&guard, session, message);
     let released = guard.release();
     result.and_then(|result| released.map(|()| result))

@@ -213,7 +213,8 @@ impl Approvals {
                 MutexGuard::unlocked(&mut state, || self.settle(expired, &Verdict::TimedOut.into()));
                 continue;
             }
-            match state.queue.next_deadline().into_iter().chain(state.activity_due).chain(state.announcement_due).min() {
+            match state.queue.next_deadline().into_iter().chain(state.activity_due).chain(state.announcement_due).min()
+            {
                 Some(deadline) => drop(self.clock.wait_until(&mut state, deadline)),
                 None => self.clock.wait(&mut state),
             }
@@ -252,7 +253,8 @@ impl Approvals {
 
 impl State {
     fn publish(&mut self, event: &Event, wanted_by: impl Fn(&Subscriber) -> bool) {
-        self.subscribers.retain(|_, subscriber| !wanted_by(subscriber) || subscriber.events.try_send(event.clone()).is_ok());
+        self.subscribers
+            .retain(|_, subscriber| !wanted_by(subscriber) || subscriber.events.try_send(event.clone()).is_ok());
     }
 }
 

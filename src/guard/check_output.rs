@@ -42,7 +42,13 @@ pub fn follow(mut child: Child, session: &Session<'_>, ending: &Latch, deadline:
 }
 
 /// `None` if the child ended by itself.
-fn watch(child: &mut Child, session: &Session<'_>, ending: &Latch, deadline: Instant, tail: &mut Tail) -> Result<Option<End>> {
+fn watch(
+    child: &mut Child,
+    session: &Session<'_>,
+    ending: &Latch,
+    deadline: Instant,
+    tail: &mut Tail,
+) -> Result<Option<End>> {
     let doing = || "follow the check";
     let exit = rustix::process::pidfd_open(Pid::from_child(child), PidfdFlags::empty()).cannot(doing)?;
     let output = child.stdout.as_mut().ok_or(ErrorKind::BrokenPipe).cannot(doing)?;

@@ -19,7 +19,12 @@ const WHERE_TO_ANSWER: &str = "Keep `safe-workflow watch` open in another termin
 
 impl Guard {
     /// Meets `need` as the mode says, with `question` if it takes one. Returns whether a person said yes.
-    pub(super) fn obtain(&self, session: &Session<'_>, need: Need, question: impl FnOnce() -> Question) -> Result<bool> {
+    pub(super) fn obtain(
+        &self,
+        session: &Session<'_>,
+        need: Need,
+        question: impl FnOnce() -> Question,
+    ) -> Result<bool> {
         let mode = self.settings().approval_mode;
         let rule = match need {
             Need::Nothing => return Ok(false),
@@ -34,7 +39,11 @@ impl Guard {
     }
 
     pub(super) fn refuse_unasked(&self, session: &Session<'_>, question: &Question) -> Error {
-        self.monitor.refuse_request(&session.peer, &question.op, &format!("approvalMode is deny, and {}", question.rule));
+        self.monitor.refuse_request(
+            &session.peer,
+            &question.op,
+            &format!("approvalMode is deny, and {}", question.rule),
+        );
         let message = format!("{} needs approval, because {}; and approvalMode is deny", question.op, question.rule);
         Error::new(Code::NotApproved, message, "Nobody will be asked. Go on without it, or tell the person.")
     }
@@ -65,7 +74,9 @@ impl Guard {
         };
         let (code, outcome, hint) = match verdict {
             Verdict::Approved => return Ok(pattern),
-            Verdict::Denied => (Code::NotApproved, "a person said no", "Do not try to get the same effect another way."),
+            Verdict::Denied => {
+                (Code::NotApproved, "a person said no", "Do not try to get the same effect another way.")
+            }
             Verdict::TimedOut => (
                 Code::NotApproved,
                 "nobody answered in time",
@@ -133,14 +144,20 @@ impl Guard {
         if !op.for_task && op.pattern.is_none() {
             return Ok((None, None));
         }
-        let Some(path) = question.path.as_ref().and_then(|path| path.to_path()).filter(|_| is_about_files(question)) else {
+        let Some(path) = question.path.as_ref().and_then(|path| path.to_path()).filter(|_| is_about_files(question))
+        else {
             return match (&op.pattern, &question.task_pattern) {
-                (Some(_), _) => invalid(format!("question {} is not about a path", question.id), "Answer it with no pattern."),
-                (None, None) => invalid(format!("question {} can only be answered once", question.id), "Answer it plainly."),
+                (Some(_), _) => {
+                    invalid(format!("question {} is not about a path", question.id), "Answer it with no pattern.")
+                }
+                (None, None) => {
+                    invalid(format!("question {} can only be answered once", question.id), "Answer it plainly.")
+                }
                 (None, scope) => Ok((scope.clone(), None)),
             };
         };
-        let text = op.pattern.clone().or_else(|| question.task_pattern.clone()).unwrap_or_else(|| Pattern::spell(&path));
+        let text =
+            op.pattern.clone().or_else(|| question.task_pattern.clone()).unwrap_or_else(|| Pattern::spell(&path));
         let pattern = Pattern::parse(&text, &self.workspace)?;
         if pattern.is_taken_back() || !pattern.covers(&path) {
             return invalid(format!("the pattern {text:?} does not cover {path}"), "Give one that does.");
@@ -152,7 +169,8 @@ impl Guard {
         let waiting = self.pending(session)?.questions.into_iter().filter(|question| question.task_pattern.is_some());
         // One answer may cover the next question too.
         let replies = waiting.filter_map(|question| self.answer_one(session, question.id, op).ok());
-        let merged = replies.reduce(|first, next| AnswerReply { answered: [first.answered, next.answered].concat(), ..first });
+        let merged =
+            replies.reduce(|first, next| AnswerReply { answered: [first.answered, next.answered].concat(), ..first });
         if let Some(reply) = merged {
             return Ok(reply);
         }

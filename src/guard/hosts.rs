@@ -71,9 +71,15 @@ impl Guard {
 
     /// Returns a sentence for each setting that was not taken.
     pub fn claim_host(&self, session: &Session<'_>, viewer: Viewer, op: &ClaimHost) -> Result<Vec<String>> {
-        let approval_mode = op.approval_mode.as_deref().map(|text| ApprovalMode::from_str(text.trim(), true)).transpose();
-        let approval_mode = approval_mode
-            .map_err(|_| Error::new(Code::InvalidArgument, "approvalMode: expected ask, allow or deny", "Correct the plugin's settings."))?;
+        let approval_mode =
+            op.approval_mode.as_deref().map(|text| ApprovalMode::from_str(text.trim(), true)).transpose();
+        let approval_mode = approval_mode.map_err(|_| {
+            Error::new(
+                Code::InvalidArgument,
+                "approvalMode: expected ask, allow or deny",
+                "Correct the plugin's settings.",
+            )
+        })?;
         let mut state = self.state.lock();
         let mut hosts = self.hosts.lock();
         let fault = match self.mode() {
@@ -93,7 +99,10 @@ impl Guard {
         hosts.processes.retain(|process| process.is_alive());
         hosts.processes.extend(session.peer.trusted_as);
         let mutating_tools = op.mutating_tools.iter().map(|tool| tool.trim().to_owned()).collect();
-        hosts.connected.insert(viewer, Tightening { approval_mode, auto_checkpoint: op.auto_checkpoint == Some(true), mutating_tools });
+        hosts.connected.insert(
+            viewer,
+            Tightening { approval_mode, auto_checkpoint: op.auto_checkpoint == Some(true), mutating_tools },
+        );
         drop(hosts);
         let next = state.clone();
         self.commit(&mut state, next)?;

@@ -44,12 +44,14 @@ impl Guard {
                 contract.checkpoints.insert(0, checkpoint_id.clone());
             }
             if state.is_found {
-                self.monitor.log("contract/start", json!({ "id": contract.id, "title": contract.title, "by": "found" }));
+                self.monitor
+                    .log("contract/start", json!({ "id": contract.id, "title": contract.title, "by": "found" }));
                 self.save(&mut next)?;
             }
             self.commit(&mut state, next)?;
         }
-        let closed_before = state.task.contract.as_ref().filter(|contract| !contract.is_open()).map(|contract| contract.id.clone());
+        let closed_before =
+            state.task.contract.as_ref().filter(|contract| !contract.is_open()).map(|contract| contract.id.clone());
         self.serving.set(Serving { mode, agent, socket, checkpoint_id, closed_before }).ok();
         let approvals = Arc::clone(&self.monitor.approvals);
         let clock = std::thread::Builder::new().name("questions".into()).spawn(move || approvals.keep_time());
@@ -86,9 +88,14 @@ impl Guard {
         let mut faults: Vec<Error> = Vec::new();
         if let Some(serving) = self.serving.get() {
             summary.checkpoint_id.clone_from(&serving.checkpoint_id);
-            summary.leftovers = self.sweep().map_err(|fault| faults.push(fault)).iter().flatten().map(Into::into).collect();
-            summary.changes = self.changes(&serving.checkpoint_id, None, false).map_err(|fault| faults.push(fault)).unwrap_or_default();
-            (summary.refusals, summary.refusals_omitted) = self.monitor.refusals.lock().since(Mark::default(), usize::MAX, Role::Operator);
+            summary.leftovers =
+                self.sweep().map_err(|fault| faults.push(fault)).iter().flatten().map(Into::into).collect();
+            summary.changes = self
+                .changes(&serving.checkpoint_id, None, false)
+                .map_err(|fault| faults.push(fault))
+                .unwrap_or_default();
+            (summary.refusals, summary.refusals_omitted) =
+                self.monitor.refusals.lock().since(Mark::default(), usize::MAX, Role::Operator);
             summary.scratch_suggestions = self.gate.scratch_suggestions();
             let contract = self.state.lock().task.contract.as_ref().map(Contract::abridged);
             summary.contract = contract.filter(|contract| Some(&contract.id) != serving.closed_before.as_ref());

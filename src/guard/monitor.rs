@@ -155,7 +155,9 @@ impl Observer for Monitor {
             process,
             count: 1,
             at: Timestamp::now(),
-            hint: "The guard makes no change that it cannot undo, and its history cannot take this one. Tell the person.".into(),
+            hint:
+                "The guard makes no change that it cannot undo, and its history cannot take this one. Tell the person."
+                    .into(),
             operator_hint: Some(fix),
         });
     }

@@ -28,9 +28,11 @@ pub struct Refusals {
 impl Refusals {
     pub fn add(&mut self, mut refusal: Refusal) {
         let is_same = |old: &Refusal| {
-            (&old.path, &old.op, &old.rule, &old.process) == (&refusal.path, &refusal.op, &refusal.rule, &refusal.process)
+            (&old.path, &old.op, &old.rule, &old.process)
+                == (&refusal.path, &refusal.op, &refusal.rule, &refusal.process)
         };
-        if let Some((_, old)) = self.kept.iter().rposition(|(_, old)| is_same(old)).and_then(|at| self.kept.remove(at)) {
+        if let Some((_, old)) = self.kept.iter().rposition(|(_, old)| is_same(old)).and_then(|at| self.kept.remove(at))
+        {
             refusal.count += old.count;
         } else if self.kept.len() == KEPT {
             self.kept.pop_front();

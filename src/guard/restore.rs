@@ -33,7 +33,11 @@ impl Guard {
         }
         let is_legacy = legacy::is_checkpoint(&self.store, id);
         if is_legacy || matches!(id, "undo" | "redo") {
-            session.require_operator(if is_legacy { "restore a checkpoint of the old plugin" } else { "undo and redo" })?;
+            session.require_operator(if is_legacy {
+                "restore a checkpoint of the old plugin"
+            } else {
+                "undo and redo"
+            })?;
         }
         let resolved;
         let target = match id {
@@ -58,9 +62,18 @@ impl Guard {
             if is_legacy {
                 return legacy::restore(&self.store, &self.root, &self.history, id, &paths, dry_run, audit_head);
             }
-            let (on_conflict, is_scratch) = (op.on_conflict, &|path: &WsPath, is_dir| self.gate.is_scratch(path, is_dir));
+            let (on_conflict, is_scratch) =
+                (op.on_conflict, &|path: &WsPath, is_dir| self.gate.is_scratch(path, is_dir));
             let progress = &progress;
-            self.history.restore(&RestoreRequest { target, paths: &paths, on_conflict, dry_run, is_scratch, progress, audit_head })
+            self.history.restore(&RestoreRequest {
+                target,
+                paths: &paths,
+                on_conflict,
+                dry_run,
+                is_scratch,
+                progress,
+                audit_head,
+            })
         };
         if let (false, Target::Checkpoint(id)) = (session.is_operator(), target) {
             self.admit_restore(session, id, op, &|| run(true))?;
@@ -74,12 +87,21 @@ impl Guard {
         let most = if session.is_operator() { usize::MAX } else { AGENT_PATHS };
         checkpoint.entries_omitted += cap(&mut checkpoint.entries, most);
         let (changes_omitted, conflicts_omitted) = (cap(&mut changes, most), cap(&mut conflicts, most));
-        Ok(RestoreReply { checkpoint, undo_checkpoint_id, dry_run: op.dry_run, changes, changes_omitted, conflicts, conflicts_omitted })
+        Ok(RestoreReply {
+            checkpoint,
+            undo_checkpoint_id,
+            dry_run: op.dry_run,
+            changes,
+            changes_omitted,
+            conflicts,
+            conflicts_omitted,
+        })
     }
 
     fn after_restore(&self, session: &Session<'_>, asked_for: &str, restored: &Result<Restored>) {
         // These are refused before anything is touched. Any other failure may have come half way.
-        let is_untouched = |error: &Error| matches!(error.code, Code::Conflict | Code::NothingToRestore | Code::UnknownCheckpoint);
+        let is_untouched =
+            |error: &Error| matches!(error.code, Code::Conflict | Code::NothingToRestore | Code::UnknownCheckpoint);
         if restored.as_ref().is_err_and(is_untouched) {
             return;
         }
@@ -95,7 +117,13 @@ impl Guard {
         self.monitor.log("restore", line);
     }
 
-    fn admit_restore(&self, session: &Session<'_>, id: &str, op: &Restore, plan: &dyn Fn() -> Result<Restored>) -> Result<()> {
+    fn admit_restore(
+        &self,
+        session: &Session<'_>,
+        id: &str,
+        op: &Restore,
+        plan: &dyn Fn() -> Result<Restored>,
+    ) -> Result<()> {
         let task = self.state.lock().task.clone();
         if ordinal(id).is_none() || ordinal(id) < self.earliest_reachable(&task) {
             self.monitor.refuse_request(&session.peer, "restore", &format!("{id} is older than the agent's task"));
@@ -108,12 +136,24 @@ impl Guard {
         let Restored { checkpoint, changes, conflicts, .. } = plan()?;
         if let (Some(first), OnConflict::Refuse) = (conflicts.first(), op.on_conflict) {
             let (count, path) = (counted(conflicts.len(), "path"), &first.path);
-            let message = format!("{count} changed from outside the guard too, so nothing was restored: {path}, {}", first.reason);
-            return Err(Error::new(Code::Conflict, message, "Restore the other paths by naming them in paths, or tell the person."));
+            let message = format!(
+                "{count} changed from outside the guard too, so nothing was restored: {path}, {}",
+                first.reason
+            );
+            return Err(Error::new(
+                Code::Conflict,
+                message,
+                "Restore the other paths by naming them in paths, or tell the person.",
+            ));
         }
         let need = if changes.is_empty() { Need::Nothing } else { self.need_to_restore(session, &changes)? };
-        let summary = format!("Restore {id} ({}), which changes {}", shorten(&checkpoint.label, 80), counted(changes.len(), "path"));
-        let question = || Question::new(Topic::Restore, "restore", &summary, "").with_details(wording::restore_lines(&changes));
+        let summary = format!(
+            "Restore {id} ({}), which changes {}",
+            shorten(&checkpoint.label, 80),
+            counted(changes.len(), "path")
+        );
+        let question =
+            || Question::new(Topic::Restore, "restore", &summary, "").with_details(wording::restore_lines(&changes));
         if self.obtain(session, need, question)? {
             let shown: BTreeSet<_> = changes.iter().map(|change| change.path.to_path()).collect();
             if let Some(new) = plan()?.changes.iter().find(|change| !shown.contains(&change.path.to_path())) {
@@ -131,7 +171,11 @@ impl Guard {
             Some(contract) => contract.start_checkpoint().and_then(ordinal).or(run),
             None => {
                 let last_end = task.contract.as_ref().and_then(|contract| contract.ended.as_ref());
-                run.max(last_end.and_then(|end| self.history.find(&end.checkpoint_id).ok()).and_then(|end| ordinal(&end.id)))
+                run.max(
+                    last_end
+                        .and_then(|end| self.history.find(&end.checkpoint_id).ok())
+                        .and_then(|end| ordinal(&end.id)),
+                )
             }
         }
     }
@@ -146,11 +190,19 @@ impl Guard {
             let verdict = self.gate.explain(&path, is_dir);
             // The parents of allowed paths, and staging files, come and go outside the allowed paths.
             let is_incidental = verdict.rule.kind == RuleKind::Outside
-                && (is_dir || (change.status == Status::Deleted && staging.iter().any(|staged| path.starts_with(staged))));
+                && (is_dir
+                    || (change.status == Status::Deleted && staging.iter().any(|staged| path.starts_with(staged))));
             match verdict.change {
                 Permit::Refused if !is_incidental => {
-                    self.monitor.log_denied(change.path.clone(), "restore", &verdict.rule.to_string(), session.peer.pid, &session.peer.process);
-                    let message = format!("the restore would change {}, which the rules refuse: {}", change.path, verdict.rule);
+                    self.monitor.log_denied(
+                        change.path.clone(),
+                        "restore",
+                        &verdict.rule.to_string(),
+                        session.peer.pid,
+                        &session.peer.process,
+                    );
+                    let message =
+                        format!("the restore would change {}, which the rules refuse: {}", change.path, verdict.rule);
                     return Err(Error::new(Code::Denied, message, "Restore the other paths by naming them in paths."));
                 }
                 Permit::Ask => need = Need::Person(format!("it changes {path}, under {}", verdict.rule)),

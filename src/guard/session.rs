@@ -73,7 +73,8 @@ impl Session<'_> {
     }
 }
 
-const OUTSIDE: &str = "If it is needed, tell the person, who can do it from a terminal of their own, outside the agent.";
+const OUTSIDE: &str =
+    "If it is needed, tell the person, who can do it from a terminal of their own, outside the agent.";
 
 pub enum Wake {
     /// Whether each source is.

@@ -15,9 +15,7 @@ use crate::error::{Code, Error, Result};
 use crate::history::CheckpointKind;
 use crate::rules::Rules;
 use crate::settings::{Overrides, Settings};
-use crate::workflow::{
-    Author, Contract, ContractStatus, Ending, Need, Outcome, Question, Role, Task, Topic, shorten,
-};
+use crate::workflow::{Author, Contract, ContractStatus, Ending, Need, Outcome, Question, Role, Task, Topic, shorten};
 
 impl Guard {
     pub fn start(&self, session: &Session<'_>, op: &Start) -> Result<ContractReply> {
@@ -25,11 +23,14 @@ impl Guard {
         let mut contract = draft(&op, &before.settings)?;
         let question = || {
             let summary = format!("Start the task \"{}\"", shorten(&contract.title, 120));
-            Question::new(Topic::Start, "start", &summary, "").with_details(wording::scope_lines(before.task.binding(), &contract))
+            Question::new(Topic::Start, "start", &summary, "")
+                .with_details(wording::scope_lines(before.task.binding(), &contract))
         };
         contract.author = match session.is_operator() {
             true => Author::Operator,
-            false if self.obtain(session, before.task.need_to_start(&contract, &before.settings), question)? => Author::AgentApproved,
+            false if self.obtain(session, before.task.need_to_start(&contract, &before.settings), question)? => {
+                Author::AgentApproved
+            }
             false => Author::Agent,
         };
         contract.add_checks(&contract.checks.clone(), contract.author);
@@ -51,7 +52,8 @@ impl Guard {
         self.commit(&mut state, next)?;
         self.forget_task();
         replaced.iter().for_each(|old| self.log_close(old));
-        let Contract { id, title, goal, allowed_paths, forbidden_paths, require_approval_for, checks, author, .. } = &contract;
+        let Contract { id, title, goal, allowed_paths, forbidden_paths, require_approval_for, checks, author, .. } =
+            &contract;
         self.monitor.log("contract/start", json!({
             "id": id, "title": title, "by": session.actor(), "author": author, "goal": goal, "allowedPaths": allowed_paths,
             "forbiddenPaths": forbidden_paths, "requireApprovalFor": require_approval_for, "checks": checks,
@@ -92,7 +94,9 @@ impl Guard {
             let question = Question::new(Topic::Amend, "amend", &summary, "")
                 .with_details(op.reason.as_ref().map(|reason| format!("the agent's reason: {}", shorten(reason, 400))))
                 .with_details(wording::scope_lines(Some(old), next.task.open().unwrap_or(old)))
-                .with_details(opened.map(|paths| format!("forbidden files that the model may then read: {}", paths.join(", "))))
+                .with_details(
+                    opened.map(|paths| format!("forbidden files that the model may then read: {}", paths.join(", "))),
+                )
                 .with_details(&notes);
             self.obtain(session, Need::Person("only a person can change a contract".into()), || question)?;
         }
@@ -101,16 +105,25 @@ impl Guard {
         let next = amended(&state, &flags, session.actor())?;
         self.commit(&mut state, next)?;
         let contract = state.task.open().map(Contract::abridged);
-        self.monitor.log("contract/amend", json!({
-            "id": contract.as_ref().map(|contract| &contract.id), "by": session.actor(), "reason": op.reason,
-            "allowedPaths": flags.allowed_paths, "readablePaths": flags.readable_paths, "checks": flags.checks,
-            "rules": (flags != lists).then_some(&flags),
-        }));
+        self.monitor.log(
+            "contract/amend",
+            json!({
+                "id": contract.as_ref().map(|contract| &contract.id), "by": session.actor(), "reason": op.reason,
+                "allowedPaths": flags.allowed_paths, "readablePaths": flags.readable_paths, "checks": flags.checks,
+                "rules": (flags != lists).then_some(&flags),
+            }),
+        );
         Ok(ContractReply { contract, note: (!notes.is_empty()).then(|| notes.join(" ")) })
     }
 
     /// Refuses an amendment of the operator's that could have no effect.
-    fn check_amendable(&self, state: &State, flags: &Overrides, lists: &Overrides, notes: &mut Vec<String>) -> Result<()> {
+    fn check_amendable(
+        &self,
+        state: &State,
+        flags: &Overrides,
+        lists: &Overrides,
+        notes: &mut Vec<String>,
+    ) -> Result<()> {
         let is_stored = flags == lists && flags.readable_paths.is_empty() && state.task.open().is_some();
         if self.mode().is_none() && !is_stored {
             let hint = "With no guard, only an open contract's --allow and --check can be amended. Give other rules \
@@ -165,7 +178,8 @@ impl Guard {
 
         let notes = [
             (outcome == Outcome::Unverified).then(|| "It had no checks, so it is closed as unverified.".to_owned()),
-            (!leftovers.is_empty()).then(|| format!("{} went into history.", crate::text::counted(leftovers.len(), "staging file"))),
+            (!leftovers.is_empty())
+                .then(|| format!("{} went into history.", crate::text::counted(leftovers.len(), "staging file"))),
             state.task.lingers.then(|| "Its rules hold until the next start.".to_owned()),
         ];
         let note = notes.into_iter().flatten().reduce(|all, next| format!("{all} {next}"));
@@ -178,7 +192,10 @@ impl Guard {
         let next = State { task, ..state.clone() };
         self.commit(&mut state, next)?;
         let contract = state.task.contract.as_ref().map(Contract::abridged);
-        self.monitor.log("contract/lift", json!({ "id": contract.as_ref().map(|contract| &contract.id), "by": Role::Operator }));
+        self.monitor.log(
+            "contract/lift",
+            json!({ "id": contract.as_ref().map(|contract| &contract.id), "by": Role::Operator }),
+        );
         Ok(ContractReply { contract, note: Some("The agent had closed it. Its rules are lifted now.".into()) })
     }
 
@@ -262,7 +279,8 @@ fn ended(mut contract: Contract, ending: Ending) -> Contract {
 }
 
 fn required(name: &str, text: &str) -> Result<String> {
-    let missing = || Error::new(Code::InvalidArgument, format!("{name} is required for start"), "Give a title and a goal.");
+    let missing =
+        || Error::new(Code::InvalidArgument, format!("{name} is required for start"), "Give a title and a goal.");
     Some(text.trim()).filter(|text| !text.is_empty()).map(String::from).ok_or_else(missing)
 }
 

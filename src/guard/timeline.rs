@@ -23,7 +23,8 @@ impl Guard {
         self.flush_mappings();
         let checkpoint = self.history.checkpoint(kind, &shorten(label, LABEL_CHARACTERS), self.monitor.audit.head())?;
         let paths: Vec<_> = checkpoint.entries.iter().map(|entry| &entry.path.path).collect();
-        self.monitor.log("checkpoint", json!({ "id": checkpoint.id, "label": checkpoint.label, "type": kind, "paths": paths }));
+        self.monitor
+            .log("checkpoint", json!({ "id": checkpoint.id, "label": checkpoint.label, "type": kind, "paths": paths }));
         Ok(checkpoint)
     }
 
@@ -86,10 +87,12 @@ impl Guard {
             (false, false) => AGENT_PATCH_BYTES,
         };
         let groups = process::groups(session.peer.pid);
-        let may_read = |path: &WsPath| is_operator || (self.gate.may_read(path) && self.can_read(&session.peer, &groups, path));
+        let may_read =
+            |path: &WsPath| is_operator || (self.gate.may_read(path) && self.can_read(&session.peer, &groups, path));
         self.flush_mappings();
         let (patch_limit, binary) = (Some(patch_limit), is_operator);
-        let request = DiffRequest { from: &from, to: to.as_deref(), paths: &paths, patch_limit, binary, may_read: &may_read };
+        let request =
+            DiffRequest { from: &from, to: to.as_deref(), paths: &paths, patch_limit, binary, may_read: &may_read };
         let mut diff = self.history.diff(&request)?;
         let changes_omitted = if is_operator { 0 } else { cap(&mut diff.changes, AGENT_PATHS) };
         let is_lossy = str::from_utf8(&diff.patch).is_err();
@@ -146,6 +149,10 @@ impl Guard {
 }
 
 pub fn no_history() -> Error {
-    Error::new(Code::UnknownCheckpoint, "this workspace has no history yet", "History begins when a guard first runs here.")
-        .for_operator("History begins with `safe-workflow run` or `safe-workflow mount`.")
+    Error::new(
+        Code::UnknownCheckpoint,
+        "this workspace has no history yet",
+        "History begins when a guard first runs here.",
+    )
+    .for_operator("History begins with `safe-workflow run` or `safe-workflow mount`.")
 }

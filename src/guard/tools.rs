@@ -77,7 +77,14 @@ impl Guard {
     }
 
     /// `None` for a read outside the workspace, which is open.
-    fn admit_path(&self, session: &Session<'_>, tool: &str, typed: &str, cwd: Option<&str>, mutating: bool) -> Result<Option<WsPath>> {
+    fn admit_path(
+        &self,
+        session: &Session<'_>,
+        tool: &str,
+        typed: &str,
+        cwd: Option<&str>,
+        mutating: bool,
+    ) -> Result<Option<WsPath>> {
         let absolute = self.workspace.join(cwd.unwrap_or_default()).join(Path::new(typed));
         let refuse = |path: JsonPath, rule: &str, hint: String| {
             let message = format!("safe-workflow refused {tool} of {}: {rule}", shorten(&path.path, 300));
@@ -88,14 +95,23 @@ impl Guard {
         match resolve(&self.root, &self.workspace, &absolute) {
             None if mutating => {
                 let hint = format!("Change only files in {}, where they can be undone.", self.workspace.display());
-                refuse(JsonPath { path: absolute.display().to_string(), path_bytes: None }, "it is outside the workspace", hint)
+                refuse(
+                    JsonPath { path: absolute.display().to_string(), path_bytes: None },
+                    "it is outside the workspace",
+                    hint,
+                )
             }
             None => Ok(None),
             Some(path) => {
                 let verdict = self.gate.explain(&path, tool.eq_ignore_ascii_case("mkdir"));
                 let is_directory = self.root.stat(&path).ok().flatten().is_some_and(|stat| stat.is_dir());
-                let is_refused = if mutating { verdict.change == Permit::Refused } else { !verdict.read && !is_directory };
-                if is_refused { refuse((&path).into(), &verdict.rule.to_string(), verdict.rule.reason()) } else { Ok(Some(path)) }
+                let is_refused =
+                    if mutating { verdict.change == Permit::Refused } else { !verdict.read && !is_directory };
+                if is_refused {
+                    refuse((&path).into(), &verdict.rule.to_string(), verdict.rule.reason())
+                } else {
+                    Ok(Some(path))
+                }
             }
         }
     }

@@ -16,7 +16,13 @@ pub fn is_vacant(settings: &Settings) -> bool {
 }
 
 pub fn status(settings: &Settings) -> StatusReply {
-    let waiting = |command: &String| CheckState { command: command.clone(), author: Author::Operator, state: Standing::NotRun, reason: None, at: None };
+    let waiting = |command: &String| CheckState {
+        command: command.clone(),
+        author: Author::Operator,
+        state: Standing::NotRun,
+        reason: None,
+        at: None,
+    };
     StatusReply {
         checks: settings.checks.iter().map(waiting).collect(),
         hint: views::advice(&Task::default(), &[], false),

@@ -50,11 +50,21 @@ impl Guard {
 
         let mut verifications = Vec::new();
         for command in &commands {
-            verifications.push(self.run_check(session, contract_id, command, Duration::from_millis(timeout_ms), confined)?);
+            verifications.push(self.run_check(
+                session,
+                contract_id,
+                command,
+                Duration::from_millis(timeout_ms),
+                confined,
+            )?);
         }
         let verification = verifications.iter().find(|run| !run.passed).or(verifications.last()).cloned();
         let verification = verification.ok_or_else(|| {
-            Error::new(Code::InvalidArgument, "command is required, since there are no checks", "Give the command to run.")
+            Error::new(
+                Code::InvalidArgument,
+                "command is required, since there are no checks",
+                "Give the command to run.",
+            )
         })?;
         verifications.retain(|_| given.is_none());
         verifications.iter_mut().for_each(|each| each.keep_output(OTHER_OUTPUT));
@@ -64,17 +74,24 @@ impl Guard {
     /// One question covers all the commands that need one.
     fn admit_commands(&self, session: &Session<'_>, before: &State, commands: &[String], confined: bool) -> Result<()> {
         let grants = self.monitor.approvals.lock().grants.clone();
-        let needs = commands.iter().map(|command| (command.clone(), before.task.need_to_verify(command, &before.settings, &grants)));
+        let needs = commands
+            .iter()
+            .map(|command| (command.clone(), before.task.need_to_verify(command, &before.settings, &grants)));
         let (gated, mut needs): (Vec<_>, Vec<_>) = needs.filter(|(_, need)| *need != Need::Nothing).unzip();
         let question = || {
             let how = if confined { "verify" } else { "verify, unconfined" };
             let (summary, details) = match gated.as_slice() {
                 [only] => (format!("Run ({how}): {}", shorten(only, 120)), wording::command_lines(only)),
-                all => (format!("Run ({how}) {}", counted(all.len(), "check")), all.iter().map(|command| format!("  $ {command}")).collect()),
+                all => (
+                    format!("Run ({how}) {}", counted(all.len(), "check")),
+                    all.iter().map(|command| format!("  $ {command}")).collect(),
+                ),
             };
-            let warning = (!confined).then_some("This machine cannot confine it: it can change files outside the workspace.");
+            let warning =
+                (!confined).then_some("This machine cannot confine it: it can change files outside the workspace.");
             let command = Some(gated.join("\n"));
-            let question = Question::new(Topic::Verify, "verify", &summary, "").with_details(details).with_details(warning);
+            let question =
+                Question::new(Topic::Verify, "verify", &summary, "").with_details(details).with_details(warning);
             Question { task_pattern: command.clone(), command, commands: gated.clone(), ..question }
         };
         if !self.obtain(session, needs.pop().unwrap_or(Need::Nothing), question)? {
@@ -84,22 +101,39 @@ impl Guard {
         let mut state = self.resume(&before.task)?;
         let grants = self.monitor.approvals.lock().grants.clone();
         if let Some(contract) = &mut state.task.contract {
-            let approved: Vec<_> = gated.into_iter().filter(|command| contract.checks.contains(command) && grants.has_command(command)).collect();
+            let approved: Vec<_> = gated
+                .into_iter()
+                .filter(|command| contract.checks.contains(command) && grants.has_command(command))
+                .collect();
             contract.add_checks(&approved, Author::AgentApproved);
         }
         Ok(())
     }
 
-    fn run_check(&self, session: &Session<'_>, contract_id: &str, command: &str, limit: Duration, confined: bool) -> Result<Verification> {
+    fn run_check(
+        &self,
+        session: &Session<'_>,
+        contract_id: &str,
+        command: &str,
+        limit: Duration,
+        confined: bool,
+    ) -> Result<Verification> {
         let is_current = |state: &State| state.task.open().is_some_and(|contract| contract.id == contract_id);
-        let closed = || Error::new(Code::NoContract, "the contract was closed meanwhile", "Begin another with the action start.");
+        let closed = || {
+            Error::new(Code::NoContract, "the contract was closed meanwhile", "Begin another with the action start.")
+        };
         is_current(&self.state.lock()).then_some(()).ok_or_else(closed)?;
         self.flush_mappings();
-        let begun = self.monitor.evidence(|evidence| (evidence.running() < LIMITS.verifications).then(|| evidence.begin(command)));
-        let run = Run(self, begun.ok_or_else(|| {
-            let message = format!("{} verifications are running, which is the limit", LIMITS.verifications);
-            Error::new(Code::LimitExceeded, message, "Wait for one to end.")
-        })?);
+        let begun = self
+            .monitor
+            .evidence(|evidence| (evidence.running() < LIMITS.verifications).then(|| evidence.begin(command)));
+        let run = Run(
+            self,
+            begun.ok_or_else(|| {
+                let message = format!("{} verifications are running, which is the limit", LIMITS.verifications);
+                Error::new(Code::LimitExceeded, message, "Wait for one to end.")
+            })?,
+        );
         self.spoil_if_staging(run.1);
         let (started, refused) = (Instant::now(), self.monitor.refusals.lock().mark());
         let check = self.check(session, command, confined)?;
@@ -111,7 +145,11 @@ impl Guard {
         let (end, output) = followed?;
         if end == End::Cancelled {
             self.monitor.log("verification/cancelled", json!({ "command": command, "by": session.actor() }));
-            return Err(Error::new(Code::Cancelled, "the verification was cancelled: its caller or the guard went away", "Run it again."));
+            return Err(Error::new(
+                Code::Cancelled,
+                "the verification was cancelled: its caller or the guard went away",
+                "Run it again.",
+            ));
         }
 
         self.spoil_if_staging(run.1);
@@ -171,7 +209,8 @@ impl Guard {
             None => "This run is no evidence. Run it again while nothing else changes the files.".into(),
         };
         let advice = [
-            (end == End::TimedOut).then(|| "It was stopped at its time limit. Raise timeoutMs if it needs longer.".into()),
+            (end == End::TimedOut)
+                .then(|| "It was stopped at its time limit. Raise timeoutMs if it needs longer.".into()),
             stale.filter(|_| end == End::Exited(0)).map(rerun),
             refusals::explain(&refusals, omitted),
         ];
@@ -186,16 +225,23 @@ impl Guard {
     }
 
     fn live_staging_reason(&self) -> Option<String> {
-        self.gate.live_staging().first().map(|path| format!("the staging file {path} has been neither saved nor deleted"))
+        self.gate
+            .live_staging()
+            .first()
+            .map(|path| format!("the staging file {path} has been neither saved nor deleted"))
     }
 
     /// Finds changes from outside, from the files themselves.
     fn compare_with_disk(&self, only: Option<RunId>) {
         self.flush_mappings();
         for (run, opened) in self.monitor.evidence(|evidence| evidence.to_compare(only)) {
-            let differs = |path, then: &Fingerprint| self.root.stat(path).ok().flatten().as_ref().map(Fingerprint::from) != Some(*then);
+            let differs = |path, then: &Fingerprint| {
+                self.root.stat(path).ok().flatten().as_ref().map(Fingerprint::from) != Some(*then)
+            };
             let counts = |path: &WsPath| !self.gate.is_scratch(path, false) && !self.is_unrecorded(path);
-            if let Some(path) = opened.iter().filter(|(path, then)| differs(path, then) && counts(path)).map(|(path, _)| path).min() {
+            if let Some(path) =
+                opened.iter().filter(|(path, then)| differs(path, then) && counts(path)).map(|(path, _)| path).min()
+            {
                 let reason = format!("{path}, which it opened, was changed from outside the guard");
                 self.monitor.evidence(|evidence| evidence.spoil(Some(run), &reason));
             }
@@ -210,7 +256,13 @@ impl Guard {
     pub(super) fn standing(&self, state: &State) -> Standing {
         let checks = state.task.checks(&state.settings);
         let Some(contract) = state.task.open() else {
-            let waiting = |(command, author)| CheckState { command, author, state: crate::workflow::Standing::NotRun, reason: None, at: None };
+            let waiting = |(command, author)| CheckState {
+                command,
+                author,
+                state: crate::workflow::Standing::NotRun,
+                reason: None,
+                at: None,
+            };
             let ended = state.task.contract.as_ref().and_then(|contract| contract.ended.as_ref());
             let checks = ended.map_or_else(|| checks.into_iter().map(waiting).collect(), |ended| ended.checks.clone());
             return Standing { checks, verdict: Err(Vec::new()) };
@@ -218,7 +270,8 @@ impl Guard {
         self.compare_with_disk(None);
         let unsettled = self.live_staging_reason();
         self.monitor.evidence(|evidence| {
-            let state_of = |(command, author): &(String, Author)| evidence.state(contract, command, *author, unsettled.as_deref());
+            let state_of =
+                |(command, author): &(String, Author)| evidence.state(contract, command, *author, unsettled.as_deref());
             let checks: Vec<_> = checks.iter().map(state_of).collect();
             Standing { verdict: evidence.judge(contract, &checks, unsettled.as_deref()), checks }
         })

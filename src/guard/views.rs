@@ -37,9 +37,11 @@ impl Guard {
         let since = self.start_id()?;
         self.flush_mappings();
         let mut changes = since.as_deref().map(|from| self.changes(from, None, false)).transpose()?.unwrap_or_default();
-        let (paths, refusals) = if session.is_operator() { (OPERATOR_PATHS, usize::MAX) } else { (AGENT_PATHS, AGENT_REFUSALS) };
+        let (paths, refusals) =
+            if session.is_operator() { (OPERATOR_PATHS, usize::MAX) } else { (AGENT_PATHS, AGENT_REFUSALS) };
         let changes_omitted = cap(&mut changes, paths);
-        let (refusals, refusals_omitted) = self.monitor.refusals.lock().since(Mark::default(), refusals, session.actor());
+        let (refusals, refusals_omitted) =
+            self.monitor.refusals.lock().since(Mark::default(), refusals, session.actor());
         let blockers = standing.verdict.err().unwrap_or_default();
         Ok(StatusReply {
             contract: state.task.contract.as_ref().map(Contract::abridged),
@@ -62,11 +64,14 @@ impl Guard {
         let state = self.state.lock().clone();
         let current = state.task.contract.as_ref();
         let contract = match op.contract_id.as_deref().map(str::trim) {
-            Some(id) if current.is_none_or(|current| current.id != id) => contracts::earlier(&self.store, id)?.ok_or_else(|| {
-                let message = format!("the store has no contract {:?}", shorten(id, 80));
-                Error::new(Code::NoContract, message, "A report with no id lists the earlier ones.")
-            })?,
-            _ => current.cloned().ok_or_else(|| Error { message: "there has been no contract".into(), ..no_contract() })?,
+            Some(id) if current.is_none_or(|current| current.id != id) => contracts::earlier(&self.store, id)?
+                .ok_or_else(|| {
+                    let message = format!("the store has no contract {:?}", shorten(id, 80));
+                    Error::new(Code::NoContract, message, "A report with no id lists the earlier ones.")
+                })?,
+            _ => current
+                .cloned()
+                .ok_or_else(|| Error { message: "there has been no contract".into(), ..no_contract() })?,
         };
         let (checks, to) = match &contract.ended {
             Some(ending) => (ending.checks.clone(), Some(ending.checkpoint_id.as_str())),
@@ -78,9 +83,14 @@ impl Guard {
             Some(Err(error)) if error.code == Code::UnknownCheckpoint => None,
             other => other.transpose()?,
         };
-        let is_named = |path: &str| checks.iter().any(|check| check.command.split_whitespace().any(|word| word.trim_start_matches("./") == path));
+        let is_named = |path: &str| {
+            checks
+                .iter()
+                .any(|check| check.command.split_whitespace().any(|word| word.trim_start_matches("./") == path))
+        };
         let bears_on_checks = |change: &&Difference| {
-            change.kind != "directory" && (TEST_AND_BUILD_FILES.is_match(&change.path.path) || is_named(&change.path.path))
+            change.kind != "directory"
+                && (TEST_AND_BUILD_FILES.is_match(&change.path.path) || is_named(&change.path.path))
         };
         let mut earlier_contracts = contracts::earlier_ids(&self.store)?;
         earlier_contracts.retain(|id| *id != contract.id);
@@ -111,7 +121,9 @@ impl Guard {
 }
 
 pub fn banner_of(settings: &Settings) -> Banner {
-    let unrecorded = |dir: &std::path::PathBuf| format!("Commits change {}, which is outside the workspace and is not recorded.", dir.display());
+    let unrecorded = |dir: &std::path::PathBuf| {
+        format!("Commits change {}, which is outside the workspace and is not recorded.", dir.display())
+    };
     Banner {
         rules: settings.describe(),
         approval_mode: settings.approval_mode,

@@ -55,6 +55,7 @@ pub fn restore_lines(changes: &[Difference]) -> Vec<String> {
         };
         format!("  {verb} {}", change.path.path)
     };
-    let more = changes.len().checked_sub(LISTED_FILES).filter(|more| *more > 0).map(|more| format!("  and {more} more"));
+    let more =
+        changes.len().checked_sub(LISTED_FILES).filter(|more| *more > 0).map(|more| format!("  and {more} more"));
     changes.iter().take(LISTED_FILES).map(line).chain(more).collect()
 }

@@ -137,7 +137,12 @@ impl Evidence {
     }
 
     /// How `contract`, whose checks stand as `checks`, would close; or what stands in the way.
-    pub fn judge(&self, contract: &Contract, checks: &[CheckState], unsettled: Option<&str>) -> Result<Outcome, Vec<String>> {
+    pub fn judge(
+        &self,
+        contract: &Contract,
+        checks: &[CheckState],
+        unsettled: Option<&str>,
+    ) -> Result<Outcome, Vec<String>> {
         if !checks.is_empty() {
             let blockers: Vec<_> = checks.iter().filter_map(|check| blocker("the check", check)).collect();
             return if blockers.is_empty() { Ok(Outcome::Verified) } else { Err(blockers) };

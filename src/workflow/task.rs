@@ -9,8 +9,23 @@ use crate::settings::{ApprovalMode, Settings};
 
 /// The tools of dsh-safe-workflow 0.1.0's list, then those of later harnesses.
 const MUTATING_TOOLS: &[&str] = &[
-    "bash", "pwsh", "shell", "write", "edit", "delete", "move", "copy", "rename", "mkdir", "fs_write", "fs_edit",
-    "str_replace_editor", "run_code", "terminal_send", "multiedit", "notebookedit",
+    "bash",
+    "pwsh",
+    "shell",
+    "write",
+    "edit",
+    "delete",
+    "move",
+    "copy",
+    "rename",
+    "mkdir",
+    "fs_write",
+    "fs_edit",
+    "str_replace_editor",
+    "run_code",
+    "terminal_send",
+    "multiedit",
+    "notebookedit",
 ];
 /// A contract that leaves one of these ungated trades questions about calls for one about its scope.
 const MAIN_TOOLS: [&str; 3] = ["bash", "write", "edit"];
@@ -68,7 +83,9 @@ impl Task {
         let mut checks: Vec<_> = settings.checks.iter().map(|check| (check.clone(), Author::Operator)).collect();
         if let Some(contract) = self.open() {
             let own = contract.checks.iter().filter(|check| !settings.checks.contains(check));
-            checks.extend(own.map(|check| (check.clone(), contract.check_authors.get(check).copied().unwrap_or_default())));
+            checks.extend(
+                own.map(|check| (check.clone(), contract.check_authors.get(check).copied().unwrap_or_default())),
+            );
         }
         checks
     }
@@ -90,7 +107,9 @@ impl Task {
 
     pub fn need_to_abandon(&self) -> Need {
         match self.open() {
-            Some(contract) if contract.author == Author::Operator => Need::Person("the operator wrote the contract".into()),
+            Some(contract) if contract.author == Author::Operator => {
+                Need::Person("the operator wrote the contract".into())
+            }
             _ => Need::Nothing,
         }
     }
@@ -136,7 +155,8 @@ pub fn is_mutating(tool: &str, hint: Option<bool>, settings: &Settings) -> bool 
 
 fn ungated_main_tools(contract: &Contract, settings: &Settings) -> Vec<&'static str> {
     let gated = &contract.require_approval_for;
-    let is_ungated = |tool: &&str| !gated.is_empty() && !names(gated, tool) && !names(&settings.require_approval_for, tool);
+    let is_ungated =
+        |tool: &&str| !gated.is_empty() && !names(gated, tool) && !names(&settings.require_approval_for, tool);
     MAIN_TOOLS.into_iter().filter(is_ungated).collect()
 }
 

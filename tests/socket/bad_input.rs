@@ -92,7 +92,11 @@ fn a_model_may_fill_in_every_field_with_nothing() {
             json!({"action": "verify"}),
             json!({"action": "close"}),
         ] {
-            let filled = schema.as_object().unwrap().iter().map(|(name, field)| (name.clone(), given.get(name).cloned().unwrap_or_else(|| nothing(field))));
+            let filled = schema
+                .as_object()
+                .unwrap()
+                .iter()
+                .map(|(name, field)| (name.clone(), given.get(name).cloned().unwrap_or_else(|| nothing(field))));
             p.ok(Value::Object(filled.collect()));
         }
     }
@@ -105,7 +109,9 @@ fn each_stated_limit_is_exact() {
     let names = |count: usize| (0..count).map(|n| format!("p{n}")).collect::<Vec<_>>();
     let lines: [(&str, &dyn Fn(usize) -> String); 6] = [
         ("requestBytes", &|bytes| format!("{{\"action\":\"status\"}}{}", " ".repeat(bytes - 20))),
-        ("nesting", &|depth| format!("{{\"action\":\"status\",\"x\":{}\"[[[\"{}}}", "[".repeat(depth - 1), "]".repeat(depth - 1))),
+        ("nesting", &|depth| {
+            format!("{{\"action\":\"status\",\"x\":{}\"[[[\"{}}}", "[".repeat(depth - 1), "]".repeat(depth - 1))
+        }),
         ("patterns", &|count| start("op", json!({"allowedPaths": names(count)})).to_string()),
         ("listItems", &|count| start("op", json!({"checks": names(count)})).to_string()),
         ("paths", &|count| json!({"action": "diff", "paths": names(count)}).to_string()),

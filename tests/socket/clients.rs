@@ -20,7 +20,8 @@ fn agents_cannot_lock_the_operator_out_and_a_silent_one_makes_room() {
     let most = p.ok(json!({"op": "hello"}))["limits"]["agentConnections"].to_string();
     let script = "import socket, sys\nheld = []\nfor _ in range(int(sys.argv[2])):\n    held.append(socket.socket(socket.AF_UNIX))\n    \
                   held[-1].connect(sys.argv[1])\nprint('holding', flush=True)\ninput()";
-    let mut crowd = p.command_as(Who::User, "/usr/bin/python3").args(["-c", script]).arg(p.socket_path()).arg(&most).start();
+    let mut crowd =
+        p.command_as(Who::User, "/usr/bin/python3").args(["-c", script]).arg(p.socket_path()).arg(&most).start();
     crowd.wait_for("holding");
     let call = || p.command_as(Who::User, "safe-workflow").args(["call", r#"{"action": "status"}"#]).run().json();
     mentions(&failed("limit_exceeded", call()), &most);
@@ -70,7 +71,15 @@ fn clients_that_vanish_leave_no_thread_and_no_descriptor() {
     p.start(json!({}));
     let descriptors = || std::fs::read_dir(threads(&p)[0].join("fd")).unwrap().count();
     let before = (threads(&p).len(), descriptors());
-    for line in ["", "{\"act", "{\"action\":\"status\"}\n", "{\"op\":\"subscribe\"}\n", "{\"action\":\"verify\",\"command\":\"true\"}\n"].repeat(40) {
+    for line in [
+        "",
+        "{\"act",
+        "{\"action\":\"status\"}\n",
+        "{\"op\":\"subscribe\"}\n",
+        "{\"action\":\"verify\",\"command\":\"true\"}\n",
+    ]
+    .repeat(40)
+    {
         // The guard may have refused it already, since the last ones are still being cleared away.
         p.connect().stream.write_all(line.as_bytes()).ok();
     }
@@ -87,7 +96,9 @@ fn an_idle_guard_never_wakes() {
     p.sh("echo b > src/a.txt; touch docs/new").refused();
     let wakeups = || {
         let statuses = threads(&p).into_iter().filter_map(|task| std::fs::read_to_string(task.join("status")).ok());
-        statuses.map(|status| status.lines().filter(|line| line.contains("ctxt_switches")).collect::<String>()).collect::<Vec<_>>()
+        statuses
+            .map(|status| status.lines().filter(|line| line.contains("ctxt_switches")).collect::<String>())
+            .collect::<Vec<_>>()
     };
     eventually("no thread runs for two seconds", || {
         let before = wakeups();

@@ -6,7 +6,8 @@ use crate::kit::Project;
 use crate::support::{Output, Run, Who};
 
 fn second_guards(p: &Project) -> [Output; 3] {
-    [p.ws.clone(), p.ws.join("src"), p.base.clone()].map(|dir| p.binary(&["-C", dir.to_str().unwrap(), "run", "--", "echo", "started"]).run())
+    [p.ws.clone(), p.ws.join("src"), p.base.clone()]
+        .map(|dir| p.binary(&["-C", dir.to_str().unwrap(), "run", "--", "echo", "started"]).run())
 }
 
 fn a_second_guard_is_refused_with_the_reason(who: Who) {
@@ -34,7 +35,9 @@ fn of_two_nested_guards_that_start_together_one_runs() {
     let p = Project::unguarded(Who::Root);
     let start = |dir: &str| p.binary(&["-C", dir, "run", "--", "sh", "-c", "echo ready; read line"]).start();
     let mut both = [start("."), start("src")];
-    crate::support::eventually("each has started or ended", || both.iter_mut().all(|guard| guard.stdout().contains("ready") || !guard.is_running()));
+    crate::support::eventually("each has started or ended", || {
+        both.iter_mut().all(|guard| guard.stdout().contains("ready") || !guard.is_running())
+    });
     assert_eq!(both.iter().filter(|guard| guard.stdout().contains("ready")).count(), 1);
 }
 

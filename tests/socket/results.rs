@@ -10,8 +10,12 @@ use crate::kit::{ALLOW, Project};
 /// Whether `actual` has all that `expected` has. The string `"*"` stands for any string.
 fn assert_holds(actual: &Value, expected: &Value, at: &str) {
     match (actual, expected) {
-        (Value::Object(_), Value::Object(fields)) => fields.iter().for_each(|(name, field)| assert_holds(&actual[name], field, &format!("{at}.{name}"))),
-        (Value::Array(items), Value::Array(wanted)) if items.len() == wanted.len() => items.iter().zip(wanted).for_each(|(item, wanted)| assert_holds(item, wanted, at)),
+        (Value::Object(_), Value::Object(fields)) => {
+            fields.iter().for_each(|(name, field)| assert_holds(&actual[name], field, &format!("{at}.{name}")))
+        }
+        (Value::Array(items), Value::Array(wanted)) if items.len() == wanted.len() => {
+            items.iter().zip(wanted).for_each(|(item, wanted)| assert_holds(item, wanted, at))
+        }
         (Value::String(_), _) if expected == "*" => {}
         _ => assert_eq!(actual, expected, "at {at}"),
     }
@@ -38,16 +42,23 @@ fn results_hold_every_field_of_the_old_plugins() {
 
     p.sh("echo b > src/a.txt").ok();
     let entries = |path: &str, exists: bool| json!({"id": "*", "label": "edited", "createdAt": "*", "entries": [{"path": path, "exists": exists}]});
-    let taken = call(json!({"action": "checkpoint", "label": "edited"}), json!({"checkpoint": entries("src/a.txt", true)}));
+    let taken =
+        call(json!({"action": "checkpoint", "label": "edited"}), json!({"checkpoint": entries("src/a.txt", true)}));
     p.sh("touch src/extra").ok();
     let restore = json!({"action": "restore", "checkpointId": taken["checkpoint"]["id"]});
     call(restore, json!({"checkpoint": entries("src/extra", false), "undoCheckpointId": "*"}));
-    let verification = json!({"command": "grep b src/a.txt", "exitCode": 0, "output": "b\n", "passed": true, "at": "*"});
+    let verification =
+        json!({"command": "grep b src/a.txt", "exitCode": 0, "output": "b\n", "passed": true, "at": "*"});
     call(json!({"action": "verify", "command": "grep b src/a.txt"}), json!({"verification": verification}));
-    (contract["status"], contract["verifications"], contract["checkpoints"]) = (json!("closed"), json!([verification]), json!(["*", "*", "*"]));
+    (contract["status"], contract["verifications"], contract["checkpoints"]) =
+        (json!("closed"), json!([verification]), json!(["*", "*", "*"]));
     call(json!({"action": "close"}), json!({"contract": contract}));
 
-    assert_holds(&serde_json::from_str(&p.read(".dsh-safe-workflow/contract.json")).unwrap(), &contract, "contract.json");
+    assert_holds(
+        &serde_json::from_str(&p.read(".dsh-safe-workflow/contract.json")).unwrap(),
+        &contract,
+        "contract.json",
+    );
     p.ok(json!({"op": "session-event", "session": "s", "event": "turn/end", "seq": 3}));
     for (kind, fields) in [
         ("contract/start", json!({"id": "*", "title": "Greet"})),
@@ -64,13 +75,30 @@ fn results_hold_every_field_of_the_old_plugins() {
 #[test]
 fn the_tools_schema_is_flat_and_describes_every_field() {
     let tool = Project::new(&[]).ok(json!({"op": "hello"}))["tool"].take();
-    assert_holds(&tool, &json!({"name": "safe_workflow", "parameters": {"type": "object", "required": ["action"]}}), "");
+    assert_holds(
+        &tool,
+        &json!({"name": "safe_workflow", "parameters": {"type": "object", "required": ["action"]}}),
+        "",
+    );
     let fields = tool["parameters"]["properties"].as_object().unwrap();
-    assert_eq!(fields["action"]["enum"], json!(["start", "status", "checkpoint", "restore", "verify", "close", "diff", "amend"]));
+    assert_eq!(
+        fields["action"]["enum"],
+        json!(["start", "status", "checkpoint", "restore", "verify", "close", "diff", "amend"])
+    );
     assert_eq!(fields.len(), 17);
     for (name, field) in fields.iter().filter(|(name, _)| *name != "action") {
-        assert!(field["type"].is_string() && field["description"].as_str().is_some_and(|text| !text.is_empty()), "{name}: {field}");
-        assert!(field.as_object().unwrap().keys().all(|key| ["type", "description", "items", "minimum"].contains(&key.as_str())), "{name}: {field}");
+        assert!(
+            field["type"].is_string() && field["description"].as_str().is_some_and(|text| !text.is_empty()),
+            "{name}: {field}"
+        );
+        assert!(
+            field
+                .as_object()
+                .unwrap()
+                .keys()
+                .all(|key| ["type", "description", "items", "minimum"].contains(&key.as_str())),
+            "{name}: {field}"
+        );
     }
 }
 

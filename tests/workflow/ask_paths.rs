@@ -18,7 +18,10 @@ fn an_approved_write_goes_through_once_and_is_undoable() {
     let before = p.tree();
     let mut writer = spawn(&p, "echo new > docs/guide.md");
     let question = p.answer(true);
-    assert_eq!((&question["path"], &question["op"], &question["process"]), (&json!("docs/guide.md"), &json!("write"), &json!("bash")));
+    assert_eq!(
+        (&question["path"], &question["op"], &question["process"]),
+        (&json!("docs/guide.md"), &json!("write"), &json!("bash"))
+    );
     mentions(&question["rule"], "askPaths: docs/**");
     writer.wait().ok();
     assert_eq!(p.read("docs/guide.md"), "new\n");
@@ -77,7 +80,8 @@ fn one_answer_covers_two_hundred_files_until_the_task_ends() {
     }
     p.restart(ASK);
     p.start(json!({}));
-    let mut writer = spawn(&p, "set -e; for f in docs/pages/*.md; do echo new > $f; done; sed -i s/new/newer/ docs/pages/*.md");
+    let mut writer =
+        spawn(&p, "set -e; for f in docs/pages/*.md; do echo new > $f; done; sed -i s/new/newer/ docs/pages/*.md");
     p.questions(1);
     p.sw(&["approve", "1", "--pattern", "src/**"]).exits(1).says("does not cover");
     p.sw(&["approve", "1", "--pattern", "docs/pages/**"]).ok();
@@ -92,7 +96,13 @@ fn one_answer_covers_two_hundred_files_until_the_task_ends() {
 #[test]
 fn a_directory_operation_fails_at_once_and_its_retry_passes_after_a_yes() {
     let p = Project::new(ASK);
-    for script in ["echo x > docs/new.md", "mkdir docs/d", "mv docs/new.md docs/d/moved.md", "ln src/a.txt docs/linked", "rm docs/guide.md"] {
+    for script in [
+        "echo x > docs/new.md",
+        "mkdir docs/d",
+        "mv docs/new.md docs/d/moved.md",
+        "ln src/a.txt docs/linked",
+        "rm docs/guide.md",
+    ] {
         p.sh(script).refused();
         p.sh(script).refused();
         mentions(&p.answer(true)["details"], "retry");
@@ -106,7 +116,10 @@ fn a_pattern_answers_the_waiting_questions_that_it_covers() {
     let p = Project::new(&["--ask", "docs/**", "--ask", "src/**"]);
     p.sh("touch docs/1 docs/2 src/3; mv docs/guide.md src/").refused();
     let answer = p.ok(json!({"op": "answer", "id": p.questions(4)[0]["id"], "approve": true, "forTask": true}));
-    assert_eq!((column(&answer["answered"], "path"), &answer["pattern"]), (vec!["docs/1".into(), "docs/2".into()], &json!("docs/**")));
+    assert_eq!(
+        (column(&answer["answered"], "path"), &answer["pattern"]),
+        (vec!["docs/1".into(), "docs/2".into()], &json!("docs/**"))
+    );
     p.sh("touch docs/1 docs/2 docs/3").ok();
     p.sh("mv docs/guide.md src/").refused();
 }

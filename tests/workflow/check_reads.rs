@@ -12,7 +12,10 @@ fn a_yes_covers_that_checks_processes_only_and_only_for_the_task() {
     p.operator_start(json!({"checks": [check, "cat .env"]}));
     let mut running = p.begin(json!({"op": "verify", "command": check}));
     let question = p.answer(true);
-    assert_eq!((&question["topic"], &question["path"], &question["process"]), (&json!("read"), &json!(".env"), &json!("cat")));
+    assert_eq!(
+        (&question["topic"], &question["path"], &question["process"]),
+        (&json!("read"), &json!(".env"), &json!("cat"))
+    );
     mentions(&question["summary"], "Its output goes to the model");
     mentions(&running.event("output"), SECRET);
     p.sh("cat .env").refused();

@@ -8,7 +8,8 @@ use crate::support::Who;
 const FILE: &str = ".dsh-safe-workflow/contract.json";
 
 fn planted(fields: Value) -> Project {
-    let mut contract = json!({"id": "wf-1", "title": "Planted", "goal": "g", "status": "active", "checkpoints": ["cp-old"]});
+    let mut contract =
+        json!({"id": "wf-1", "title": "Planted", "goal": "g", "status": "active", "checkpoints": ["cp-old"]});
     contract.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
     let p = Project::unguarded(Who::Root);
     p.write(FILE, format!("\u{feff}{contract:#}").replace('\n', "\r\n"));
@@ -69,7 +70,9 @@ fn a_planted_id_is_no_path() {
 
 #[test]
 fn a_damaged_contract_stops_the_guard_from_starting() {
-    for content in ["{\"id\": \"wf-1\", \"allowedPaths\": [\"src", "{\"id\": \"wf-1\", \"allowedPaths\": \"src\"}", "[]", "{}", ""] {
+    for content in
+        ["{\"id\": \"wf-1\", \"allowedPaths\": [\"src", "{\"id\": \"wf-1\", \"allowedPaths\": \"src\"}", "[]", "{}", ""]
+    {
         let p = Project::unguarded(Who::Root);
         p.write(FILE, content);
         p.run(&[], "touch ran").exits(125).says("contract.json").says("move it away");

@@ -119,7 +119,8 @@ fn a_check_that_edits_a_source_file_is_not_fresh() {
 fn an_edit_while_a_check_runs_is_not_blamed_on_the_check() {
     let p = Project::new(ALLOW);
     p.start(json!({}));
-    let mut running = p.begin(json!({"op": "verify", "command": "echo ready; until grep -q b src/a.txt; do sleep 0.02; done"}));
+    let mut running =
+        p.begin(json!({"op": "verify", "command": "echo ready; until grep -q b src/a.txt; do sleep 0.02; done"}));
     running.event("output");
     p.sh("echo b >> src/a.txt").ok();
     let verification = running.result()["verification"].take();
@@ -129,7 +130,12 @@ fn an_edit_while_a_check_runs_is_not_blamed_on_the_check() {
 
 #[test]
 fn an_outside_change_to_a_file_that_the_check_opened_is_found_from_the_file() {
-    for script in ["echo c > src/a.txt", "rm src/a.txt", "cp -p src/a.txt copy; mv copy src/a.txt", "touch -r src/a.txt t; echo c > src/a.txt; touch -r t src/a.txt"] {
+    for script in [
+        "echo c > src/a.txt",
+        "rm src/a.txt",
+        "cp -p src/a.txt copy; mv copy src/a.txt",
+        "touch -r src/a.txt t; echo c > src/a.txt; touch -r t src/a.txt",
+    ] {
         let p = passing(CHECK);
         p.outside(&format!("sleep 0.02; {script}")).ok();
         mentions(&p.refused("unverified", close()), "src/a.txt, which it opened, was changed from outside");
@@ -187,7 +193,10 @@ fn the_operators_checks_and_the_contracts_must_all_pass() {
     let p = Project::new(&["--approval-mode", "allow", "--check", "test -e done"]);
     p.start(json!({"checks": ["true", " true "]}));
     p.verify("true");
-    assert_eq!(p.refused("unverified", close()), "the contract cannot be closed: the check `test -e done` has not been run");
+    assert_eq!(
+        p.refused("unverified", close()),
+        "the contract cannot be closed: the check `test -e done` has not been run"
+    );
     let all = p.ok(json!({"action": "verify"}));
     assert_eq!(column(&all["verifications"], "passed"), ["false", "true"]);
     assert_eq!(all["verification"]["command"], "test -e done");
@@ -240,7 +249,10 @@ fn a_check_keeps_its_evidence_however_many_other_commands_run() {
     let stored: Value = serde_json::from_str(&p.read(".dsh-safe-workflow/contract.json")).unwrap();
     assert_eq!((stored["verifications"].as_array().unwrap().len(), &stored["verificationsOmitted"]), (50, &json!(6)));
     let contract = p.ok(close())["contract"].take();
-    assert_eq!((contract["verifications"].as_array().unwrap().len(), &contract["verificationsOmitted"]), (5, &json!(51)));
+    assert_eq!(
+        (contract["verifications"].as_array().unwrap().len(), &contract["verificationsOmitted"]),
+        (5, &json!(51))
+    );
 }
 
 #[test]

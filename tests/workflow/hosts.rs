@@ -34,7 +34,14 @@ impl Host {
     }
 
     fn ask(&mut self, line: impl ToString) -> Value {
-        let replies = |host: &Self| host.0.stdout().split_inclusive('\n').filter(|line| line.starts_with('{') && line.ends_with('\n')).map(String::from).collect::<Vec<_>>();
+        let replies = |host: &Self| {
+            host.0
+                .stdout()
+                .split_inclusive('\n')
+                .filter(|line| line.starts_with('{') && line.ends_with('\n'))
+                .map(String::from)
+                .collect::<Vec<_>>()
+        };
         let before = replies(self).len();
         self.0.send_line(&line.to_string());
         eventually("the host has its reply", || replies(self).len() > before);
@@ -103,7 +110,8 @@ fn under_run_the_role_is_for_dsh_once_and_before_any_tool() {
 fn the_plugins_settings_only_tighten_and_only_while_it_is_there() {
     let mut p = Project::new(&["--approval-mode", "deny"]);
     p.start(json!({}));
-    let loosening = json!({"op": "claim-host", "approvalMode": "allow", "autoCheckpoint": false, "stateDirName": "other"});
+    let loosening =
+        json!({"op": "claim-host", "approvalMode": "allow", "autoCheckpoint": false, "stateDirName": "other"});
     let mut host = Host::beside(&p);
     assert_eq!(host.ask(loosening)["ignored"].as_array().unwrap().len(), 3);
     p.refused("not_approved", before_tool("bash"));
@@ -126,7 +134,13 @@ fn a_file_tools_path_is_checked_where_it_leads() {
     for path in ["a.txt", "./new/deep.txt", "../src/a.txt", alias.to_str().unwrap(), "loop"] {
         assert!(p.ok(write(path))["checkpointId"].is_string());
     }
-    for (path, reason) in [("../README.md", "allowedPaths"), ("up", "README.md"), ("out/x", "outside the workspace"), ("../../x", "outside the workspace"), (".env", "forbiddenPaths")] {
+    for (path, reason) in [
+        ("../README.md", "allowedPaths"),
+        ("up", "README.md"),
+        ("out/x", "outside the workspace"),
+        ("../../x", "outside the workspace"),
+        (".env", "forbiddenPaths"),
+    ] {
         mentions(&p.refused("denied", write(path)), reason);
     }
     let read = |path: &str| json!({"op": "before-tool", "tool": "read", "paths": [path]});

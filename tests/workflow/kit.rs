@@ -55,7 +55,8 @@ impl Project {
     pub fn socket_path(&self) -> PathBuf {
         let table = std::fs::read_to_string("/proc/thread-self/mounts").unwrap();
         let fields = table.lines().map(|line| line.split(' ').collect::<Vec<_>>());
-        let mut ours = fields.filter(|fields| fields[1] == self.ws.to_str().unwrap() && fields[2] == "fuse.safe-workflow");
+        let mut ours =
+            fields.filter(|fields| fields[1] == self.ws.to_str().unwrap() && fields[2] == "fuse.safe-workflow");
         ours.next_back().expect("no guard is mounted")[0].into()
     }
 
@@ -221,6 +222,7 @@ impl Socket {
 
 /// Whether any process has `marker` in its command line.
 pub fn is_running(marker: &str) -> bool {
-    let command_lines = std::fs::read_dir("/proc").unwrap().filter_map(|entry| std::fs::read(entry.ok()?.path().join("cmdline")).ok());
+    let command_lines =
+        std::fs::read_dir("/proc").unwrap().filter_map(|entry| std::fs::read(entry.ok()?.path().join("cmdline")).ok());
     command_lines.into_iter().any(|line| String::from_utf8_lossy(&line).contains(marker))
 }

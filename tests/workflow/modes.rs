@@ -9,7 +9,11 @@ const DENY: &[&str] = &["--approval-mode", "deny"];
 
 #[test]
 fn ask_asks_allow_passes_and_deny_refuses_unasked() {
-    let gated = [before_tool("bash"), json!({"action": "verify", "command": "true"}), json!({"action": "restore", "checkpointId": "start"})];
+    let gated = [
+        before_tool("bash"),
+        json!({"action": "verify", "command": "true"}),
+        json!({"action": "restore", "checkpointId": "start"}),
+    ];
     for mode in ["ask", "allow", "deny"] {
         let p = Project::new(&["--approval-mode", mode]);
         p.start(json!({"allowedPaths": ["src/**"]}));

@@ -81,7 +81,11 @@ fn a_question_that_nobody_is_shown_is_announced_on_the_terminal() {
 #[test]
 fn one_yes_runs_one_call_and_a_yes_for_the_task_ends_with_the_task() {
     let p = gated(&[]);
-    let mut calls: Vec<_> = ["bash", "bash", "bash", "write"].iter().enumerate().map(|(n, tool)| (p.begin(before_tool(tool)), p.questions(n + 1)).0).collect();
+    let mut calls: Vec<_> = ["bash", "bash", "bash", "write"]
+        .iter()
+        .enumerate()
+        .map(|(n, tool)| (p.begin(before_tool(tool)), p.questions(n + 1)).0)
+        .collect();
     assert_eq!(p.ok(json!({"op": "answer", "id": 1, "approve": true}))["answered"].as_array().unwrap().len(), 1);
     let covered = p.ok(json!({"op": "answer", "id": 2, "approve": true, "forTask": true}));
     assert_eq!(column(&covered["answered"], "id"), ["2", "3"]);

@@ -148,7 +148,11 @@ fn a_closed_contract_stays_closed() {
 fn an_open_contract_survives_a_kill_and_its_file_cannot_be_changed() {
     let mut p = Project::new(ALLOW);
     let contract = p.operator_start(narrow());
-    for script in ["rm .dsh-safe-workflow/contract.json", "echo {} > .dsh-safe-workflow/contract.json", "mv .dsh-safe-workflow gone"] {
+    for script in [
+        "rm .dsh-safe-workflow/contract.json",
+        "echo {} > .dsh-safe-workflow/contract.json",
+        "mv .dsh-safe-workflow gone",
+    ] {
         p.sh(script).refused();
     }
     p.guard.take().unwrap().kill();
@@ -188,9 +192,22 @@ fn a_yes_to_a_question_about_a_contract_that_is_gone_does_nothing() {
 fn inside_run_the_operators_commands_are_the_agents(who: Who) {
     let p = Project::unguarded(who);
     p.sw(&["start", "Narrow", "--allow", "src/**", "--check", "false"]).ok();
-    let commands = ["close --force", "close --abandon", "close", "start Wide", "amend --allow **", "amend --git commit", "pending", "approve 1", "undo", "gc", "unmount"];
+    let commands = [
+        "close --force",
+        "close --abandon",
+        "close",
+        "start Wide",
+        "amend --allow **",
+        "amend --git commit",
+        "pending",
+        "approve 1",
+        "undo",
+        "gc",
+        "unmount",
+    ];
     let script = commands.map(|command| format!("safe-workflow {command} && echo 'ACCEPTED: {command}'\n")).concat();
-    let output = p.run(&["--approval-mode", "allow", "--approval-timeout", "0"], &format!("set -f\n{script}echo x > README.md"));
+    let output =
+        p.run(&["--approval-mode", "allow", "--approval-timeout", "0"], &format!("set -f\n{script}echo x > README.md"));
     output.refused().never_says("ACCEPTED");
     assert_eq!(p.sw(&["status", "--json"]).json()["contract"]["title"], "Narrow");
 }

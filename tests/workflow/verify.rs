@@ -47,7 +47,10 @@ fn the_time_limit_ends_the_whole_tree() {
     let p = started();
     let (command, marker) = endless(&p);
     let verification = p.ok(json!({"action": "verify", "command": command, "timeoutMs": 1500}))["verification"].take();
-    assert_eq!((&verification["passed"], &verification["timedOut"], &verification["exitCode"]), (&json!(false), &json!(true), &json!(null)));
+    assert_eq!(
+        (&verification["passed"], &verification["timedOut"], &verification["exitCode"]),
+        (&json!(false), &json!(true), &json!(null))
+    );
     eventually("its processes are gone", || !is_running(&marker));
     let flood = p.ok(json!({"action": "verify", "command": "yes", "timeoutMs": 300}));
     assert_eq!(flood["verification"]["timedOut"], true);

@@ -18,8 +18,9 @@ const SEEDS: &[&str] = &[
     r#"{"op":"before-tool","tool":"bash","paths":["a"],"command":"x","cwd":"/","mutating":true}"#,
     r#"{"op":"claim-host","approvalMode":"ask","mutatingTools":["x"]}"#,
 ];
-const PIECES: &[&str] =
-    &["{", "}", "[", "]", "\"", "\\", ",", ":", "null", "-1", "1e999", "\\ud800", "\\u0000", "\u{feff}", "\r", "é", "🙂"];
+const PIECES: &[&str] = &[
+    "{", "}", "[", "]", "\"", "\\", ",", ":", "null", "-1", "1e999", "\\ud800", "\\u0000", "\u{feff}", "\r", "é", "🙂",
+];
 
 struct Random(u64);
 

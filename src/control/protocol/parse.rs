@@ -75,7 +75,8 @@ pub(super) fn typed<T: DeserializeOwned>(fields: Value) -> Result<T> {
 }
 
 fn measure(op: &str, key: &str, value: &Value) -> Result<()> {
-    let too_much = |fault: String| Err(Error::new(Code::LimitExceeded, quoted(format!("{key}: {fault}")), "Send less."));
+    let too_much =
+        |fault: String| Err(Error::new(Code::LimitExceeded, quoted(format!("{key}: {fault}")), "Send less."));
     match value {
         // A harness's own command is only shown and logged, and may be a whole script.
         Value::String(_) if op == "before-tool" && key == "command" => Ok(()),
@@ -127,6 +128,7 @@ fn quoted(message: String) -> String {
     if message.len() <= QUOTED {
         return message;
     }
-    let (head, tail) = (message.floor_char_boundary(QUOTED / 2), message.ceil_char_boundary(message.len() - QUOTED / 2));
+    let (head, tail) =
+        (message.floor_char_boundary(QUOTED / 2), message.ceil_char_boundary(message.len() - QUOTED / 2));
     format!("{}…{}", &message[..head], &message[tail..])
 }

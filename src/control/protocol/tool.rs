@@ -101,10 +101,7 @@ impl Arguments {
                 dry_run: self.dry_run,
                 ..Restore::default()
             }),
-            "verify" => Request::Verify(Verify {
-                command: given(self.command),
-                timeout_ms: Some(self.timeout_ms.0),
-            }),
+            "verify" => Request::Verify(Verify { command: given(self.command), timeout_ms: Some(self.timeout_ms.0) }),
             "close" => Request::Close(Close { abandon: self.abandon, force: false }),
             "diff" => Request::Diff(Diff { checkpoint_id: given(self.checkpoint_id), paths, ..Diff::default() }),
             "amend" => Request::Amend(Amend {

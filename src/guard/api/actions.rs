@@ -220,16 +220,31 @@ pub struct Amend {
 #[serde(tag = "event", rename_all = "kebab-case", rename_all_fields = "camelCase")]
 pub enum Event {
     /// This request now waits for a person.
-    Waiting { question: Box<Question> },
+    Waiting {
+        question: Box<Question>,
+    },
     /// `verify` starts a command.
-    Running { command: String },
+    Running {
+        command: String,
+    },
     /// What it wrote, not escaped.
-    Output { text: String },
-    Progress { done: usize, total: usize },
+    Output {
+        text: String,
+    },
+    Progress {
+        done: usize,
+        total: usize,
+    },
     /// To subscribers: a question waits. Those that already wait are sent on subscribing. `text` is all of it, for a dialog.
-    Question { question: Box<Question>, text: String },
+    Question {
+        question: Box<Question>,
+        text: String,
+    },
     /// To subscribers: it waits no more.
-    Answered { id: crate::workflow::QuestionId, verdict: crate::workflow::Verdict },
+    Answered {
+        id: crate::workflow::QuestionId,
+        verdict: crate::workflow::Verdict,
+    },
     /// To subscribers that asked for it: `status`, the checkpoints or the log may differ now. At most ten a second.
     Activity,
 }
