@@ -30,7 +30,7 @@ fn dirs_of(uid: u32) -> [PathBuf; 2] {
 }
 
 /// Every directory in which a guard of this user or of root may have its socket.
-pub fn runtime_dirs() -> Vec<PathBuf> {
+fn runtime_dirs() -> Vec<PathBuf> {
     let uid = rustix::process::geteuid().as_raw();
     dirs_of(uid).into_iter().chain((uid != 0).then(|| ROOT_DIR.into())).collect()
 }
@@ -78,7 +78,7 @@ pub fn connect(workspace: &Path) -> Result<Option<UnixStream>> {
                     return Ok(Some(stream));
                 }
             }
-            Err(cause) if cause.kind() == ErrorKind::PermissionDenied && path.exists() => {
+            Err(cause) if cause.kind() == ErrorKind::PermissionDenied && is_listening(&path) => {
                 let message = format!("{} is guarded by another user", workspace.display());
                 return Err(Error::new(Code::Denied, message, "Only that user can reach the guard.")
                     .for_operator("Run this as that user, or have them mount with `--allow-other`."));
@@ -87,6 +87,13 @@ pub fn connect(workspace: &Path) -> Result<Option<UnixStream>> {
         }
     }
     Ok(None)
+}
+
+/// For a socket that this user may not connect to: whether its guard lives. The kernel lists a socket by the name under
+/// which it was bound, and that has another ending.
+fn is_listening(socket: &Path) -> bool {
+    let (table, stem) = (std::fs::read("/proc/net/unix").unwrap_or_default(), socket.with_extension(""));
+    socket.exists() && String::from_utf8_lossy(&table).contains(&*stem.to_string_lossy())
 }
 
 /// The workspaces of the guards that answer in the runtime directories.

@@ -9,6 +9,6 @@ mod running;
 mod server;
 mod service;
 
-pub use client::{Canceller, Client};
-pub use locate::{runtime_dir, runtime_dirs};
+pub use client::Client;
+pub use locate::runtime_dir;
 pub use running::{Running, StartOptions, Stopper, prepare};

@@ -9,6 +9,7 @@ use std::time::Instant;
 use rustix::process::{Pid, PidfdFlags};
 
 use super::api::Event;
+use super::running_checks::RunningCheck;
 use super::session::Wake;
 use super::{Latch, Session};
 use crate::error::{Context, Result};
@@ -27,44 +28,51 @@ pub enum End {
     Cancelled,
 }
 
-/// The child has ended and been reaped when this returns, whatever it returns.
-pub fn follow(mut child: Child, session: &Session<'_>, ending: &Latch, deadline: Instant) -> Result<(End, String)> {
-    let mut tail = Tail::default();
-    let stopped = watch(&mut child, session, ending, deadline, &mut tail);
-    child.kill().ok();
-    let status = child.wait().cannot(|| "wait for the check")?;
-    if let Some(output) = &mut child.stdout {
-        (0..LAST_READS).take_while(|_| tail.read(output, session) == Flow::More).for_each(drop);
-    }
-    tail.push(&[], true, session);
-    let exited = End::Exited(status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0)));
-    Ok((stopped?.unwrap_or(exited), tail.text))
+pub struct Follower<'a> {
+    pub check: &'a RunningCheck,
+    pub session: &'a Session<'a>,
+    /// Set when the guard is ending.
+    pub ending: &'a Latch,
+    pub deadline: Instant,
 }
 
-/// `None` if the child ended by itself.
-fn watch(
-    child: &mut Child,
-    session: &Session<'_>,
-    ending: &Latch,
-    deadline: Instant,
-    tail: &mut Tail,
-) -> Result<Option<End>> {
-    let doing = || "follow the check";
-    let exit = rustix::process::pidfd_open(Pid::from_child(child), PidfdFlags::empty()).cannot(doing)?;
-    let output = child.stdout.as_mut().ok_or(ErrorKind::BrokenPipe).cannot(doing)?;
-    rustix::io::ioctl_fionbio(&*output, true).cannot(doing)?;
-    let mut is_open = true;
-    loop {
-        let sources = [exit.as_fd(), ending.as_fd(), output.as_fd()];
-        match session.wait(&sources[..2 + usize::from(is_open)], Some(deadline)) {
-            Wake::Ready(ready) if ready[0] => return Ok(None),
-            Wake::Ready(ready) if !ready[1] => {}
-            _ => return Ok(Some(End::Cancelled)),
+impl Follower<'_> {
+    /// The child has ended and been reaped when this returns, whatever it returns.
+    pub fn follow(&self, mut child: Child) -> Result<(End, String)> {
+        let mut tail = Tail::default();
+        let stopped = self.watch(&mut child, &mut tail);
+        child.kill().ok();
+        let status = child.wait().cannot(|| "wait for the check")?;
+        if let Some(output) = &mut child.stdout {
+            (0..LAST_READS).take_while(|_| tail.read(output, self.session) == Flow::More).for_each(drop);
         }
-        if Instant::now() >= deadline {
-            return Ok(Some(End::TimedOut));
+        tail.push(&[], true, self.session);
+        let exited = End::Exited(status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0)));
+        Ok((stopped?.unwrap_or(exited), tail.text))
+    }
+
+    /// `None` if the child ended by itself.
+    fn watch(&self, child: &mut Child, tail: &mut Tail) -> Result<Option<End>> {
+        let (doing, pid) = (|| "follow the check", Pid::from_child(child));
+        let output = child.stdout.as_mut().ok_or(ErrorKind::BrokenPipe).cannot(doing)?;
+        rustix::io::ioctl_fionbio(&*output, true).cannot(doing)?;
+        let exit = rustix::process::pidfd_open(pid, PidfdFlags::empty()).cannot(doing)?;
+        let mut is_open = true;
+        loop {
+            let sources = [exit.as_fd(), self.ending.as_fd(), self.check.has_questions.as_fd(), output.as_fd()];
+            match self.session.wait(&sources[..3 + usize::from(is_open)], Some(self.deadline)) {
+                Wake::Ready(ready) if ready[0] => return Ok(None),
+                Wake::Ready(ready) if !ready[1] => {}
+                _ => return Ok(Some(End::Cancelled)),
+            }
+            if Instant::now() >= self.deadline {
+                return Ok(Some(End::TimedOut));
+            }
+            is_open = is_open && tail.read(output, self.session) != Flow::Closed;
+            for question in self.check.take_questions() {
+                (self.session.emit)(Event::Waiting { question: Box::new(question) });
+            }
         }
-        is_open = is_open && tail.read(output, session) != Flow::Closed;
     }
 }
 

@@ -10,6 +10,7 @@ mod approvals;
 mod check_output;
 mod consent;
 mod contracts;
+mod freshness;
 pub mod gate;
 mod hosts;
 mod legacy;

@@ -1,7 +1,7 @@
 //! What the gate reports, turned into log lines, refusals, questions and stale evidence.
 //!
 //! This runs on the filesystem's request threads. Its locks are leaves: none is held while another is taken, except the
-//! log's. While no check runs and no pass is fresh, an open or a repeated write costs one atomic load.
+//! log's. With no evidence to keep, an open or a repeated write takes none.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -104,7 +104,7 @@ impl Observer for Monitor {
             return;
         }
         if self.is_watching.load(Ordering::SeqCst) {
-            let by = self.checks.run_of(caller.pid).map(|run| run.0);
+            let by = self.checks.run_of(caller.pid).map(|run| run.id);
             self.evidence(|evidence| evidence.changed(change.path, by));
         }
         if change.is_news {
@@ -120,24 +120,30 @@ impl Observer for Monitor {
     }
 
     fn opened(&self, caller: Caller, path: &WsPath, stat: &Stat) {
-        if let Some((run, _)) = self.checks.run_of(caller.pid) {
-            self.evidence.lock().opened(run, path, stat);
+        if let Some(run) = self.checks.run_of(caller.pid) {
+            self.evidence.lock().opened(run.id, path, stat);
         }
     }
 
     fn check_of(&self, caller: Caller) -> Option<CheckRun> {
-        self.checks.run_of(caller.pid).map(|(run, command)| CheckRun { id: run.0, command: command.to_string() })
+        self.checks.run_of(caller.pid).map(|run| CheckRun { id: run.id.0, command: run.command.clone() })
     }
 
     fn ask(&self, caller: Caller, question: gate::Question, reply: gate::Reply) -> gate::Withdraw {
-        let question = Question { pid: caller.pid, process: process::name(caller.pid), ..file_question(&question) };
+        let check = self.checks.run_of(caller.pid);
+        let call_id = check.as_ref().and_then(|check| check.call_id.clone());
+        let question =
+            Question { pid: caller.pid, process: process::name(caller.pid), call_id, ..file_question(&question) };
         let waiter: Waiter = Box::new(move |verdict, pattern| {
             reply(match verdict {
                 Verdict::Approved => pattern.cloned().map_or(Answer::Once, Answer::Task),
                 _ => Answer::No,
             });
         });
-        let ticket = self.approvals.ask(question, waiter).map(|(ticket, _)| ticket);
+        let (ticket, question) = self.approvals.ask(question, waiter).unzip();
+        if let (Some(check), Some(question)) = (check, question) {
+            check.tell(question);
+        }
         let approvals = Arc::clone(&self.approvals);
         Box::new(move || ticket.into_iter().for_each(|ticket| approvals.withdraw(ticket)))
     }

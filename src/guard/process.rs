@@ -3,8 +3,11 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use rustc_hash::FxHashMap;
+
+/// Pids can be reused during a walk up the tree, so it could go in a circle.
+const MAX_DEPTH: usize = 4096;
 
 /// A process, told from a later one with its pid.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,7 +24,19 @@ impl Identity {
 
 /// The process or thread `pid`, then its ancestors.
 pub fn lineage(pid: u32) -> impl Iterator<Item = Identity> {
-    std::iter::successors(stat(pid), |(_, parent)| stat(*parent)).map(|(identity, _)| identity).take(4096)
+    std::iter::successors(stat(pid), |(_, parent)| stat(*parent)).map(|(identity, _)| identity).take(MAX_DEPTH)
+}
+
+/// The child of `top` that `pid` is, or descends from. Unlike [`lineage`], this never waits for a process that is in
+/// `exec`, and so perhaps waiting for the mount: request threads can call it.
+pub fn ancestor_below(top: u32, mut pid: u32) -> Option<u32> {
+    for _ in 0..MAX_DEPTH {
+        match status_field(pid, "PPid")?.parse().ok()? {
+            parent if parent == top => return Some(pid),
+            parent => pid = parent,
+        }
+    }
+    None
 }
 
 fn stat(pid: u32) -> Option<(Identity, u32)> {
@@ -77,7 +92,12 @@ impl<T: Clone> Recent<T> {
         if known.0.elapsed() > self.lifetime {
             *known = (Instant::now(), FxHashMap::default());
         }
-        known.1.entry(pid).or_insert_with(find).clone()
+        if let Some(value) = known.1.get(&pid) {
+            return value.clone();
+        }
+        let value = MutexGuard::unlocked(&mut known, find);
+        known.1.insert(pid, value.clone());
+        value
     }
 
     pub fn forget(&self) {

@@ -80,6 +80,5 @@ pub fn explain(refusals: &[Refusal], omitted: usize) -> Option<String> {
     if omitted > 0 {
         write!(text, "\n- and {omitted} more").ok();
     }
-    hints.iter().for_each(|hint| drop(write!(text, "\n{hint}")));
-    (!refusals.is_empty()).then_some(text)
+    (!refusals.is_empty()).then(|| format!("{text}\n{}", hints.join("\n")))
 }

@@ -82,7 +82,7 @@ pub enum Wake {
     SenderGone,
 }
 
-/// A flag that is set once, and that `poll` can wait for.
+/// A flag that `poll` can wait for.
 pub struct Latch {
     is_set: AtomicBool,
     event: OwnedFd,
@@ -98,6 +98,12 @@ impl Latch {
         self.is_set.store(true, Ordering::SeqCst);
         // It fails only if the counter is full, and so readable already.
         rustix::io::write(&self.event, &1u64.to_ne_bytes()).ok();
+    }
+
+    /// Not for use while another thread may set it.
+    pub fn reset(&self) {
+        self.is_set.store(false, Ordering::SeqCst);
+        rustix::io::read(&self.event, &mut [0; 8]).ok();
     }
 
     pub fn is_set(&self) -> bool {

@@ -20,7 +20,7 @@ use crate::workflow::{Author, Contract, ContractStatus, Ending, Need, Outcome, Q
 impl Guard {
     pub fn start(&self, session: &Session<'_>, op: &Start) -> Result<ContractReply> {
         let before = self.state.lock().clone();
-        let mut contract = draft(&op, &before.settings)?;
+        let mut contract = draft(op, &before.settings)?;
         let question = || {
             let summary = format!("Start the task \"{}\"", shorten(&contract.title, 120));
             Question::new(Topic::Start, "start", &summary, "")
@@ -42,7 +42,7 @@ impl Guard {
         let start = self.mark(CheckpointKind::Contract, &format!("start of {}", shorten(&contract.title, 120)))?;
         contract.note_checkpoint(&start.id);
         let replaced = state.task.open().cloned().map(|old| {
-            let checks = self.standing(&state).checks;
+            let checks = self.assess(&state).checks;
             ended(old, Ending { outcome: Outcome::Abandoned, by: session.actor(), checkpoint_id: start.id, checks })
         });
         if let Some(old) = replaced.as_ref().or(state.task.contract.as_ref()) {
@@ -157,7 +157,7 @@ impl Guard {
         let mut state = self.resume(&before)?;
         let contract = state.task.open().ok_or_else(no_contract)?.clone();
         let judge = || {
-            let standing = self.standing(&state);
+            let standing = self.assess(&state);
             match standing.verdict {
                 _ if op.abandon => Ok((Outcome::Abandoned, standing.checks)),
                 Ok(outcome) => Ok((outcome, standing.checks)),

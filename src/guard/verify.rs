@@ -3,32 +3,23 @@
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use safe_workflow_fuse::WsPath;
 use serde_json::json;
 
 use super::api::{Event, LIMITS, Verify, VerifyReply};
-use super::check_output::{self, End, KEPT_CHARACTERS};
+use super::check_output::{End, Follower, KEPT_CHARACTERS};
 use super::refusals::{self, Mark};
+use super::running_checks::RunningCheck;
 use super::{Guard, Session, State, no_contract, no_guard, wording};
 use crate::confine::{self, Check, User};
 use crate::error::{Code, Error, Result};
 use crate::settings::Pattern;
 use crate::text::counted;
-use crate::workflow::{
-    Author, CheckState, Fingerprint, Need, Outcome, Question, Role, RunId, Staleness, Topic, Verification, shorten,
-};
+use crate::workflow::{Author, Need, Question, Role, RunId, Staleness, Topic, Verification, shorten};
 
 const DEFAULT_TIMEOUT_MS: u64 = 120_000;
 const MAX_TIMEOUT_MS: u64 = 86_400_000;
-/// What the result for several checks holds of each output, beside the one that it gives in full.
+/// The most that the result for several checks holds of each output, beside the one that it gives in full.
 const OTHER_OUTPUT: usize = 2_000;
-
-/// Where the open contract stands on the files as they are now.
-pub struct Standing {
-    pub checks: Vec<CheckState>,
-    /// How it would close, or what stands in the way.
-    pub verdict: Result<Outcome, Vec<String>>,
-}
 
 impl Guard {
     pub fn verify(&self, session: &Session<'_>, op: &Verify) -> Result<VerifyReply> {
@@ -67,7 +58,8 @@ impl Guard {
             )
         })?;
         verifications.retain(|_| given.is_none());
-        verifications.iter_mut().for_each(|each| each.keep_output(OTHER_OUTPUT));
+        let share = OTHER_OUTPUT.min(KEPT_CHARACTERS / commands.len());
+        verifications.iter_mut().for_each(|each| each.keep_output(share));
         Ok(VerifyReply { verification, verifications })
     }
 
@@ -124,23 +116,16 @@ impl Guard {
         };
         is_current(&self.state.lock()).then_some(()).ok_or_else(closed)?;
         self.flush_mappings();
-        let begun = self
-            .monitor
-            .evidence(|evidence| (evidence.running() < LIMITS.verifications).then(|| evidence.begin(command)));
-        let run = Run(
-            self,
-            begun.ok_or_else(|| {
-                let message = format!("{} verifications are running, which is the limit", LIMITS.verifications);
-                Error::new(Code::LimitExceeded, message, "Wait for one to end.")
-            })?,
-        );
+        let run = self.begin_run(command)?;
         self.spoil_if_staging(run.1);
         let (started, refused) = (Instant::now(), self.monitor.refusals.lock().mark());
         let check = self.check(session, command, confined)?;
-        let child = self.monitor.checks.start(run.1, command, || check.spawn())?;
+        let running = RunningCheck::new(run.1, command, session.call_id.clone())?;
+        let child = self.monitor.checks.start(&running, || check.spawn())?;
         (session.emit)(Event::Running { command: command.to_owned() });
         self.monitor.approvals.stir();
-        let followed = check_output::follow(child, session, &self.ending, started + limit);
+        let followed =
+            Follower { check: &running, session, ending: &self.ending, deadline: started + limit }.follow(child);
         self.monitor.checks.remove(run.1);
         let (end, output) = followed?;
         if end == End::Cancelled {
@@ -166,7 +151,7 @@ impl Guard {
             output_truncated: false,
             fresh: stale.is_none(),
             hint: self.advice(end, stale.as_ref(), refused),
-            stale: stale.map(|stale| stale.reason),
+            stale: stale.map(|stale| stale.to_string()),
             unconfined: !confined,
         };
         verification.keep_output(KEPT_CHARACTERS);
@@ -182,6 +167,13 @@ impl Guard {
         }
         std::mem::forget(run);
         self.save(&mut state).map(|()| verification)
+    }
+
+    fn begin_run(&self, command: &str) -> Result<Run<'_>> {
+        let most = LIMITS.verifications;
+        let begun = self.monitor.evidence(|evidence| (evidence.running() < most).then(|| evidence.begin(command)));
+        let message = format!("{most} verifications are running, which is the limit");
+        begun.map(|id| Run(self, id)).ok_or_else(|| Error::new(Code::LimitExceeded, message, "Wait for one to end."))
     }
 
     fn check(&self, session: &Session<'_>, command: &str, confined: bool) -> Result<Check> {
@@ -200,13 +192,13 @@ impl Guard {
 
     fn advice(&self, end: End, stale: Option<&Staleness>, refused: Mark) -> Option<String> {
         let (refusals, omitted) = self.monitor.refusals.lock().since(refused, 10, Role::Agent);
-        let rerun = |stale: &Staleness| match &stale.own_write {
-            Some(path) => format!(
+        let rerun = |stale: &Staleness| match stale {
+            Staleness::OwnWrite(path) => format!(
                 "This run is no evidence, because it changed a recorded file. If {} is only output, a person can add it to \
                  scratchPaths; otherwise run it again now that the change is made.",
                 crate::text::line(&Pattern::spell(path))
             ),
-            None => "This run is no evidence. Run it again while nothing else changes the files.".into(),
+            _ => "This run is no evidence. Run it again while nothing else changes the files.".into(),
         };
         let advice = [
             (end == End::TimedOut)
@@ -215,66 +207,6 @@ impl Guard {
             refusals::explain(&refusals, omitted),
         ];
         advice.into_iter().flatten().reduce(|all, next| format!("{all}\n{next}"))
-    }
-
-    /// A staging file is outside the allowed paths and can hold anything, so no run that may have seen one is evidence.
-    fn spoil_if_staging(&self, run: RunId) {
-        if let Some(reason) = self.live_staging_reason() {
-            self.monitor.evidence(|evidence| evidence.spoil(Some(run), &reason));
-        }
-    }
-
-    fn live_staging_reason(&self) -> Option<String> {
-        self.gate
-            .live_staging()
-            .first()
-            .map(|path| format!("the staging file {path} has been neither saved nor deleted"))
-    }
-
-    /// Finds changes from outside, from the files themselves.
-    fn compare_with_disk(&self, only: Option<RunId>) {
-        self.flush_mappings();
-        for (run, opened) in self.monitor.evidence(|evidence| evidence.to_compare(only)) {
-            let differs = |path, then: &Fingerprint| {
-                self.root.stat(path).ok().flatten().as_ref().map(Fingerprint::from) != Some(*then)
-            };
-            let counts = |path: &WsPath| !self.gate.is_scratch(path, false) && !self.is_unrecorded(path);
-            if let Some(path) =
-                opened.iter().filter(|(path, then)| differs(path, then) && counts(path)).map(|(path, _)| path).min()
-            {
-                let reason = format!("{path}, which it opened, was changed from outside the guard");
-                self.monitor.evidence(|evidence| evidence.spoil(Some(run), &reason));
-            }
-        }
-    }
-
-    /// The guard's own log, which a check may read, changes with every line.
-    fn is_unrecorded(&self, path: &WsPath) -> bool {
-        path.components().next() == self.store.path().file_name()
-    }
-
-    pub(super) fn standing(&self, state: &State) -> Standing {
-        let checks = state.task.checks(&state.settings);
-        let Some(contract) = state.task.open() else {
-            let waiting = |(command, author)| CheckState {
-                command,
-                author,
-                state: crate::workflow::Standing::NotRun,
-                reason: None,
-                at: None,
-            };
-            let ended = state.task.contract.as_ref().and_then(|contract| contract.ended.as_ref());
-            let checks = ended.map_or_else(|| checks.into_iter().map(waiting).collect(), |ended| ended.checks.clone());
-            return Standing { checks, verdict: Err(Vec::new()) };
-        };
-        self.compare_with_disk(None);
-        let unsettled = self.live_staging_reason();
-        self.monitor.evidence(|evidence| {
-            let state_of =
-                |(command, author): &(String, Author)| evidence.state(contract, command, *author, unsettled.as_deref());
-            let checks: Vec<_> = checks.iter().map(state_of).collect();
-            Standing { verdict: evidence.judge(contract, &checks, unsettled.as_deref()), checks }
-        })
     }
 }
 

@@ -33,7 +33,7 @@ static TEST_AND_BUILD_FILES: LazyLock<GlobSet> = LazyLock::new(|| {
 impl Guard {
     pub fn status(&self, session: &Session<'_>) -> Result<StatusReply> {
         let state = self.state.lock().clone();
-        let standing = self.standing(&state);
+        let standing = self.assess(&state);
         let since = self.start_id()?;
         self.flush_mappings();
         let mut changes = since.as_deref().map(|from| self.changes(from, None, false)).transpose()?.unwrap_or_default();
@@ -75,7 +75,7 @@ impl Guard {
         };
         let (checks, to) = match &contract.ended {
             Some(ending) => (ending.checks.clone(), Some(ending.checkpoint_id.as_str())),
-            None if contract.is_open() => (self.standing(&state).checks, None),
+            None if contract.is_open() => (self.assess(&state).checks, None),
             None => (Vec::new(), None),
         };
         self.flush_mappings();

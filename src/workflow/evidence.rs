@@ -4,6 +4,7 @@
 //! stored, so after a restart every pass is stale.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
@@ -11,6 +12,9 @@ use safe_workflow_fuse::{FileId, Stat, Time, WsPath};
 
 use super::{Author, CheckState, Contract, Outcome, Standing, Verification};
 use crate::text;
+
+/// Enough to reach past the temporary files of any editor's save.
+const KEPT_CHANGES: usize = 8;
 
 /// One run of one command.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,11 +33,33 @@ impl From<&Stat> for Fingerprint {
 /// The files that a run opened, each as it was the first time.
 pub type Opened = Arc<FxHashMap<WsPath, Fingerprint>>;
 
+/// Something that keeps a run from describing the files.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Staleness {
-    pub reason: String,
-    /// The path, if the run itself changed it.
-    pub own_write: Option<WsPath>,
+pub enum Staleness {
+    OwnWrite(WsPath),
+    During(WsPath),
+    After(WsPath),
+    Other(String),
+}
+
+impl Staleness {
+    fn path(&self) -> Option<&WsPath> {
+        match self {
+            Self::OwnWrite(path) | Self::During(path) | Self::After(path) => Some(path),
+            Self::Other(_) => None,
+        }
+    }
+}
+
+impl fmt::Display for Staleness {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::OwnWrite(path) => write!(f, "the command itself changed {path}"),
+            Self::During(path) => write!(f, "{path} changed while it ran"),
+            Self::After(path) => write!(f, "{path} changed after it ran"),
+            Self::Other(reason) => f.write_str(reason),
+        }
+    }
 }
 
 #[derive(Default)]
@@ -45,14 +71,15 @@ pub struct Evidence {
 struct Run {
     command: String,
     is_running: bool,
-    stale: Option<Staleness>,
+    /// Empty while it is fresh. No two have the same path.
+    stale: Vec<Staleness>,
     opened: Opened,
 }
 
 impl Evidence {
     pub fn begin(&mut self, command: &str) -> RunId {
         self.started += 1;
-        let run = Run { command: command.to_owned(), is_running: true, stale: None, opened: Opened::default() };
+        let run = Run { command: command.to_owned(), is_running: true, stale: Vec::new(), opened: Opened::default() };
         self.runs.insert(RunId(self.started), run);
         RunId(self.started)
     }
@@ -63,11 +90,11 @@ impl Evidence {
 
     /// Whether a change would make any difference.
     pub fn is_watching(&self) -> bool {
-        self.runs.values().any(|run| run.stale.is_none())
+        self.runs.values().any(|run| run.stale.len() < KEPT_CHANGES)
     }
 
     pub fn opened(&mut self, id: RunId, path: &WsPath, stat: &Stat) {
-        if let Some(run) = self.runs.get_mut(&id).filter(|run| run.stale.is_none() && !run.opened.contains_key(path)) {
+        if let Some(run) = self.runs.get_mut(&id).filter(|run| run.stale.is_empty() && !run.opened.contains_key(path)) {
             Arc::make_mut(&mut run.opened).insert(path.clone(), stat.into());
         }
     }
@@ -75,31 +102,37 @@ impl Evidence {
     /// A recorded path changed, at the hands of run `by` if of any.
     pub fn changed(&mut self, path: &WsPath, by: Option<RunId>) {
         for (id, run) in &mut self.runs {
-            let own = by == Some(*id);
-            let reason = match (own, run.is_running) {
-                (true, _) => format!("the command itself changed {path}"),
-                (false, true) => format!("{path} changed while it ran"),
-                (false, false) => format!("{path} changed after it ran"),
-            };
-            run.spoil(Staleness { reason, own_write: own.then(|| path.clone()) });
+            run.spoil(match (by == Some(*id), run.is_running) {
+                (true, _) => Staleness::OwnWrite(path.clone()),
+                (false, true) => Staleness::During(path.clone()),
+                (false, false) => Staleness::After(path.clone()),
+            });
+        }
+    }
+
+    /// A save begins with a temporary file. So of the first changes, the one to name is the first whose path is left.
+    pub fn skip_vanished(&mut self, exists: impl Fn(&WsPath) -> bool) {
+        for run in self.runs.values_mut() {
+            let first = run.stale.iter().position(|stale| stale.path().is_none_or(&exists));
+            run.stale.drain(..first.unwrap_or(0));
         }
     }
 
     /// `only` one run, or all.
     pub fn spoil(&mut self, only: Option<RunId>, reason: &str) {
         for (_, run) in self.runs.iter_mut().filter(|(id, _)| only.is_none_or(|only| only == **id)) {
-            run.spoil(Staleness { reason: reason.to_owned(), own_write: None });
+            run.spoil(Staleness::Other(reason.to_owned()));
         }
     }
 
     /// What must be compared with the disk before a run is called fresh: of one run, or of all that have ended.
     pub fn to_compare(&self, only: Option<RunId>) -> Vec<(RunId, Opened)> {
-        let wanted = |id: RunId, run: &Run| run.stale.is_none() && only.map_or(!run.is_running, |only| only == id);
+        let wanted = |id: RunId, run: &Run| run.stale.is_empty() && only.map_or(!run.is_running, |only| only == id);
         self.runs.iter().filter(|(id, run)| wanted(**id, run)).map(|(id, run)| (*id, run.opened.clone())).collect()
     }
 
     pub fn staleness(&self, id: RunId) -> Option<&Staleness> {
-        self.runs.get(&id)?.stale.as_ref()
+        self.runs.get(&id)?.stale.first()
     }
 
     /// The run's verification has joined `contract`. Runs that the contract no longer rests on are forgotten.
@@ -128,12 +161,11 @@ impl Evidence {
             _ if run(true).is_some() => (Standing::Running, None),
             (None, _) => (Standing::NotRun, None),
             (Some(latest), _) if !latest.passed => (Standing::Failed, None),
-            (_, None) => (Standing::Stale, Some("the guard has restarted since it ran")),
-            (_, Some(Run { stale: Some(stale), .. })) => (Standing::Stale, Some(stale.reason.as_str())),
-            _ => (if unsettled.is_some() { Standing::Stale } else { Standing::Fresh }, unsettled),
+            (_, None) => (Standing::Stale, Some("the guard has restarted since it ran".into())),
+            (_, Some(run)) if !run.stale.is_empty() => (Standing::Stale, run.stale.first().map(ToString::to_string)),
+            _ => (if unsettled.is_some() { Standing::Stale } else { Standing::Fresh }, unsettled.map(String::from)),
         };
-        let (reason, at) = (reason.map(String::from), latest.map(|latest| latest.at));
-        CheckState { command: command.to_owned(), author, state, reason, at }
+        CheckState { command: command.to_owned(), author, state, reason, at: latest.map(|latest| latest.at) }
     }
 
     /// How `contract`, whose checks stand as `checks`, would close; or what stands in the way.
@@ -161,7 +193,9 @@ impl Evidence {
 
 impl Run {
     fn spoil(&mut self, staleness: Staleness) {
-        self.stale.get_or_insert(staleness);
+        if self.stale.len() < KEPT_CHANGES && self.stale.iter().all(|known| known.path() != staleness.path()) {
+            self.stale.push(staleness);
+        }
         self.opened = Opened::default();
     }
 }

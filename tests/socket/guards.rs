@@ -56,6 +56,29 @@ fn a_killed_guards_mount_and_socket_stop_nothing() {
 }
 
 #[test]
+fn another_users_guard_is_in_the_way_only_while_it_lives() {
+    let p = Project::unguarded(Who::User);
+    let mut command = p.command_as(Who::Root, "safe-workflow");
+    let mut roots = command.args(["mount", "--foreground", "-C"]).arg(&p.ws).current_dir(&p.base).start();
+    roots.wait_for("Guarding ");
+    // As under `run`, the user is to see no mount, and so has only the socket to go by.
+    let _keeps_it_serving = std::fs::File::open(&p.ws).unwrap();
+    rustix::mount::unmount(&p.ws, rustix::mount::UnmountFlags::DETACH).unwrap();
+    let inner = || p.sw(&["-C", "src", "run", "--", "true"]);
+    inner().exits(125).says("guarded already");
+    roots.signal(rustix::process::Signal::KILL);
+    roots.wait();
+    assert!(
+        std::fs::read_dir("/run/safe-workflow").unwrap().any(|entry| entry
+            .unwrap()
+            .path()
+            .extension()
+            .is_some_and(|end| end == "sock"))
+    );
+    inner().ok();
+}
+
+#[test]
 fn stop_is_answered_once_the_mount_is_gone_and_the_store_is_free() {
     let p = Project::new(&[]);
     p.sh("echo b > src/a.txt").ok();

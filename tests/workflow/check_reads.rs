@@ -56,6 +56,19 @@ fn a_yes_to_reading_is_none_to_writing() {
 }
 
 #[test]
+fn the_caller_is_told_of_its_checks_question_which_goes_when_the_check_does() {
+    let p = Project::new(&[]);
+    p.operator_start(json!({"checks": ["cat .env"]}));
+    let mut caller = p.begin(json!({"op": "call", "callId": "c1", "arguments": {"action": "verify"}}));
+    let question = caller.event("waiting")["question"].take();
+    assert_eq!((&question["path"], &question["callId"]), (&json!(".env"), &json!("c1")));
+    drop(caller);
+    p.questions(0);
+    assert_eq!(p.ok(json!({"action": "verify", "timeoutMs": 1000}))["verification"]["timedOut"], true);
+    p.questions(0);
+}
+
+#[test]
 fn mode_allow_does_not_open_the_file() {
     let p = Project::new(ALLOW);
     p.start(json!({}));

@@ -67,12 +67,22 @@ fn every_kind_of_change_makes_a_pass_stale_and_the_first_is_named() {
         ("truncate -s 1 moved.txt", "moved.txt"),
         ("rm link", "link"),
         ("mkdir empty", "empty"),
+        ("sed -i s/a/b/ src/a.txt", "src/a.txt"),
+        ("echo x > src/t && mv src/t src/a.txt", "src/a.txt"),
+        (
+            "cd src; mkdir .a.txt.1.x.tmpdir; echo x > .a.txt.1.x.tmpdir/a.txt.tmp; mv .a.txt.1.x.tmpdir/* a.txt; rmdir .a*",
+            "src/a.txt",
+        ),
+        (
+            "cd src; mkdir .b.txt.1.x.tmpdir; echo x > .b.txt.1.x.tmpdir/b.txt.tmp; ln .b.txt.1.x.tmpdir/* b.txt; rm -r .b*",
+            "src/b.txt",
+        ),
+        ("cd src; mv a.txt a.txt~; echo x > a.txt; rm a.txt~", "src/a.txt"),
     ] {
         assert_eq!(p.status()["checks"][0]["state"], "fresh", "before {script}");
         p.sh(script).ok();
         let message = p.refused("unverified", close());
-        assert!(message.contains("changed after it ran"), "{script}: {message}");
-        assert!(message.contains(path) || script.starts_with("ln m"), "{script}: {message}");
+        assert!(message.ends_with(&format!("but {path} changed after it ran")), "{script}: {message}");
         p.verify("true");
     }
     assert_eq!(p.ok(close())["contract"]["ended"]["outcome"], "verified");

@@ -19,8 +19,7 @@ pub use crate::guard::api::*;
 pub use crate::guard::gate::Explanation;
 use crate::history::{Checked, Reclaimed};
 pub use crate::workflow::{
-    Author, CheckState, Contract, ContractStatus, Outcome, Question, QuestionId, Role, Standing, Topic, Verdict,
-    Verification,
+    Author, CheckState, Contract, Outcome, Question, QuestionId, Role, Standing, Topic, Verification,
 };
 
 /// A request, tied to its result.

@@ -219,7 +219,7 @@ pub struct Amend {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "kebab-case", rename_all_fields = "camelCase")]
 pub enum Event {
-    /// This request now waits for a person.
+    /// This request, or a process of its check, now waits for a person.
     Waiting {
         question: Box<Question>,
     },
@@ -245,6 +245,6 @@ pub enum Event {
         id: crate::workflow::QuestionId,
         verdict: crate::workflow::Verdict,
     },
-    /// To subscribers that asked for it: `status`, the checkpoints or the log may differ now. At most ten a second.
+    /// To subscribers that asked for it: `status`, the checkpoints or the log may differ now. At most eight a second.
     Activity,
 }
