@@ -39,6 +39,8 @@ pub struct Running {
     stopper: Stopper,
     server: Option<Server>,
     mount: Option<Mount>,
+    /// Over a git directory outside the workspace.
+    git_mount: Option<Mount>,
     has_ended: bool,
 }
 
@@ -102,17 +104,24 @@ impl Running {
         let socket = runtime_dir.join(locate::socket_name(workspace));
         let stopper = Stopper(Arc::new(Latch::new()?));
         let guard = Guard::open(workspace, settings)?;
-        let mut running = Self { guard, socket, stopper, server: None, mount: None, has_ended: false };
+        let mut running = Self { guard, socket, stopper, server: None, mount: None, git_mount: None, has_ended: false };
         let Self { guard, socket, stopper, .. } = &running;
 
         guard.begin(mode, agent, socket.clone())?;
         let options = Options { source: socket.to_string_lossy().into_owned(), allow_other, single_id };
+        let git_mount = match guard.outer_git()?.filter(|_| mode == Mode::Run) {
+            Some(git) => {
+                let (root, at) = (Arc::clone(&git.root), git.at.clone());
+                Some(Mount::new(root, &at, Arc::new(git), options.clone()).map_err(mount_error)?)
+            }
+            None => None,
+        };
         let mount = Mount::new(guard.root(), workspace, guard.warden(), options).map_err(mount_error)?;
         guard.mounted(mount.caches());
         let on_end = stopper.clone();
         mount.on_end(move || on_end.stop()).cannot(|| "start a thread")?;
         let server = Server::start(socket, allow_other, Arc::clone(guard), stopper.clone())?;
-        (running.server, running.mount) = (Some(server), Some(mount));
+        (running.server, running.mount, running.git_mount) = (Some(server), Some(mount), git_mount);
         Ok(running)
     }
 
@@ -169,6 +178,7 @@ impl Running {
         self.guard.interrupt();
         let stop_senders = self.server.take().map(|mut server| server.close()).unwrap_or_default();
         let fault = self.mount.take().and_then(|mount| mount.unmount().err()).map(mount_error);
+        self.git_mount = None;
         let mut summary = self.guard.finish();
         summary.warnings.extend(fault.as_ref().map(|fault| format!("{}. {}", fault.message, fault.hint)));
         let mut result = fault.map_or_else(|| json!(summary), |error| json!({ "error": error }));

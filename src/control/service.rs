@@ -39,6 +39,9 @@ pub fn dispatch(guard: &Guard, session: Session<'_>, Message { request, call }: 
         session.peer.role = Role::Agent;
     }
     if let Some(call) = call {
+        if call.call_id.is_some() {
+            guard.note_tool();
+        }
         let acts = matches!(&request, Request::Verify(_) | Request::Restore(protocol::Restore { dry_run: false, .. }));
         if call.read_only && acts {
             let message = format!("{name} can change files, and the harness is in a read-only mode");

@@ -63,10 +63,12 @@ impl Guard {
         self.hosts.lock().is_settled = true;
     }
 
-    /// Whether this is the first.
-    pub(super) fn note_tool(&self) -> bool {
-        self.settle_roles();
-        !std::mem::replace(&mut self.hosts.lock().has_run_a_tool, true)
+    /// A harness is about to run a tool. What it tried before the first, such as reading `.env` as it started, is
+    /// nothing that the model did.
+    pub fn note_tool(&self) {
+        if !std::mem::replace(&mut self.hosts.lock().has_run_a_tool, true) {
+            self.monitor.refusals.lock().take_unreported(0);
+        }
     }
 
     /// Returns a sentence for each setting that was not taken.

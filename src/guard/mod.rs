@@ -124,6 +124,10 @@ impl Guard {
         self.gate.clone()
     }
 
+    pub fn outer_git(&self) -> Result<Option<gate::OuterGit>> {
+        gate::OuterGit::of(&self.gate)
+    }
+
     pub fn workspace(&self) -> &Path {
         &self.workspace
     }

@@ -204,6 +204,7 @@ pub fn file_question(gate::Question { path, to, op, rule, check, pattern, is_wai
         to: to.as_ref().map(Into::into),
         command: check.clone(),
         task_pattern: Some(pattern.clone()),
+        retry: !is_waiting,
         ..question
     }
 }

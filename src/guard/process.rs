@@ -1,5 +1,6 @@
 //! What `/proc` says of a process. Any of it can fail, since the process may be gone.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -70,7 +71,12 @@ pub fn name(pid: u32) -> String {
     }
     let leader = status_field(pid, "Tgid").unwrap_or_else(|| pid.to_string());
     let name = std::fs::read(format!("/proc/{leader}/comm"));
-    name.map_or_else(|_| "unknown".into(), |name| String::from_utf8_lossy(name.trim_ascii_end()).into_owned())
+    let name =
+        name.map_or_else(|_| "unknown".into(), |name| String::from_utf8_lossy(name.trim_ascii_end()).into_owned());
+    // Node gives its first thread this name, whatever the program is.
+    let program =
+        name.ends_with("MainThread").then(|| std::fs::read_link(format!("/proc/{leader}/exe")).ok()).flatten();
+    program.as_deref().and_then(Path::file_name).map_or(name, |program| program.to_string_lossy().into_owned())
 }
 
 /// Remembers something about each pid for a moment: long enough for a burst of requests, too short for the pid to be

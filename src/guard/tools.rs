@@ -28,10 +28,7 @@ impl Guard {
         if tool.is_empty() {
             return Err(Error::new(Code::InvalidArgument, "tool is required", "Name the tool that is about to run."));
         }
-        if self.note_tool() {
-            // What the harness tried as it started, such as reading `.env`, is nothing that the model did.
-            self.monitor.refusals.lock().take_unreported(0);
-        }
+        self.note_tool();
         let reply = self.admit_tool(session, &tool, op);
         let decision = match &reply {
             Ok(BeforeToolReply { ask: Some(_), .. }) => "ask",

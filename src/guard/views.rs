@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use globset::{Glob, GlobSet};
 
-use super::api::{Banner, Report, ReportReply, StatusReply, Why};
+use super::api::{Banner, Mode, Report, ReportReply, StatusReply, Why};
 use super::gate::Explanation;
 use super::refusals::Mark;
 use super::timeline::AGENT_PATHS;
@@ -116,6 +116,11 @@ impl Guard {
         banner.contract = state.task.open().map(Contract::abridged);
         banner.forbidden_files = self.gate.forbidden_in_root().iter().map(ToString::to_string).collect();
         banner.notes.extend(state.notes);
+        let is_in_a_repository = state.settings.repository.as_ref().is_some_and(|git| git.work_tree != self.workspace);
+        if is_in_a_repository && self.mode() == Some(Mode::Mount) {
+            let note = "Git stops at the mount: set GIT_DISCOVERY_ACROSS_FILESYSTEM=1 to reach the repository above.";
+            banner.notes.push(note.into());
+        }
         banner
     }
 }

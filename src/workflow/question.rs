@@ -75,6 +75,9 @@ pub struct Question {
     /// The host's id of the tool call that asks, if one does.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub call_id: Option<String>,
+    /// The operation has failed already, and a yes lets its retry pass.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub retry: bool,
     pub asked_at: Timestamp,
     /// Absent while someone is being shown the question.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -110,6 +113,7 @@ impl Question {
             rule: rule.into(),
             task_pattern: None,
             call_id: None,
+            retry: false,
             asked_at: Timestamp::now(),
             expires_at: None,
         }

@@ -105,7 +105,7 @@ fn a_directory_operation_fails_at_once_and_its_retry_passes_after_a_yes() {
     ] {
         p.sh(script).refused();
         p.sh(script).refused();
-        mentions(&p.answer(true)["details"], "retry");
+        assert_eq!(p.answer(true)["retry"], true);
         p.sh(script).ok();
     }
     assert_eq!(p.read("docs/d/moved.md"), "x\n");

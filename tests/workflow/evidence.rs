@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::kit::{ALLOW, Project, column, mentions};
-use crate::support::{Run, Who};
+use crate::support::{Run, Who, eventually};
 
 const CHECK: &str = "grep -q b src/a.txt";
 
@@ -250,6 +250,28 @@ fn each_ending_is_recorded_as_what_it_is() {
     let closes = json!(p.logged("contract/close"));
     assert_eq!(column(&closes, "outcome"), ["unverified", "abandoned", "forced"]);
     assert_eq!(column(&closes, "by"), ["agent", "agent", "operator"]);
+}
+
+#[test]
+fn a_close_that_races_with_edits_is_verified_only_on_the_files_that_passed() {
+    let p = Project::new(ALLOW);
+    let script = "while :; do echo $RANDOM >> src/a.txt; sleep 0.$((RANDOM % 2))$((RANDOM % 10)); done";
+    let _writer = p.command("bash").args(["-c", script]).start();
+    let (mut closed, mut refused) = (0, 0);
+    eventually("closes have both won and lost the race", || {
+        p.operator_start(json!({"checks": ["cat src/a.txt"]}));
+        p.verify("cat src/a.txt");
+        let seen = p.ok(json!({"op": "checkpoint"}))["checkpoint"]["id"].take();
+        match p.ask(close())["contract"]["ended"].get("checkpointId") {
+            Some(end) => {
+                let changes = &p.ok(json!({"op": "diff", "checkpointId": seen, "to": end}))["changes"];
+                assert_eq!(changes, &json!([]));
+                closed += 1;
+            }
+            None => refused += 1,
+        }
+        closed >= 5 && refused >= 5
+    });
 }
 
 #[test]

@@ -165,6 +165,14 @@ fn a_swallowed_refusal_reaches_the_next_tool_result_once() {
 }
 
 #[test]
+fn the_harnesss_own_start_is_not_reported_when_the_first_tool_is_the_guards() {
+    let p = Project::new(ALLOW);
+    p.sh("cat .env").refused();
+    p.ok(json!({"op": "call", "callId": "c1", "arguments": {"action": "status"}}));
+    assert_eq!(p.ok(json!({"op": "after-tool"}))["text"], json!(null));
+}
+
+#[test]
 fn a_read_only_harness_cannot_verify_or_restore() {
     let p = Project::new(ALLOW);
     p.start(json!({}));

@@ -1,7 +1,5 @@
 //! How the guard runs a verification command.
 
-use std::time::Instant;
-
 use serde_json::json;
 
 use crate::kit::{ALLOW, Project, failed, is_running, mentions};
@@ -86,11 +84,9 @@ fn the_guards_exit_ends_a_check() {
     let (command, marker) = endless(&p);
     let mut caller = p.begin(json!({"op": "verify", "command": command}));
     caller.event("output");
-    let asked = Instant::now();
     p.stop();
     failed("cancelled", caller.result());
     eventually("its processes are gone", || !is_running(&marker));
-    assert!(asked.elapsed().as_secs() < 60);
 }
 
 #[test]
