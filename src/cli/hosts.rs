@@ -88,7 +88,8 @@ fn answer_hook(global: &Global) -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             // The model reads this, so it gets no operator's hint.
-            note!("safe-workflow: {}. {}", text::block(&error.message), text::block(&error.hint));
+            let speaker = if error.message.starts_with("safe-workflow") { "" } else { "safe-workflow: " };
+            note!("{speaker}{}. {}", text::block(&error.message), text::block(&error.hint));
             BLOCK.into()
         }
     }

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::dsh::{Dsh, NEW, bash};
-use crate::support::{Who, eventually};
+use crate::support::{BINARY, Run, Who, eventually};
 use crate::{next_question, pending, project};
 
 on_both_versions!(questions_from_the_filesystem, with_nobody_to_ask_the_queue_serves);
@@ -16,7 +16,7 @@ fn questions_from_the_filesystem(version: &str) {
     // An open waits while the dialog shows.
     let sent = dsh.send("bash", bash("echo yes >> docs/a.md"));
     dsh.dialog("docs/a.md").approve();
-    dsh.result(sent).never_says("not permitted");
+    dsh.result(sent).never_says("not permitted").never_says("try again");
     let sent = dsh.send("bash", bash("echo no >> docs/b.md"));
     dsh.dialog("docs/b.md").reject();
     dsh.result(sent).says("not permitted");
@@ -27,7 +27,7 @@ fn questions_from_the_filesystem(version: &str) {
     let dialog = dsh.dialog("docs/new");
     eventually("the command ends", || s.exists("src/ended"));
     dialog.approve();
-    dsh.result(sent).says("not permitted");
+    dsh.result(sent).says("not permitted").says("approved this, so try again");
     dsh.bash("mkdir docs/new").never_says("not permitted");
 
     // DSH's own save of a file is one question.
@@ -118,4 +118,23 @@ fn a_series_of_dialogs_ends_in_one_for_the_whole_pattern() {
     dsh.dialog("ALL of docs/** for the rest of this task").approve();
     dsh.result(sent).never_says("not permitted");
     assert_eq!(s.read("docs/200"), "new\n");
+}
+
+/// As in a container.
+#[test]
+fn as_another_user_than_the_guard_dsh_works_but_cannot_answer() {
+    let s = project(Who::User);
+    let dsh = Dsh::new(&s, NEW).with_person();
+    dsh.install();
+    let mut mount = s.command_as(Who::Root, BINARY);
+    let mut guard = mount.args(["mount", "--foreground", "--allow-other", "-C"]).arg(&s.ws).current_dir("/").start();
+    guard.wait_for("Guarding ");
+    let mut dsh = dsh.plain();
+    dsh.start(json!({}));
+    let sent = dsh.send("write", json!({"file_path": "src/new.txt", "content": "x"}));
+    eventually("root approves", || s.command_as(Who::Root, BINARY).args(["approve", "1"]).run().code == 0);
+    dsh.result(sent).never_says("Error");
+    dsh.type_command("/safe-workflow allow").says("error");
+    dsh.finish().says("questions wait in `safe-workflow watch`");
+    assert!(s.exists("src/new.txt"));
 }

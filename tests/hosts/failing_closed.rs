@@ -32,10 +32,15 @@ fn no_guard_then_a_guard_then_a_dead_one(version: &str) {
     assert_closed(&s, &mut dsh, &format!("cd {}", s.ws.display()));
     dsh.finish();
 
-    let mut dsh = Dsh::new(&s, version).plain();
+    // This one's process leaves the workspace, as one that serves several never enters it.
+    let leave = "export const apply = (ctx) => void ctx.once('tools/result', () => process.chdir('/'))";
+    let mut dsh = Dsh::new(&s, version).with_plugin("leave", leave).plain();
     dsh.write("src/guarded.txt", "x").never_says("Error");
     guard.kill();
     assert_closed(&s, &mut dsh, &format!("safe-workflow -C {} mount", s.ws.display()));
+
+    let _guard = s.mount(&[]);
+    dsh.write("src/again.txt", "x").never_says("Error");
 }
 
 fn a_plugin_that_cannot_start(version: &str) {

@@ -30,7 +30,7 @@ fn whole_task(s: &Scratch, mut dsh: Session) {
     let sent =
         dsh.send("safe_workflow", start(json!({"checks": ["grep -qx new src/a.txt"], "requireApprovalFor": ["bash"]})));
     dsh.dialog("src/**").approve();
-    assert_eq!(dsh.result(sent).json()["contract"]["status"], "active");
+    assert_eq!(dsh.result(sent).never_says("refused").json()["contract"]["status"], "active");
 
     dsh.write("src/b.txt", "b\n").never_says("Error");
     dsh.tool("read", json!({"file_path": "src/a.txt"})).says("old");

@@ -54,12 +54,11 @@ export class Dialogs {
   /**
    * Waits for the call's dialogs: a directory operation fails at once, so its question can outlast the tool.
    * @param {Call} call
-   * @returns {Promise<string[]>} The answers that came too late for the tool.
+   * @returns {Promise<string[]>} The answers that the tool could not wait for.
    */
   async finish(call) {
     const running = this.#running.get(call)
     if (!running || !this.isHost) return []
-    running.outcomes = []
     // Every question that the tool raised arrives before this result.
     await this.#host.request('pending').catch(() => {})
     this.end(call)
@@ -134,7 +133,7 @@ export class Dialogs {
       return
     }
     const verdict = approve ? 'approved this, so try again' : 'did not approve this'
-    running.outcomes.push(`The person ${verdict}: ${question.summary}`)
+    if (question.retry) running.outcomes.push(`The person ${verdict}: ${question.summary.replace(/^Allow: /, '')}`)
   }
 
   /**

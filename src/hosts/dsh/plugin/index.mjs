@@ -125,7 +125,7 @@ class Plugin {
     } catch (cause) {
       const isUnguarded = !this.#guards.has(call)
       if (isUnguarded && isHarmless(call, this.#settings)) return admission
-      return { kind: 'deny', reason: call.name === TOOL ? asResult(cause) : `safe-workflow: ${messageOf(cause)}` }
+      return { kind: 'deny', reason: call.name === TOOL ? asResult(cause) : attributed(cause) }
     }
     this.#admitted.add(call)
     return admission
@@ -172,7 +172,7 @@ class Plugin {
 
     const refusals = await guard.request('after-tool', { tool: call.name, callId: call.callId }, call.signal).then(
       (reply) => reply.text,
-      (cause) => (this.#admitted.has(call) ? `safe-workflow: ${messageOf(cause)}` : null),
+      (cause) => (this.#admitted.has(call) ? attributed(cause) : null),
     )
     const omitted = outcomes.splice(MAX_OUTCOMES).length
     const lines = [refusals, ...outcomes, omitted > 0 && `${omitted} more questions were answered.`].filter(Boolean)
@@ -200,6 +200,15 @@ class Plugin {
 /** @param {string} words */
 function text(words) {
   return { type: 'text', text: words }
+}
+
+/**
+ * Tells the model who refuses, unless the guard's own words do.
+ * @param {unknown} cause
+ */
+function attributed(cause) {
+  const message = messageOf(cause)
+  return message.startsWith(name) ? message : `${name}: ${message}`
 }
 
 /**

@@ -96,6 +96,8 @@ export interface Question {
   summary: string
   callId?: string
   taskPattern?: string
+  /** What asks has failed already, and passes if it is tried again after a yes. */
+  retry?: boolean
 }
 
 export type GuardEvent =
