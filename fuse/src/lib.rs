@@ -23,5 +23,5 @@ pub use path::WsPath;
 pub use root::{Entry, Root, fd_path};
 pub use rustix::io::Errno;
 pub use stat::{FileId, Kind, Stat, Time};
-pub use sys::is_open_for_writing;
+pub use sys::{is_open_for_writing, release_freed_memory};
 pub use warden::{Access, Admission, Caller, Edit, Mutation, Subject, Visibility, Waiter, Warden};

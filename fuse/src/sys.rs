@@ -27,6 +27,15 @@ pub fn is_open_for_writing(file: &File) -> Option<bool> {
     }
 }
 
+/// Gives freed memory back to the system. glibc would keep what each thread once used for as long as the process lives.
+pub fn release_freed_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it takes no pointer, locks each arena itself, and touches only chunks that are free.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

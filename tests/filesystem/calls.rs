@@ -221,3 +221,41 @@ fn modes_do_not_get_in_the_way_of_open_files(who: Who) {
     assert_eq!(s.sh("/bin/ls -f dir | sort").ok().stdout, ".\n..\na\n");
     assert_eq!([s.read("closed"), s.read("later")], ["new\n", "more\n"]);
 }
+
+#[test]
+fn a_plain_user_under_run_can_change_what_others_own_as_far_as_modes_allow() {
+    let s = Scratch::of(Who::User);
+    let foreign = "mkdir -m 777 dir && echo old | tee open closed dir/file && chmod 666 open && chown -R 77:77 *";
+    s.command_as(Who::Root, "sh").args(["-c", foreign]).run().ok();
+    s.run(&[], "echo new >> open && mv dir/file dir/moved && rm dir/moved").ok();
+    s.run(&[], "echo new >> closed").fails().says("Permission denied");
+    s.run(&[], "echo mine > kept && chmod 444 kept && echo again > kept").fails().says("Permission denied");
+    assert_eq!([s.read("open"), s.read("closed"), s.read("kept")], ["old\nnew\n", "old\n", "mine\n"]);
+    assert!(!s.exists("dir/file") && !s.exists("dir/moved"));
+}
+
+#[test]
+fn a_watcher_is_told_of_changes_made_through_the_mount() {
+    as_in_a_plain_directory(
+        "
+watcher = libc.inotify_init()
+c('inotify_add_watch', watcher, b'.', 0x3ca)
+write('a', 'x'); os.rename('a', 'b'); os.unlink('b')
+events = os.read(watcher, 4096)
+masks = [mask for _, mask, _, _, _ in struct.iter_unpack('iIII16s', events)]
+assert masks == [0x100, 0x2, 0x8, 0x40, 0x80, 0x200], masks",
+    );
+}
+
+#[test]
+fn large_appends_arrive_in_order_however_the_file_was_opened() {
+    as_in_a_plain_directory(
+        "
+buffer = mmap.mmap(-1, 4 << 20)
+buffer.write(b''.join(bytes([n]) * (1 << 20) for n in range(4)))
+for flags in (os.O_WRONLY, os.O_RDWR, os.O_WRONLY | os.O_SYNC, os.O_RDWR | os.O_DIRECT):
+    f = os.open('a', os.O_CREAT | os.O_APPEND | flags)
+    assert os.write(f, buffer) == len(buffer)
+    os.close(f)",
+    );
+}

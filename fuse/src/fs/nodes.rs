@@ -96,7 +96,8 @@ pub(crate) struct Remains {
 
 pub(crate) struct Nodes {
     root: FileId,
-    nodes: FxHashMap<NodeId, Node>,
+    /// Boxed, since up to half of the slots are empty.
+    nodes: FxHashMap<NodeId, Box<Node>>,
     assigned: FxHashMap<(u64, u64), NodeId>,
     /// How nodes without a name are reached. A pin also keeps the inode number from being reused.
     pins: FxHashMap<NodeId, Held>,
@@ -110,7 +111,7 @@ impl Nodes {
     pub fn new(root: &Stat) -> Self {
         Self {
             root: root.id,
-            nodes: [(NodeId::ROOT, Node { references: u64::MAX / 2, ..Node::new(root) })].into_iter().collect(),
+            nodes: [(NodeId::ROOT, Node { references: u64::MAX / 2, ..Node::new(root) }.into())].into_iter().collect(),
             assigned: FxHashMap::default(),
             pins: FxHashMap::default(),
             watched: FxHashMap::default(),
@@ -120,15 +121,15 @@ impl Nodes {
     }
 
     pub fn get(&self, id: NodeId) -> Option<&Node> {
-        self.nodes.get(&id)
+        self.nodes.get(&id).map(Box::as_ref)
     }
 
     pub fn get_mut(&mut self, id: NodeId) -> Option<&mut Node> {
-        self.nodes.get_mut(&id)
+        self.nodes.get_mut(&id).map(Box::as_mut)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (NodeId, &Node)> {
-        self.nodes.iter().map(|(id, node)| (*id, node))
+        self.nodes.iter().map(|(id, node)| (*id, &**node))
     }
 
     /// The node of this very file, if the kernel knows it.
@@ -166,7 +167,7 @@ impl Nodes {
         if stat.nlink > 1 && !stat.is_dir() {
             self.linked.insert(id);
         }
-        let node = self.nodes.entry(id).or_insert_with(|| Node::new(stat));
+        let node = self.nodes.entry(id).or_insert_with(|| Node::new(stat).into());
         node.references += 1;
         (id, node)
     }

@@ -25,8 +25,9 @@ pub(crate) struct RequestId(u64);
 const MAX_WRITE: u32 = 1 << 20;
 
 /// Each is used if the kernel has it. Left out on purpose: skipping OPEN, the writeback cache and kernel passthrough,
-/// under each of which a write can succeed without the warden's word.
-const WANTED: [InitFlags; 11] = [
+/// under each of which a write can succeed without the warden's word; and asynchronous direct I/O, which would let the
+/// parts of an append overtake each other.
+const WANTED: [InitFlags; 10] = [
     InitFlags::FUSE_ATOMIC_O_TRUNC,
     InitFlags::FUSE_CACHE_SYMLINKS,
     InitFlags::FUSE_DONT_MASK,
@@ -37,7 +38,6 @@ const WANTED: [InitFlags; 11] = [
     InitFlags::FUSE_PARALLEL_DIROPS,
     InitFlags::FUSE_POSIX_ACL,
     InitFlags::FUSE_POSIX_LOCKS,
-    InitFlags::FUSE_ASYNC_DIO,
 ];
 
 struct Server {

@@ -65,8 +65,9 @@ impl Pacer {
         }
     }
 
+    /// More than there are cores on a small machine, since each `fsync` holds one until the disk is done.
     pub fn threads(&self) -> usize {
-        self.cores.clamp(4, 8)
+        self.cores.clamp(8, 16)
     }
 
     pub fn begin(self: &Arc<Self>) {

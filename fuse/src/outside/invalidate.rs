@@ -123,8 +123,10 @@ impl Fs {
     /// directories or only in those without a watch.
     fn sweep(&self, everywhere: bool, changed: &mut Names) {
         if everywhere {
-            // Where the kernel has this, names are right at once, however long the rest takes.
+            // First what is quick. The rest takes as long as the kernel's cache is large.
             self.notices().expire_all();
+            let open = self.handles.lock().nodes(|_| true);
+            open.into_iter().for_each(|node| _ = self.drop_if(node, |_, _| false));
         }
         let nodes = self.nodes.lock();
         let is_blind = |directory| everywhere || !nodes.is_watched(directory);
@@ -136,6 +138,7 @@ impl Fs {
             }
         }
         drop(nodes);
+        directories.iter().for_each(|&directory| self.notices().drop_pages(directory));
         for directory in directories {
             let entries = self.directory(&self.still(), directory).and_then(|dir| self.root.list(&dir.path));
             let names = entries.into_iter().flatten().map(|entry| Box::<OsStr>::from(entry.name));
