@@ -72,7 +72,15 @@ impl Guard {
     /// With `counted`, the lines of each text file are counted.
     pub(super) fn changes(&self, from: &str, to: Option<&str>, counted: bool) -> Result<Vec<Difference>> {
         let patch_limit = counted.then_some(0);
-        let request = DiffRequest { from, to, paths: &[], patch_limit, binary: false, may_read: &|_| true };
+        let request = DiffRequest {
+            from,
+            to,
+            paths: &[],
+            patch_limit,
+            binary: false,
+            may_read: &|_| true,
+            is_scratch: &|path, is_dir| self.gate.is_scratch(path, is_dir),
+        };
         Ok(self.history.diff(&request)?.changes)
     }
 
@@ -91,8 +99,15 @@ impl Guard {
             |path: &WsPath| is_operator || (self.gate.may_read(path) && self.can_read(&session.peer, &groups, path));
         self.flush_mappings();
         let (patch_limit, binary) = (Some(patch_limit), is_operator);
-        let request =
-            DiffRequest { from: &from, to: to.as_deref(), paths: &paths, patch_limit, binary, may_read: &may_read };
+        let request = DiffRequest {
+            from: &from,
+            to: to.as_deref(),
+            paths: &paths,
+            patch_limit,
+            binary,
+            may_read: &may_read,
+            is_scratch: &|path, is_dir| self.gate.is_scratch(path, is_dir),
+        };
         let mut diff = self.history.diff(&request)?;
         let changes_omitted = if is_operator { 0 } else { cap(&mut diff.changes, AGENT_PATHS) };
         let is_lossy = str::from_utf8(&diff.patch).is_err();

@@ -129,6 +129,8 @@ pub struct DiffRequest<'a> {
     pub binary: bool,
     /// Whether the reader may see this file's content.
     pub may_read: &'a dyn Fn(&WsPath) -> bool,
+    /// As in [`RestoreRequest`]. Scratch that moved with its directory is left out.
+    pub is_scratch: &'a dyn Fn(&WsPath, bool) -> bool,
 }
 
 #[derive(Debug, Default)]

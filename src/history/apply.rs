@@ -178,7 +178,11 @@ impl<'a> Applier<'a> {
         }
         let disk = self.recorder.journal.disk.clone();
         let file = self.open_for_writing(path, found.fd.as_fd())?;
-        if let Some(seq) = content.whole_blob().filter(|_| found.stat.size == 0) {
+        if found.stat.size != content.length {
+            let length = content.length;
+            self.edit(path, file.as_fd(), Edit::Truncate(length), |_| rustix::fs::ftruncate(&file, length))?;
+        }
+        if let Some(seq) = content.whole_blob() {
             let (blob, mut is_cloned) = (blobs::open(&disk, seq)?, false);
             self.edit(path, file.as_fd(), Edit::Write(0..content.length), |_| {
                 is_cloned = rustix::fs::ioctl_ficlone(&file, &blob).is_ok();
@@ -187,10 +191,6 @@ impl<'a> Applier<'a> {
             if is_cloned {
                 return Ok(());
             }
-        }
-        if found.stat.size != content.length {
-            let length = content.length;
-            self.edit(path, file.as_fd(), Edit::Truncate(length), |_| rustix::fs::ftruncate(&file, length))?;
         }
         for chunk in ranges.iter().cloned().flat_map(chunks) {
             let wanted = self.reader.read(&disk, &self.tree, content, chunk.clone())?;

@@ -20,7 +20,7 @@ impl Recorder {
         self.settle().ok();
         let from = self.marker(request.from)?.number;
         let to = request.to.map(|id| self.marker(id)).transpose()?.map(|marker| marker.number);
-        let mut rewinder = Rewinder::new(Past::new(&self.tree, &self.journal.disk)?, &|_, _| false);
+        let mut rewinder = Rewinder::new(Past::new(&self.tree, &self.journal.disk)?, request.is_scratch);
         let records = &mut self.journal.backward();
         let (older, newer) = to.map_or((from, None), |to| (from.min(to), Some(from.max(to))));
         newer.map(|newer| rewinder.go_to(records, newer)).transpose()?;
@@ -29,11 +29,15 @@ impl Recorder {
             rewinder.go_to(records, older)?;
         }
 
+        let mut pairs = pairs(&mut rewinder.past, &new, &rewinder.then)?;
+        for pair in &mut pairs {
+            [pair.new, pair.old] = [pair.new, pair.old].map(|side| rewinder.worth_listing(side));
+        }
         let Rewinder { mut past, then: old, .. } = rewinder;
         let mut diff = Diff::default();
         let is_chosen =
             |path: &WsPath| request.paths.is_empty() || request.paths.iter().any(|top| path.starts_with(top));
-        for pair in pairs(&mut past, &new, &old)?.iter().filter(|pair| !pair.is_foreign() && is_chosen(&pair.path)) {
+        for pair in pairs.iter().filter(|pair| !pair.is_foreign() && is_chosen(&pair.path)) {
             if let Some((x, y)) = pair.new.zip(pair.old)
                 && !past.delta((&new, x), (&old, y))?.any()
             {

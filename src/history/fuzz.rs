@@ -108,6 +108,7 @@ fn exercise(ws: &Path) -> Result<()> {
         patch_limit: Some(1 << 20),
         binary: true,
         may_read: &|_| true,
+        is_scratch: &|_, _| false,
     };
     let diff = history.diff(&request).inspect(|diff| assert!(!diff.patch.windows(6).any(|word| word == b"canary")));
     let restores =

@@ -206,7 +206,12 @@ impl Planner<'_, '_> {
         let Rewinder { past, then, .. } = &mut *self.rewinder;
         let state = past.state(then, id)?;
         past.reader.check(past.disk, &state.content)?;
+        let is_equal = match self.scope.pairs[index].new.filter(|_| onto == Onto::Another) {
+            Some(present) => !past.delta((&Moment::default(), present), (then, id))?.body,
+            None => onto == Onto::Itself && !past.delta((&Moment::default(), id), (then, id))?.body,
+        };
         let ranges = match onto {
+            _ if is_equal => Vec::new(),
             Onto::Itself => state.content.saved_ranges(),
             Onto::Empty if !state.content.has_base() => state.content.saved_ranges(),
             _ => std::iter::once(0..state.content.length).collect(),

@@ -255,10 +255,12 @@ impl Stamp {
     /// Whether nothing happened between the two.
     ///
     /// A directory's times move with its content, so only its mode counts. ctime counts only for the same inode, so
-    /// that a copied workspace keeps its history, and not for a file that must be made readable in order to be read.
+    /// that a copied workspace keeps its history. It does not count where it moves for other reasons: for a file with
+    /// other names, which come and go unrecorded, or one that must be made readable in order to be read.
     pub fn continues(&self, later: &Self) -> bool {
         let same_inode = (self.file.ino, self.file.birth) == (later.file.ino, later.file.birth);
-        let ctime_agrees = self.ctime == later.ctime || !same_inode || self.mode & 0o400 == 0;
+        let ctime_agrees =
+            self.ctime == later.ctime || !same_inode || self.links.max(later.links) > 1 || self.mode & 0o400 == 0;
         (self.kind, self.mode) == (later.kind, later.mode)
             && (self.kind == Kind::Directory || ((self.size, self.mtime) == (later.size, later.mtime) && ctime_agrees))
     }

@@ -88,6 +88,14 @@ impl<'a> Rewinder<'a> {
         Err(unknown_checkpoint(&number.to_string()))
     }
 
+    /// `side`, unless it is scratch that only moved along with its directory.
+    pub fn worth_listing(&self, side: Option<ObjectId>) -> Option<ObjectId> {
+        side.filter(|id| {
+            let untouched = self.past.object(*id).real.as_ref().filter(|_| !self.stamps.contains_key(id));
+            !untouched.is_some_and(|(path, _)| (self.is_scratch)(path, self.past.is_dir(*id)))
+        })
+    }
+
     /// Why `id` is in conflict, for a restore to the marker that was just reached.
     pub fn conflict(&self, id: ObjectId, marker: &Marker) -> Option<&'static str> {
         let first = self.stamps.get(&id).copied().flatten().filter(|stamp| stamp.kind != Kind::Directory);
@@ -125,10 +133,13 @@ impl<'a> Rewinder<'a> {
                     return Ok(());
                 }
                 let moved = self.detach_expected(&to, &before)?;
+                // An exchange has an outcome for each of its two files.
+                let (others, outcomes): (Vec<_>, _) =
+                    outcomes.iter().partition(|left| exchanged.is_some_and(|other| other.file == left.file));
                 self.pass(moved, &outcomes, &before)?;
                 if let Some(exchanged) = exchanged {
                     let other = self.detach_expected(&from, &exchanged)?;
-                    self.pass(other, &outcomes, &exchanged)?;
+                    self.pass(other, &others, &exchanged)?;
                     self.attach(&to, other, &exchanged)?;
                 }
                 self.attach(&from, moved, &before)?;
@@ -253,24 +264,30 @@ impl<'a> Rewinder<'a> {
 
     /// Puts `id` at `path`, where nothing should be, with stand-ins for any directories that are gone.
     fn attach(&mut self, path: &WsPath, id: ObjectId, stamp: &Stamp) -> Result<()> {
-        let mut dir = ROOT;
+        let (mut dir, mut way) = (ROOT, WsPath::root());
         for name in path.parent().unwrap_or_default().components() {
+            way = way.join(name);
             dir = match self.past.child(&self.then, dir, name)?.filter(|child| self.past.is_dir(*child)) {
                 Some(child) => child,
                 None => {
                     let missing = self.stand_in(&Stamp { kind: Kind::Directory, mode: 0o755, ..*stamp })?;
-                    self.displace(dir, name, missing, None)?;
+                    self.displace(dir, &way, missing, None)?;
                     missing
                 }
             };
         }
-        self.displace(dir, path.name(), id, Some(stamp.file))
+        self.displace(dir, path, id, Some(stamp.file))
     }
 
-    /// `file` itself may be in the way: it moved on unrecorded, inside a directory whose rename was just undone.
-    fn displace(&mut self, dir: ObjectId, name: &std::ffi::OsStr, id: ObjectId, file: Option<FileKey>) -> Result<()> {
+    /// What is in the way is no conflict if it is scratch, or `file` itself: that moved on unrecorded, inside a
+    /// directory whose rename was just undone.
+    fn displace(&mut self, dir: ObjectId, path: &WsPath, id: ObjectId, file: Option<FileKey>) -> Result<()> {
+        let name = path.name();
         if let Some(occupant) = self.past.child(&self.then, dir, name)?.filter(|occupant| *occupant != id) {
-            if self.stamp(occupant).map(|stamp| stamp.file) != file {
+            let real = self.past.object(occupant).real.as_ref();
+            let mut names = real.map(|(now, _)| now).into_iter().chain([path]);
+            let is_scratch = names.any(|name| (self.is_scratch)(name, self.past.is_dir(occupant)));
+            if !is_scratch && self.stamp(occupant).map(|stamp| stamp.file) != file {
                 self.conflicts.entry(occupant).or_insert(CREATED);
                 self.conflicts.entry(id).or_insert(CREATED);
             }

@@ -129,8 +129,14 @@ impl Scope {
                 continue;
             }
             let obstacle = pair.old.map(|id| self.obstacle(rewinder, id)).transpose()?.flatten();
-            let outside = [pair.new, pair.old].into_iter().flatten().find_map(|id| rewinder.conflict(id, marker));
-            if let Some(reason) = obstacle.or(outside).or(pair.is_unrecorded.then_some(CREATED)) {
+            let in_conflict = |side: Option<ObjectId>, otherwise: Option<&'static str>| {
+                let id = side?;
+                let reason = rewinder.conflict(id, marker).or(otherwise)?;
+                // Scratch changes unrecorded all the time, and is nobody's work.
+                (!(rewinder.is_scratch)(&pair.path, rewinder.past.is_dir(id))).then_some(reason)
+            };
+            let outside = in_conflict(pair.new, pair.is_unrecorded.then_some(CREATED)).or(in_conflict(pair.old, None));
+            if let Some(reason) = obstacle.or(outside) {
                 reasons.insert(index, reason);
                 to_keep.extend((obstacle.is_some() || on_conflict != OnConflict::Overwrite).then_some(index));
             }
@@ -215,7 +221,8 @@ impl Scope {
                 self.fates[index] = Fate::Stay;
             }
             if self.fates[index] != Fate::Stay {
-                self.changes.extend(pair.difference(&rewinder.past, pair.new, pair.old));
+                let [now, then] = [pair.new, pair.old].map(|side| rewinder.worth_listing(side));
+                self.changes.extend(pair.difference(&rewinder.past, now, then));
             }
         }
     }

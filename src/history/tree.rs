@@ -153,7 +153,7 @@ impl Tree {
 }
 
 pub fn chmod(file: impl AsFd, mode: u32) -> rustix::io::Result<()> {
-    rustix::fs::chmod(fd_path(file), Mode::from_raw_mode(mode & 0o7777))
+    rustix::fs::chmod(fd_path(&file), Mode::from_raw_mode(mode & 0o7777))
 }
 
 pub fn reopen(file: BorrowedFd<'_>, access: OFlags) -> rustix::io::Result<File> {
@@ -162,9 +162,10 @@ pub fn reopen(file: BorrowedFd<'_>, access: OFlags) -> rustix::io::Result<File> 
 
 /// SELinux labels are left out: the system gives them, and a restore could not.
 pub fn read_xattrs(file: BorrowedFd<'_>) -> rustix::io::Result<Vec<(Vec<u8>, Vec<u8>)>> {
-    let empty: &mut [u8] = &mut [];
-    let listed = match rustix::fs::flistxattr(file, &mut *empty) {
-        Err(Errno::BADF) => rustix::fs::listxattr(fd_path(file), empty),
+    // Most files have none, which is found out without a large buffer.
+    let mut probe = [0; 1];
+    let listed = match rustix::fs::flistxattr(file, &mut probe) {
+        Err(Errno::BADF) => rustix::fs::listxattr(fd_path(file), &mut probe),
         other => other,
     };
     if matches!(listed, Ok(0) | Err(Errno::NOTSUP)) {

@@ -46,7 +46,7 @@ fn where_there_are_reflinks_replacing_and_restoring_a_large_file_copies_nothing(
     let moved = bytes_moved(&guard);
     s.sh("echo short > big").ok();
     s.sw(&["restore", "start"]).ok();
-    assert!(bytes_moved(&guard) - moved < 1 << 20);
+    assert!(bytes_moved(&guard) - moved < 1 << 20, "{} bytes moved", bytes_moved(&guard) - moved);
     assert!(disk_used(&s).saturating_sub(used) < 8 << 20);
     s.tree().assert_same(&before);
 }

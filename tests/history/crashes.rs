@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use proptest::prelude::*;
 use proptest::strategy::ValueTree;
@@ -10,8 +10,8 @@ use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
 use serde_json::json;
 
 use crate::operations::{Listing, Operation, Side, operation, recorded_part};
-use crate::operator::{Operator, checkpoint, scratch_on, setting};
-use crate::support::{Scratch, Tree};
+use crate::operator::{Operator, checkpoint, scratch_on, setting, store};
+use crate::support::{LIMIT, Run, Scratch, Tree};
 
 const KILLS_TO_A_STORE: u64 = 4;
 
@@ -29,6 +29,11 @@ fn work(s: &Scratch, operations: impl IntoIterator<Item = Operation>) {
 
 fn recorded(s: &Scratch) -> Tree {
     recorded_part(s.tree())
+}
+
+fn newest_segment(s: &Scratch) -> Vec<u8> {
+    let files = fs::read_dir(store(s).join("journal")).unwrap().map(|entry| entry.unwrap().path());
+    fs::read(files.filter(|path| path.extension().is_some_and(|end| end == "log")).max().unwrap()).unwrap()
 }
 
 #[test]
@@ -62,10 +67,18 @@ fn after_a_kill_the_store_is_whole_and_every_checkpoint_restores() {
             } else {
                 work(&s, operations(&mut runner, 120));
                 let (id, target) = &acknowledged[runner.rng().random_range(0..acknowledged.len())];
-                let before = recorded(&s);
+                // A run begins a segment, so the marker is alone in a short file.
+                guard.stop();
+                guard = s.mount(&[]);
+                let (before, mut operator) = (recorded(&s), Operator::of(&s));
+                let planned = operator.send(json!({"op": "restore", "checkpointId": id, "dryRun": true}));
+                assert_eq!(planned["conflicts"], json!([]));
                 operator.post(&json!({"op": "restore", "checkpointId": id}));
-                // The first event says that the restore has begun to change files.
-                operator.line();
+                // The restore has begun once its marker is in the journal.
+                let (marker, deadline) = (format!("before restore to {id}"), Instant::now() + LIMIT);
+                while !newest_segment(&s).windows(marker.len()).any(|bytes| bytes == marker.as_bytes()) {
+                    assert!(Instant::now() < deadline, "the restore never began");
+                }
                 std::thread::sleep(delay / 10);
                 guard.kill();
                 restores_cut_short += u32::from(![&before, target].contains(&&recorded(&s)));
@@ -105,8 +118,7 @@ fn a_restore_that_was_cut_short_is_finished_by_the_next_command() {
     guard.kill();
     assert!(fs::read_dir(s.real.join("dir")).unwrap().count() < 3000, "the kill came too late to show anything");
 
-    s.sw(&["unmount", "-C", s.ws.to_str().unwrap()]).ok();
-    s.sw(&["fsck"]).ok();
+    s.binary(&["fsck", "-C", "ws"]).current_dir(&s.base).run().ok();
     s.tree().assert_same(&before);
     s.sw(&["redo"]).ok();
     assert!(!s.exists("dir"));

@@ -53,6 +53,16 @@ fn stat_counts_lines_and_paths_narrow_it() {
 }
 
 #[test]
+fn scratch_that_moves_with_its_directory_is_not_listed() {
+    let s = Scratch::new();
+    s.write("old/Cargo.toml", "").write("old/target/debug/program", "built");
+    s.run(&[], "mv old new").ok();
+    s.sw(&["diff", "--stat"]).ok().says("new/Cargo.toml").never_says("target");
+    s.sw(&["undo"]).ok().says("old/Cargo.toml").never_says("target");
+    assert_eq!(s.read("old/target/debug/program"), "built");
+}
+
+#[test]
 fn on_a_terminal_the_patch_is_coloured_and_inert() {
     let s = Scratch::new();
     s.run(&[], r"printf 'plain \033]0;title\007\n' > file").ok();

@@ -49,7 +49,7 @@ fn older_runs_go_next_but_never_the_latest_two_or_the_open_contracts_start() {
         for round in 0..10 {
             let guard = s.mount(&LIMIT);
             if has_contract && round == 1 {
-                s.sw(&["start", "--title", "task", "--goal", "goal"]).ok();
+                s.sw(&["start", "task"]).ok();
             }
             starts.push((ids(&s)[0].clone(), s.tree()));
             (0..5).for_each(|index| rewrite(&s, &index.to_string(), round).unwrap());

@@ -28,7 +28,7 @@ impl Operator {
     }
 
     /// The next line, event or result.
-    pub fn line(&mut self) -> Value {
+    fn line(&mut self) -> Value {
         let mut line = String::new();
         self.0.read_line(&mut line).unwrap();
         serde_json::from_str(&line).unwrap()

@@ -154,6 +154,7 @@ fn the_mount_agrees_with_a_plain_directory_and_every_restore_is_exact() {
         let config = Config {
             cases: CASES_TO_A_GUARD as u32,
             max_shrink_iters: 1500,
+            max_shrink_time: 30_000,
             failure_persistence: None,
             ..Config::default()
         };

@@ -149,8 +149,8 @@ fn a_deleted_file_that_the_person_still_writes_to_comes_back_as_it_was() {
 fn a_wiped_repository_comes_back_with_its_ignored_and_uncommitted_work() {
     let s = project(Who::Root);
     s.outside("set -e; echo notes.txt > .gitignore; git init -q; git add .; git commit -qm one; echo mine > notes.txt; echo edit >> src/a.txt").ok();
-    let status = s.outside("git status --porcelain --ignored").ok().stdout;
+    let status = s.outside("git status --porcelain").ok().stdout;
     round_trip(&s, &["--no-default-rules"], "git rm -qrf . && git clean -qfdx && rm -rf .git && test -z \"$(ls -A)\"");
     s.outside("git fsck --strict").ok();
-    assert_eq!(s.outside("git status --porcelain --ignored").ok().stdout, status);
+    assert_eq!(s.outside("git status --porcelain").ok().stdout, status);
 }

@@ -6,8 +6,8 @@ use std::process::ExitCode;
 
 use console::{Style, measure_text_width, style};
 
-use crate::cli::Global;
 use crate::cli::output::{self, note, say};
+use crate::cli::{Global, words};
 use crate::control::Client;
 use crate::control::protocol::{Diff, DiffReply};
 use crate::error::Result;
@@ -100,7 +100,7 @@ fn show_stat(reply: &DiffReply) {
     if reply.changes.is_empty() {
         return say!("No changes since {}.", reply.from);
     }
-    let name = |change: &Difference| format!("{}{}", change.path, if change.kind == "directory" { "/" } else { "" });
+    let name = words::changed_path;
     let lines = |change: &Difference| (change.insertions.unwrap_or(0), change.deletions.unwrap_or(0));
     let width =
         reply.changes.iter().map(|change| measure_text_width(&name(change))).max().unwrap_or(0).min(MAX_NAME_WIDTH);

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use console::style;
 use indicatif::{ProgressBar, ProgressStyle};
 
-use crate::cli::Global;
 use crate::cli::output::{self, say};
+use crate::cli::{Global, words};
 use crate::control::Client;
 use crate::control::protocol::{Event, Restore, RestoreReply};
 use crate::error::Result;
@@ -81,17 +81,20 @@ fn show(reply: &RestoreReply, is_redo: bool, is_partial: bool, would_be_refused:
         (_, true) => say!("Would restore {} to {target}:", counted(total, "path")),
         (_, false) => say!("Restored {} to {target}:", counted(total, "path")),
     }
-    let listed = if *dry_run { changes.len() } else { changes.len().min(PATHS_LISTED) };
-    for change in &changes[..listed] {
+    let (mut shown, gits) = words::apart_from_git(changes);
+    shown.retain(|change| !conflicts.iter().any(|conflict| conflict.path == change.path));
+    let listed = if *dry_run { shown.len() } else { shown.len().min(PATHS_LISTED) };
+    for change in &shown[..listed] {
         let verb = match change.status {
             Status::Added => style("bring back").green(),
             Status::Modified => style("revert    ").yellow(),
             Status::Deleted => style("remove    ").red(),
         };
-        say!("  {verb}  {}{}", change.path, if change.kind == "directory" { "/" } else { "" });
+        say!("  {verb}  {}", words::changed_path(change));
     }
-    if total > listed {
-        say!("  and {} more", total - listed);
+    let more = shown.len() - listed + reply.changes_omitted;
+    for rest in (more > 0).then(|| format!("{more} more")).into_iter().chain(gits) {
+        say!("  and {rest}");
     }
     for conflict in conflicts {
         let outcome = match conflict.kept {
