@@ -23,8 +23,10 @@ impl Guard {
         let mut contract = draft(op, &before.settings)?;
         let question = || {
             let summary = format!("Start the task \"{}\"", shorten(&contract.title, 120));
+            let mut approved = contract.clone();
+            approved.add_checks(&contract.checks, Author::AgentApproved);
             Question::new(Topic::Start, "start", &summary, "")
-                .with_details(wording::scope_lines(before.task.binding(), &contract))
+                .with_details(wording::scope_lines(before.task.binding(), &approved))
         };
         contract.author = match session.is_operator() {
             true => Author::Operator,

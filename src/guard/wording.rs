@@ -32,12 +32,16 @@ pub fn scope_lines(old: Option<&Contract>, new: &Contract) -> Vec<String> {
 }
 
 fn parts(contract: &Contract) -> [(&'static str, String); 5] {
-    let quoted: Vec<_> = contract.checks.iter().map(|check| format!("`{check}`")).collect();
+    let spelled = |check: &String| match contract.check_authors.get(check) {
+        Some(author) if author.is_person_backed() => format!("`{check}` (runs unasked)"),
+        _ => format!("`{check}`"),
+    };
+    let quoted: Vec<_> = contract.checks.iter().map(spelled).collect();
     [
         ("allowedPaths", list(&contract.allowed_paths, "everything")),
         ("forbiddenPaths", list(&contract.forbidden_paths, "the operator's")),
         ("requireApprovalFor", list(&contract.require_approval_for, "every tool that changes things")),
-        ("checks, which then run unasked", list(&quoted, "none")),
+        ("checks", list(&quoted, "none")),
         ("acceptance", shorten(&list(&contract.acceptance, "none"), 400).into()),
     ]
 }

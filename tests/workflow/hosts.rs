@@ -192,3 +192,15 @@ fn a_change_that_cannot_be_recorded_is_among_the_refusals_with_its_fix() {
     mentions(&p.ok(json!({"op": "status"}))["refusals"][0]["operatorHint"], "max-store-size");
     mentions(&json!(p.logged("denied")), "max-store-size");
 }
+
+#[test]
+fn history_that_had_to_go_is_logged_and_shown_with_its_fix() {
+    let p = Project::new(&["--max-store-size", "1MiB"]);
+    for _ in 0..12 {
+        p.ok(before_tool("bash"));
+        p.sh("head -c 200K /dev/urandom > churn").ok();
+    }
+    mentions(&p.logged("reclaim")[0]["fix"], "--max-store-size");
+    mentions(&p.ok(json!({"op": "status"}))["warning"], "--max-store-size");
+    assert_eq!(p.status().get("warning"), None);
+}

@@ -75,7 +75,7 @@ fn a_contract_that_ungates_a_main_tool_is_one_question() {
     assert_eq!(p.status()["contract"], json!(null));
 
     let (question, result) = p.answered(true, line);
-    mentions(&question["details"], "`true`");
+    mentions(&question["details"], "`true` (runs unasked)");
     assert_eq!(result["contract"]["author"], "agent-approved");
     p.ok(before_tool("write"));
     p.ok(json!({"action": "verify"}));
@@ -107,6 +107,16 @@ fn a_check_that_a_person_wrote_or_approved_runs_unasked() {
     p.restart(&[&flags[..], DENY].concat());
     p.ok(json!({"action": "verify"}));
     assert_eq!(column(&p.status()["checks"], "author"), ["operator", "agent-approved", "agent-approved"]);
+}
+
+#[test]
+fn an_amendment_approves_only_the_checks_that_it_names_and_shows_which() {
+    let p = Project::new(&[]);
+    p.start(json!({"checks": ["echo one", "echo two"]}));
+    let (question, _) = p.answered(true, json!({"action": "amend", "checks": ["echo two"]}));
+    mentions(&question["details"], "`echo one`, `echo two`  ->  `echo one`, `echo two` (runs unasked)");
+    p.verify("echo two");
+    assert_eq!(p.answered(false, json!({"action": "verify"})).0["command"], "echo one");
 }
 
 #[test]
