@@ -108,7 +108,6 @@ fn open_beneath(dir: BorrowedFd<'_>, path: &[u8], flags: OFlags) -> Result<Owned
 }
 
 /// A path to exactly the file that `file` refers to, for the calls that take no `O_PATH` descriptor.
-/// Pass a reference: an owned descriptor would be closed before the path is used.
-pub fn fd_path(file: impl AsFd) -> PathBuf {
+pub fn fd_path(file: &impl AsFd) -> PathBuf {
     format!("/proc/self/fd/{}", file.as_fd().as_raw_fd()).into()
 }

@@ -236,7 +236,7 @@ fn unlink(tree: &Tree, path: &WsPath, is_dir: bool) -> Outcome {
 }
 
 fn set_xattrs(tree: &Tree, file: BorrowedFd<'_>, wanted: &[(Vec<u8>, Vec<u8>)]) -> Outcome {
-    let (path, present) = (fd_path(file), tree::read_xattrs(file)?);
+    let (path, present) = (fd_path(&file), tree::read_xattrs(file)?);
     for (name, _) in present.iter().filter(|(name, _)| !wanted.iter().any(|(wanted, _)| wanted == name)) {
         best_effort(rustix::fs::removexattr(&path, &name[..]))?;
     }
@@ -249,7 +249,7 @@ fn set_xattrs(tree: &Tree, file: BorrowedFd<'_>, wanted: &[(Vec<u8>, Vec<u8>)]) 
 }
 
 fn set_times(file: BorrowedFd<'_>, last_access: Timespec, last_modification: Timespec) -> Outcome {
-    rustix::fs::utimensat(CWD, fd_path(file), &Timestamps { last_access, last_modification }, AtFlags::empty())
+    rustix::fs::utimensat(CWD, fd_path(&file), &Timestamps { last_access, last_modification }, AtFlags::empty())
 }
 
 /// For what takes a privilege, or a filesystem's support: without it, the rest is still worth restoring.

@@ -24,7 +24,7 @@ pub fn name(seq: Seq) -> String {
 /// Keeps the inode itself. `None` if it cannot be linked, as from another filesystem.
 pub fn link(disk: &Disk, seq: Seq, source: &File, size: u64) -> Result<Option<Extent>> {
     disk.blobs.remove(&name(seq))?;
-    if rustix::fs::linkat(CWD, fd_path(source), &disk.blobs, name(seq), AtFlags::SYMLINK_FOLLOW).is_err() {
+    if rustix::fs::linkat(CWD, fd_path(&source), &disk.blobs, name(seq), AtFlags::SYMLINK_FOLLOW).is_err() {
         return Ok(None);
     }
     let hash = hash_samples(source, size).cannot(|| "read the file to save it")?;

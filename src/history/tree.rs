@@ -157,7 +157,7 @@ pub fn chmod(file: impl AsFd, mode: u32) -> rustix::io::Result<()> {
 }
 
 pub fn reopen(file: BorrowedFd<'_>, access: OFlags) -> rustix::io::Result<File> {
-    rustix::fs::open(fd_path(file), access | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty()).map(File::from)
+    rustix::fs::open(fd_path(&file), access | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty()).map(File::from)
 }
 
 /// SELinux labels are left out: the system gives them, and a restore could not.
@@ -165,13 +165,13 @@ pub fn read_xattrs(file: BorrowedFd<'_>) -> rustix::io::Result<Vec<(Vec<u8>, Vec
     // Most files have none, which is found out without a large buffer.
     let mut probe = [0; 1];
     let listed = match rustix::fs::flistxattr(file, &mut probe) {
-        Err(Errno::BADF) => rustix::fs::listxattr(fd_path(file), &mut probe),
+        Err(Errno::BADF) => rustix::fs::listxattr(fd_path(&file), &mut probe),
         other => other,
     };
     if matches!(listed, Ok(0) | Err(Errno::NOTSUP)) {
         return Ok(Vec::new());
     }
-    let path = fd_path(file);
+    let path = fd_path(&file);
     let (mut names, mut value) = (vec![0; XATTR_MAX], vec![0; XATTR_MAX]);
     let length = rustix::fs::listxattr(&path, &mut names[..])?;
     let mut xattrs = Vec::new();
