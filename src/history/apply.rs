@@ -45,7 +45,7 @@ impl<'a> Applier<'a> {
     pub fn take(&mut self, step: &Step) -> Result<()> {
         match step {
             Step::Purge(path) => self.purge(path),
-            Step::Remove(path) => self.remove(path),
+            Step::Remove { path, alias } => self.remove(path, alias.as_ref()),
             Step::Rename { from, to } => self.change(to, Intent::Rename { from, to, exchange: false }, |tree| {
                 tree.between(from, to, |old, new| {
                     match rustix::fs::renameat_with(old, from.name(), new, to.name(), RenameFlags::NOREPLACE) {
@@ -98,18 +98,18 @@ impl<'a> Applier<'a> {
     }
 
     /// One name. A directory that has gained something meanwhile stays.
-    pub fn remove(&mut self, path: &WsPath) -> Result<()> {
+    pub fn remove(&mut self, path: &WsPath, alias: Option<&WsPath>) -> Result<()> {
         let Some(stat) = self.tree.stat(path)? else { return Ok(()) };
         if stat.is_dir() && !self.tree.list(path)?.is_empty() {
             return Ok(());
         }
-        let intent = Intent::Remove { path, lives_on: false, alias: None };
+        let intent = Intent::Remove { path, lives_on: false, alias };
         self.change(path, intent, |tree| unlink(tree, path, stat.is_dir()))
     }
 
     /// A name and all below it.
     pub fn remove_tree(&mut self, top: &WsPath) -> Result<()> {
-        self.subtree(top, &|_, _| true)?.iter().rev().try_for_each(|(path, _)| self.remove(path))
+        self.subtree(top, &|_, _| true)?.iter().rev().try_for_each(|(path, _)| self.remove(path, None))
     }
 
     /// What will not go stays, and so does its directory.

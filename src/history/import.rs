@@ -65,7 +65,7 @@ impl Applier<'_> {
             missing.push(dir);
         }
         for dir in missing.iter().rev() {
-            self.remove(dir)?;
+            self.remove(dir, None)?;
             self.make(dir, Kind::Directory, 0o755)?;
         }
         let made = self.make(path, Kind::File, mode & 0o777)?;

@@ -18,7 +18,11 @@ use crate::error::Result;
 pub enum Step {
     /// Removes scratch, unrecorded.
     Purge(WsPath),
-    Remove(WsPath),
+    /// `alias` is another name that the file has by then.
+    Remove {
+        path: WsPath,
+        alias: Option<WsPath>,
+    },
     Rename {
         from: WsPath,
         to: WsPath,
@@ -145,7 +149,7 @@ impl Planner<'_, '_> {
             }
         };
         if !moves {
-            return self.steps.push(Step::Remove(pair.path.clone()));
+            return self.steps.push(Step::Remove { path: pair.path.clone(), alias: self.other_name(index, id) });
         }
         // The nearest directory that stays is on the same filesystem, which the root need not be.
         let mut home = &scope.pairs[pair.parent];
@@ -155,6 +159,19 @@ impl Planner<'_, '_> {
         let spot = home.path.join(format!("{PARKED}{}-{index}", self.tag.0));
         self.steps.push(Step::Rename { from: pair.path.clone(), to: spot.clone() });
         self.parked.insert(id, spot);
+    }
+
+    /// Where the file at `index` can still be found once that name is cleared.
+    fn other_name(&self, index: usize, id: ObjectId) -> Option<WsPath> {
+        let scope = self.scope;
+        let rides =
+            |now: usize| scope.then_at.get(&id).is_some_and(|places| places.iter().any(|then| self.rides(now, *then)));
+        let remains = |other: &&usize| **other < index || scope.fates[**other] != Fate::Replace || rides(**other);
+        let Some(other) = scope.now_at.get(&id)?.iter().find(remains) else { return self.parked.get(&id).cloned() };
+        let name = &scope.pairs[*other].path;
+        let mut above = std::iter::successors(Some(*other), |at| (*at > 0).then(|| scope.pairs[*at].parent)).skip(1);
+        let moved = above.find_map(|at| name.rebase(&scope.pairs[at].path, self.parked.get(&scope.pairs[at].new?)?));
+        moved.or_else(|| Some(name.clone()))
     }
 
     fn bring(&mut self, index: usize, directories: bool) -> Result<()> {

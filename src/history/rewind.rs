@@ -88,6 +88,17 @@ impl<'a> Rewinder<'a> {
         Err(unknown_checkpoint(&number.to_string()))
     }
 
+    /// A file that changed in place did so under all its names, and a record has only one of them.
+    pub fn load_other_names(&mut self) -> Result<()> {
+        let stamps = self.then.states.keys().filter_map(|id| Some(self.past.object(*id).real.as_ref()?.1));
+        for stamp in stamps.filter(Stamp::has_other_names).collect::<Vec<_>>() {
+            for name in self.past.names_of(stamp.file)?.iter().filter(|name| !(self.is_scratch)(name, false)) {
+                self.past.lookup(&Moment::default(), name)?;
+            }
+        }
+        Ok(())
+    }
+
     /// `side`, unless it is scratch that only moved along with its directory.
     pub fn worth_listing(&self, side: Option<ObjectId>) -> Option<ObjectId> {
         side.filter(|id| {

@@ -48,6 +48,7 @@ impl Scope {
         paths: &[WsPath],
         on_conflict: OnConflict,
     ) -> Result<Self> {
+        rewinder.load_other_names()?;
         let pairs = pairs(&mut rewinder.past, &Moment::default(), &rewinder.then)?;
         let places = |side: fn(&Pair) -> Option<ObjectId>| {
             let mut places = FxHashMap::<_, Vec<_>>::default();
