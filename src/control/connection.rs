@@ -99,8 +99,10 @@ impl Connection {
             let Some(parsed) = protocol::parse_line(&line).transpose() else { continue };
             self.shared.note(self.number, Activity::Serving);
             let mut is_operator = self.peer.role == Role::Operator;
+            let mut reads_history = false;
             let served = parsed.and_then(protocol::parse_value).and_then(|message| {
                 is_operator &= message.call.is_none() && !message.request.is_for_a_model();
+                reads_history = message.request.reads_history();
                 catch_unwind(AssertUnwindSafe(|| self.handle(message))).unwrap_or_else(|_| {
                     Err(Error::new(Code::Io, "the guard met an internal fault", "Please report it, with this request."))
                 })
@@ -110,6 +112,10 @@ impl Connection {
                 Ok(None) => return,
                 Err(error) if is_operator => wire.send(&json!({ "error": error })),
                 Err(error) => wire.send(&json!({ "error": Error { operator_hint: None, ..error } })),
+            }
+            if reads_history {
+                // Each connection's thread has an arena of its own, which would keep its peak for good.
+                safe_workflow_fuse::release_freed_memory();
             }
             if line.len() > LIMITS.request_bytes && !line.ends_with(b"\n") && !skip_line(&mut reader) {
                 return wire.hang_up();

@@ -89,6 +89,12 @@ ops! {
 }
 
 impl Request {
+    /// Whether serving it can take memory in proportion to all that has changed.
+    pub fn reads_history(&self) -> bool {
+        use Request::{Close, Diff, Fsck, Gc, Report, Restore, Status};
+        matches!(self, Status(_) | Diff(_) | Restore(_) | Report(_) | Close(_) | Gc(_) | Fsck(_))
+    }
+
     /// Whether its result goes to a model, whoever sends it.
     pub fn is_for_a_model(&self) -> bool {
         matches!(self, Self::BeforeTool(_) | Self::AfterTool(_))
