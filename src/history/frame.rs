@@ -15,7 +15,6 @@ pub const MAX_PART: u64 = 4 << 20;
 #[derive(Clone, Debug)]
 pub struct Frame {
     pub entry: Entry,
-    pub start: u64,
     pub data_start: u64,
     pub end: u64,
 }
@@ -100,7 +99,7 @@ fn read_frame(
         return Ok(Err(Fault::Torn));
     }
     reader.seek_relative(data_length as i64)?;
-    Ok(postcard::from_bytes(bytes).map(|entry| Frame { entry, start, data_start, end }).or(Err(Fault::Forged)))
+    Ok(postcard::from_bytes(bytes).map(|entry| Frame { entry, data_start, end }).or(Err(Fault::Forged)))
 }
 
 fn is_possible(frame: &Frame, previous: Option<&Frame>, store: &OsStr) -> bool {

@@ -72,8 +72,9 @@ fn record_a_history(ws: &Path) {
 fn mutate(bytes: &mut Vec<u8>, rng: &mut TestRng) {
     let frames = frame::scan(std::io::Cursor::new(&bytes), bytes.len() as u64, STORE.as_ref()).unwrap().frames;
     for _ in 0..rng.random_range(1..4) {
-        let frame = &frames[rng.random_range(0..frames.len())];
-        let (start, data_start) = (frame.start as usize, frame.data_start as usize);
+        let index = rng.random_range(0..frames.len());
+        let (frame, start) = (&frames[index], frames[..index].last().map_or(0, |before| before.end as usize));
+        let data_start = frame.data_start as usize;
         let is_forged = rng.random_ratio(7, 8);
         let at = match is_forged {
             // The variant, the path and its length come first.

@@ -194,10 +194,6 @@ impl History {
         self.lock().check()
     }
 
-    pub fn size(&self) -> u64 {
-        self.lock().usage.bytes().unwrap_or_default()
-    }
-
     pub fn sync(&self) -> Result<()> {
         self.shared.sync()
     }
