@@ -101,7 +101,7 @@ impl Guard {
         let gate = Arc::new(Gate::new(Arc::clone(&root), &store, Arc::clone(&history), rules, monitor.clone())?);
         let settings = Arc::new(settings);
         let state = State { operator: Arc::clone(&settings), settings, task, is_found, is_unsaved: false, notes };
-        Ok(Arc::new(Self {
+        let guard = Self {
             workspace: workspace.to_owned(),
             root,
             store,
@@ -113,7 +113,9 @@ impl Guard {
             serving: OnceLock::new(),
             caches: OnceLock::new(),
             ending: Latch::new()?,
-        }))
+        };
+        guard.finish_interrupted_restore();
+        Ok(Arc::new(guard))
     }
 
     pub fn root(&self) -> Arc<Root> {

@@ -16,7 +16,7 @@ use crate::error::{Code, Error, Result};
 use crate::history::{Difference, OnConflict, RestoreRequest, Restored, Status, Target};
 use crate::rules::RuleKind;
 use crate::text::counted;
-use crate::workflow::{Need, Question, Task, Topic, shorten};
+use crate::workflow::{Need, Question, Role, Task, Topic, shorten};
 
 const PROGRESS_PERIOD: Duration = Duration::from_millis(50);
 
@@ -107,12 +107,35 @@ impl Guard {
         }
         self.monitor.evidence(|evidence| evidence.spoil(None, "a restore changed the files since it began"));
         self.refresh();
+        self.log_restore(Some(asked_for), Some(session.actor()), restored.as_ref());
+    }
+
+    /// A failure is no reason to refuse the store: the files are as the crash left them, and can be restored again.
+    pub(super) fn finish_interrupted_restore(&self) {
+        let is_scratch = |path: &WsPath, is_dir| self.gate.is_scratch(path, is_dir);
+        let Some(restored) = self.history.finish_restore(&is_scratch).transpose() else { return };
+        self.log_restore(None, None, restored.as_ref());
+        self.state.lock().notes.push(match restored {
+            Ok(Restored { checkpoint, conflicts, .. }) if conflicts.is_empty() => {
+                format!("The restore to {} was interrupted, and has now been finished.", checkpoint.id)
+            }
+            Ok(Restored { checkpoint, conflicts, .. }) => {
+                let kept = counted(conflicts.len(), "conflict");
+                format!("The restore to {} was interrupted, and has now been finished but for {kept}.", checkpoint.id)
+            }
+            Err(error) => format!("A restore was interrupted, and could not be finished: {error}."),
+        });
+    }
+
+    /// Nobody asked for a restore that is finished after a crash.
+    fn log_restore(&self, asked_for: Option<&str>, by: Option<Role>, restored: Result<&Restored, &Error>) {
+        let by = by.map_or_else(|| json!("recovery"), |role| json!(role));
         let line = match restored {
             Ok(Restored { checkpoint, undo_checkpoint_id, changes, .. }) => json!({
-                "id": checkpoint.id, "undoCheckpointId": undo_checkpoint_id, "by": session.actor(), "changed": changes.len(),
+                "id": checkpoint.id, "undoCheckpointId": undo_checkpoint_id, "by": by, "changed": changes.len(),
                 "paths": changes.iter().take(AGENT_PATHS).map(|change| &change.path.path).collect::<Vec<_>>(),
             }),
-            Err(error) => json!({ "id": asked_for, "by": session.actor(), "error": error.message }),
+            Err(error) => json!({ "id": asked_for, "by": by, "error": error.message }),
         };
         self.monitor.log("restore", line);
     }

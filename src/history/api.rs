@@ -44,7 +44,7 @@ pub struct Recorded {
     pub reclaimed: Option<Reclaimed>,
 }
 
-/// The journal stores this and [`OnConflict`] by position: add variants at the end only.
+/// The journal stores this by position: add variants at the end only.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum CheckpointKind {

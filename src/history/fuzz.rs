@@ -100,6 +100,7 @@ fn mutate(bytes: &mut Vec<u8>, rng: &mut TestRng) {
 
 fn exercise(ws: &Path) -> Result<()> {
     let (history, _store) = open(ws)?;
+    history.finish_restore(&|_, _| false)?;
     history.fsck()?;
     history.checkpoints(100)?;
     let request = DiffRequest {

@@ -69,7 +69,7 @@ impl History {
         Disk::exists(store)
     }
 
-    /// Recovers from a crash, and finishes a restore that it interrupted.
+    /// Recovers from a crash. [`History::finish_restore`] comes next.
     pub fn open(root: Arc<Root>, store: &StoreDir, max_size: u64) -> Result<Self> {
         let (disk, is_new) = Disk::open(store)?;
         if is_new {
@@ -78,10 +78,7 @@ impl History {
         let tree = Tree::new(root, &Stat::of(store).cannot(|| format!("read {}", store.path().display()))?);
         let (journal, crashed) = recovery::open_journal(Arc::new(disk), &tree)?;
         let closed_at = (!crashed).then(|| journal.next_seq());
-        let mut recorder = Recorder::new(tree, journal, max_size);
-        if crashed && let Err(error) = recorder.resume_restore() {
-            tracing::warn!(%error, "an interrupted restore could not be finished");
-        }
+        let recorder = Recorder::new(tree, journal, max_size);
         Ok(Self { shared: Arc::new(Shared::new(recorder)?), syncer: OnceLock::new(), closed_at })
     }
 
@@ -164,6 +161,11 @@ impl History {
 
     pub fn restore(&self, request: &RestoreRequest<'_>) -> Result<Restored> {
         self.durably(|recorder| recorder.restore(request))
+    }
+
+    /// Finishes the restore that a crash interrupted, if there is one.
+    pub fn finish_restore(&self, is_scratch: &dyn Fn(&WsPath, bool) -> bool) -> Result<Option<Restored>> {
+        self.durably(|recorder| recorder.resume_restore(is_scratch))
     }
 
     /// Removes paths and all below them, as recorded changes.

@@ -6,7 +6,7 @@ use std::ops::{Deref, Range};
 use safe_workflow_fuse::{self as fuse, Stat, WsPath};
 use serde::{Deserialize, Serialize};
 
-use super::api::{ChangedPath, Checkpoint, CheckpointKind, OnConflict};
+use super::api::{ChangedPath, Checkpoint, CheckpointKind};
 
 /// A record's place in the journal. It never changes, also when records before it are dropped.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -80,7 +80,7 @@ pub struct Marker {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum RestoreNote {
     /// Enough to finish the restore after a crash.
-    Began { target: Number, paths: Vec<StoredPath>, on_conflict: OnConflict, undo_point: Number, redo: bool },
+    Began { target: Number, paths: Vec<StoredPath>, undo_point: Number, redo: bool },
     /// `same_as` is the target, if the whole tree went back to it.
     Ended { undo_point: Number, same_as: Option<Number>, redo: bool },
 }

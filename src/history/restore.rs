@@ -1,5 +1,7 @@
 //! A restore from beginning to end: find the checkpoint, plan, check, and make the change between two markers.
 
+use safe_workflow_fuse::WsPath;
+
 use super::api::*;
 use super::apply::Applier;
 use super::content::Reader;
@@ -34,19 +36,17 @@ impl Recorder {
         self.restore_or_resume(request, None)
     }
 
-    /// Finishes the restore that a crash interrupted, if there is one. What changed from outside since then is kept.
-    pub fn resume_restore(&mut self) -> Result<()> {
-        let Some(marker) = self.journal.markers().next().transpose()? else { return Ok(()) };
-        let Some(RestoreNote::Began { target, paths, on_conflict, undo_point, redo }) = marker.restore else {
-            return Ok(());
-        };
+    /// Nobody is there to decide a conflict, and files may have been edited since the crash, so conflicts are kept.
+    pub fn resume_restore(&mut self, is_scratch: &dyn Fn(&WsPath, bool) -> bool) -> Result<Option<Restored>> {
+        let Some(marker) = self.journal.find_marker(|_| true)? else { return Ok(None) };
+        let Some(RestoreNote::Began { target, paths, undo_point, redo }) = marker.restore else { return Ok(None) };
         let audit_head = AuditHead { length: marker.audit_length, hash: marker.audit_hash };
         let request = RestoreRequest {
             target: Target::Checkpoint(&target.to_string()),
             paths: &paths.into_iter().map(|path| path.0).collect::<Vec<_>>(),
-            on_conflict: if on_conflict == OnConflict::Refuse { OnConflict::Keep } else { on_conflict },
+            on_conflict: OnConflict::Keep,
             dry_run: false,
-            is_scratch: &|_, _| false,
+            is_scratch,
             progress: &|_, _| {},
             audit_head: audit_head.clone(),
         };
@@ -54,7 +54,7 @@ impl Recorder {
         if resumed.is_err() && self.journal.latest == marker.number {
             self.owed_marker = Some((RestoreNote::Ended { undo_point, same_as: None, redo }, audit_head));
         }
-        resumed.map(drop)
+        resumed.map(Some)
     }
 
     fn restore_or_resume(&mut self, request: &RestoreRequest<'_>, resumed: Option<Resumed>) -> Result<Restored> {
@@ -78,8 +78,7 @@ impl Recorder {
         let fresh = Resumed { undo_point: self.next_number()?, redo: request.target == Target::Redo };
         let Resumed { undo_point, redo } = resumed.unwrap_or(fresh);
         let paths = request.paths.iter().map(Into::into).collect();
-        let began =
-            RestoreNote::Began { target: marker.number, paths, on_conflict: request.on_conflict, undo_point, redo };
+        let began = RestoreNote::Began { target: marker.number, paths, undo_point, redo };
         self.mark(CheckpointKind::BeforeRestore, &label, &request.audit_head, Some(began))?;
 
         let mut applier = Applier { tree: self.tree.clone(), recorder: self, reader, is_scratch: request.is_scratch };

@@ -120,6 +120,7 @@ fn a_restore_that_was_cut_short_is_finished_by_the_next_command() {
 
     s.binary(&["fsck", "-C", "ws"]).current_dir(&s.base).run().ok();
     s.tree().assert_same(&before);
+    assert_eq!(s.audit_of("restore")[0]["by"], "recovery");
     s.sw(&["redo"]).ok();
     assert!(!s.exists("dir"));
 }
