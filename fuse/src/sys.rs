@@ -27,6 +27,18 @@ pub fn is_open_for_writing(file: &File) -> Option<bool> {
     }
 }
 
+/// Runs `work` on a thread with an empty descriptor table of its own, or not at all before Linux 5.9. It must use no
+/// descriptor but those that it opens.
+pub(crate) fn spawn_without_descriptors(name: &str, work: impl FnOnce() + Send + 'static) -> std::io::Result<()> {
+    let thread = move || {
+        // SAFETY: the table is unshared first, so other threads' descriptors stay open, and this one owns none yet.
+        if unsafe { libc::syscall(libc::SYS_close_range, 0, u32::MAX, libc::CLOSE_RANGE_UNSHARE) } == 0 {
+            work();
+        }
+    };
+    std::thread::Builder::new().name(name.into()).spawn(thread).map(drop)
+}
+
 /// Gives freed memory back to the system. glibc would keep what each thread once used for as long as the process lives.
 pub fn release_freed_memory() {
     #[cfg(target_env = "gnu")]

@@ -116,11 +116,31 @@ def can_write():
     except OSError: return False
     return True
 soon(can_write)
-assert read(REAL + 'c/b/new') == 'y' and read('file') == 'x' and os.getcwd().endswith('/b')",
+assert read(REAL + 'c/b/new') == 'y' and read('file') == 'x'
+soon(lambda: os.getcwd().endswith('/c/b'))",
     );
 }
 
 #[test]
 fn random_work_on_both_sides_ends_in_agreement() {
     mounted(include_str!("chaos.py"));
+}
+
+/// The guard looks moved directories up through its own mount, and may be killed in the middle of that.
+#[test]
+fn a_guard_that_is_killed_while_following_moves_dies() {
+    let s = Scratch::new();
+    s.mkdir("0");
+    (0..300).for_each(|n| drop(s.mkdir(format!("0/{n}"))));
+    let script = "
+for turn in range(9999):
+    os.mkdir(REAL + str(turn + 1))
+    for n in range(300): os.rename(f'{REAL}{turn}/{n}', f'{REAL}{turn + 1}/{n}')
+    if turn == 5: print('moving', flush=True)";
+    let guard = s.mount(&[]);
+    s.sh("ls 0").ok();
+    let mut mover = python(&s, script).current_dir(&s.base).start();
+    mover.wait_for("moving");
+    guard.kill();
+    assert_eq!(rustix::fs::statfs(&s.ws).err(), Some(rustix::io::Errno::NOTCONN));
 }

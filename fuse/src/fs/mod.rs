@@ -15,6 +15,7 @@ mod resolve;
 mod route;
 
 use std::hash::BuildHasher;
+use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use crossbeam_channel::{Receiver, Sender};
@@ -60,14 +61,14 @@ pub(crate) struct Fs {
 }
 
 impl Fs {
-    pub fn new(root: Arc<Root>, warden: Arc<dyn Warden>, single_id: bool) -> rustix::io::Result<Self> {
+    pub fn new(root: Arc<Root>, at: &Path, warden: Arc<dyn Warden>, single_id: bool) -> std::io::Result<Self> {
         let fs = Self {
             nodes: Mutex::new(Nodes::new(&Stat::of(&*root)?)),
             root,
             warden,
             handles: Mutex::default(),
             locks: Locks::default(),
-            watcher: Watcher::new()?,
+            watcher: Watcher::new(at)?,
             budget: Budget::claim(),
             notices: OnceLock::new(),
             topology: RwLock::default(),

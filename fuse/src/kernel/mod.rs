@@ -8,6 +8,7 @@ mod pacing;
 mod replies;
 
 use std::os::fd::OwnedFd;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
@@ -64,11 +65,12 @@ impl Server {
 pub(crate) fn serve(
     connection: OwnedFd,
     root: Arc<Root>,
+    at: &Path,
     warden: Arc<dyn Warden>,
     options: &Options,
     on_end: impl FnOnce() + Send + 'static,
 ) -> std::io::Result<Caches> {
-    let fs = Arc::new(Fs::new(root, warden, options.single_id)?);
+    let fs = Arc::new(Fs::new(root, at, warden, options.single_id)?);
     let caches = Caches { fs: Arc::downgrade(&fs), requests: Arc::default() };
     let pacer = Arc::new(pacing::Pacer::new(connection.try_clone()?));
     let mut config = Config::default();

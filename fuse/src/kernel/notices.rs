@@ -38,12 +38,16 @@ impl Notices {
 
     /// Has the name looked up again at its next use. Waits for requests that hold the directory.
     pub fn expire(&self, parent: NodeId, name: &OsStr) {
-        // Dropping the entry outright breaks `getcwd` for whoever is inside it, so that is only for old kernels.
-        let _ = if self.offered.contains(InitFlags::FUSE_HAS_EXPIRE_ONLY) {
-            self.notifier.expire_entry(INodeNo(parent.0), name)
+        if self.offered.contains(InitFlags::FUSE_HAS_EXPIRE_ONLY) {
+            let _ = self.notifier.expire_entry(INodeNo(parent.0), name);
         } else {
-            self.notifier.inval_entry(INodeNo(parent.0), name)
-        };
+            self.drop_entry(parent, name);
+        }
+    }
+
+    /// As [`Notices::expire`], but `getcwd` fails inside the entry until it is looked up again.
+    pub fn drop_entry(&self, parent: NodeId, name: &OsStr) {
+        let _ = self.notifier.inval_entry(INodeNo(parent.0), name);
     }
 
     /// Does nothing before Linux 6.16.

@@ -37,7 +37,7 @@ impl Mount {
         let device = mounted_at(at).map(|mount| mount.device);
         let ended = Arc::new(OnceLock::new());
         let end = Arc::clone(&ended);
-        match kernel::serve(connection, root, warden, &options, move || *end.get_or_init(|| ())) {
+        match kernel::serve(connection, root, at, warden, &options, move || *end.get_or_init(|| ())) {
             Ok(caches) => Ok(Self { at: at.to_owned(), device, caches, ended }),
             Err(error) => {
                 attach::detach(at)?;

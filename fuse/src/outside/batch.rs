@@ -23,6 +23,8 @@ pub(super) struct Batch {
     pub touched: Names,
     /// Directories whose own attributes changed.
     pub directories: FxHashSet<NodeId>,
+    /// Directories that were moved, by us or not.
+    pub displaced: FxHashSet<NodeId>,
     pub overflowed: bool,
 }
 
@@ -49,7 +51,9 @@ impl Fs {
                 if flags.contains(ReadFlags::IGNORED) {
                     self.nodes.lock().watch_ended(watch);
                 }
-                batch.directories.insert(directory);
+                let sort =
+                    if flags.contains(ReadFlags::MOVE_SELF) { &mut batch.displaced } else { &mut batch.directories };
+                sort.insert(directory);
                 continue;
             };
             let came = flags.intersects(ReadFlags::CREATE | ReadFlags::MOVED_TO).then_some(Echo::Came);

@@ -11,7 +11,7 @@ use rustc_hash::FxHashSet;
 
 use super::batch::Names;
 use crate::fs::{Fs, NodeId, Stamp};
-use crate::{Kind, Stat};
+use crate::{Kind, Stat, WsPath};
 
 /// Before Linux 6.13, changes within one clock tick can get the same time.
 const TICK: Duration = Duration::from_millis(10);
@@ -22,6 +22,8 @@ pub(super) struct Repeats {
     /// Names whose file could not be examined, or was not yet known.
     touched: Names,
     nodes: FxHashSet<NodeId>,
+    /// The kernel gives up moving a directory if another rename is under way.
+    moved: Vec<WsPath>,
 }
 
 impl Fs {
@@ -32,6 +34,7 @@ impl Fs {
         let earlier = std::mem::take(&mut *repeats);
         self.expire(&earlier.names);
         earlier.nodes.into_iter().for_each(|node| self.notices().drop_attributes(node));
+        self.watcher.visitor.visit(&earlier.moved);
         self.examine(&earlier.touched, &mut Repeats::default());
 
         if batch.overflowed || (thorough && self.watcher.has_gaps.load(Relaxed)) {
@@ -39,9 +42,11 @@ impl Fs {
         }
         if !batch.changed.is_empty() {
             self.expire(&batch.changed);
-            self.follow_moves(&batch.changed);
-            self.examine(&batch.changed, &mut repeats);
+            repeats.moved = self.follow_moves(&batch.changed);
         }
+        repeats.moved.extend(self.find_strays(&batch));
+        self.watcher.visitor.visit(&repeats.moved);
+        self.examine(&batch.changed, &mut repeats);
         if thorough || !batch.changed.is_empty() {
             self.recount_links(thorough);
         }
@@ -49,41 +54,16 @@ impl Fs {
         batch.directories.iter().for_each(|&node| self.notices().drop_attributes(node));
         repeats.nodes.extend(batch.directories);
         repeats.names = batch.changed;
-        !(repeats.names.is_empty() && repeats.nodes.is_empty() && repeats.touched.is_empty())
+        !(repeats.names.is_empty()
+            && repeats.nodes.is_empty()
+            && repeats.touched.is_empty()
+            && repeats.moved.is_empty())
     }
 
     fn expire(&self, names: &Names) {
         for (&directory, names) in names {
             names.iter().for_each(|name| self.notices().expire(directory, name));
             self.notices().drop_pages(directory);
-        }
-    }
-
-    /// Gives known nodes their new names, so that open files and working directories follow a move.
-    fn follow_moves(&self, changed: &Names) {
-        let mut pending: Vec<_> = changed.iter().collect();
-        // A directory may itself have moved, and is out of reach until that is seen.
-        while !pending.is_empty() {
-            let before = pending.len();
-            pending.retain(|&(&parent, names)| {
-                let held = self.alone();
-                let Ok(dir) = self.directory(&held, parent) else { return true };
-                for name in names {
-                    let Ok(stat) = Stat::at(&dir, &**name) else { continue };
-                    let mut nodes = self.nodes.lock();
-                    let known = nodes.find(stat.id);
-                    // A dead node that nothing pins may only share its number with this file.
-                    let alive = |&id: &NodeId| nodes.get(id).is_some_and(|node| !node.dead);
-                    if let Some(id) = known.filter(|id| alive(id) || (!stat.is_dir() && nodes.pinned(*id).is_some())) {
-                        nodes.add_name(id, parent, name);
-                    }
-                    self.tidy(nodes);
-                }
-                false
-            });
-            if pending.len() == before {
-                break;
-            }
         }
     }
 

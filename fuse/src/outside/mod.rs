@@ -6,10 +6,13 @@
 
 mod batch;
 mod invalidate;
+mod moves;
+mod visitor;
 
 use std::ffi::OsStr;
 use std::hash::BuildHasher;
 use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
@@ -56,6 +59,7 @@ pub(crate) struct Watcher {
     /// `None` if the user has no inotify instance left.
     inotify: Option<OwnedFd>,
     alarm: OwnedFd,
+    visitor: visitor::Visitor,
     stopped: AtomicBool,
     /// Whether any directory was ever left without a watch.
     has_gaps: AtomicBool,
@@ -68,8 +72,9 @@ pub(crate) struct Watcher {
 }
 
 impl Watcher {
-    pub fn new() -> rustix::io::Result<Self> {
+    pub fn new(mount_point: &Path) -> std::io::Result<Self> {
         Ok(Self {
+            visitor: visitor::Visitor::new(mount_point.to_owned())?,
             inotify: inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok(),
             alarm: rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
             stopped: AtomicBool::new(false),
@@ -85,7 +90,7 @@ impl Watcher {
         if rustix::fs::fstatfs(&directory).is_ok_and(|info| REMOTE.contains(&(info.f_type as u32))) {
             return None;
         }
-        let names = WatchFlags::CREATE | WatchFlags::DELETE | WatchFlags::MOVE;
+        let names = WatchFlags::CREATE | WatchFlags::DELETE | WatchFlags::MOVE | WatchFlags::MOVE_SELF;
         // Stores to a mapping raise no event, but closing the file does.
         let edits = WatchFlags::MODIFY | WatchFlags::ATTRIB | WatchFlags::CLOSE_WRITE;
         let flags = names | edits | WatchFlags::EXCL_UNLINK | WatchFlags::ONLYDIR;

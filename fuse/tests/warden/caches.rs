@@ -99,3 +99,23 @@ for n in range(8, 200):
     assert os.fstat(f).st_size == n and os.pread(f, 999, 0) == bytes([n]) * n",
     );
 }
+
+#[test]
+fn a_directory_that_was_moved_outside_is_at_its_new_place_for_the_kernel_too() {
+    let rig = Rig::new(&["a/idle/file", "a/inhabited/file", "b/file"]);
+    let mut script = rig.start(
+        "
+top = os.getcwd()
+os.stat('a/idle'); os.chdir('a/inhabited')
+pause()
+assert os.getcwd() == top + '/b/inhabited'
+for name in ('idle', 'inhabited'): os.rename(top + '/b/' + name, top + '/' + name)",
+    );
+    script.at_pause(|| {
+        for name in ["idle", "inhabited"] {
+            fs::rename(rig.real.join("a").join(name), rig.real.join("b").join(name)).unwrap();
+        }
+        rig.mount.caches().refresh();
+    });
+    script.finish();
+}
