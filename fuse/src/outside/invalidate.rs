@@ -9,7 +9,7 @@ use std::time::{Duration, SystemTime};
 
 use rustc_hash::FxHashSet;
 
-use super::batch::Names;
+use super::batch::{Batch, Names};
 use crate::fs::{Fs, NodeId, Stamp};
 use crate::{Kind, Stat, WsPath};
 
@@ -38,7 +38,7 @@ impl Fs {
         self.examine(&earlier.touched, &mut Repeats::default());
 
         if batch.overflowed || (thorough && self.watcher.has_gaps.load(Relaxed)) {
-            self.sweep(batch.overflowed, &mut batch.changed);
+            self.sweep(&mut batch);
         }
         if !batch.changed.is_empty() {
             self.expire(&batch.changed);
@@ -99,9 +99,10 @@ impl Fs {
         affected.into_iter().for_each(|node| self.notices().drop_attributes(node));
     }
 
-    /// Without events to go by: adds to `changed` every name that the kernel may know or may think absent, in all
+    /// Without events to go by: adds to the batch every name that the kernel may know or may think absent, in all
     /// directories or only in those without a watch.
-    fn sweep(&self, everywhere: bool, changed: &mut Names) {
+    fn sweep(&self, batch: &mut Batch) {
+        let (everywhere, changed) = (batch.overflowed, &mut batch.changed);
         if everywhere {
             // First what is quick. The rest takes as long as the kernel's cache is large.
             self.notices().expire_all();
@@ -119,6 +120,7 @@ impl Fs {
         }
         drop(nodes);
         directories.iter().for_each(|&directory| self.notices().drop_pages(directory));
+        batch.displaced.extend(&directories);
         for directory in directories {
             let entries = self.directory(&self.still(), directory).and_then(|dir| self.root.list(&dir.path));
             let names = entries.into_iter().flatten().map(|entry| Box::<OsStr>::from(entry.name));
