@@ -29,11 +29,7 @@ impl Recorder {
             rewinder.go_to(records, older)?;
         }
 
-        rewinder.load_other_names()?;
-        let mut pairs = pairs(&mut rewinder.past, &new, &rewinder.then)?;
-        for pair in &mut pairs {
-            [pair.new, pair.old] = [pair.new, pair.old].map(|side| rewinder.worth_listing(side));
-        }
+        let pairs = pairs(&mut rewinder, &new)?;
         let Rewinder { mut past, then: old, .. } = rewinder;
         let mut diff = Diff::default();
         let is_chosen =

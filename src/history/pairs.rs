@@ -6,6 +6,7 @@ use safe_workflow_fuse::WsPath;
 
 use super::api::{Difference, Status};
 use super::past::{Moment, ObjectId, Past, ROOT};
+use super::rewind::Rewinder;
 use crate::error::Result;
 
 pub struct Pair {
@@ -16,6 +17,16 @@ pub struct Pair {
     pub old: Option<ObjectId>,
     /// `new` came to be in a directory made since `old`, but not through a recorded change.
     pub is_unrecorded: bool,
+    /// Scratch is on neither side. This says that the path holds some now.
+    pub scratch: Option<Scratch>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scratch {
+    /// It can stay in its directory, wherever that goes.
+    Harmless,
+    /// Something else had its name in that directory.
+    InTheWay,
 }
 
 impl Pair {
@@ -36,29 +47,39 @@ impl Pair {
     }
 }
 
-/// Each directory comes before its content, and the names in it are sorted.
-pub fn pairs(past: &mut Past<'_>, new: &Moment, old: &Moment) -> Result<Vec<Pair>> {
+/// `new` beside the moment that `rewinder` has reached. Each directory comes before its content, in sorted order.
+pub fn pairs(rewinder: &mut Rewinder<'_>, new: &Moment) -> Result<Vec<Pair>> {
+    rewinder.load_other_names()?;
+    let root = Some(ROOT);
     let mut pending =
-        vec![Pair { path: WsPath::root(), parent: 0, new: Some(ROOT), old: Some(ROOT), is_unrecorded: false }];
+        vec![Pair { path: WsPath::root(), parent: 0, new: root, old: root, is_unrecorded: false, scratch: None }];
     let mut pairs = Vec::new();
     while let Some(pair) = pending.pop() {
-        let [new_dir, old_dir] = [pair.new, pair.old].map(|side| side.filter(|id| past.is_dir(*id)));
+        let [new_dir, old_dir] = [pair.new, pair.old].map(|side| side.filter(|id| rewinder.past.is_dir(*id)));
         let lists_all = new_dir != old_dir && !pair.is_foreign();
         let mut names = BTreeSet::new();
-        for (moment, dir) in [(new, new_dir), (old, old_dir)] {
-            dir.map(|dir| past.collect_names(moment, dir, lists_all, &mut names)).transpose()?;
+        for (moment, dir) in [(new, new_dir), (&rewinder.then, old_dir)] {
+            dir.map(|dir| rewinder.past.collect_names(moment, dir, lists_all, &mut names)).transpose()?;
         }
         for name in names.iter().rev() {
+            let Rewinder { past, then: old, .. } = &mut *rewinder;
             let mut child = |moment, dir: Option<ObjectId>| dir.map_or(Ok(None), |dir| past.child(moment, dir, name));
             let (new_child, old_child) = (child(new, new_dir)?, child(old, old_dir)?);
-            let is_younger = |dir: &ObjectId| pair.is_unrecorded || old.unborn.contains(dir);
-            let is_unrecorded = match new_dir.filter(is_younger) {
-                Some(dir) => new_child.is_some() && child(old, Some(dir))? == new_child,
-                None => false,
+            let was_there = new_child.is_some() && child(old, new_dir)? == new_child;
+            let is_unrecorded = was_there && new_dir.is_some_and(|dir| pair.is_unrecorded || old.unborn.contains(&dir));
+
+            let [new_is_scratch, old_is_scratch] = [(new_dir, new_child), (old_dir, old_child)]
+                .map(|(dir, child)| dir.zip(child).is_some_and(|(dir, id)| rewinder.is_mere_scratch(dir, name, id)));
+            let below = Pair {
+                path: pair.path.join(name),
+                parent: pairs.len(),
+                new: new_child.filter(|_| !new_is_scratch),
+                old: old_child.filter(|_| !old_is_scratch),
+                is_unrecorded: is_unrecorded && !new_is_scratch,
+                scratch: new_is_scratch.then_some(if was_there { Scratch::Harmless } else { Scratch::InTheWay }),
             };
-            if new_child.is_some() || old_child.is_some() {
-                let path = pair.path.join(name);
-                pending.push(Pair { path, parent: pairs.len(), new: new_child, old: old_child, is_unrecorded });
+            if below.new.is_some() || below.old.is_some() || new_is_scratch {
+                pending.push(below);
             }
         }
         pairs.push(pair);

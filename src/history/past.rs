@@ -151,9 +151,22 @@ impl<'a> Past<'a> {
         if !stamp.has_other_names() {
             return self.add(stamp.kind, Some((path, stamp)));
         }
-        let id = self.by_file.get(&stamp.file).copied().unwrap_or_else(|| self.add(stamp.kind, Some((path, stamp))));
+        if let Some(&id) = self.by_file.get(&stamp.file) {
+            return id;
+        }
+        let id = self.add(stamp.kind, Some((path, stamp)));
         self.by_file.insert(stamp.file, id);
         id
+    }
+
+    /// The path now of the entry `name` in `dir`, if that is really where `id` is.
+    pub fn real_name(&self, dir: ObjectId, name: &OsStr, id: ObjectId) -> Option<WsPath> {
+        let dir = self.object(dir);
+        dir.real.as_ref().filter(|_| dir.children.get(name) == Some(&Some(id))).map(|(path, _)| path.join(name))
+    }
+
+    pub fn has_been_entered(&self, id: ObjectId) -> bool {
+        !self.object(id).children.is_empty()
     }
 
     pub fn lookup(&mut self, moment: &Moment, path: &WsPath) -> Result<Option<ObjectId>> {

@@ -8,6 +8,7 @@ use std::ops::Range;
 use rustc_hash::{FxHashMap, FxHashSet};
 use safe_workflow_fuse::WsPath;
 
+use super::pairs::Scratch;
 use super::past::{Moment, ObjectId, State};
 use super::record::{Kind, Seq};
 use super::rewind::Rewinder;
@@ -94,12 +95,16 @@ struct Planner<'p, 'a> {
 }
 
 impl Planner<'_, '_> {
+    /// Scratch moves with its directory or goes. It is never recorded, since its later changes would not be.
     fn purge(&mut self, index: usize) {
-        let pair = &self.scope.pairs[index];
-        if pair.is_foreign()
-            && self.scope.fates[pair.parent] == Fate::Replace
-            && self.scope.is_spare(self.rewinder, index)
-        {
+        let (scope, pair) = (self.scope, &self.scope.pairs[index]);
+        let Some(scratch) = pair.scratch else { return };
+        let is_carried = scope.pairs[pair.parent].new.is_some_and(|dir| scope.carried.contains(&dir));
+        let goes = match scope.fates[pair.parent] {
+            Fate::Replace => scratch == Scratch::InTheWay || !is_carried,
+            _ => scope.fates[index] == Fate::Replace,
+        };
+        if goes {
             self.steps.push(Step::Purge(pair.path.clone()));
         }
     }
@@ -115,6 +120,10 @@ impl Planner<'_, '_> {
 
     fn rides_in(&self, index: usize, id: ObjectId) -> bool {
         self.scope.now_at.get(&id).is_some_and(|places| places.iter().any(|now| self.rides(*now, index)))
+    }
+
+    fn rides_out(&self, index: usize, id: ObjectId) -> bool {
+        self.scope.then_at.get(&id).is_some_and(|places| places.iter().any(|then| self.rides(index, *then)))
     }
 
     /// Notes a name that the file keeps, unless the file is to be left there in another state than its old one.
@@ -135,11 +144,10 @@ impl Planner<'_, '_> {
 
     fn clear(&mut self, index: usize) {
         let (scope, pair) = (self.scope, &self.scope.pairs[index]);
-        let Some(id) = pair.new else { return };
-        let wanted_at = scope.then_at.get(&id).map_or(&[][..], Vec::as_slice);
-        if wanted_at.iter().any(|then| self.rides(index, *then)) {
+        let Some(id) = pair.new.filter(|id| !self.rides_out(index, *id)) else {
             return;
-        }
+        };
+        let wanted_at = scope.then_at.get(&id).map_or(&[][..], Vec::as_slice);
         let moves = match self.rewinder.past.is_dir(id) {
             true => scope.carried.contains(&id),
             false => {
@@ -164,9 +172,9 @@ impl Planner<'_, '_> {
     /// Where the file at `index` can still be found once that name is cleared.
     fn other_name(&self, index: usize, id: ObjectId) -> Option<WsPath> {
         let scope = self.scope;
-        let rides =
-            |now: usize| scope.then_at.get(&id).is_some_and(|places| places.iter().any(|then| self.rides(now, *then)));
-        let remains = |other: &&usize| **other < index || scope.fates[**other] != Fate::Replace || rides(**other);
+
+        let remains =
+            |other: &&usize| **other < index || scope.fates[**other] != Fate::Replace || self.rides_out(**other, id);
         let Some(other) = scope.now_at.get(&id)?.iter().find(remains) else { return self.parked.get(&id).cloned() };
         let name = &scope.pairs[*other].path;
         let mut above = std::iter::successors(Some(*other), |at| (*at > 0).then(|| scope.pairs[*at].parent)).skip(1);

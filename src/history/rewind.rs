@@ -3,6 +3,8 @@
 //! On the way, each file's state as the guard left it is compared with the state in which it was next found. Where they
 //! differ, something outside the guard changed it: a conflict.
 
+use std::ffi::OsStr;
+
 use rustc_hash::FxHashMap;
 use safe_workflow_fuse::WsPath;
 
@@ -89,7 +91,7 @@ impl<'a> Rewinder<'a> {
     }
 
     /// A file that changed in place did so under all its names, and a record has only one of them.
-    pub fn load_other_names(&mut self) -> Result<()> {
+    pub(super) fn load_other_names(&mut self) -> Result<()> {
         let stamps = self.then.states.keys().filter_map(|id| Some(self.past.object(*id).real.as_ref()?.1));
         for stamp in stamps.filter(Stamp::has_other_names).collect::<Vec<_>>() {
             for name in self.past.names_of(stamp.file)?.iter().filter(|name| !(self.is_scratch)(name, false)) {
@@ -99,12 +101,13 @@ impl<'a> Rewinder<'a> {
         Ok(())
     }
 
-    /// `side`, unless it is scratch that only moved along with its directory.
-    pub fn worth_listing(&self, side: Option<ObjectId>) -> Option<ObjectId> {
-        side.filter(|id| {
-            let untouched = self.past.object(*id).real.as_ref().filter(|_| !self.stamps.contains_key(id));
-            !untouched.is_some_and(|(path, _)| (self.is_scratch)(path, self.past.is_dir(*id)))
-        })
+    /// Whether the entry for `id` in `dir` is scratch that no record is about, and so is nothing to history.
+    pub fn is_mere_scratch(&self, dir: ObjectId, name: &OsStr, id: ObjectId) -> bool {
+        let Self { past, stamps, is_scratch, .. } = self;
+        // A hard link's records may be about its other names.
+        let is_linked = past.object(id).real.as_ref().is_some_and(|(_, stamp)| stamp.has_other_names());
+        (is_linked || !(stamps.contains_key(&id) || past.has_been_entered(id)))
+            && past.real_name(dir, name, id).is_some_and(|path| is_scratch(&path, past.is_dir(id)))
     }
 
     /// Why `id` is in conflict, for a restore to the marker that was just reached.
@@ -122,7 +125,8 @@ impl<'a> Rewinder<'a> {
             Change::Create { path } => {
                 let Some(id) = self.detach(&path)? else { return Ok(()) };
                 self.check(id, &outcomes)?;
-                if self.stamp(id).is_none_or(|stamp| !stamp.has_other_names()) {
+                // A file with other names may be an old one that only arrived here.
+                if self.stamp(id).is_some_and(|stamp| !stamp.has_other_names()) {
                     self.then.unborn.insert(id);
                 }
                 self.stamps.insert(id, None);
@@ -275,30 +279,25 @@ impl<'a> Rewinder<'a> {
 
     /// Puts `id` at `path`, where nothing should be, with stand-ins for any directories that are gone.
     fn attach(&mut self, path: &WsPath, id: ObjectId, stamp: &Stamp) -> Result<()> {
-        let (mut dir, mut way) = (ROOT, WsPath::root());
+        let mut dir = ROOT;
         for name in path.parent().unwrap_or_default().components() {
-            way = way.join(name);
             dir = match self.past.child(&self.then, dir, name)?.filter(|child| self.past.is_dir(*child)) {
                 Some(child) => child,
                 None => {
                     let missing = self.stand_in(&Stamp { kind: Kind::Directory, mode: 0o755, ..*stamp })?;
-                    self.displace(dir, &way, missing, None)?;
+                    self.displace(dir, name, missing, None)?;
                     missing
                 }
             };
         }
-        self.displace(dir, path, id, Some(stamp.file))
+        self.displace(dir, path.name(), id, Some(stamp.file))
     }
 
     /// What is in the way is no conflict if it is scratch, or `file` itself: that moved on unrecorded, inside a
     /// directory whose rename was just undone.
-    fn displace(&mut self, dir: ObjectId, path: &WsPath, id: ObjectId, file: Option<FileKey>) -> Result<()> {
-        let name = path.name();
+    fn displace(&mut self, dir: ObjectId, name: &OsStr, id: ObjectId, file: Option<FileKey>) -> Result<()> {
         if let Some(occupant) = self.past.child(&self.then, dir, name)?.filter(|occupant| *occupant != id) {
-            let real = self.past.object(occupant).real.as_ref();
-            let mut names = real.map(|(now, _)| now).into_iter().chain([path]);
-            let is_scratch = names.any(|name| (self.is_scratch)(name, self.past.is_dir(occupant)));
-            if !is_scratch && self.stamp(occupant).map(|stamp| stamp.file) != file {
+            if !self.is_mere_scratch(dir, name, occupant) && self.stamp(occupant).map(|stamp| stamp.file) != file {
                 self.conflicts.entry(occupant).or_insert(CREATED);
                 self.conflicts.entry(id).or_insert(CREATED);
             }

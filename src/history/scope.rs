@@ -48,8 +48,7 @@ impl Scope {
         paths: &[WsPath],
         on_conflict: OnConflict,
     ) -> Result<Self> {
-        rewinder.load_other_names()?;
-        let pairs = pairs(&mut rewinder.past, &Moment::default(), &rewinder.then)?;
+        let pairs = pairs(rewinder, &Moment::default())?;
         let places = |side: fn(&Pair) -> Option<ObjectId>| {
             let mut places = FxHashMap::<_, Vec<_>>::default();
             for (index, pair) in pairs.iter().enumerate() {
@@ -83,7 +82,7 @@ impl Scope {
 
     fn first_fate(&self, rewinder: &mut Rewinder<'_>, index: usize) -> Result<Fate> {
         let (pair, Rewinder { past, then, .. }) = (&self.pairs[index], rewinder);
-        if !self.is_chosen[index] || pair.is_foreign() {
+        if !self.is_chosen[index] || pair.is_foreign() || pair.new.or(pair.old).is_none() {
             return Ok(Fate::Stay);
         }
         let Some((x, y)) = pair.new.zip(pair.old) else { return Ok(Fate::Replace) };
@@ -130,21 +129,15 @@ impl Scope {
                 continue;
             }
             let obstacle = pair.old.map(|id| self.obstacle(rewinder, id)).transpose()?.flatten();
-            let in_conflict = |side: Option<ObjectId>, otherwise: Option<&'static str>| {
-                let id = side?;
-                let reason = rewinder.conflict(id, marker).or(otherwise)?;
-                // Scratch changes unrecorded all the time, and is nobody's work.
-                (!(rewinder.is_scratch)(&pair.path, rewinder.past.is_dir(id))).then_some(reason)
-            };
-            let outside = in_conflict(pair.new, pair.is_unrecorded.then_some(CREATED)).or(in_conflict(pair.old, None));
-            if let Some(reason) = obstacle.or(outside) {
+            let outside = [pair.new, pair.old].into_iter().flatten().find_map(|id| rewinder.conflict(id, marker));
+            if let Some(reason) = obstacle.or(outside).or(pair.is_unrecorded.then_some(CREATED)) {
                 reasons.insert(index, reason);
                 to_keep.extend((obstacle.is_some() || on_conflict != OnConflict::Overwrite).then_some(index));
             }
         }
         loop {
             self.keep(rewinder, to_keep);
-            self.pin(rewinder);
+            self.pin();
             let is_stuck = |index: &usize| {
                 self.fates[*index] == Fate::Replace
                     && self.is_pinned[*index]
@@ -200,19 +193,13 @@ impl Scope {
         }
     }
 
-    fn pin(&mut self, rewinder: &Rewinder<'_>) {
+    fn pin(&mut self) {
         self.is_pinned = vec![false; self.pairs.len()];
         for (index, pair) in self.pairs.iter().enumerate().rev() {
-            let is_foreign = pair.is_foreign() && !self.is_spare(rewinder, index);
-            self.is_pinned[index] |= self.is_kept[index] || is_foreign || pair.new == pair.old;
+            self.is_pinned[index] |=
+                self.is_kept[index] || pair.is_foreign() || (pair.new.is_some() && pair.new == pair.old);
             self.is_pinned[pair.parent] |= self.is_pinned[index];
         }
-    }
-
-    /// Scratch that was made in a directory which did not exist at the checkpoint.
-    pub fn is_spare(&self, rewinder: &Rewinder<'_>, index: usize) -> bool {
-        let pair = &self.pairs[index];
-        pair.is_foreign() && pair.new.is_some_and(|id| (rewinder.is_scratch)(&pair.path, rewinder.past.is_dir(id)))
     }
 
     fn list_changes(&mut self, rewinder: &Rewinder<'_>) {
@@ -222,8 +209,7 @@ impl Scope {
                 self.fates[index] = Fate::Stay;
             }
             if self.fates[index] != Fate::Stay {
-                let [now, then] = [pair.new, pair.old].map(|side| rewinder.worth_listing(side));
-                self.changes.extend(pair.difference(&rewinder.past, now, then));
+                self.changes.extend(pair.difference(&rewinder.past, pair.new, pair.old));
             }
         }
     }

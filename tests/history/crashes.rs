@@ -79,7 +79,7 @@ fn after_a_kill_the_store_is_whole_and_every_checkpoint_restores() {
                 while !newest_segment(&s).windows(marker.len()).any(|bytes| bytes == marker.as_bytes()) {
                     assert!(Instant::now() < deadline, "the restore never began");
                 }
-                std::thread::sleep(delay / 10);
+                std::thread::sleep(delay / 40);
                 guard.kill();
                 restores_cut_short += u32::from(![&before, target].contains(&&recorded(&s)));
                 outcomes = Some((before, target));

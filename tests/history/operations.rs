@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::fs::{self, File, FileTimes, Permissions};
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{FileExt, PermissionsExt, lchown, symlink};
+use std::os::unix::fs::{FileExt, OpenOptionsExt, PermissionsExt, lchown, symlink};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -113,16 +113,18 @@ impl Operation {
         let at = |paths: &[PathBuf], number| Ok::<_, io::Error>(side.root.join(pick(paths, number)?));
         let (any, file) = (|number| at(&listing.all, number), |number| at(&listing.files, number));
         let new = || Ok::<_, io::Error>(at(&listing.dirs, b)?.join(OsStr::from_bytes(pick(&NAMES, c)?)));
-        let writer = || File::options().write(true).open(file(a)?);
+        // Another writer may have put a FIFO there meanwhile.
+        let options = || File::options().custom_flags(OFlags::NONBLOCK.bits() as i32).clone();
+        let writer = || options().write(true).open(file(a)?);
         let (offset, length) = (*pick(&SIZES, c)?, *pick(&SIZES, d)?);
         let data = || bytes(length, numbers);
         let xattr = *pick(&["user.x", "user.y"], b)?;
         let file_or_dir = || if c % 3 == 0 { at(&listing.dirs[1..], a) } else { file(a) };
         match verb {
             Verb::Create => File::create_new(new()?)?.write_all(&data()),
-            Verb::Overwrite => fs::write(file(a)?, data()),
+            Verb::Overwrite => options().write(true).truncate(true).open(file(a)?)?.write_all(&data()),
             Verb::Write => writer()?.write_all_at(&data(), offset),
-            Verb::Append => File::options().append(true).open(file(a)?)?.write_all(&data()),
+            Verb::Append => options().append(true).open(file(a)?)?.write_all(&data()),
             Verb::Truncate => writer()?.set_len(length),
             Verb::Punch => {
                 let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
@@ -130,7 +132,7 @@ impl Operation {
             }
             Verb::Allocate => Ok(rustix::fs::fallocate(writer()?, FallocateFlags::empty(), offset, length + 1)?),
             Verb::CopyRange => {
-                let (from, to, mut offset) = (File::open(file(b)?)?, writer()?, offset);
+                let (from, to, mut offset) = (options().read(true).open(file(b)?)?, writer()?, offset);
                 Ok(rustix::fs::copy_file_range(from, Some(&mut 0), to, Some(&mut offset), length as usize).map(drop)?)
             }
             Verb::Mkdir => fs::create_dir(new()?),
