@@ -37,7 +37,10 @@ fn the_shell_is_held_to_the_rules() {
     dsh.bash("echo x > README.md").says("Operation not permitted");
     dsh.bash("cat .env").says("Operation not permitted").never_says("hunter2");
     dsh.bash("rm -rf .git").says("Operation not permitted");
-    dsh.bash("rm -rf .dsh-safe-workflow/checkpoints .dsh-safe-workflow").says("Operation not permitted");
+    dsh.bash("rm -rf .dsh-safe-workflow/checkpoints .dsh-safe-workflow").says("cannot remove");
+    dsh.bash("rm .dsh-safe-workflow/audit.jsonl").says("Operation not permitted");
+    dsh.bash("mv .dsh-safe-workflow src/store").says("Operation not permitted");
+    // This needs the checkpoints.
     dsh.workflow(json!({"action": "restore", "checkpointId": "start"}));
     dsh.finish();
     s.tree().assert_same(&before);
