@@ -1,14 +1,15 @@
 //! Path rules: from a path, and facts about the tree, to a verdict and the rule behind it. Pure.
 //!
-//! [`Rules::judge`] is the table in `docs/rules.md`, row by row. The operator's rules decide first, and a contract can
-//! then only refuse more. Nothing here allocates on the way to a yes.
+//! [`Rules`] is compiled once for each change of settings or contract, and is asked at every `open` and write.
 
 mod defaults;
+mod folded;
 pub mod git;
 mod list;
 mod rule;
 mod scratch;
 pub mod staging;
+mod table;
 #[cfg(test)]
 mod tests;
 
@@ -22,12 +23,9 @@ pub use rule::{Basis, Rule, RuleKind};
 pub use scratch::{Marked, marked_by, marked_in};
 
 use crate::error::Result;
-use crate::settings::{
-    ApprovalMode, DEFAULT_FORBIDDEN, DEFAULT_STATE_DIR, GitAccess, Listed, PackageAccess, Pattern, Settings, Source,
-    WORKSPACE_FILE, parse_list,
-};
+use crate::settings::{ApprovalMode, DEFAULT_FORBIDDEN, Pattern, Settings, Source, WORKSPACE_FILE, parse_list};
 use defaults::Zone;
-use list::{Allowance, Found, List, Reach};
+use list::{Allowance, List};
 
 /// The files in the store that an agent may read.
 const PUBLIC_STORE_FILES: [&[u8]; 2] = [b"contract.json", b"audit.jsonl"];
@@ -86,14 +84,24 @@ pub struct Rules {
     settings_files: Vec<WsPath>,
     /// Git directories in the workspace that are not named `.git`.
     git_dirs: Vec<WsPath>,
+    /// Only where the filesystem ignores case.
+    folded: Option<Box<Rules>>,
 }
 
 impl Rules {
     pub fn new(settings: &Settings, scope: Option<&Scope>) -> Result<Self> {
-        let no_scope = Scope::default();
-        let scope = scope.unwrap_or(&no_scope);
+        let scope = scope.cloned().unwrap_or_default();
+        let folded = settings.ignores_case.then(|| folded::rules(settings, &scope)).transpose()?;
+        Ok(Self { folded: folded.map(Box::new), ..Self::compile(settings, &scope, false)? })
+    }
+
+    fn compile(settings: &Settings, scope: &Scope, folds_case: bool) -> Result<Self> {
         let paths = &settings.paths;
-        let of_contract = |key, texts| parse_list(key, texts, &settings.workspace, Source::Contract);
+        let of_contract = |key, texts| {
+            let mut list = parse_list(key, texts, &settings.workspace, Source::Contract)?;
+            list.iter_mut().filter(|_| folds_case).for_each(|listed| listed.pattern.fold_case());
+            Result::<_>::Ok(list)
+        };
 
         // A contract that restates the operator's list must not close `.git`, which the operator's leaves readable.
         let defaults = DEFAULT_FORBIDDEN.iter().map(|text| Pattern::parse(text, &settings.workspace));
@@ -124,6 +132,7 @@ impl Rules {
                 .collect(),
             git_dirs: git_dirs.filter(|dir| !dir.is_root() && !dir.components().any(|name| name == ".git")).collect(),
             settings: settings.clone(),
+            folded: None,
         })
     }
 
@@ -136,6 +145,9 @@ impl Rules {
     }
 
     pub fn visibility(&self, path: &WsPath) -> Visibility {
+        if let Some(folded) = &self.folded {
+            return folded.visibility(&folded::path(path));
+        }
         match path.as_bytes().strip_prefix(self.settings.state_dir_name.as_bytes()) {
             Some(b"") => Visibility::Unlisted,
             Some([b'/', name @ ..]) if PUBLIC_STORE_FILES.contains(&name) => Visibility::Unlisted,
@@ -146,56 +158,13 @@ impl Rules {
 
     /// The rule that keeps a file's content from being read, if any. Every `open` asks this.
     pub fn read_refusal(&self, path: &WsPath, facts: &dyn Facts) -> Option<Basis<'_>> {
-        if self.is_in_a_store(path) {
-            return (self.visibility(path) != Visibility::Unlisted).then(|| Basis::built_in(RuleKind::Store, None));
-        }
-        let candidate = Candidate::new(path.as_path());
-        let opened = || self.opened(path, self.zone(path), facts).is_some();
-        match self.prohibition(path, &candidate, false, &opened) {
-            Some(verdict) if !verdict.read => Some(verdict.basis),
-            _ => self.contract_prohibition(&candidate).filter(|verdict| !verdict.read).map(|verdict| verdict.basis),
-        }
+        let folded = || self.folded.as_ref()?.read_refusal(&folded::path(path), facts);
+        self.read_refusal_as_spelled(path, facts).or_else(folded)
     }
 
     pub fn judge(&self, path: &WsPath, is_dir: bool, facts: &dyn Facts) -> Verdict<'_> {
-        let verdict = |class, basis| Verdict { read: true, class, basis };
-        if self.is_in_a_store(path) {
-            let read = self.visibility(path) == Visibility::Unlisted;
-            return Verdict { read, class: Class::Closed, basis: Basis::built_in(RuleKind::Store, None) };
-        }
-        let candidate = Candidate::new(path.as_path());
-        let zone = self.zone(path);
-        let opened = self.opened(path, zone, facts);
-        let prohibition = self.prohibition(path, &candidate, is_dir, &|| opened.is_some());
-        match (prohibition, self.contract_prohibition(&candidate)) {
-            (Some(refusal), _) if !refusal.read => return refusal,
-            (_, Some(refusal)) => return refusal,
-            _ => {}
-        }
-        if self.settings_files.contains(path) {
-            return verdict(Class::Closed, Basis::built_in(RuleKind::SettingsFile, None));
-        }
-        let forbidden_by = prohibition.map(|refusal| refusal.basis.source);
-        if let Some(basis) = self.scratch_rule(path, &candidate, is_dir, zone, forbidden_by, facts) {
-            return verdict(Class::Scratch, basis);
-        }
-        if let Some(refusal) = prohibition {
-            return refusal;
-        }
-        let ask = self.ask.find(&candidate).listed();
-        // An ask path stands in for the operator's allowed paths, but not for the contract's.
-        let binds = |allowance: &&Allowance| opened.is_none() && (ask.is_none() || allowance.is_contract());
-        let mut inclusion = None;
-        for allowance in self.allowances.iter().filter(binds) {
-            match allowance.reach(&candidate) {
-                Reach::Inside(basis) => inclusion = basis.or(inclusion),
-                Reach::Outside(basis) => return verdict(Class::Outside, basis),
-            }
-        }
-        match ask {
-            Some(listed) => verdict(Class::Ask, Basis::of(RuleKind::Ask, listed)),
-            None => verdict(Class::Recorded, opened.or(inclusion).unwrap_or(Basis::built_in(RuleKind::Open, None))),
-        }
+        let exact = self.judge_as_spelled(path, is_dir, facts);
+        self.folded.iter().map(|rules| rules.judge(&folded::path(path), is_dir, facts)).fold(exact, folded::stricter)
     }
 
     /// Whether `dir`, which is outside the allowed paths, is on the way to one.
@@ -229,95 +198,5 @@ impl Rules {
     /// The rule in a form that can be kept and shown.
     pub fn rule(&self, basis: Basis<'_>) -> Rule {
         Rule { contract_closed: basis.source == Source::Contract && self.contract_is_closed, ..basis.into() }
-    }
-
-    /// A store is protected at any depth, as one planted in a subdirectory would pass for that directory's history.
-    fn is_in_a_store(&self, path: &WsPath) -> bool {
-        path.components().any(|name| name == self.settings.state_dir_name.as_str() || name == DEFAULT_STATE_DIR)
-    }
-
-    fn zone(&self, path: &WsPath) -> Zone {
-        match self.git_dirs.iter().find(|dir| path.starts_with(dir)) {
-            Some(dir) => Zone::Git { end: dir.as_bytes().len() },
-            None => Zone::of(path.as_bytes()),
-        }
-    }
-
-    /// The setting that opens `path`, exempting it from the allowed paths and the default forbidden ones.
-    fn opened(&self, path: &WsPath, zone: Zone, facts: &dyn Facts) -> Option<Basis<'static>> {
-        let (is_open, kind) = match zone {
-            Zone::Git { end } => {
-                let may_commit = self.settings.git == GitAccess::Commit;
-                (may_commit && git::is_needed_to_commit(path.as_bytes(), end, facts), RuleKind::Git)
-            }
-            _ => {
-                let is_installed = zone != Zone::Plain || defaults::is_install_file(path.name().as_bytes());
-                (self.settings.packages == PackageAccess::Install && is_installed, RuleKind::Packages)
-            }
-        };
-        is_open.then(|| Basis::built_in(kind, None))
-    }
-
-    /// What the operator's forbidden and readable lists say, if they forbid `path`.
-    fn prohibition(
-        &self,
-        path: &WsPath,
-        candidate: &Candidate<'_>,
-        is_dir: bool,
-        is_opened: &dyn Fn() -> bool,
-    ) -> Option<Verdict<'_>> {
-        let (mut basis, mut read) = match self.forbidden.find(candidate) {
-            Found::Listed(listed) => (Basis::of(RuleKind::Forbidden, listed), false),
-            Found::Nothing if self.settings.default_rules => {
-                let (pattern, read) = defaults::forbidden(path, is_dir, self.zone(path)).filter(|_| !is_opened())?;
-                (Basis::built_in(RuleKind::Forbidden, Some(pattern)), read)
-            }
-            Found::Nothing | Found::TakenBack => return None,
-        };
-        match self.readable.find(candidate) {
-            Found::Listed(_) => read = true,
-            Found::TakenBack => read = false,
-            Found::Nothing => {}
-        }
-        if read || self.contract_readable.find(candidate).listed().is_some() {
-            (basis.kind, read) = (RuleKind::ReadOnly, true);
-        }
-        Some(Verdict { read, class: Class::Closed, basis })
-    }
-
-    fn contract_prohibition(&self, candidate: &Candidate<'_>) -> Option<Verdict<'_>> {
-        let listed = self.contract_forbidden.find(candidate).listed()?;
-        let read = self.contract_readable.find(candidate).listed().is_some();
-        let kind = if read { RuleKind::ReadOnly } else { RuleKind::Forbidden };
-        Some(Verdict { read, class: Class::Closed, basis: Basis::of(kind, listed) })
-    }
-
-    /// The operator's own patterns are taken at their word. The workspace's and the defaults yield to git and to
-    /// the forbidden list.
-    fn scratch_rule(
-        &self,
-        path: &WsPath,
-        candidate: &Candidate<'_>,
-        is_dir: bool,
-        zone: Zone,
-        forbidden_by: Option<Source>,
-        facts: &dyn Facts,
-    ) -> Option<Basis<'_>> {
-        let fits = |listed: &Listed| {
-            listed.source != Source::WorkspaceFile
-                || (forbidden_by.is_none()
-                    && zone == Zone::Plain
-                    && self.ask.find(candidate).listed().is_none()
-                    && !facts.is_tracked(path, defaults::parent(path.as_bytes())))
-        };
-        match self.scratch.find_where(candidate, fits) {
-            Found::Listed(listed) => Some(Basis::of(RuleKind::Scratch, listed)),
-            Found::Nothing if self.settings.default_rules && forbidden_by.is_none_or(|by| by == Source::Default) => {
-                let within = if let Zone::Git { end } = zone { end } else { usize::MAX };
-                scratch::by_default(path, is_dir, within, facts)
-                    .map(|name| Basis::built_in(RuleKind::Scratch, Some(name)))
-            }
-            Found::Nothing | Found::TakenBack => None,
-        }
     }
 }

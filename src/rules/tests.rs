@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 
 use super::*;
-use crate::settings::Repository;
+use crate::settings::{GitAccess, PackageAccess, Repository};
 
 /// A tree with these files, of which git tracks `tracked`.
 #[derive(Default)]
@@ -249,6 +249,26 @@ fn packages_install_opens_node_modules_and_the_lockfiles() {
             "closed yarn.lock .env",
         ],
     );
+}
+
+#[test]
+fn where_case_is_ignored_no_spelling_gets_around_a_rule() {
+    let mut settings = rules(&["git", "flag forbid Secrets/Ü", "flag allow !tests", "flag ask db"]).settings;
+    settings.ignores_case = true;
+    let scope = Scope { forbidden_paths: vec!["/w/KEY".into(), ".git/**".into()], ..Scope::default() };
+    let rules = Rules::new(&settings, Some(&scope)).unwrap();
+    check_in(
+        &Tree::default(),
+        &rules,
+        &[
+            "closed .ENV secrets/ü SECRETS/Ü/a ſecrets/ü key .DSH-safe-workflow/checkpoints/x",
+            "read-only .GIT/config .git/HOOKS/x Node_Modules/a .Safe-Workflow.toml .env.example",
+            "outside TESTS/a",
+            "ask DB/a",
+            "recorded README.md .git/HEAD .git/COMMIT_EDITMSG",
+        ],
+    );
+    assert_eq!(rules.visibility(&at(".DSH-safe-workflow/gate")), Visibility::Hidden);
 }
 
 #[test]

@@ -3,6 +3,7 @@
 //! Each layer is applied to the one before. Path patterns are kept in that order, each with the place where it was
 //! set, and what they mean together is left to [`crate::rules`].
 
+mod case;
 mod file;
 mod keys;
 mod overrides;
@@ -16,6 +17,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+pub use case::fold;
 pub use keys::KEYS;
 pub use overrides::Overrides;
 pub use pattern::Pattern;
@@ -121,6 +123,8 @@ pub struct Settings {
     pub user_file: Option<PathBuf>,
     /// The repository that holds the workspace's root.
     pub repository: Option<Repository>,
+    /// The workspace's filesystem takes `.ENV` for `.env`.
+    pub ignores_case: bool,
 }
 
 impl Settings {
@@ -138,6 +142,7 @@ impl Settings {
         file::apply(&mut settings, &workspace.join(WORKSPACE_FILE), Source::WorkspaceFile)?;
         overrides.apply(&mut settings, Source::Flag)?;
         settings.repository = Repository::enclosing(workspace);
+        settings.ignores_case = case::is_ignored_in(workspace);
         Ok(settings)
     }
 
@@ -159,6 +164,7 @@ impl Settings {
             max_store_size: 10 << 30,
             user_file: None,
             repository: None,
+            ignores_case: false,
         }
     }
 

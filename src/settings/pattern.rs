@@ -82,6 +82,11 @@ impl Pattern {
         &self.text
     }
 
+    /// Makes it match paths whose case is folded. It is still shown as it was written.
+    pub fn fold_case(&mut self) {
+        self.stem = super::fold(&self.stem);
+    }
+
     pub fn is_taken_back(&self) -> bool {
         self.taken_back
     }

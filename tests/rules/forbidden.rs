@@ -218,3 +218,14 @@ fn names_that_are_not_plain_text_are_judged_like_any_other() {
     s.sh(r"mkdir src/$'\xff\n' && echo x > src/$'\xff\n/\xfe' && echo x > 'app/[id]/page.tsx'").ok();
     all_refused(&s, &[r"touch src/$'\xff\n/\xfe\n.pem'", r"touch src/$'\xff\n/.env'", r"touch $'src\n'"]);
 }
+
+#[test]
+fn on_a_filesystem_that_ignores_case_no_spelling_opens_a_protected_file() {
+    let s = Scratch::new();
+    let mount = "truncate -s 16M ../disk && mkntfs -qFQ ../disk && lowntfs-3g -o ignore_case ../disk ../ws";
+    s.sh(mount).ok();
+    s.sh("mkdir .git && echo hunter2 > .env && echo text > notes && cat .ENV").ok();
+    let script = "cat NOTES && for step in 'cat .ENV' 'touch .GIT/config' 'touch .Safe-Workflow.toml' 'cat .DSH-safe-workflow/.gitignore'
+                  do ! $step || exit; done";
+    s.run(&[], script).ok().says("text").never_says("hunter2");
+}

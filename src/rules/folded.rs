@@ -1,0 +1,37 @@
+//! Where the filesystem ignores case, `.ENV` is `.env`. So a second set of rules, all in one case, is asked about the
+//! path in that case, and its refusals count too.
+
+use safe_workflow_fuse::WsPath;
+
+use super::{Class, RuleKind, Rules, Scope, Verdict};
+use crate::error::Result;
+use crate::settings::{Settings, fold};
+
+pub fn rules(settings: &Settings, scope: &Scope) -> Result<Rules> {
+    let mut settings =
+        Settings { ignores_case: false, state_dir_name: fold(&settings.state_dir_name), ..settings.clone() };
+    let paths = &mut settings.paths;
+    for list in [&mut paths.allowed, &mut paths.forbidden, &mut paths.readable, &mut paths.scratch, &mut paths.ask] {
+        list.iter_mut().for_each(|listed| listed.pattern.fold_case());
+    }
+    let mut rules = Rules::compile(&settings, scope, true)?;
+    rules.settings_files.iter_mut().chain(&mut rules.git_dirs).for_each(|known| *known = path(known));
+    Ok(rules)
+}
+
+pub fn path(path: &WsPath) -> WsPath {
+    let chunks = path.as_bytes().utf8_chunks().map(|chunk| [fold(chunk.valid()).as_bytes(), chunk.invalid()].concat());
+    WsPath::new(chunks.flatten().collect::<Vec<_>>()).unwrap_or_else(|| path.clone())
+}
+
+pub fn stricter<'a>(exact: Verdict<'a>, folded: Verdict<'a>) -> Verdict<'a> {
+    let strictness = |verdict: &Verdict<'_>| match verdict.class {
+        Class::Recorded | Class::Scratch => 0,
+        Class::Ask => 1,
+        Class::Outside => 2,
+        Class::Closed => 3 + u8::from(!verdict.read),
+    };
+    // What git needs is listed in git's own spelling, and what is scratch may depend on a file's.
+    let is_spelled_out = folded.read && (exact.basis.kind == RuleKind::Git || exact.class == Class::Scratch);
+    if !is_spelled_out && strictness(&folded) > strictness(&exact) { folded } else { exact }
+}

@@ -1,0 +1,156 @@
+//! The table in `docs/rules.md`, row by row. The operator's rules decide first, and a contract can only refuse more.
+
+use std::os::unix::ffi::OsStrExt;
+
+use globset::Candidate;
+use safe_workflow_fuse::{Visibility, WsPath};
+
+use super::defaults::{self, Zone};
+use super::list::{Allowance, Found, Reach};
+use super::{Basis, Class, Facts, RuleKind, Rules, Verdict, git, scratch};
+use crate::settings::{DEFAULT_STATE_DIR, GitAccess, Listed, PackageAccess, Source};
+
+impl Rules {
+    pub(super) fn read_refusal_as_spelled(&self, path: &WsPath, facts: &dyn Facts) -> Option<Basis<'_>> {
+        if self.is_in_a_store(path) {
+            return (self.visibility(path) != Visibility::Unlisted).then(|| Basis::built_in(RuleKind::Store, None));
+        }
+        let candidate = Candidate::new(path.as_path());
+        let opened = || self.opened(path, self.zone(path), facts).is_some();
+        match self.prohibition(path, &candidate, false, &opened) {
+            Some(verdict) if !verdict.read => Some(verdict.basis),
+            _ => self.contract_prohibition(&candidate).filter(|verdict| !verdict.read).map(|verdict| verdict.basis),
+        }
+    }
+
+    pub(super) fn judge_as_spelled(&self, path: &WsPath, is_dir: bool, facts: &dyn Facts) -> Verdict<'_> {
+        let verdict = |class, basis| Verdict { read: true, class, basis };
+        if self.is_in_a_store(path) {
+            let read = self.visibility(path) == Visibility::Unlisted;
+            return Verdict { read, class: Class::Closed, basis: Basis::built_in(RuleKind::Store, None) };
+        }
+        let candidate = Candidate::new(path.as_path());
+        let zone = self.zone(path);
+        let opened = self.opened(path, zone, facts);
+        let prohibition = self.prohibition(path, &candidate, is_dir, &|| opened.is_some());
+        match (prohibition, self.contract_prohibition(&candidate)) {
+            (Some(refusal), _) if !refusal.read => return refusal,
+            (_, Some(refusal)) => return refusal,
+            _ => {}
+        }
+        if self.settings_files.contains(path) {
+            return verdict(Class::Closed, Basis::built_in(RuleKind::SettingsFile, None));
+        }
+        let forbidden_by = prohibition.map(|refusal| refusal.basis.source);
+        if let Some(basis) = self.scratch_rule(path, &candidate, is_dir, zone, forbidden_by, facts) {
+            return verdict(Class::Scratch, basis);
+        }
+        if let Some(refusal) = prohibition {
+            return refusal;
+        }
+        let ask = self.ask.find(&candidate).listed();
+        // An ask path stands in for the operator's allowed paths, but not for the contract's.
+        let binds = |allowance: &&Allowance| opened.is_none() && (ask.is_none() || allowance.is_contract());
+        let mut inclusion = None;
+        for allowance in self.allowances.iter().filter(binds) {
+            match allowance.reach(&candidate) {
+                Reach::Inside(basis) => inclusion = basis.or(inclusion),
+                Reach::Outside(basis) => return verdict(Class::Outside, basis),
+            }
+        }
+        match ask {
+            Some(listed) => verdict(Class::Ask, Basis::of(RuleKind::Ask, listed)),
+            None => verdict(Class::Recorded, opened.or(inclusion).unwrap_or(Basis::built_in(RuleKind::Open, None))),
+        }
+    }
+
+    /// A store is protected at any depth, as one planted in a subdirectory would pass for that directory's history.
+    fn is_in_a_store(&self, path: &WsPath) -> bool {
+        path.components().any(|name| name == self.settings.state_dir_name.as_str() || name == DEFAULT_STATE_DIR)
+    }
+
+    pub(super) fn zone(&self, path: &WsPath) -> Zone {
+        match self.git_dirs.iter().find(|dir| path.starts_with(dir)) {
+            Some(dir) => Zone::Git { end: dir.as_bytes().len() },
+            None => Zone::of(path.as_bytes()),
+        }
+    }
+
+    /// The setting that opens `path`, exempting it from the allowed paths and the default forbidden ones.
+    fn opened(&self, path: &WsPath, zone: Zone, facts: &dyn Facts) -> Option<Basis<'static>> {
+        let (is_open, kind) = match zone {
+            Zone::Git { end } => {
+                let may_commit = self.settings.git == GitAccess::Commit;
+                (may_commit && git::is_needed_to_commit(path.as_bytes(), end, facts), RuleKind::Git)
+            }
+            _ => {
+                let is_installed = zone != Zone::Plain || defaults::is_install_file(path.name().as_bytes());
+                (self.settings.packages == PackageAccess::Install && is_installed, RuleKind::Packages)
+            }
+        };
+        is_open.then(|| Basis::built_in(kind, None))
+    }
+
+    /// What the operator's forbidden and readable lists say, if they forbid `path`.
+    fn prohibition(
+        &self,
+        path: &WsPath,
+        candidate: &Candidate<'_>,
+        is_dir: bool,
+        is_opened: &dyn Fn() -> bool,
+    ) -> Option<Verdict<'_>> {
+        let (mut basis, mut read) = match self.forbidden.find(candidate) {
+            Found::Listed(listed) => (Basis::of(RuleKind::Forbidden, listed), false),
+            Found::Nothing if self.settings.default_rules => {
+                let (pattern, read) = defaults::forbidden(path, is_dir, self.zone(path)).filter(|_| !is_opened())?;
+                (Basis::built_in(RuleKind::Forbidden, Some(pattern)), read)
+            }
+            Found::Nothing | Found::TakenBack => return None,
+        };
+        match self.readable.find(candidate) {
+            Found::Listed(_) => read = true,
+            Found::TakenBack => read = false,
+            Found::Nothing => {}
+        }
+        if read || self.contract_readable.find(candidate).listed().is_some() {
+            (basis.kind, read) = (RuleKind::ReadOnly, true);
+        }
+        Some(Verdict { read, class: Class::Closed, basis })
+    }
+
+    fn contract_prohibition(&self, candidate: &Candidate<'_>) -> Option<Verdict<'_>> {
+        let listed = self.contract_forbidden.find(candidate).listed()?;
+        let read = self.contract_readable.find(candidate).listed().is_some();
+        let kind = if read { RuleKind::ReadOnly } else { RuleKind::Forbidden };
+        Some(Verdict { read, class: Class::Closed, basis: Basis::of(kind, listed) })
+    }
+
+    /// The operator's own patterns are taken at their word. The workspace's and the defaults yield to git and to
+    /// the forbidden list.
+    fn scratch_rule(
+        &self,
+        path: &WsPath,
+        candidate: &Candidate<'_>,
+        is_dir: bool,
+        zone: Zone,
+        forbidden_by: Option<Source>,
+        facts: &dyn Facts,
+    ) -> Option<Basis<'_>> {
+        let fits = |listed: &Listed| {
+            listed.source != Source::WorkspaceFile
+                || (forbidden_by.is_none()
+                    && zone == Zone::Plain
+                    && self.ask.find(candidate).listed().is_none()
+                    && !facts.is_tracked(path, defaults::parent(path.as_bytes())))
+        };
+        match self.scratch.find_where(candidate, fits) {
+            Found::Listed(listed) => Some(Basis::of(RuleKind::Scratch, listed)),
+            Found::Nothing if self.settings.default_rules && forbidden_by.is_none_or(|by| by == Source::Default) => {
+                let within = if let Zone::Git { end } = zone { end } else { usize::MAX };
+                scratch::by_default(path, is_dir, within, facts)
+                    .map(|name| Basis::built_in(RuleKind::Scratch, Some(name)))
+            }
+            Found::Nothing | Found::TakenBack => None,
+        }
+    }
+}
