@@ -9,7 +9,7 @@ const CARGO: &[&str] = &["Cargo.toml"];
 const GRADLE: &[&str] = &["build.gradle", "build.gradle.kts", "settings.gradle", "settings.gradle.kts"];
 
 /// Directories that are scratch wherever they are.
-const DIRECTORIES: [&str; 16] = [
+const DIRECTORIES: [&str; 17] = [
     "__pycache__",
     ".pytest_cache",
     "pytest-cache-files-*",
@@ -25,6 +25,7 @@ const DIRECTORIES: [&str; 16] = [
     ".parcel-cache",
     ".nyc_output",
     ".vite",
+    ".pnpm-store",
     ".zig-cache",
 ];
 

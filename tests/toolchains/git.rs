@@ -16,7 +16,8 @@ const FILES: [(&str, &str); 2] = [("src/a", "one\n"), ("README.md", "text\n")];
 const COMMIT: [&str; 2] = ["--git", "commit"];
 const WORK: &str = "set -e; echo two >> src/a; echo new > src/b; git add src; git commit -qm second
     git branch side; git switch -qc topic; echo three >> src/a; git stash -q; git stash pop -q
-    git commit -qm third src/a; git commit -q --amend -m amended; git tag -am tag v1";
+    git commit -qm third src/a; git commit -q --amend -m amended; git tag -am tag v1
+    git switch -q side; git cherry-pick topic > /dev/null; git switch -q topic";
 
 fn reading_prints_the_same(who: Who) {
     let s = clone_of(who, &FILES);

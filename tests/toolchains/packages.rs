@@ -51,7 +51,12 @@ fn pnpm_with_a_warm_store(who: Who) {
     s.sh(&format!("pnpm add {TARBALL}")).ok();
     let store = s.sh("pnpm store path").ok().stdout;
     assert!(store.starts_with(s.home.to_str().unwrap()), "{store}");
-    s.sh("rm -r node_modules && echo store-dir=$(dirname $(pnpm store path)) >> ~/.npmrc").ok();
+    s.sh("rm -r node_modules").ok();
+    narrow(&s, &INSTALL, "pnpm install && node_modules/.bin/greet").ok().says("hello");
+    assert!(s.exists(".pnpm-store") && !changes(&s).iter().any(|change| change.contains(".pnpm-store")));
+    s.sw(&["restore", "start"]).ok();
+
+    s.sh("rm -r .pnpm-store && echo store-dir=$(dirname $(pnpm store path)) >> ~/.npmrc").ok();
     let before = s.tree();
 
     narrow(&s, &INSTALL, "pnpm install && node_modules/.bin/greet")

@@ -8,6 +8,7 @@ use std::io::Read;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::RwLock;
@@ -25,7 +26,12 @@ const MAX_INDEX: u64 = 1 << 30;
 const MAX_HOMES: usize = 50_000;
 
 #[derive(Default)]
-pub struct Tracked(RwLock<State>);
+pub struct Tracked {
+    /// Held while an index is read, which may be through the mount of an outer git directory.
+    state: RwLock<State>,
+    /// Set without the lock, since that mount sets it while the kernel holds the index's directory.
+    has_changed: AtomicBool,
+}
 
 #[derive(Default)]
 struct State {
@@ -42,25 +48,30 @@ struct State {
 
 impl Tracked {
     pub fn holds(&self, path: &WsPath, home: &[u8], root: &Root, rules: &Rules) -> bool {
-        let state = self.0.read();
+        if self.has_changed.load(Ordering::Relaxed) {
+            let mut state = self.state.write();
+            self.has_changed.store(false, Ordering::Relaxed);
+            state.searched.clear();
+        }
+        let state = self.state.read();
         if state.is_current(home) {
             return state.holds(path, home);
         }
         drop(state);
-        let mut state = self.0.write();
+        let mut state = self.state.write();
         state.search(&WsPath::new(home).unwrap_or_default(), root, rules);
         state.holds(path, home)
     }
 
     /// Reads the index of `work_tree`, unless it has been read before.
     pub fn learn(&self, work_tree: &WsPath, root: &Root, rules: &Rules) {
-        if !self.0.read().read.contains_key(work_tree) {
-            self.0.write().search(work_tree, root, rules);
+        if !self.state.read().read.contains_key(work_tree) {
+            self.state.write().search(work_tree, root, rules);
         }
     }
 
     pub fn look_again(&self) {
-        self.0.write().searched.clear();
+        self.has_changed.store(true, Ordering::Relaxed);
     }
 }
 
