@@ -4,7 +4,7 @@ use crate::observe::{NOTHING, changes, refusals};
 use crate::support::{Scratch, Who};
 use crate::{as_root_and_user, clone_of, narrow};
 
-as_root_and_user!(npm_install_and_ci, pnpm_with_a_warm_store);
+as_root_and_user!(npm_install_and_ci, pnpm_with_a_warm_store, pnpm_in_a_subdirectory);
 
 const INSTALL: [&str; 2] = ["--packages", "install"];
 const TARBALL: &str = "../library/greet-1.0.0.tgz";
@@ -52,11 +52,6 @@ fn pnpm_with_a_warm_store(who: Who) {
     let store = s.sh("pnpm store path").ok().stdout;
     assert!(store.starts_with(s.home.to_str().unwrap()), "{store}");
     s.sh("rm -r node_modules").ok();
-    narrow(&s, &INSTALL, "pnpm install && node_modules/.bin/greet").ok().says("hello");
-    assert!(s.exists(".pnpm-store") && !changes(&s).iter().any(|change| change.contains(".pnpm-store")));
-    s.sw(&["restore", "start"]).ok();
-
-    s.sh("rm -r .pnpm-store && echo store-dir=$(dirname $(pnpm store path)) >> ~/.npmrc").ok();
     let before = s.tree();
 
     narrow(&s, &INSTALL, "pnpm install && node_modules/.bin/greet")
@@ -75,4 +70,20 @@ fn pnpm_with_a_warm_store(who: Who) {
     narrow(&s, &INSTALL, "pnpm install && pnpm remove greet").ok();
     s.sw(&["restore", "start"]).ok();
     s.sh("node_modules/.bin/greet && pnpm store status").ok().says("hello");
+}
+
+fn pnpm_in_a_subdirectory(who: Who) {
+    let s = project(who);
+    s.write("src/web/package.json", "{}")
+        .sh(&format!("cd src/web && pnpm add ../../{TARBALL} && rm -r node_modules"))
+        .ok();
+    let install = "cd src/web && pnpm install && node_modules/.bin/greet";
+    narrow(&s, &INSTALL, install).ok().says("hello");
+    assert!(s.exists(".pnpm-store") && !changes(&s).iter().any(|change| change.contains(".pnpm-store")));
+    s.sw(&["restore", "start"]).ok();
+
+    s.sh(r#"rm -r .pnpm-store && pnpm config set store-dir "$(dirname "$(pnpm store path)")""#).ok();
+    narrow(&s, &INSTALL, install).ok().says("hello").says("reused 1");
+    assert!(!s.exists(".pnpm-store"));
+    assert_eq!(refusals(&s), NOTHING);
 }
