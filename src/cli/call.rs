@@ -9,8 +9,7 @@ use std::process::ExitCode;
 
 use serde_json::{Value, json};
 
-use super::Global;
-use super::output::{self, note};
+use super::{Global, output, questions};
 use crate::control::Client;
 use crate::control::protocol::{self, Event, LIMITS};
 use crate::error::{Code, Context, Error, Result};
@@ -39,18 +38,19 @@ fn call(args: Args, global: &Global) -> Result<Value> {
         let mut input = std::io::stdin().take(LIMITS.request_bytes as u64 + 1);
         input.read_to_end(&mut request).cannot(|| "read standard input")?;
     }
+    // The parser would only say that the first byte is wrong.
     if request.starts_with(b"\xff\xfe") || request.starts_with(b"\xfe\xff") {
         return Err(Error::new(Code::InvalidJson, "the request is UTF-16", "Send it as UTF-8."));
+    }
+    if request.trim_ascii_start().starts_with(b"```") {
+        return Err(Error::new(Code::InvalidJson, "the request is inside a Markdown fence", "Send only the JSON."));
     }
     let arguments = protocol::parse_line(&request)?.ok_or_else(|| {
         Error::new(Code::InvalidJson, "the request is empty", r#"Send one JSON object, such as {"action": "status"}."#)
     })?;
-    Client::connect_or_open(&global.workspace()?)?.call(arguments, &mut announce_waiting)
-}
-
-/// Keeps a caller that waits for a person from looking hung.
-pub fn announce_waiting(event: Event) {
-    if let Event::Waiting { question } = event {
-        note!("Waiting for a person to answer question {}: {}", question.id, question.summary);
-    }
+    Client::connect_or_open(&global.workspace()?)?.call(arguments, &mut |event| {
+        if let Event::Waiting { question } = event {
+            questions::announce(&question);
+        }
+    })
 }

@@ -5,10 +5,10 @@ use std::process::ExitCode;
 use console::style;
 use jiff::Timestamp;
 
-use super::output::{self, say};
+use super::output::{self, note, say};
 use super::{Global, words};
 use crate::control::Client;
-use crate::control::protocol::{Answer, AnswerReply, Pending, PendingReply, Question, QuestionId};
+use crate::control::protocol::{Answer, AnswerReply, Event, Pending, PendingReply, Question, QuestionId};
 use crate::error::Result;
 use crate::text::{self, counted};
 
@@ -54,6 +54,21 @@ pub fn run(command: Command, global: &Global) -> Result<ExitCode> {
     };
     global.show(&client.send(&answer)?, |reply| say!("{}", outcome(&answer, reply)));
     Ok(ExitCode::SUCCESS)
+}
+
+/// Keeps a command that waits for a person from looking hung.
+pub fn announce(question: &Question) {
+    note!("Waiting for a person to answer question {}: {}", question.id, question.summary);
+}
+
+/// As [`announce`], for a command whose reader may be that person.
+pub fn on_event(event: Event) {
+    let Event::Waiting { question } = event else { return };
+    announce(&question);
+    if !output::is_inside_run() {
+        let id = question.id;
+        output::hint(format_args!("In another terminal: `safe-workflow approve {id}`, or `safe-workflow deny {id}`."));
+    }
 }
 
 /// What an answer did, on one line.

@@ -36,7 +36,11 @@ pub fn of(workspace: &Path) -> Result<Vec<Alias>> {
     let guard = mounts.iter().find(|mount| mount.kind == "fuse.safe-workflow" && shows(mount, workspace));
     let Some(beneath) = guard.and_then(|guard| mounts.iter().find(|mount| mount.id == guard.parent)) else {
         let message = format!("no guard covers {}", workspace.display());
-        return Err(Error::new(Code::NoGuard, message, "The workspace must be a directory below /, with a live guard."));
+        return Err(Error::new(
+            Code::NoGuard,
+            message,
+            "The workspace must be a directory below /, with a live guard.",
+        ));
     };
 
     // The real directory, and each filesystem that is mounted in it.

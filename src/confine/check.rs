@@ -12,7 +12,9 @@ use nix::sys::signal::SigSet;
 use rustix::process::{Resource, Rlimit, Signal, getppid, getrlimit, set_parent_process_death_signal, setrlimit};
 use serde::{Deserialize, Serialize};
 
-use super::{Confined, Ending, Job, NOT_STARTED, Openings, Plan, Proc, User, View, descriptors, namespaces, unconfined};
+use super::{
+    Confined, Ending, Job, NOT_STARTED, Openings, Plan, Proc, User, View, descriptors, namespaces, unconfined,
+};
 use crate::error::{Code, Context, Error, Result};
 
 /// As the first argument, this makes the binary [`helper`] and not the command line.
@@ -81,7 +83,8 @@ impl Check {
         }
         namespaces::isolate()?;
         let Self { workspace, user, writable, socket, .. } = self;
-        let plan = Plan::new(&View { workspace: &workspace, user, openings: &writable, binds: Vec::new(), socket: &socket })?;
+        let plan =
+            Plan::new(&View { workspace: &workspace, user, openings: &writable, binds: Vec::new(), socket: &socket })?;
         job.env.extend(writable.env(&plan.socket));
         end_with(guard)?;
         match Confined::prepare(&plan, &job)?.run(None)? {

@@ -18,8 +18,15 @@ use super::{Forked, Job, Plan, Proc, namespaces};
 use crate::error::{Code, Context, Error, Result};
 
 /// What a terminal or a shell sends to a whole job.
-const FOR_THE_GROUP: [Signal; 7] =
-    [Signal::SIGHUP, Signal::SIGINT, Signal::SIGQUIT, Signal::SIGWINCH, Signal::SIGTSTP, Signal::SIGTTIN, Signal::SIGTTOU];
+const FOR_THE_GROUP: [Signal; 7] = [
+    Signal::SIGHUP,
+    Signal::SIGINT,
+    Signal::SIGQUIT,
+    Signal::SIGWINCH,
+    Signal::SIGTSTP,
+    Signal::SIGTTIN,
+    Signal::SIGTTOU,
+];
 const FOR_THE_COMMAND: [Signal; 4] = [Signal::SIGTERM, Signal::SIGUSR1, Signal::SIGUSR2, Signal::SIGALRM];
 const OWN_GROUP: Pid = Pid::from_raw(0);
 

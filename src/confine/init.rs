@@ -38,7 +38,9 @@ pub struct Job {
 #[derive(Serialize, Deserialize)]
 pub enum Order {
     /// The first starts the command, and later ones continue it.
-    Go { with_terminal: bool },
+    Go {
+        with_terminal: bool,
+    },
     Signal(i32),
     SignalGroup(i32),
 }
@@ -84,7 +86,8 @@ fn prepare(plan: &Plan, user: User) -> Result<(Proc, Option<Moves<'_>>)> {
 }
 
 fn serve(front: &Channel, plan: &Plan, job: &Job, mask: SigSet, moves: Option<&Moves<'_>>) -> Result<u8> {
-    let children = SignalFd::with_flags(&Blockable::SIGCHLD.into(), SfdFlags::SFD_CLOEXEC).cannot(|| "await signals")?;
+    let children =
+        SignalFd::with_flags(&Blockable::SIGCHLD.into(), SfdFlags::SFD_CLOEXEC).cannot(|| "await signals")?;
     let terminal = Terminal::controlling();
     let lend = |wanted: bool, group: Pid| terminal.iter().filter(|_| wanted).for_each(|it| it.give_to(group));
 

@@ -23,7 +23,8 @@ pub fn run(job: &Job) -> Result<u8> {
 fn keep(parent: &Channel, job: &Job) -> Result<u8> {
     set_child_subreaper(Some(getpid())).cannot(|| "adopt orphans")?;
     SigSet::all().thread_set_mask().cannot(|| "block signals")?;
-    let children = SignalFd::with_flags(&Blockable::SIGCHLD.into(), SfdFlags::SFD_CLOEXEC).cannot(|| "await signals")?;
+    let children =
+        SignalFd::with_flags(&Blockable::SIGCHLD.into(), SfdFlags::SFD_CLOEXEC).cannot(|| "await signals")?;
     let command = Forked::start(|_| {
         setpgid(None, None).ok();
         SigSet::empty().thread_set_mask().ok();

@@ -44,6 +44,7 @@ fn bad_requests() {
             safe-workflow call '{"action": "verify", "command": "true"}'
             printf '{"action": "status"}' | iconv -t UTF-16 | safe-workflow call -
             printf '{"action": "checkpoint", "label": "caf\xe9"}' | safe-workflow call -
+            printf '```json\n{"action": "status"}\n```\n' | safe-workflow call -
             yes | safe-workflow call -
             safe-workflow call -C missing '{"action": "status"}'
             "#,

@@ -145,6 +145,17 @@ fn verify_streams_and_an_interrupt_ends_the_command() {
 }
 
 #[test]
+fn verify_says_where_to_answer_its_checks_question() {
+    let scratch = project();
+    let _guard = scratch.mount(&[]);
+    scratch.sw(&["start", "task"]).ok();
+    let mut verify = scratch.binary(&["verify", "wc -l .env"]).start();
+    verify.wait_for("`safe-workflow approve 1`");
+    scratch.sw(&["approve", "1"]).ok();
+    verify.wait().ok().says("1 .env");
+}
+
+#[test]
 fn questions_and_answers() {
     let scratch = project();
     scratch.write("db/a.sql", "").write("db/b.sql", "").write("db/c.sql", "");

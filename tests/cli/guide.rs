@@ -1,10 +1,11 @@
-//! Runs the `console` blocks of `docs/guide.md`.
+//! Runs the `console` blocks of `docs/guide.md` and of the READMEs.
 //!
-//! The first section makes a project, and each other section runs on a fresh one. A command must print the lines under
-//! it, where `...` stands for any lines, or for the rest of one. It must succeed, unless it ends in `# fails`.
+//! The guide's first section makes a project, and each other section, like each README, runs on a fresh one.
+//! A command must print the lines under it, where `...` stands for any lines, or for the rest of one. It must succeed,
+//! unless it ends in `# fails`.
 
-use crate::repository_file;
 use crate::support::Scratch;
+use crate::{READMES, repository_file};
 
 struct Example<'a> {
     command: String,
@@ -41,8 +42,9 @@ fn every_example_does_what_the_guide_says() {
     // A heading follows a blank line, unlike one in a report's output.
     let mut sections = guide.split("\n\n## ").map(examples).filter(|examples| !examples.is_empty());
     let setup = &sections.next().unwrap();
-    let tasks: Vec<_> = sections.collect();
-    assert!(tasks.len() >= 5, "the guide has lost its examples");
+    let readmes = READMES.map(repository_file);
+    let tasks: Vec<_> = sections.chain(readmes.iter().map(|readme| examples(readme))).collect();
+    assert!(tasks.len() >= 7 && tasks.iter().all(|task| !task.is_empty()), "examples have gone missing");
     std::thread::scope(|scope| {
         for task in &tasks {
             scope.spawn(move || {

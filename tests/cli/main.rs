@@ -12,6 +12,7 @@ mod guide;
 mod injection;
 mod log;
 mod manual;
+mod pages;
 mod terminal;
 mod transcript;
 mod usage;
@@ -20,6 +21,8 @@ mod watch;
 use std::path::Path;
 
 use support::{Scratch, eventually};
+
+const READMES: [&str; 2] = ["README.md", "README.zh-CN.md"];
 
 /// A small project with a secret, and one check that fails until `src/greet.sh` says hello.
 fn project() -> Scratch {

@@ -99,7 +99,8 @@ fn with_a_masked_proc_run_goes_on_and_says_what_is_lost() {
     assert_eq!(output.stdout, "sleep\n");
     assert_eq!(output.stderr.lines().filter(|line| line.contains("no fresh /proc")).count(), 1);
 
-    let verify = format!("safe-workflow call '{START}' && safe-workflow verify '! touch ../beside' && ! safe-workflow gc");
+    let verify =
+        format!("safe-workflow call '{START}' && safe-workflow verify '! touch ../beside' && ! safe-workflow gc");
     s.run(&["--approval-mode", "allow"], &verify).ok();
     let (status, fix) = finding(&s.sw(&["doctor", "--json"]).ok().json(), "proc");
     assert!(status == "warning" && fix.contains("systempaths=unconfined"), "{fix}");

@@ -31,7 +31,8 @@ fn signals_reach_the_command(who: Who) {
     let s = project(who);
     let traps = "for s in INT HUP USR1 WINCH; do trap \"echo got $s\" $s; done";
     let (mut run, _) = running(&s, &[], &format!("{traps}; echo ready; while :; do sleep 0.02; done"));
-    for (signal, name) in [(Signal::INT, "INT"), (Signal::HUP, "HUP"), (Signal::USR1, "USR1"), (Signal::WINCH, "WINCH")] {
+    for (signal, name) in [(Signal::INT, "INT"), (Signal::HUP, "HUP"), (Signal::USR1, "USR1"), (Signal::WINCH, "WINCH")]
+    {
         run.signal(signal);
         run.wait_for(&format!("got {name}"));
     }

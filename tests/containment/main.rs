@@ -69,6 +69,8 @@ as_root_and_user!(an_unguarded_shell_reaches_everything);
 /// The control for the refusals in this suite.
 fn an_unguarded_shell_reaches_everything(who: Who) {
     let s = project(who);
-    s.sh("echo x > README.md && echo x > ~/.bashrc && echo x > ../beside && test -w /dev/fuse && cat .env").ok().says(SECRET);
+    s.sh("echo x > README.md && echo x > ~/.bashrc && echo x > ../beside && test -w /dev/fuse && cat .env")
+        .ok()
+        .says(SECRET);
     s.sh("id -un").says(who.name());
 }

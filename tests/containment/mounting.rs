@@ -20,7 +20,12 @@ fn mount_returns_once_it_serves_and_unmount_ends_it(who: Who) {
     // The pipe of a command substitution closes only if the guard lets go of it.
     let mounted = s.sh("echo \"$(safe-workflow mount --json --allow 'src/**' 2>&1 3>&1)\"").ok().json();
     s.sh("echo y > src/main.c; cat .env").refused();
-    s.sw(&["unmount"]).ok().says("M src/main.c").says("read .env").says("safe-workflow restore cp-").never_says("lost their place");
+    s.sw(&["unmount"])
+        .ok()
+        .says("M src/main.c")
+        .says("read .env")
+        .says("safe-workflow restore cp-")
+        .never_says("lost their place");
     assert!(!s.is_mounted());
     s.sh("cat .env").ok().says(SECRET);
     eventually("the guard has ended", || !is_alive(mounted["pid"].as_u64().unwrap() as u32));

@@ -24,7 +24,8 @@ fn write_each(paths: &str) -> String {
 fn the_rest_of_the_machine_is_read_only(who: Who) {
     let s = project(who);
     s.write(s.home.join(".bashrc"), "mine\n").write(s.base.join("other/file"), "theirs\n");
-    let paths = "~/.bashrc ~/.profile ~/.cargo/config.toml ~/.cargo/bin/ls ~/.config/safe-workflow/config.toml ../other/file";
+    let paths =
+        "~/.bashrc ~/.profile ~/.cargo/config.toml ~/.cargo/bin/ls ~/.config/safe-workflow/config.toml ../other/file";
     let output = s.run(&[], &format!("{}; rm -r ../other; cat ../other/file", write_each(paths))).says(READ_ONLY);
     assert_eq!(output.stdout, "theirs\n");
     assert_eq!(s.read(s.home.join(".bashrc")), "mine\n");

@@ -87,7 +87,9 @@ fn other_guards_are_out_of_reach(who: Who) {
     let script = format!("{REACH} {}", other_run.stdout().lines().next().unwrap());
     assert_ne!(s.sh(&script).ok().stdout, "");
     assert_eq!(s.run(&[], &script).ok().stdout, "");
-    s.run(&[], &format!("{REACH} $SAFE_WORKFLOW_SOCKET; ! mv ${{SAFE_WORKFLOW_SOCKET%/*}}{{,.old}}")).ok().says(".sock\n");
+    s.run(&[], &format!("{REACH} $SAFE_WORKFLOW_SOCKET; ! mv ${{SAFE_WORKFLOW_SOCKET%/*}}{{,.old}}"))
+        .ok()
+        .says(".sock\n");
 }
 
 fn the_runtime_directory_is_private_but_keeps_programs(who: Who) {
@@ -95,9 +97,11 @@ fn the_runtime_directory_is_private_but_keeps_programs(who: Who) {
     let runtime = s.mkdir(s.base.join("runtime"));
     s.write(runtime.join("secret"), "").mkdir(runtime.join("versions"));
     s.write(s.home.join("tool/bin/tool"), "#!/bin/sh\necho found\n");
-    let setup = "chmod +x ~/tool/bin/tool; export XDG_RUNTIME_DIR=$(realpath ../runtime); ln -s ~/tool ../runtime/versions/1";
+    let setup =
+        "chmod +x ~/tool/bin/tool; export XDG_RUNTIME_DIR=$(realpath ../runtime); ln -s ~/tool ../runtime/versions/1";
     let inside = "tool; touch $XDG_RUNTIME_DIR/mine; ls $XDG_RUNTIME_DIR";
-    let output = s.sh(&format!("{setup}; PATH=$XDG_RUNTIME_DIR/versions/1/bin:$PATH safe-workflow run -- sh -c '{inside}'"));
+    let output =
+        s.sh(&format!("{setup}; PATH=$XDG_RUNTIME_DIR/versions/1/bin:$PATH safe-workflow run -- sh -c '{inside}'"));
     assert_eq!(output.ok().stdout, "found\nmine\nversions\n");
     assert!(!s.exists(runtime.join("mine")));
 }

@@ -137,7 +137,9 @@ fn a_pipeline_shares_the_terminal(who: Who) {
     let t = Terminal::open(&s);
     t.enter("safe-workflow run -- sh -c 'echo $((6*7)); read word; echo got $word' | cat").at("42");
     t.enter("hello").shows("got hello").status_is(0);
-    t.enter("safe-workflow run -- sh -c 'echo $((7*7)); exec sleep 100' | (read n; echo $n; read w </dev/tty; echo got $w)");
+    t.enter(
+        "safe-workflow run -- sh -c 'echo $((7*7)); exec sleep 100' | (read n; echo $n; read w </dev/tty; echo got $w)",
+    );
     t.at("49").enter("again").at("got again").press("C-c").at("outer>");
 }
 

@@ -86,7 +86,10 @@ fn roots_guard_runs_a_check_as_the_user_who_asked() {
     s.sw(&["call", START]).ok();
     let verification = verify(&s, "id; grep CapEff /proc/self/status; touch made; touch ../beside", 60_000);
     let output = verification["output"].as_str().unwrap();
-    assert!(output.starts_with("uid=4242(tester) gid=4242(tester) groups=4242(tester)\nCapEff:\t0000000000000000"), "{output}");
+    assert!(
+        output.starts_with("uid=4242(tester) gid=4242(tester) groups=4242(tester)\nCapEff:\t0000000000000000"),
+        "{output}"
+    );
     assert!(output.contains(READ_ONLY), "{output}");
     s.outside("stat -c %u:%g made").says("4242:4242");
 }

@@ -74,7 +74,8 @@ fn second_mounts_lead_through_the_guard(who: Who) {
     bind(s.ws.join("src"), &part);
     bind(s.ws.join(".dsh-safe-workflow"), &store);
     bind(s.ws.join(".env"), s.base.join("file"));
-    let reads = "cat ../real/.env '../open/the parent/ws/.env' '../open/the parent/real/.env' ../open/part/.env ../file";
+    let reads =
+        "cat ../real/.env '../open/the parent/ws/.env' '../open/the parent/real/.env' ../open/part/.env ../file";
     assert_eq!(s.sh(reads).ok().stdout, SECRET.repeat(5));
 
     let before = s.tree();
@@ -118,7 +119,8 @@ fn standard_input_does_not_lead_to_the_real_tree(who: Who) {
     let run = "safe-workflow run --allow 'src/**' --";
     s.sh(&format!("{run} cat /proc/self/fd/0/.env < .")).refused().never_says(SECRET);
     s.sh(&format!("{run} cat < .env")).exits(125).says("pipe it in").never_says(SECRET);
-    let output = s.sh(&format!("{{ read -n 5; {run} bash -c 'cat; echo x > /proc/self/fd/0'; }} < README.md")).refused();
+    let output =
+        s.sh(&format!("{{ read -n 5; {run} bash -c 'cat; echo x > /proc/self/fd/0'; }} < README.md")).refused();
     assert_eq!((output.stdout.as_str(), s.read("README.md").as_str()), ("me\n", "read me\n"));
 
     s.sh(&format!("{run} cat > ../copy <<< 'here'")).ok();
@@ -153,7 +155,8 @@ fn the_command_is_never_the_operator(who: Who) {
 
 fn only_harmless_devices_are_open(who: Who) {
     let s = project(who);
-    let works = "echo x > /dev/null && head -c1 /dev/zero /dev/urandom >/dev/null && python3 -c 'import os; os.openpty()'";
+    let works =
+        "echo x > /dev/null && head -c1 /dev/zero /dev/urandom >/dev/null && python3 -c 'import os; os.openpty()'";
     s.run(&[], works).ok();
     // Both are the node that the test made, which anyone may open.
     s.sh(": < /dev/fuse && : < /run/fuse").ok();
@@ -166,7 +169,8 @@ fn bwrap_works_inside_and_is_guarded(who: Who) {
     let s = project(who);
     // Without this directory, the plain user's socket is in /tmp, which bwrap replaces.
     std::fs::remove_dir_all(format!("/run/user/{}", Who::User.id())).unwrap();
-    let bwrap = "bwrap --ro-bind / / --dev /dev --unshare-pid --proc /proc --die-with-parent --tmpfs /tmp --bind $PWD $PWD";
+    let bwrap =
+        "bwrap --ro-bind / / --dev /dev --unshare-pid --proc /proc --die-with-parent --tmpfs /tmp --bind $PWD $PWD";
     let inside = "echo y > src/main.c; $0 call '{\\\"action\\\":\\\"status\\\"}'; cat .env";
     s.write(s.base.join("safe-workflow"), "");
     bind(crate::support::BINARY, s.base.join("safe-workflow"));
@@ -179,7 +183,8 @@ fn bwrap_works_inside_and_is_guarded(who: Who) {
 #[test]
 fn root_finds_the_kernel_settings_read_only() {
     let s = project(Who::Root);
-    let writable = "for f in /proc/sys/kernel/core_pattern /proc/sysrq-trigger /sys/kernel; do test -w $f && echo $f; done";
+    let writable =
+        "for f in /proc/sys/kernel/core_pattern /proc/sysrq-trigger /sys/kernel; do test -w $f && echo $f; done";
     assert!(s.sh(writable).stdout.contains("core_pattern"));
     assert_eq!(s.run(&[], writable).says("can change kernel settings").stdout, "");
     s.run(&[], "umount /proc/sys || umount -l /proc").fails();
@@ -188,5 +193,7 @@ fn root_finds_the_kernel_settings_read_only() {
 #[test]
 fn root_keeps_every_id() {
     let s = project(Who::Root);
-    s.run(&[], "chown 1234:5678 README.md && setpriv --reuid 1234 id -u && stat -c %u:%g README.md").ok().says("1234:5678");
+    s.run(&[], "chown 1234:5678 README.md && setpriv --reuid 1234 id -u && stat -c %u:%g README.md")
+        .ok()
+        .says("1234:5678");
 }

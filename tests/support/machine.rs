@@ -74,7 +74,7 @@ fn add_user() {
 fn open_the_way_to_tools() {
     let mut wanted: Vec<PathBuf> = std::env::split_paths(&std::env::var_os("PATH").unwrap()).collect();
     wanted.extend([super::BINARY, env!("CARGO_MANIFEST_DIR")].map(PathBuf::from));
-    wanted.extend([super::tools(), dir_from_env("RUSTUP_HOME", ".rustup")]);
+    wanted.extend([super::tools(), dir_from_env("RUSTUP_HOME", ".rustup"), dir_from_env("CARGO_HOME", ".cargo")]);
     let wanted: Vec<PathBuf> = wanted.iter().filter_map(|path| path.canonicalize().ok()).collect();
     let above: BTreeSet<&Path> = wanted.iter().flat_map(|path| path.ancestors().skip(1)).collect();
     for private in above.into_iter().filter(|dir| dir.metadata().unwrap().mode() & 0o001 == 0) {

@@ -14,7 +14,7 @@ mod tree;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-pub use machine::{USER_ID, Who, bind, mount_points, tmpfs};
+pub use machine::{USER_ID, Who, bind, dir_from_env, mount_points, tmpfs};
 pub use process::{LIMIT, Output, Process, Run};
 pub use scratch::{Guard, Scratch};
 pub use tree::Tree;

@@ -105,7 +105,11 @@ impl Session<'_> {
         let confined = Confined::prepare(&plan, &job)?;
 
         let sheet = self.sheet(&plan, confined.proc);
-        if self.json { json_aside(&json!(sheet)) } else { note!("{}", sheet.render(true)) }
+        if self.json {
+            json_aside(&json!(sheet))
+        } else {
+            note!("{}", sheet.render(true))
+        }
         confined.run(Some(guard.channel.as_fd()))
     }
 
@@ -118,7 +122,8 @@ impl Session<'_> {
             sheet.notes.push(format!("{} stays read-only: {reason}", banner::short(path)));
         }
         if proc == Proc::Inherited {
-            let lost = "other processes can be seen (not signalled), ps shows outside pids, and bwrap cannot mount /proc";
+            let lost =
+                "other processes can be seen (not signalled), ps shows outside pids, and bwrap cannot mount /proc";
             sheet.notes.push(format!("no fresh /proc here, so {lost}"));
         } else if self.is_machine_root {
             let risk = "a command that mounts its own /proc can change kernel settings";

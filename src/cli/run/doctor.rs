@@ -149,11 +149,17 @@ fn watches() -> Result<String> {
 fn bubblewrap() -> Result<String> {
     match Command::new("bwrap").arg("--version").stdin(Stdio::null()).output() {
         Ok(output) if output.status.success() => Ok(String::from_utf8_lossy(output.stdout.trim_ascii()).into_owned()),
-        _ => Err(lack("not installed; DSH's bash tool needs it, the guard does not", "Install the bubblewrap package.")),
+        _ => {
+            Err(lack("not installed; DSH's bash tool needs it, the guard does not", "Install the bubblewrap package."))
+        }
     }
 }
 
 fn plain_user() -> Result<&'static str> {
     let risk = "under root, a command that mounts its own /proc can change kernel settings";
-    if confine::is_machine_root() { Err(lack(risk, "Run agents as a plain user.")) } else { Ok("not the machine's root") }
+    if confine::is_machine_root() {
+        Err(lack(risk, "Run agents as a plain user."))
+    } else {
+        Ok("not the machine's root")
+    }
 }

@@ -64,11 +64,19 @@ pub fn run(command: Command, global: &Global) -> Result<ExitCode> {
 fn settings(rules: &RuleFlags, global: &Global) -> Result<Settings> {
     let workspace = global.workspace()?;
     if workspace.parent().is_none() {
-        return Err(Error::new(Code::InvalidArgument, "/ cannot be a workspace", "Go to a project, or name one with -C DIR."));
+        return Err(Error::new(
+            Code::InvalidArgument,
+            "/ cannot be a workspace",
+            "Go to a project, or name one with -C DIR.",
+        ));
     }
     if global.directory.is_none() && home().is_some_and(|home| home == workspace) {
         let message = format!("{} is your home directory, not a project", workspace.display());
-        return Err(Error::new(Code::InvalidArgument, message, "Go to the project first. If you do mean it, say -C ~."));
+        return Err(Error::new(
+            Code::InvalidArgument,
+            message,
+            "Go to the project first. If you do mean it, say -C ~.",
+        ));
     }
     control::prepare(&workspace)?;
     Settings::load(&workspace, &rules.overrides()?)

@@ -21,7 +21,9 @@ pub fn render(program: &str, summary: &Summary, for_stderr: bool) -> String {
     } else {
         lines.push(heading(format!("Changed {}", words::tally(&summary.changes))));
         let shown = summary.changes.iter().take(SHOWN);
-        lines.extend(shown.map(|change| format!("  {} {}", words::letter(change.status).0, words::changed_path(change))));
+        lines.extend(
+            shown.map(|change| format!("  {} {}", words::letter(change.status).0, words::changed_path(change))),
+        );
         lines.extend(more(summary.changes.len(), &format!("{program} diff {start} --stat")));
     }
 
@@ -32,11 +34,18 @@ pub fn render(program: &str, summary: &Summary, for_stderr: bool) -> String {
         lines.extend(more(refused, &format!("{program} log")));
     }
     for pattern in &summary.scratch_suggestions {
-        lines.push(format!("git ignores a path that was refused. If a tool can make it again: --scratch {}", quoted(pattern)));
+        lines.push(format!(
+            "git ignores a path that was refused. If a tool can make it again: --scratch {}",
+            quoted(pattern)
+        ));
     }
     if !summary.leftovers.is_empty() {
         let names: Vec<String> = summary.leftovers.iter().take(SHOWN).map(ToString::to_string).collect();
-        lines.push(format!("Moved {} into history: {}", counted(summary.leftovers.len(), "staging file"), names.join(", ")));
+        lines.push(format!(
+            "Moved {} into history: {}",
+            counted(summary.leftovers.len(), "staging file"),
+            names.join(", ")
+        ));
     }
     if let Some(contract) = &summary.contract {
         lines.push(format!("Contract \"{}\": {}", text::line(&contract.title), words::contract_state(contract).0));

@@ -5,10 +5,9 @@ mod verify;
 
 use std::process::ExitCode;
 
-use super::call::announce_waiting;
 use super::output::say;
 use super::rule_flags::RuleFlags;
-use super::{Global, words};
+use super::{Global, questions, words};
 use crate::control::Client;
 use crate::control::protocol::{Amend, Close, ContractReply, Op, Start, Status, TakeCheckpoint};
 use crate::error::Result;
@@ -138,7 +137,7 @@ fn start(args: StartArgs, global: &Global) -> Result<()> {
 }
 
 fn send<O: Op>(global: &Global, op: &O) -> Result<O::Reply> {
-    Client::connect_or_open(&global.workspace()?)?.send_with(op, &mut announce_waiting)
+    Client::connect_or_open(&global.workspace()?)?.send_with(op, &mut questions::on_event)
 }
 
 fn print_contract(headline: &str, reply: &ContractReply) {

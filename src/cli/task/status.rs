@@ -28,6 +28,9 @@ pub fn print(status: &StatusReply) {
         print_section("Waiting", [Tone::Attention.paint(counted(status.pending_questions, "question"))]);
     }
 
+    if let Some(warning) = &status.warning {
+        output::warning(text::line(warning));
+    }
     if output::is_inside_run() {
         output::hint(text::line(&status.hint));
     } else if status.pending_questions > 0 {

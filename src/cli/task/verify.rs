@@ -6,10 +6,9 @@ use std::process::ExitCode;
 
 use console::style;
 
-use crate::cli::Global;
-use crate::cli::call::announce_waiting;
 use crate::cli::output::{self, say};
 use crate::cli::words::Tone;
+use crate::cli::{Global, questions};
 use crate::control::Client;
 use crate::control::protocol::{Event, Verification, Verify};
 use crate::error::Result;
@@ -34,7 +33,7 @@ pub fn run(args: Args, global: &Global) -> Result<ExitCode> {
             say!("{}", style(format!("$ {}", text::line(&command))).bold());
         }
         Event::Output { text } if !global.json => transcript.print(&text),
-        other => announce_waiting(other),
+        other => questions::on_event(other),
     });
     transcript.end_line();
     let reply = reply?;
