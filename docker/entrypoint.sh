@@ -29,7 +29,7 @@ cd /
 check_container() {
     local missing=() held capability
     [ "$EUID" = 0 ] || refuse "only root can mount the guard" "Add --user 0. The command still runs unprivileged."
-    (: <>/dev/fuse) 2>/dev/null || missing+=(--device /dev/fuse)
+    ([ -c /dev/fuse ] && : <>/dev/fuse) 2>/dev/null || missing+=(--device /dev/fuse)
     held=0x$(sed -n 's/^CapEff:\s*//p' /proc/self/status)
     for capability in SYS_ADMIN=21 CHOWN=0 DAC_OVERRIDE=1 FOWNER=3 FSETID=4 KILL=5 SETGID=6 SETUID=7 SETFCAP=31; do
         ((held >> ${capability#*=} & 1)) || missing+=(--cap-add "${capability%=*}")

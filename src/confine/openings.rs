@@ -19,10 +19,13 @@ pub struct Openings {
     pub(super) asked: Vec<PathBuf>,
     /// Read-only, with all below, though a default would open it.
     pub(super) taken_back: Vec<PathBuf>,
-    /// The parts of a git directory outside the workspace that commits need.
+    /// The git directory outside the workspace that commits change. It is shown if the guard has a mount there.
+    pub(super) outer_git: Option<PathBuf>,
+    /// Without that mount: the parts that a commit in a linked worktree needs.
     pub(super) git_open: Vec<PathBuf>,
     pub(super) git_closed: Vec<PathBuf>,
     git_is_read_only: bool,
+    repository_is_above: bool,
 }
 
 impl From<&Settings> for Openings {
@@ -38,7 +41,11 @@ impl From<&Settings> for Openings {
         }
         let Some(repository) = &settings.repository else { return openings };
         openings.git_closed.extend(repository.dirs().map(Path::to_owned));
-        for dir in settings.unrecorded_git_dirs() {
+        openings.repository_is_above = repository.work_tree != settings.workspace;
+        let unrecorded = settings.unrecorded_git_dirs();
+        openings.outer_git = Some(&repository.common_dir).filter(|dir| unrecorded.contains(dir)).cloned();
+        // In any other git directory, the command could make the `commondir` that is not there to be closed.
+        for dir in unrecorded.into_iter().filter(|_| repository.git_dir != repository.common_dir) {
             openings.git_closed.extend(CLOSED_IN_GIT.iter().map(|name| dir.join(name)));
             if dir == repository.git_dir {
                 openings.git_open.push(dir);
@@ -57,6 +64,10 @@ impl Openings {
         if self.git_is_read_only {
             // Or each `git status` would try to refresh the index, and be logged as refused.
             env.push(("GIT_OPTIONAL_LOCKS".into(), "0".into()));
+        }
+        if self.repository_is_above {
+            // Or git would stop searching at the mount.
+            env.push(("GIT_DISCOVERY_ACROSS_FILESYSTEM".into(), "1".into()));
         }
         env
     }

@@ -69,12 +69,17 @@ pub struct Plan {
 
 impl Plan {
     pub fn new(view: &View<'_>) -> Result<Self> {
-        let aliases = aliases::of(view.workspace)?;
+        let Openings { asked, taken_back, outer_git, git_open, git_closed, .. } = view.openings;
+        let outer_git = outer_git.as_deref().filter(|dir| safe_workflow_fuse::mounted_at(dir).is_some());
+        let mut guarded = Vec::new();
+        for top in std::iter::once(view.workspace).chain(outer_git) {
+            guarded.push((top.to_owned(), top.to_owned()));
+            guarded.extend(aliases::of(top)?.into_iter().map(|alias| (alias.path, alias.inside)));
+        }
         let home = places::from_env("HOME");
         let home = home.as_deref();
         let mut plan = Self::default();
 
-        let Openings { asked, taken_back, git_open, git_closed, .. } = view.openings;
         let mut defaults = places::writable(home, view.user, &[taken_back, &[view.workspace.to_owned()][..]].concat());
         defaults.extend_from_slice(git_open);
         plan.open(&defaults, asked);
@@ -94,8 +99,6 @@ impl Plan {
         plan.show_socket(view.socket);
         plan.show_terminal();
 
-        let mut guarded = vec![(view.workspace.to_owned(), view.workspace.to_owned())];
-        guarded.extend(aliases.into_iter().map(|alias| (alias.path, alias.inside)));
         // An entry in there would be a way to the real files.
         plan.entries.retain(|path, _| !guarded.iter().any(|(top, _)| path.starts_with(top)));
         for (path, source) in guarded {

@@ -132,7 +132,8 @@ pub fn banner_of(settings: &Settings) -> Banner {
     Banner {
         rules: settings.describe(),
         approval_mode: settings.approval_mode,
-        notes: settings.unrecorded_git_dirs().iter().map(unrecorded).collect(),
+        // A worktree's own directory lies in the first.
+        notes: settings.unrecorded_git_dirs().first().map(unrecorded).into_iter().collect(),
         ..Banner::default()
     }
 }

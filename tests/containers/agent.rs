@@ -147,12 +147,17 @@ fn a_container_that_lacks_something_stops_with_the_exact_flags() {
 #[test]
 fn the_compose_file_runs_it() {
     let e = Engine::new();
+    // Compose makes a bridge, which must not be the machine's.
+    nix::sched::unshare(nix::sched::CloneFlags::CLONE_NEWNET).unwrap();
     let offline = e.s.base.join("offline.yaml");
     let command = r#"["--allow", "src/**", "--", "bash", "-c", "cat .env; echo y > src/main.c"]"#;
-    e.s.write(&offline, format!("services:\n  agent:\n    network_mode: none\n    command: {command}\n"));
+    e.s.write(
+        &offline,
+        format!("services: {{agent: {{command: {command}}}}}\nnetworks: {{default: {{internal: true}}}}\n"),
+    );
     let mut compose = e.client("podman-compose");
     compose.args(["-p", "test", "-f", &format!("{CHECKOUT}/docker/compose.yaml"), "-f"]).arg(offline);
-    compose.args(["up", "--no-build", "--detach"]).env("WORKSPACE", &e.s.ws).run().ok();
+    compose.args(["up", "--no-build", "--detach"]).env("WORKSPACE", &e.s.ws).run().ok().never_says("Error");
     assert_eq!(e.podman(&["wait", "test_agent_1"]).ok().stdout, "0\n");
     eventually("its output is logged", || e.podman(&["logs", "test_agent_1"]).stdout.contains("read .env by cat"));
     assert_eq!(e.s.read("src/main.c"), "y\n");

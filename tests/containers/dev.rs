@@ -38,7 +38,7 @@ fn run_works_as_a_plain_user_with_the_dev_containers_flags() {
     let before = e.s.tree();
 
     // Nothing is mounted until `run`, so the person's own tools are free.
-    as_person(&e, &flags, image, "safe-workflow doctor && cat .env").ok().says(SECRET).never_says("warning");
+    as_person(&e, &flags, image, "safe-workflow doctor && cat .env").ok().says(SECRET).says("ok       proc");
     let bwrap = "bwrap --ro-bind / / --dev /dev --unshare-pid --proc /proc --bind $PWD $PWD";
     let script = format!("safe-workflow run --allow 'src/**' -- {bwrap} sh -c 'echo y > src/main.c; cat .env'");
     as_person(&e, &flags, image, &script).refused().never_says(SECRET).never_says("no fresh /proc");

@@ -20,6 +20,9 @@ netns = "none"
 log_driver = "k8s-file"
 default_ulimits = ["nofile=1024:1024", "nproc=1024:1024"]
 
+[network]
+network_config_dir = "/run/networks"
+
 [engine]
 runtime = "runc"
 cgroup_manager = "cgroupfs"

@@ -78,12 +78,19 @@ fn pnpm_in_a_subdirectory(who: Who) {
         .sh(&format!("cd src/web && pnpm add ../../{TARBALL} && rm -r node_modules"))
         .ok();
     let install = "cd src/web && pnpm install && node_modules/.bin/greet";
-    narrow(&s, &INSTALL, install).ok().says("hello");
+    narrow(&s, &INSTALL, install).ok().says("hello").says("reused 1");
+    assert!(!s.exists(".pnpm-store"));
+    s.sw(&["restore", "start"]).ok();
+
+    let guard = s.mount(&INSTALL);
+    s.sh(install).ok().says("hello");
     assert!(s.exists(".pnpm-store") && !changes(&s).iter().any(|change| change.contains(".pnpm-store")));
     s.sw(&["restore", "start"]).ok();
 
+    guard.stop();
     s.sh(r#"rm -r .pnpm-store && pnpm config set store-dir "$(dirname "$(pnpm store path)")""#).ok();
-    narrow(&s, &INSTALL, install).ok().says("hello").says("reused 1");
+    let _guard = s.mount(&INSTALL);
+    s.sh(install).ok().says("hello").says("reused 1");
     assert!(!s.exists(".pnpm-store"));
     assert_eq!(refusals(&s), NOTHING);
 }
