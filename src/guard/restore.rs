@@ -3,8 +3,10 @@
 
 use std::cell::Cell;
 use std::collections::BTreeSet;
+use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, Instant};
 
+use jiff::Timestamp;
 use safe_workflow_fuse::WsPath;
 use serde_json::json;
 
@@ -83,7 +85,14 @@ impl Guard {
             self.after_restore(session, id, &restored);
         }
 
-        let Restored { mut checkpoint, undo_checkpoint_id, mut changes, mut conflicts } = restored?;
+        let Restored { mut checkpoint, undo_checkpoint_id, mut changes, mut conflicts, mut notes } = restored?;
+        if id == "undo" {
+            let run = self.history.latest_run()?.filter(|run| ordinal(&run.id) > ordinal(&checkpoint.id));
+            notes.extend(
+                run.map(|run| format!("{} is from before the latest run, which began at {}.", checkpoint.id, run.id)),
+            );
+        }
+        notes.extend(self.commits_beyond_reach(checkpoint.created_at).filter(|_| paths.is_empty()));
         let most = if session.is_operator() { usize::MAX } else { AGENT_PATHS };
         checkpoint.entries_omitted += cap(&mut checkpoint.entries, most);
         let (changes_omitted, conflicts_omitted) = (cap(&mut changes, most), cap(&mut conflicts, most));
@@ -95,7 +104,17 @@ impl Guard {
             changes_omitted,
             conflicts,
             conflicts_omitted,
+            notes,
         })
+    }
+
+    /// Says so if `HEAD` has moved since then, in a git directory that history does not cover.
+    fn commits_beyond_reach(&self, since: Timestamp) -> Option<String> {
+        let git_dir = self.state.lock().settings.repository.as_ref()?.git_dir.clone();
+        let is_outside = !git_dir.starts_with(&self.workspace);
+        let log = is_outside.then(|| git_dir.join("logs/HEAD"))?.metadata().ok()?;
+        (Timestamp::new(log.mtime(), log.mtime_nsec() as i32).ok()? > since)
+            .then(|| format!("Commits made since then stay, because {} is outside the workspace.", git_dir.display()))
     }
 
     fn after_restore(&self, session: &Session<'_>, asked_for: &str, restored: &Result<Restored>) {

@@ -195,6 +195,8 @@ pub struct Restored {
     /// From now to the checkpoint: `added` is what comes back. All of them, sorted by path.
     pub changes: Vec<Difference>,
     pub conflicts: Vec<Conflict>,
+    /// What it leaves in place, though that is no conflict.
+    pub notes: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -51,7 +51,8 @@ impl Recorder {
         });
         self.end_restore(applied, RestoreNote::Ended { undo_point: before.number, same_as: None, redo: false }, audit)?;
         let checkpoint = with_entries(before.checkpoint(), &changes);
-        Ok(Restored { checkpoint, undo_checkpoint_id: Some(before.number.to_string()), changes, conflicts: Vec::new() })
+        let undo_checkpoint_id = Some(before.number.to_string());
+        Ok(Restored { checkpoint, undo_checkpoint_id, changes, conflicts: Vec::new(), notes: Vec::new() })
     }
 }
 

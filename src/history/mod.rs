@@ -20,6 +20,7 @@ mod frame;
 mod fsck;
 #[cfg(test)]
 mod fuzz;
+mod git_objects;
 mod import;
 mod journal;
 mod pairs;

@@ -11,6 +11,7 @@ use super::plan::{self, Step};
 use super::record::{Marker, Number, RestoreNote};
 use super::recorder::Recorder;
 use super::rewind::Rewinder;
+use super::scope::{OBSTACLES, Scope};
 use crate::error::{Code, Error, Result};
 use crate::text;
 
@@ -18,8 +19,7 @@ const CONFLICTS_NAMED: usize = 10;
 
 struct Plan {
     marker: Marker,
-    changes: Vec<Difference>,
-    conflicts: Vec<Conflict>,
+    scope: Scope,
     steps: Vec<Step>,
     reader: Reader,
 }
@@ -60,19 +60,20 @@ impl Recorder {
     fn restore_or_resume(&mut self, request: &RestoreRequest<'_>, resumed: Option<Resumed>) -> Result<Restored> {
         self.journal.check_present()?;
         self.settle()?;
-        let Plan { marker, changes, conflicts, steps, reader } = self.plan(request)?;
-        let checkpoint = with_entries(marker.checkpoint(), &changes);
+        let Plan { marker, scope, steps, reader } = self.plan(request)?;
+        let restored = outcome(&marker, scope);
         if request.dry_run {
-            return Ok(Restored { checkpoint, undo_checkpoint_id: None, changes, conflicts });
+            return Ok(restored);
         }
-        if request.on_conflict == OnConflict::Refuse && !conflicts.is_empty() {
-            return Err(conflict_error(&conflicts));
+        if request.on_conflict == OnConflict::Refuse && !restored.conflicts.is_empty() {
+            return Err(conflict_error(&restored.conflicts));
         }
 
         let label = format!("before restore to {}", marker.number);
-        if steps.is_empty() && resumed.is_none() && request.target != Target::Redo {
+        // An `undo` or `redo` with no steps is still recorded, so that the next one goes further.
+        if steps.is_empty() && resumed.is_none() && matches!(request.target, Target::Checkpoint(_)) {
             let here = self.mark(CheckpointKind::BeforeRestore, &label, &request.audit_head, None)?;
-            return Ok(Restored { checkpoint, undo_checkpoint_id: Some(here.number.to_string()), changes, conflicts });
+            return Ok(Restored { undo_checkpoint_id: Some(here.number.to_string()), ..restored });
         }
         self.pay_owed_marker()?;
         let fresh = Resumed { undo_point: self.next_number()?, redo: request.target == Target::Redo };
@@ -91,7 +92,7 @@ impl Recorder {
         (request.progress)(steps.len(), steps.len());
         let same_as = (applied.is_ok() && request.paths.is_empty()).then_some(marker.number);
         self.end_restore(applied, RestoreNote::Ended { undo_point, same_as, redo }, &request.audit_head)?;
-        Ok(Restored { checkpoint, undo_checkpoint_id: Some(undo_point.to_string()), changes, conflicts })
+        Ok(Restored { undo_checkpoint_id: Some(undo_point.to_string()), ..restored })
     }
 
     pub(super) fn end_restore(&mut self, applied: Result<()>, note: RestoreNote, audit: &AuditHead) -> Result<()> {
@@ -105,8 +106,14 @@ impl Recorder {
         let mut rewinder = Rewinder::new(Past::new(&self.tree, &self.journal.disk)?, request.is_scratch);
         let (marker, scope) = self.reach_target(&mut rewinder, request)?;
         let steps = plan::steps(&scope, &mut rewinder, self.journal.next_seq())?;
-        Ok(Plan { marker, changes: scope.changes, conflicts: scope.conflicts, steps, reader: rewinder.past.reader })
+        Ok(Plan { marker, scope, steps, reader: rewinder.past.reader })
     }
+}
+
+fn outcome(marker: &Marker, Scope { changes, conflicts, spared, .. }: Scope) -> Restored {
+    let note = |dir| format!("The objects added to {dir} stay: a branch or index that is not restored may need them.");
+    let (checkpoint, notes) = (with_entries(marker.checkpoint(), &changes), spared.iter().map(note).collect());
+    Restored { checkpoint, undo_checkpoint_id: None, changes, conflicts, notes }
 }
 
 pub fn with_entries(checkpoint: Checkpoint, changes: &[Difference]) -> Checkpoint {
@@ -127,8 +134,14 @@ fn conflict_error(conflicts: &[Conflict]) -> Error {
         text::counted(conflicts.len(), "conflict"),
         named.join(", ")
     );
-    Error::new(Code::Conflict, message, "Restore the other files with `paths`, or ask the person.").for_operator(
+    let fix = if conflicts.iter().all(|conflict| OBSTACLES.contains(&conflict.reason.as_str())) {
+        "Add `--on-conflict keep` to restore all but these."
+    } else if conflicts.iter().all(|conflict| conflict.path.path.ends_with(".git/index")) {
+        "Any `git status`, an editor's too, rewrites the index. Unless you staged something yourself, add \
+         `--on-conflict overwrite`."
+    } else {
         "Add `--on-conflict keep` to restore all but these, or `--on-conflict overwrite` to restore them too \
-         (`redo` brings them back).",
-    )
+         (`redo` brings them back)."
+    };
+    Error::new(Code::Conflict, message, "Restore the other files with `paths`, or ask the person.").for_operator(fix)
 }

@@ -18,7 +18,8 @@ use crate::error::Result;
 
 pub const CHANGED: &str = "changed from outside the guard";
 pub const CREATED: &str = "created from outside the guard";
-const REMOVED: &str = "removed from outside the guard";
+pub const REMOVED: &str = "removed from outside the guard";
+const NAME_TAKEN: &str = "its old name was taken from outside the guard";
 const CHANGED_FIRST: &str = "changed from outside the guard, and then through it";
 
 pub struct Rewinder<'a> {
@@ -299,7 +300,7 @@ impl<'a> Rewinder<'a> {
         if let Some(occupant) = self.past.child(&self.then, dir, name)?.filter(|occupant| *occupant != id) {
             if !self.is_mere_scratch(dir, name, occupant) && self.stamp(occupant).map(|stamp| stamp.file) != file {
                 self.conflicts.entry(occupant).or_insert(CREATED);
-                self.conflicts.entry(id).or_insert(CREATED);
+                self.conflicts.entry(id).or_insert(NAME_TAKEN);
             }
             self.then.unborn.insert(occupant);
         }

@@ -1,22 +1,28 @@
 //! What a restore does with each path: leave it, change it in place, or put another file there.
 
+use std::collections::BTreeMap;
+
 use rustc_hash::{FxHashMap, FxHashSet};
 use safe_workflow_fuse::WsPath;
 
 use super::api::{Conflict, Difference, OnConflict};
 use super::capture::SMALL_FILE;
+use super::git_objects;
 use super::pairs::{Pair, pairs};
 use super::past::{Moment, ObjectId, State};
 use super::record::{Kind, Marker};
-use super::rewind::{CREATED, Rewinder};
+use super::rewind::{CREATED, REMOVED, Rewinder};
 use crate::error::Result;
 
 /// A file waits under such a name while a restore moves it. If the restore is cut short, the next one moves it on.
 pub const PARKED: &str = ".safe-workflow-moving-";
 
 const INEXACT: &str = "changed from outside the guard, and history holds only a part of it";
+const GONE: &str = "removed from outside the guard, and history holds no whole copy";
 const SHARED: &str = "has a hard link outside the workspace";
 const HOLDS_OTHERS: &str = "holds files that are kept";
+/// Conflicts that even `overwrite` keeps.
+pub const OBSTACLES: [&str; 3] = [INEXACT, GONE, SHARED];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fate {
@@ -37,6 +43,8 @@ pub struct Scope {
     pub then_at: FxHashMap<ObjectId, Vec<usize>>,
     pub changes: Vec<Difference>,
     pub conflicts: Vec<Conflict>,
+    /// Git directories whose new objects stay.
+    pub spared: Vec<WsPath>,
     is_chosen: Vec<bool>,
     is_kept: Vec<bool>,
 }
@@ -68,6 +76,7 @@ impl Scope {
             then_at: places(|pair| pair.old),
             changes: Vec::new(),
             conflicts: Vec::new(),
+            spared: Vec::new(),
             is_chosen: pairs.iter().map(|pair| is_chosen(&pair.path)).collect(),
             is_kept: vec![false; pairs.len()],
             pairs,
@@ -75,6 +84,7 @@ impl Scope {
         scope.fates = (0..scope.pairs.len()).map(|index| scope.first_fate(rewinder, index)).collect::<Result<_>>()?;
         scope.make_way();
         scope.find_conflicts(rewinder, marker, on_conflict)?;
+        scope.spare_git_objects(rewinder, marker)?;
         scope.list_changes(rewinder);
         scope.carry_directories(rewinder);
         Ok(scope)
@@ -130,6 +140,7 @@ impl Scope {
             }
             let obstacle = pair.old.map(|id| self.obstacle(rewinder, id)).transpose()?.flatten();
             let outside = [pair.new, pair.old].into_iter().flatten().find_map(|id| rewinder.conflict(id, marker));
+            let obstacle = obstacle.map(|reason| if outside == Some(REMOVED) { GONE } else { reason });
             if let Some(reason) = obstacle.or(outside).or(pair.is_unrecorded.then_some(CREATED)) {
                 reasons.insert(index, reason);
                 to_keep.extend((obstacle.is_some() || on_conflict != OnConflict::Overwrite).then_some(index));
@@ -154,6 +165,38 @@ impl Scope {
             Some(Conflict { path: (&pair.path).into(), reason, kept: self.is_kept[index] })
         };
         self.conflicts = self.pairs.iter().enumerate().filter_map(conflict).collect();
+        Ok(())
+    }
+
+    fn spare_git_objects(&mut self, rewinder: &mut Rewinder<'_>, marker: &Marker) -> Result<()> {
+        let mut added = BTreeMap::<_, Vec<_>>::new();
+        for (index, pair) in self.pairs.iter().enumerate() {
+            let Some(dir) = git_objects::home_of(&pair.path) else { continue };
+            let is_added = pair.old.is_none() && pair.new.is_some_and(|id| !self.then_at.contains_key(&id));
+            added.entry(dir).or_default().extend(is_added.then_some(index));
+        }
+        for (dir, objects) in added {
+            let Rewinder { past, then, .. } = &mut *rewinder;
+            let tree = past.tree;
+            let is_left = &mut |index: usize| {
+                let Pair { new, old, .. } = self.pairs[index];
+                Ok(match new.zip(old) {
+                    _ if self.fates[index] != Fate::Stay => false,
+                    Some((x, y)) => past.delta((&Moment::default(), x), (then, y))?.body,
+                    None => true,
+                })
+            };
+            if git_objects::is_used_by_others(tree, &dir, marker.at, &self.pairs, is_left)? {
+                // An object's name fixes its content, so two writers of one cannot disagree.
+                let home = |conflict: &Conflict| git_objects::home_of(&conflict.path.to_path()?);
+                self.conflicts.retain(|conflict| home(conflict).as_ref() != Some(&dir));
+                if objects.iter().any(|index| self.fates[*index] != Fate::Stay) {
+                    self.spared.push(dir);
+                }
+                self.keep(rewinder, objects);
+                self.pin();
+            }
+        }
         Ok(())
     }
 
@@ -208,8 +251,13 @@ impl Scope {
             if self.is_pinned[index] && pair.old.is_none() {
                 self.fates[index] = Fate::Stay;
             }
+            // A file that is amended in place changes under its other names too, chosen or not.
+            let is_amended = |other: &usize| self.fates[*other] == Fate::Amend;
+            let names = pair.new.and_then(|id| self.now_at.get(&id));
             if self.fates[index] != Fate::Stay {
                 self.changes.extend(pair.difference(&rewinder.past, pair.new, pair.old));
+            } else if !self.is_chosen[index] && names.is_some_and(|names| names.iter().any(is_amended)) {
+                self.changes.extend(pair.difference(&rewinder.past, pair.new, pair.new));
             }
         }
     }

@@ -1,6 +1,6 @@
 //! Which checkpoint an id, `undo` or `redo` means.
 
-use super::api::{OnConflict, RestoreRequest, Target};
+use super::api::{RestoreRequest, Target};
 use super::record::{Marker, Number, Record, RestoreNote};
 use super::recorder::Recorder;
 use super::rewind::Rewinder;
@@ -32,12 +32,10 @@ impl Recorder {
             if goes_on_from.is_some_and(|target| marker.number > target) {
                 continue;
             }
-            if goes_on_from != Some(marker.number) && examined < rewinder.undone {
-                examined = rewinder.undone;
+            let is_different = std::mem::replace(&mut examined, rewinder.undone) < rewinder.undone;
+            if is_different && goes_on_from != Some(marker.number) {
                 let scope = Scope::new(rewinder, &marker, request.paths, request.on_conflict)?;
-                if !scope.changes.is_empty()
-                    || (request.on_conflict == OnConflict::Refuse && !scope.conflicts.is_empty())
-                {
+                if !scope.changes.is_empty() || !scope.conflicts.is_empty() {
                     return Ok((marker, scope));
                 }
             }

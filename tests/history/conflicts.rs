@@ -104,3 +104,38 @@ fn a_restore_does_not_follow_a_symlink_that_replaced_a_directory() {
     s.sw(&["restore", "start", "--on-conflict", "overwrite"]).ok();
     assert_eq!([s.read("dir/file"), s.read(s.base.join("elsewhere/file"))], ["old\n", "not the workspace's\n"]);
 }
+
+#[test]
+fn undo_has_the_same_target_whatever_is_done_with_conflicts() {
+    let s = workspace();
+    s.run(&[], "echo first > c").ok();
+    s.run(&[], "echo second > a").ok();
+    s.outside("echo mine >> a").ok();
+    s.sw(&["undo"]).exits(1).says("a (changed from outside");
+    s.sw(&["undo", "--on-conflict", "keep"]).ok().says("Nothing but conflicts").never_says("before the latest run");
+    assert_eq!(s.read("c"), "first\n");
+    s.sw(&["undo", "--on-conflict", "keep"]).ok().says("cp-1 is from before the latest run");
+    assert_eq!([s.read("a"), s.read("c")], ["second\nmine\n", "c\n"]);
+}
+
+#[test]
+fn a_conflict_names_what_happened_and_offers_only_what_can_work() {
+    let s = workspace();
+    s.run(&[], "mv a b").ok();
+    s.outside("echo mine > a").ok();
+    s.sw(&["undo"]).exits(1).says("a (created from outside").says("b (its old name was taken").says("overwrite");
+
+    let s = workspace();
+    s.run(&[], "mv a b").ok();
+    s.outside("rm b").ok();
+    s.sw(&["undo"]).exits(1).says("a (removed from outside the guard, and history holds no").never_says("overwrite");
+}
+
+#[test]
+fn a_restore_of_one_name_lists_the_other_names_that_change_with_it() {
+    let s = workspace();
+    s.sh("ln a twin").ok();
+    s.run(&[], "echo agent >> a").ok();
+    s.sw(&["restore", "start", "a"]).ok().says("Restored 2 paths").says("twin");
+    assert_eq!(s.read("twin"), "a\n");
+}

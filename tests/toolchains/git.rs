@@ -7,6 +7,7 @@ use crate::{as_root_and_user, clone_of, narrow};
 as_root_and_user!(
     reading_prints_the_same,
     commits_in_a_clone,
+    an_undo_leaves_the_persons_refs_whole,
     commits_in_a_linked_worktree,
     commits_in_a_submodule,
     commits_from_a_subdirectory
@@ -58,11 +59,41 @@ fn commits_in_a_clone(who: Who) {
     assert_closed(&s);
 }
 
+fn an_undo_leaves_the_persons_refs_whole(who: Who) {
+    for (own_work, on_conflict) in [
+        ("git branch mine", "refuse"),
+        ("git branch mine; git gc -q", "keep"),
+        ("git worktree add -q --detach ../mine", "refuse"),
+        ("echo mine >> README.md; git commit -qam mine", "keep"),
+        ("echo mine >> README.md; git commit -qam mine", "overwrite"),
+        ("echo mine >> README.md; git add README.md", "keep"),
+    ] {
+        println!("{own_work}, {on_conflict}");
+        let s = clone_of(who, &FILES);
+        narrow(&s, &COMMIT, "echo two >> src/a; git commit -qam second").ok().says("of git's own");
+        s.sh(own_work).ok();
+        let restored = s.sw(&["undo", "--on-conflict", on_conflict]).ok().never_says(".git/objects");
+        assert_eq!(restored.stdout.contains("objects added to .git stay"), !own_work.contains("gc"));
+        assert_eq!(s.read("src/a"), "one\n");
+        s.sh("git fsck --strict && git log --all -p && git diff --cached").ok().never_says("broken");
+    }
+
+    let s = clone_of(who, &FILES);
+    let before = s.tree();
+    narrow(&s, &COMMIT, "echo two >> src/a; git commit -qam second").ok();
+    s.sw(&["restore", "start", "src", ".git/objects"]).ok().says("objects added to .git stay");
+    s.sh("git fsck --strict && git status").ok();
+    s.sw(&["restore", "start"]).exits(1).says("Any `git status`");
+    s.sw(&["restore", "start", "--on-conflict", "overwrite"]).ok().never_says("stay");
+    s.tree().assert_same(&before);
+}
+
 fn commits_in_a_linked_worktree(who: Who) {
     let s = clone_of(who, &FILES);
     s.sh("find . -mindepth 1 -delete && git -C ../origin worktree add -q ../ws").ok();
     narrow(&s, &COMMIT, WORK).ok().never_says("error").says("origin/.git").says("not recorded");
     s.sh("git log --format=%s && ! find ../origin/.git -name '*.lock' | grep .").ok().says("amended\nsecond\nstart\n");
+    s.sw(&["restore", "start", "--dry-run"]).ok().says("Commits made since then stay");
     assert_closed(&s);
     narrow(&s, &COMMIT, "git -C ../origin read-tree --empty").refused();
     narrow(&s, &[], "git status && ! git commit --allow-empty -m more").ok();

@@ -135,6 +135,7 @@ pub struct RestoreReply {
     pub changes_omitted: usize,
     pub conflicts: Vec<Conflict>,
     pub conflicts_omitted: usize,
+    pub notes: Vec<String>,
 }
 
 /// Sends [`Event::Running`] and [`Event::Output`].

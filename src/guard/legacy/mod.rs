@@ -91,7 +91,7 @@ pub fn restore(
         .iter()
         .map(|change| ChangedPath { path: change.path.clone(), exists: change.status != Status::Deleted });
     let checkpoint = checkpoint(id, manifest.label(), manifest.created_at, entries);
-    Ok(Restored { checkpoint, undo_checkpoint_id, changes, conflicts })
+    Ok(Restored { checkpoint, undo_checkpoint_id, changes, conflicts, notes: Vec::new() })
 }
 
 fn directory_of(store: &StoreDir, id: &str) -> Option<StoreDir> {
