@@ -62,8 +62,10 @@ impl Global {
     }
 }
 
-fn current_directory() -> Result<PathBuf> {
-    std::env::current_dir().cannot(|| "find the current directory")
+pub fn current_directory() -> Result<PathBuf> {
+    std::env::current_dir()
+        .cannot(|| "find the current directory")
+        .map_err(|error| Error { hint: "It was removed, or its mount has ended. Run `cd \"$PWD\"`.".into(), ..error })
 }
 
 fn named(directory: &Path) -> Result<PathBuf> {
@@ -79,6 +81,7 @@ fn named(directory: &Path) -> Result<PathBuf> {
         Ok((false, _)) => Err(unusable("is not a directory")),
         Err(cause) => match Errno::from_io_error(&cause) {
             Some(Errno::NOENT | Errno::NOTDIR) => Err(unusable("does not exist")),
+            Some(Errno::NOTCONN) if directory.is_absolute() => Ok(canonical_as_far_as_possible(directory)),
             Some(Errno::NOTCONN) => Ok(canonical_as_far_as_possible(&current_directory()?.join(directory))),
             _ => Err(cause).cannot(|| format!("open {}", directory.display())),
         },

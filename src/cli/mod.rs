@@ -20,6 +20,7 @@ mod words;
 
 use std::process::ExitCode;
 
+use clap::error::{ContextKind, ErrorKind};
 use clap::{FromArgMatches, Parser, Subcommand};
 
 pub use self::global::Global;
@@ -128,5 +129,10 @@ fn explain_usage(fault: &clap::Error) -> ExitCode {
         return Global { directory: None, json: true }.fail(&Error::new(Code::Usage, message, "See --help."));
     }
     fault.print().ok();
+    let is_stray_word = fault.kind() == ErrorKind::UnknownArgument
+        && fault.get(ContextKind::InvalidArg).is_some_and(|word| !word.to_string().starts_with('-'));
+    if is_stray_word && std::env::args_os().any(|arg| ["run", "mount", "amend"].iter().any(|name| arg == *name)) {
+        output::hint("Quote each pattern, and put `--` before a command: safe-workflow run --allow 'src/**' -- CMD");
+    }
     ExitCode::from(if fault.use_stderr() { 2 } else { 0 })
 }

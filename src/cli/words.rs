@@ -97,6 +97,38 @@ pub fn apart_from_git(changes: &[Difference]) -> (Vec<&Difference>, Option<Strin
     (others, (!git.is_empty()).then(|| format!("{} of git's own", counted(git.len(), "path"))))
 }
 
+/// One line of a list of changes.
+pub struct Item {
+    pub status: Status,
+    pub text: String,
+    /// How many changes it stands for.
+    pub paths: usize,
+}
+
+/// An item for each change. If those are more than `room`, one stands for all of a directory that came or went, and
+/// for all in a `node_modules`, so that an install does not crowd out an edit.
+pub fn outline(changes: &[&Difference], room: usize) -> Vec<Item> {
+    let is_long = changes.len() > room;
+    let mut items = Vec::new();
+    let mut rest = changes;
+    while let Some(first) = rest.first() {
+        let path = changed_path(first);
+        let packages = path.find("node_modules/").map(|at| &path[..at + "node_modules/".len()]);
+        let is_whole = first.kind == "directory" && first.status != Status::Modified;
+        let top = packages.or(is_whole.then_some(&path)).filter(|_| is_long);
+        let paths = top.map_or(1, |top| rest.iter().take_while(|it| changed_path(it).starts_with(top)).count());
+        items.push(match top.filter(|_| paths > 1) {
+            Some(top) => {
+                let status = if top == path { first.status } else { Status::Modified };
+                Item { status, text: format!("{top} ({paths} paths)"), paths }
+            }
+            None => Item { status: first.status, text: path, paths },
+        });
+        rest = &rest[paths..];
+    }
+    items
+}
+
 /// "3 paths: 1 added, 2 modified".
 pub fn tally(changes: &[Difference]) -> String {
     let count = |(status, name)| {

@@ -65,6 +65,11 @@ impl Guard {
     pub(super) fn resolve_id(&self, id: &str) -> Result<String> {
         match id.trim() {
             "start" => self.start_id()?.ok_or_else(no_history),
+            id if legacy::is_checkpoint(&self.store, id) => {
+                let message = format!("{id} is a checkpoint of the old plugin, which can only be restored");
+                Err(Error::new(Code::UnknownCheckpoint, message, "Use an id that `checkpoint` or `status` gave.")
+                    .for_operator(format!("`safe-workflow restore {id} --dry-run` lists what differs.")))
+            }
             id => Ok(self.history.find(id)?.id),
         }
     }

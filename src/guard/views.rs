@@ -4,6 +4,8 @@ use std::sync::LazyLock;
 
 use globset::{Glob, GlobSet};
 
+use safe_workflow_fuse::WsPath;
+
 use super::api::{Banner, Mode, Report, ReportReply, StatusReply, Why};
 use super::gate::Explanation;
 use super::refusals::Mark;
@@ -116,6 +118,8 @@ impl Guard {
         banner.contract = state.task.open().map(Contract::abridged);
         banner.forbidden_files = self.gate.forbidden_in_root().iter().map(ToString::to_string).collect();
         banner.notes.extend(state.notes);
+        let exists = |path: &str| WsPath::new(path).is_some_and(|path| matches!(self.root.stat(&path), Ok(Some(_))));
+        banner.notes.extend(state.settings.slips(exists));
         let is_in_a_repository = state.settings.repository.as_ref().is_some_and(|git| git.work_tree != self.workspace);
         if is_in_a_repository && self.mode() == Some(Mode::Mount) {
             let note = "Git stops at the mount: set GIT_DISCOVERY_ACROSS_FILESYSTEM=1 to reach the repository above.";

@@ -96,8 +96,11 @@ impl SettingsFile<'_> {
             )),
             Some(_) => Ok(()),
             None => {
-                let names: Vec<_> = KEYS.iter().map(|known| known.name).collect();
-                let hint = match similar::get_close_matches(key.get(..64).unwrap_or(key), &names, 1, 0.6).first() {
+                let usable = KEYS.iter().filter(|known| !known.operator_only || self.source != Source::WorkspaceFile);
+                let names: Vec<_> = usable.clone().map(|known| known.name).collect();
+                let by_flag = usable.filter(|known| known.flag.is_some_and(|flag| flag[2..] == *key));
+                let alike = similar::get_close_matches(key.get(..64).unwrap_or(key), &names, 1, 0.6);
+                let hint = match by_flag.map(|known| known.name).chain(alike).next() {
                     Some(near) => format!("Did you mean {near}?"),
                     None => format!("The keys are {}.", names.join(", ")),
                 };

@@ -9,6 +9,7 @@ mod keys;
 mod overrides;
 mod pattern;
 mod repository;
+mod slips;
 #[cfg(test)]
 mod tests;
 

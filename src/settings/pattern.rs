@@ -133,6 +133,12 @@ impl Pattern {
         WsPath::new(self.stem.as_str()).filter(|_| is_plain)
     }
 
+    /// The directory in the workspace's root that holds all that this covers, if it names one.
+    pub(super) fn top_directory(&self) -> Option<&str> {
+        let is_directory = self.stem.contains('/') || self.text.ends_with(['/', '*']);
+        self.stem.split('/').next().filter(|top| is_directory && !self.taken_back && !top.contains(WILDCARDS))
+    }
+
     /// Web frameworks name directories `[id]`, so brackets and braces are also read as themselves.
     fn readings(&self) -> impl Iterator<Item = String> {
         let is_ambiguous = self.stem.contains(['[', '{']) && !self.stem.contains('\\') && !self.stem.contains("[*]");

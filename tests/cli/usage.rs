@@ -34,6 +34,36 @@ fn wrong_usage() {
     Scratch::new().sw(&[]).exits(2).says("Guard a workspace:");
 }
 
+#[test]
+fn slips_are_named() {
+    let scratch = project();
+    scratch.write("safe-workflow.toml", "").write("src/other", "");
+    Transcript::new(&scratch)
+        .type_in(
+            "safe-workflow run touch x --allow 'src/**'
+             safe-workflow run --allow src/* -- touch x
+             safe-workflow run --allow 'src/**,tests/**' --allow 'scr/**' -- true 2>&1 | grep 'read\\b[^-]\\|name'
+             safe-workflow diff README.md
+             safe-workflow restore src/other
+             safe-workflow -C . unmount
+             echo 'allow = []' > .safe-workflow.toml; safe-workflow why x",
+        )
+        .matches("slips");
+    assert!(!scratch.exists("x"));
+}
+
+#[test]
+fn a_large_tree_does_not_crowd_out_an_edit() {
+    let scratch = project();
+    scratch.write("node_modules/old/index.js", "");
+    let script = "mkdir -p build node_modules/new; for n in $(seq 30); do touch build/$n node_modules/new/$n; done
+        echo x > node_modules/old/index.js; echo x > src/new";
+    let summary = "  A build/ (31 paths)\n  M node_modules/ (32 paths)\n  A src/new\n";
+    scratch.run(&["--packages", "install"], script).ok().says(summary);
+    scratch.sw(&["undo", "--dry-run"]).ok().says("build/17\n");
+    scratch.sw(&["undo"]).ok().says("remove      build/ (31 paths)").says("src/new").never_says("more");
+}
+
 fn title(status: &Value) -> &str {
     status["contract"]["title"].as_str().unwrap_or("none")
 }

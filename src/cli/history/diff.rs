@@ -36,7 +36,10 @@ pub fn run(args: Args, global: &Global) -> Result<ExitCode> {
     let workspace = global.workspace()?;
     let paths = super::path_arguments(&args.paths, &workspace, global)?;
     let request = Diff { checkpoint_id: args.from, to: args.to, paths, stat: args.stat };
-    let reply = Client::connect_or_open(&workspace)?.send(&request)?;
+    let reply = Client::connect_or_open(&workspace)?.send(&request).map_err(|error| {
+        let last = request.to.as_ref().or(request.checkpoint_id.as_ref()).map_or("", String::as_str);
+        super::mistaken_path(error, last, &format!("diff -- {last}"))
+    })?;
     global.show(&reply, if args.stat { show_stat } else { show_patch });
     Ok(ExitCode::SUCCESS)
 }
@@ -111,6 +114,9 @@ fn show_stat(reply: &DiffReply) {
         let detail = match (&change.withheld, change.kind.as_str(), change.insertions) {
             (Some(why), ..) => why.clone(),
             (_, "file", None) => "binary".to_owned(),
+            (_, kind, _) if change.status == Status::Modified && removed > 0 && !matches!(kind, "file" | "symlink") => {
+                format!("now a {kind}")
+            }
             (_, "file" | "symlink", _) if added + removed > 0 => {
                 let (plus, minus) = ("+".repeat(scale(added)), "-".repeat(scale(removed)));
                 format!(

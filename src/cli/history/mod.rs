@@ -10,7 +10,7 @@ use std::process::ExitCode;
 
 use super::Global;
 use crate::control::protocol::PathArgument;
-use crate::error::Result;
+use crate::error::{Code, Error, Result};
 
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {
@@ -54,6 +54,15 @@ pub fn run(command: Command, global: &Global) -> Result<ExitCode> {
         Command::Gc(args) => upkeep::gc(&args, global),
         Command::Fsck => upkeep::fsck(global),
     }
+}
+
+/// Explains an unknown checkpoint whose `id` is the name of a file. `meant` is the command for that file.
+fn mistaken_path(error: Error, id: &str, meant: &str) -> Error {
+    if error.code != Code::UnknownCheckpoint || !(id.contains(['/', '.']) || Path::new(id).exists()) {
+        return error;
+    }
+    let hint = format!("That looks like a path. For a path, write: safe-workflow {meant}");
+    Error::new(error.code, error.message, hint)
 }
 
 fn path_arguments(typed: &[PathBuf], workspace: &Path, global: &Global) -> Result<Vec<PathArgument>> {

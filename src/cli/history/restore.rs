@@ -62,7 +62,7 @@ pub fn run(id: &str, paths: &[PathBuf], options: &Options, global: &Global) -> R
         _ => {}
     });
     bar.inspect(ProgressBar::finish_and_clear);
-    let reply = reply?;
+    let reply = reply.map_err(|error| super::mistaken_path(error, id, &format!("restore start {id}")))?;
     let would_be_refused = options.on_conflict == OnConflict::Refuse && !reply.conflicts.is_empty();
     global.show(&reply, |reply| show(reply, id == "redo", !paths.is_empty(), would_be_refused));
     Ok(ExitCode::SUCCESS)
@@ -83,16 +83,17 @@ fn show(reply: &RestoreReply, is_redo: bool, is_partial: bool, would_be_refused:
     }
     let (mut shown, gits) = words::apart_from_git(changes);
     shown.retain(|change| !conflicts.iter().any(|conflict| conflict.path == change.path));
-    let listed = if *dry_run { shown.len() } else { shown.len().min(PATHS_LISTED) };
-    for change in &shown[..listed] {
-        let verb = match change.status {
+    let room = if *dry_run { usize::MAX } else { PATHS_LISTED };
+    let mut more = shown.len() + reply.changes_omitted;
+    for item in words::outline(&shown, room).iter().take(room) {
+        more -= item.paths;
+        let verb = match item.status {
             Status::Added => style("bring back").green(),
             Status::Modified => style("revert    ").yellow(),
             Status::Deleted => style("remove    ").red(),
         };
-        say!("  {verb}  {}", words::changed_path(change));
+        say!("  {verb}  {}", item.text);
     }
-    let more = shown.len() - listed + reply.changes_omitted;
     for rest in (more > 0).then(|| format!("{more} more")).into_iter().chain(gits) {
         say!("  and {rest}");
     }
@@ -104,6 +105,7 @@ fn show(reply: &RestoreReply, is_redo: bool, is_partial: bool, would_be_refused:
         };
         say!("  {}  {}: {}", style(outcome).magenta(), conflict.path, conflict.reason);
     }
+    reply.notes.iter().for_each(|note| say!("{}", text::line(note)));
     if would_be_refused {
         say!("With conflicts, nothing is restored unless you add `--on-conflict keep` or `--on-conflict overwrite`.");
     }

@@ -12,7 +12,7 @@ use serde_json::json;
 use super::banner::{self, Sheet};
 use super::serve::{self, Serving};
 use super::summary;
-use crate::cli::Global;
+use crate::cli::global::{self, Global};
 use crate::cli::output::{self, note};
 use crate::cli::rule_flags::RuleFlags;
 use crate::confine::{self, Bind, Confined, Ending, Forked, Ids, Job, Openings, Plan, Proc, User, View};
@@ -31,7 +31,7 @@ pub struct Args {
     #[arg(long, value_name = "NAME")]
     agent: Option<Agent>,
     /// The command and its arguments [default: your shell]
-    #[arg(value_name = "CMD", trailing_var_arg = true, value_hint = clap::ValueHint::CommandWithArguments)]
+    #[arg(value_name = "CMD", last = true, value_hint = clap::ValueHint::CommandWithArguments)]
     command: Vec<OsString>,
     #[command(flatten)]
     rules: RuleFlags,
@@ -46,7 +46,7 @@ pub fn run(args: Args, global: &Global) -> ExitCode {
 
 fn guard(Args { agent, mut command, rules }: Args, global: &Global) -> Result<u8> {
     confine::close_inherited(true)?;
-    let cwd = std::env::current_dir().cannot(|| "find the current directory")?;
+    let cwd = global::current_directory()?;
     let settings = super::settings(&rules, global)?;
     if command.is_empty() {
         command.push(std::env::var_os("SHELL").filter(|shell| !shell.is_empty()).unwrap_or("/bin/sh".into()));

@@ -96,7 +96,11 @@ fn clear(workspace: &Path, insiders: &[Insider], global: &Global) -> Result<()> 
         Err(Error::new(Code::NoGuard, message, "Only the user who mounted it can end it.")
             .for_operator("As the user who mounted it, run `fusermount3 -u -z` on the directory; the guard then ends."))
     } else {
-        Err(Error::new(Code::NoGuard, format!("{place} is not mounted"), "Name the workspace with -C DIR."))
+        let hint = match global.directory {
+            Some(_) => "There is nothing to unmount.",
+            None => "If you mean another workspace, name it with -C DIR.",
+        };
+        Err(Error::new(Code::NoGuard, format!("{place} is not mounted"), hint))
     }
 }
 

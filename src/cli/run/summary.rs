@@ -20,22 +20,26 @@ pub fn render(program: &str, summary: &Summary, for_stderr: bool) -> String {
         lines.push(heading("No recorded changes.".into()));
     } else {
         lines.push(heading(format!("Changed {}", words::tally(&summary.changes))));
-        let shown = summary.changes.iter().take(SHOWN);
-        lines.extend(
-            shown.map(|change| format!("  {} {}", words::letter(change.status).0, words::changed_path(change))),
-        );
-        lines.extend(more(summary.changes.len(), &format!("{program} diff {start} --stat")));
+        let (changes, gits) = words::apart_from_git(&summary.changes);
+        let mut items = words::outline(&changes, SHOWN);
+        let omitted = items.drain(items.len().min(SHOWN)..).map(|item| item.paths).sum();
+        lines.extend(items.iter().map(|item| format!("  {} {}", words::letter(item.status).0, item.text)));
+        lines.extend(gits.map(|gits| format!("  and {gits}")));
+        lines.extend(more(omitted, &format!("{program} diff {start} --stat")));
     }
 
     let refused = summary.refusals.len() + summary.refusals_omitted;
     if refused > 0 {
         lines.push(heading(format!("Refused {}", counted(refused, "operation"))));
         lines.extend(summary.refusals.iter().take(SHOWN).map(refusal));
-        lines.extend(more(refused, &format!("{program} log")));
+        lines.extend(more(refused.saturating_sub(SHOWN), &format!("{program} log")));
+        // No rule is at fault when a change cannot be recorded, so the line does not show the fix.
+        let unrecorded = summary.refusals.iter().find(|refusal| refusal.op == "change");
+        lines.extend(unrecorded.and_then(|refusal| Some(text::line(refusal.operator_hint.as_ref()?).into_owned())));
     }
     for pattern in &summary.scratch_suggestions {
         lines.push(format!(
-            "git ignores a path that was refused. If a tool can make it again: --scratch {}",
+            "git ignores a path that was refused. --allow {0} opens it; --scratch {0} also keeps no history of it",
             quoted(pattern)
         ));
     }
@@ -64,8 +68,8 @@ fn refusal(Refusal { path, op, rule, process, count, .. }: &Refusal) -> String {
     format!("  {op} {path} by {}{times}: {}", text::line(process), text::line(rule))
 }
 
-fn more(total: usize, command: &str) -> Option<String> {
-    (total > SHOWN).then(|| format!("  and {} more: {command}", total - SHOWN))
+fn more(omitted: usize, command: &str) -> Option<String> {
+    (omitted > 0).then(|| format!("  and {omitted} more: {command}"))
 }
 
 /// How a command that is typed where this one was must begin, to mean `workspace`.
