@@ -82,7 +82,7 @@ fn an_undo_leaves_the_persons_refs_whole(who: Who) {
     let before = s.tree();
     narrow(&s, &COMMIT, "echo two >> src/a; git commit -qam second").ok();
     s.sw(&["restore", "start", "src", ".git/objects"]).ok().says("objects added to .git stay");
-    s.sh("git fsck --strict && git status").ok();
+    s.sh("git fsck --strict && touch -d @1 README.md && git status").ok();
     s.sw(&["restore", "start"]).exits(1).says("Any `git status`");
     s.sw(&["restore", "start", "--on-conflict", "overwrite"]).ok().never_says("stay");
     s.tree().assert_same(&before);
