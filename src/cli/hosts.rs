@@ -122,8 +122,10 @@ fn configure(configuration: Configuration, write: Option<Option<PathBuf>>, globa
     };
     let file = file.unwrap_or_else(|| workspace.join(configuration.usual_file()));
     let changed = configuration.merge_into(&file, named)?;
-    global.show(&json!({"file": file.to_string_lossy(), "changed": changed}), |_| {
+    let warnings = configuration.warnings(&file);
+    global.show(&json!({"file": file.to_string_lossy(), "changed": changed, "warnings": warnings}), |_| {
         say!("{} {}.", if changed { "Added safe-workflow to" } else { "safe-workflow is already in" }, shown(&file));
+        warnings.iter().for_each(|warning| output::warning(text::line(warning)));
         if let Configuration::Hooks = configuration {
             output::hint("`safe-workflow setup mcp --write` gives the model the safe_workflow tool too.");
         }

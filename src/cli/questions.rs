@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use super::output::{self, note, say};
 use super::{Global, words};
 use crate::control::Client;
-use crate::control::protocol::{Answer, AnswerReply, Event, Pending, PendingReply, Question, QuestionId};
+use crate::control::protocol::{Answer, AnswerReply, Event, Pending, PendingReply, Question, QuestionId, Topic};
 use crate::error::Result;
 use crate::text::{self, counted};
 
@@ -21,7 +21,8 @@ pub enum Command {
     /// Say yes to a question
     ///
     /// The yes covers that one operation, unless an option makes it cover more. Where the operation has already failed,
-    /// as a create or a rename does at once, it passes when it is tried again.
+    /// as a create or a rename does at once, it passes when it is tried again. A yes to a check's read holds for that
+    /// check until the task ends.
     #[command(after_long_help = "Examples:
   safe-workflow approve 3
   safe-workflow approve 3 --pattern 'migrations/**'")]
@@ -77,6 +78,9 @@ pub fn outcome(answer: &Answer, reply: &AnswerReply) -> String {
     let asked = asked.unwrap_or_default();
     match (&reply.pattern, reply.answered.len()) {
         _ if !answer.approve => format!("Denied {asked}."),
+        (None, _) if reply.answered.first().is_some_and(|question| question.topic == Topic::Read) => {
+            format!("Approved {asked}, for that check until the task ends.")
+        }
         (None, _) => format!("Approved {asked}, once."),
         (Some(pattern), count) => {
             format!(
@@ -86,6 +90,11 @@ pub fn outcome(answer: &Answer, reply: &AnswerReply) -> String {
             )
         }
     }
+}
+
+/// Who asks, and why.
+pub fn origin(question: &Question) -> String {
+    words::origin(&Question { rule: question.cause(), ..question.clone() })
 }
 
 fn print_pending(reply: &PendingReply) {
@@ -102,7 +111,7 @@ fn print_question(question: &Question) {
         question.task_pattern.as_ref().map(|pattern| format!("With --task, a yes covers {}.", text::line(pattern)));
     let left = question.expires_at.map(|at| Timestamp::now().duration_until(at).as_secs().max(0));
     let expiry = left.map(|seconds| format!("It becomes a no in {seconds} s."));
-    for line in question.details.iter().cloned().chain([words::origin(question)]).chain(covers).chain(expiry) {
+    for line in question.details.iter().cloned().chain([origin(question)]).chain(covers).chain(expiry) {
         say!("    {line}");
     }
 }

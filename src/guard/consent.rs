@@ -42,9 +42,9 @@ impl Guard {
         self.monitor.refuse_request(
             &session.peer,
             &question.op,
-            &format!("approvalMode is deny, and {}", question.rule),
+            &format!("approvalMode is deny, and it needs approval because {}", question.cause()),
         );
-        let message = format!("{} needs approval, because {}; and approvalMode is deny", question.op, question.rule);
+        let message = format!("{} needs approval, because {}; and approvalMode is deny", question.op, question.cause());
         Error::new(Code::NotApproved, message, "Nobody will be asked. Go on without it, or tell the person.")
     }
 
@@ -86,7 +86,7 @@ impl Guard {
             Verdict::Interrupted => (Code::Cancelled, "the caller went away", "Try again."),
             Verdict::GuardExited => (Code::NotApproved, "the guard ended before anyone answered", "Tell the person."),
         };
-        let message = format!("{} needs approval, because {}; and {outcome}", question.op, question.rule);
+        let message = format!("{} needs approval, because {}; and {outcome}", question.op, question.cause());
         Err(Error::new(code, message, hint).for_operator(WHERE_TO_ANSWER))
     }
 

@@ -17,6 +17,7 @@ mod legacy;
 mod life;
 mod monitor;
 pub mod process;
+mod reach;
 mod refusals;
 mod resolve;
 mod restore;

@@ -189,13 +189,13 @@ pub fn file_question(gate::Question { path, to, op, rule, check, pattern, is_wai
     let question = match (check, to) {
         (Some(check), _) => {
             let summary = format!("Let the check `{}` read {path}? Its output goes to the model.", shorten(check, 120));
-            Question::new(Topic::Read, op.as_str(), &summary, format!("of {rule}"))
+            Question::new(Topic::Read, op.as_str(), &summary, rule.to_string())
                 .with_details(["A yes lasts for the task, and covers only this check's processes."])
                 .with_details(super::wording::command_lines(check))
         }
         (None, to) => {
             let summary = to.as_ref().map_or_else(|| format!("{op} {path}"), |to| format!("{op} {path} to {to}"));
-            Question::new(Topic::Path, op.as_str(), &format!("Allow: {summary}"), format!("of {rule}"))
+            Question::new(Topic::Path, op.as_str(), &format!("Allow: {summary}"), rule.to_string())
                 .with_details((!is_waiting).then_some("It has been refused for now. After a yes, a retry passes."))
         }
     };

@@ -10,7 +10,7 @@ use parking_lot::MutexGuard;
 use serde_json::json;
 
 use super::api::{Amend, Close, ContractReply, LIMITS, Start};
-use super::{Guard, Session, State, contracts, no_contract, no_guard, wording};
+use super::{Guard, Session, State, contracts, no_contract, no_guard, reach, wording};
 use crate::error::{Code, Error, Result};
 use crate::history::CheckpointKind;
 use crate::rules::Rules;
@@ -61,7 +61,16 @@ impl Guard {
             "forbiddenPaths": forbidden_paths, "requireApprovalFor": require_approval_for, "checks": checks,
         }));
         let inherited = Some(&state.settings.checks).filter(|checks| !checks.is_empty());
-        let note = inherited.map(|checks| format!("The operator's checks must pass too: {}.", checks.join("; ")));
+        let note = sentences([
+            replaced.map(|old| {
+                format!(
+                    "It replaces the open task {} (\"{}\"), which is now abandoned.",
+                    old.id,
+                    shorten(&old.title, 120)
+                )
+            }),
+            inherited.map(|checks| format!("The operator's checks must pass too: {}.", checks.join("; "))),
+        ]);
         Ok(ContractReply { contract: Some(contract), note })
     }
 
@@ -69,7 +78,7 @@ impl Guard {
         let mut flags = op.rules.clone().unwrap_or_default();
         flags.allowed_paths = patterns(&[op.allowed_paths, flags.allowed_paths].concat());
         flags.readable_paths = patterns(&[op.readable_paths, flags.readable_paths].concat());
-        flags.checks = tidy(&[op.checks, flags.checks].concat());
+        flags.checks = commands(&[op.checks, flags.checks].concat())?;
         let Overrides { allowed_paths, readable_paths, checks, .. } = flags.clone();
         if flags == Overrides::default() {
             let hint = "Give allowedPaths, readablePaths or checks.";
@@ -86,11 +95,8 @@ impl Guard {
         } else {
             let old = before.task.open().ok_or_else(no_contract)?;
             let next = amended(&before, &flags, Role::Agent)?;
-            Rules::new(&next.settings, next.task.scope().as_ref())?;
-            let limit = before.settings.allowed_patterns();
-            if !flags.allowed_paths.is_empty() && !limit.is_empty() {
-                notes.push(format!("The operator's allowedPaths still hold: {}.", shorten(&limit.join(", "), 400)));
-            }
+            let rules = Rules::new(&next.settings, next.task.scope().as_ref())?;
+            notes.extend(reach::shortfalls(&rules, &flags.allowed_paths));
             let opened = Some(&flags.readable_paths).filter(|paths| !paths.is_empty());
             let summary = format!("Amend the task \"{}\"", shorten(&old.title, 120));
             let question = Question::new(Topic::Amend, "amend", &summary, "")
@@ -152,8 +158,17 @@ impl Guard {
         }
         let title = &before.open().ok_or_else(no_contract)?.title;
         if op.abandon && !session.is_operator() {
-            let summary = format!("Abandon the task \"{}\", with its checks not passed", shorten(title, 120));
-            self.obtain(session, before.need_to_abandon(), || Question::new(Topic::Abandon, "close", &summary, ""))?;
+            let question = || {
+                let state = self.state.lock().clone();
+                let standing = match self.assess(&state).verdict {
+                    Ok(Outcome::Verified) => "although its checks have passed",
+                    Ok(_) => "which has no checks",
+                    Err(_) => "with its checks not passed",
+                };
+                let summary = format!("Abandon the task \"{}\", {standing}", shorten(title, 120));
+                Question::new(Topic::Abandon, "close", &summary, "")
+            };
+            self.obtain(session, before.need_to_abandon(), question)?;
         }
 
         let mut state = self.resume(&before)?;
@@ -178,13 +193,12 @@ impl Guard {
         self.forget_task();
         self.log_close(&contract);
 
-        let notes = [
+        let note = sentences([
             (outcome == Outcome::Unverified).then(|| "It had no checks, so it is closed as unverified.".to_owned()),
             (!leftovers.is_empty())
                 .then(|| format!("{} went into history.", crate::text::counted(leftovers.len(), "staging file"))),
-            state.task.lingers.then(|| "Its rules hold until the next start.".to_owned()),
-        ];
-        let note = notes.into_iter().flatten().reduce(|all, next| format!("{all} {next}"));
+            state.task.lingers.then(|| "Its rules hold until the next start, or until the guard ends.".to_owned()),
+        ]);
         Ok(ContractReply { contract: Some(contract.abridged()), note })
     }
 
@@ -245,7 +259,7 @@ pub fn draft(op: &Start, settings: &Settings) -> Result<Contract> {
         allowed_paths: patterns(&op.allowed_paths),
         forbidden_paths: op.forbidden_paths.as_deref().map_or_else(|| settings.forbidden_patterns(), patterns),
         require_approval_for: tidy(&op.require_approval_for),
-        checks: tidy(&op.checks),
+        checks: commands(&op.checks)?,
         ..Contract::default()
     };
     Rules::new(settings, Task::default().started(contract.clone()).scope().as_ref())?;
@@ -289,6 +303,18 @@ fn required(name: &str, text: &str) -> Result<String> {
 /// Trimmed. An empty one is kept for the rules to refuse, since a list without it could allow everything.
 fn patterns(texts: &[String]) -> Vec<String> {
     texts.iter().map(|text| text.trim().to_owned()).collect()
+}
+
+/// An empty check is most often a variable that was not set. Without it the task would close with nothing proved.
+fn commands(checks: &[String]) -> Result<Vec<String>> {
+    match checks.iter().any(|check| check.trim().is_empty()) {
+        true => Err(Error::new(Code::InvalidArgument, "a check is empty", "Give a command, or leave the check out.")),
+        false => Ok(tidy(checks)),
+    }
+}
+
+fn sentences(parts: impl IntoIterator<Item = Option<String>>) -> Option<String> {
+    parts.into_iter().flatten().reduce(|all, next| format!("{all} {next}"))
 }
 
 /// Trimmed, without blanks and repeats.

@@ -5,10 +5,11 @@
 
 use std::path::Path;
 
+use jiff::Timestamp;
 use safe_workflow_fuse::WsPath;
 use serde_json::json;
 
-use super::api::{AfterTool, AfterToolReply, BeforeTool, BeforeToolReply, Done, SessionEvent};
+use super::api::{AfterTool, AfterToolReply, BeforeTool, BeforeToolReply, Done, Refusal, SessionEvent};
 use super::gate::{Answer, Permit};
 use super::monitor::file_question;
 use super::resolve::resolve;
@@ -57,15 +58,20 @@ impl Guard {
         let need = self.state.lock().task.need_for_tool(tool, mutating, &settings, &grants);
         let question = || tool_question(tool, op.command.as_deref(), &paths);
         let mut reply = BeforeToolReply { mutating, ..BeforeToolReply::default() };
+        let unapproved = |path: Option<&WsPath>, error: &Error| {
+            if error.code == Code::NotApproved {
+                self.count_refusal(session, path.unwrap_or(&WsPath::root()).into(), tool, &error.message, error);
+            }
+        };
         let mut was_shown = false;
         match need {
             Need::Approval(rule) if op.own_dialog && settings.approval_mode == ApprovalMode::Ask => {
                 reply.ask = Some(format!("safe-workflow asks, because {}.", text::line(&rule)));
             }
-            need => was_shown = self.obtain(session, need, question)?,
+            need => was_shown = self.obtain(session, need, question).inspect_err(|e| unapproved(paths.first(), e))?,
         }
-        if mutating {
-            paths.iter().try_for_each(|path| self.admit_ask_path(session, path, was_shown))?;
+        for path in paths.iter().filter(|_| mutating) {
+            self.admit_ask_path(session, path, was_shown).inspect_err(|error| unapproved(Some(path), error))?;
         }
         if mutating && settings.auto_checkpoint {
             reply.checkpoint_id = Some(self.mark_task(CheckpointKind::Auto, &format!("before {tool}"))?.id);
@@ -86,8 +92,10 @@ impl Guard {
         let refuse = |path: JsonPath, rule: &str, hint: String| {
             let message = format!("safe-workflow refused {tool} of {}: {rule}", shorten(&path.path, 300));
             let op = if mutating { "write" } else { "read" };
-            self.monitor.log_denied(path, op, rule, session.peer.pid, &session.peer.process);
-            Err(Error::new(Code::Denied, text::line(&message), hint))
+            self.monitor.log_denied(path.clone(), op, rule, session.peer.pid, &session.peer.process);
+            let error = Error::new(Code::Denied, text::line(&message), hint);
+            self.count_refusal(session, path, op, rule, &error);
+            Err(error)
         };
         match resolve(&self.root, &self.workspace, &absolute) {
             None if mutating => {
@@ -111,6 +119,21 @@ impl Guard {
                 }
             }
         }
+    }
+
+    /// The filesystem never sees a call that is refused here, so `status` and the summary would lack it.
+    fn count_refusal(&self, session: &Session<'_>, path: JsonPath, op: &str, rule: &str, error: &Error) {
+        self.monitor.refusals.lock().add_told(Refusal {
+            path,
+            op: op.into(),
+            rule: rule.into(),
+            pid: session.peer.pid,
+            process: session.peer.process.clone(),
+            count: 1,
+            at: Timestamp::now(),
+            hint: error.hint.clone(),
+            operator_hint: error.operator_hint.clone(),
+        });
     }
 
     /// A file tool saves by renaming, which cannot wait for a person. So its question is put now.

@@ -150,7 +150,7 @@ impl Guard {
             timed_out: end == End::TimedOut,
             output_truncated: false,
             fresh: stale.is_none(),
-            hint: self.advice(end, stale.as_ref(), refused),
+            hint: self.advice(session, end, stale.as_ref(), refused),
             stale: stale.map(|stale| stale.to_string()),
             unconfined: !confined,
         };
@@ -190,8 +190,12 @@ impl Guard {
         })
     }
 
-    fn advice(&self, end: End, stale: Option<&Staleness>, refused: Mark) -> Option<String> {
+    fn advice(&self, session: &Session<'_>, end: End, stale: Option<&Staleness>, refused: Mark) -> Option<String> {
         let (refusals, omitted) = self.monitor.refusals.lock().since(refused, 10, Role::Agent);
+        // A harness adds refusals to the result of its call, which has these already.
+        if session.call_id.is_some() {
+            self.monitor.refusals.lock().tell_since(refused);
+        }
         let rerun = |stale: &Staleness| match stale {
             Staleness::OwnWrite(path) => format!(
                 "This run is no evidence, because it changed a recorded file. If {} is only output, a person can add it to \

@@ -144,7 +144,7 @@ pub fn banner_of(settings: &Settings) -> Banner {
 
 pub fn advice(task: &Task, blockers: &[String], has_refusals: bool) -> String {
     let next = match task.open() {
-        None if task.lingers => "The contract is closed, and its rules hold until the next start.",
+        None if task.lingers => "The contract is closed, and its rules hold until the next start or the guard's end.",
         None => "No contract is open. Begin one with the action start before changing files.",
         Some(_) if blockers.is_empty() => "Nothing stands in the way of the action close.",
         Some(_) => "When the work is done, run the checks with the action verify, then close.",

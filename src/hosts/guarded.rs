@@ -3,7 +3,7 @@
 //! A socket that answers does not show that: the mount of a `run` in another terminal is not seen from here.
 
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::control::Client;
 use crate::error::{Code, Context, Error, Result};
@@ -15,10 +15,10 @@ pub fn connect(directory: &Path) -> Result<Client> {
     let directory = directory.canonicalize().unwrap_or_else(|_| directory.to_owned());
     let mounts = safe_workflow_fuse::mounts().cannot(|| "read the mount table")?;
     let Some(mount) = mounts.into_iter().rfind(|mount| directory.starts_with(&mount.at)) else {
-        return Err(unguarded(&directory, "no guard is running for"));
+        return Err(unguarded(&directory));
     };
     let client = Client::connect(&mount.at).map_err(|error| match error.code {
-        Code::NoGuard => unguarded(&mount.at, "no answer comes from the guard of"),
+        Code::NoGuard => dead(&mount.at),
         _ => error,
     })?;
 
@@ -36,12 +36,36 @@ pub fn connect(directory: &Path) -> Result<Client> {
     }
 }
 
-fn unguarded(directory: &Path, fault: &str) -> Error {
+/// The workspace of the guard that `SAFE_WORKFLOW_SOCKET` names, if its mount is seen from here.
+pub fn named_workspace() -> Option<PathBuf> {
+    let socket = PathBuf::from(std::env::var_os("SAFE_WORKFLOW_SOCKET")?);
+    // `run` may show the socket in another directory. Its name is its workspace's alone.
+    let name = socket.file_name()?;
+    let mounts = safe_workflow_fuse::mounts().ok()?.into_iter();
+    // A git directory outside the workspace has a mount too, but no guard of its own.
+    let mut ours = mounts.filter(|mount| mount.source.file_name() == Some(name)).map(|mount| mount.at);
+    ours.clone().find(|at| Client::connect(at).is_ok()).or_else(|| ours.next())
+}
+
+fn unguarded(directory: &Path) -> Error {
     let start = format!("safe-workflow -C {}", quoted(directory));
     Error::new(
         Code::NoGuard,
-        format!("{fault} {}, so nothing may be changed there", directory.display()),
+        format!("no guard is running for {}, so nothing may be changed there", directory.display()),
         format!("Ask the person to restart the agent with `{start} run -- AGENT`, or to run `{start} mount`."),
+    )
+}
+
+/// A guard's flags end with it, and whatever was in its mount stays in the dead one.
+fn dead(workspace: &Path) -> Error {
+    let start = format!("safe-workflow -C {}", quoted(workspace));
+    Error::new(
+        Code::NoGuard,
+        format!("no answer comes from the guard of {}, so nothing may be changed there", workspace.display()),
+        format!(
+            "Ask the person to start the guard again with the same flags as before (`{start} run` or `{start} mount`), \
+             and to restart the agent."
+        ),
     )
 }
 

@@ -4,13 +4,13 @@
 //! call run. So every error here must end in that status, and the hook gives up before the harness does.
 
 use std::io::Read;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::guarded;
+use super::{claude_files, guarded};
 use crate::control::protocol::{AfterTool, BeforeTool};
 use crate::error::{Code, Context, Error, Result};
 
@@ -26,7 +26,7 @@ pub const BEFORE: &str = "PreToolUse";
 pub const AFTER: [&str; 2] = ["PostToolUse", "PostToolUseFailure"];
 
 /// Tools that change things, beside those that the guard knows by name.
-const MUTATING: &[&str] = &["MultiEdit", "NotebookEdit", "PowerShell", "Monitor", "EnterWorktree", "apply_patch"];
+const MUTATING: &[&str] = &["EnterWorktree"];
 const FILE_TOOLS: &[&str] = &["Read", "Write", "Edit", "MultiEdit", "NotebookEdit"];
 /// All that may run with no guard. A sub-agent's own calls come here in their turn.
 const HARMLESS: &[&str] = &[
@@ -70,9 +70,10 @@ pub fn answer(input: impl Read, workspace: Option<&Path>) -> Result<Option<Value
         return Ok(None);
     }
     let tool = event.tool_name.clone().filter(|tool| !tool.is_empty()).ok_or_else(|| invalid("it has no tool_name"))?;
-    // The agent can change its directory, but not the one where the session began.
+    // The agent can change its directory, but neither the one where the session began nor the harness's environment.
     let project = std::env::var_os("CLAUDE_PROJECT_DIR").filter(|directory| !directory.is_empty()).map(PathBuf::from);
-    let directory = workspace.map(Path::to_owned).or(project).or(event.cwd.clone()).unwrap_or_else(|| ".".into());
+    let directory = workspace.map(Path::to_owned).or(project).or_else(guarded::named_workspace);
+    let directory = directory.or(event.cwd.clone()).unwrap_or_else(|| ".".into());
 
     let (done, result) = std::sync::mpsc::channel();
     let talk =
@@ -101,7 +102,7 @@ fn before(event: &Event, tool: String, directory: &Path) -> Result<Option<Value>
     let is = |tools: &[&str]| tools.iter().any(|name| name.eq_ignore_ascii_case(&tool));
     let argument = |name: &str| event.tool_input[name].as_str().map(String::from);
     let path = argument("file_path").or_else(|| argument("notebook_path")).filter(|_| is(FILE_TOOLS));
-    if tool.ends_with("__safe_workflow") || path.as_deref().is_some_and(is_own_note) {
+    if tool.ends_with("__safe_workflow") || path.as_deref().is_some_and(claude_files::is_own) {
         return Ok(None);
     }
     let mut client = match guarded::connect(directory) {
@@ -134,16 +135,6 @@ fn after(event: &Event, tool: String, directory: &Path) -> Result<Option<Value>>
     let output =
         |text| json!({"hookSpecificOutput": {"hookEventName": event.hook_event_name, "additionalContext": text}});
     Ok(reply.text.map(output))
-}
-
-/// Claude Code keeps its plans and its memory outside the workspace, and writes them with its ordinary tools.
-fn is_own_note(path: &str) -> bool {
-    let configured = std::env::var_os("CLAUDE_CONFIG_DIR").map(PathBuf::from);
-    let Some(own) = configured.or_else(|| Some(std::env::home_dir()?.join(".claude"))) else { return false };
-    let path = Path::new(path);
-    ["plans", "projects"].iter().any(|notes| path.starts_with(own.join(notes)))
-        && path.extension().is_some_and(|extension| extension == "md")
-        && !path.components().any(|component| component == Component::ParentDir)
 }
 
 fn abridged(arguments: &Value) -> String {

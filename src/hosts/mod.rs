@@ -1,5 +1,6 @@
 //! The agents' side of the guard: thin clients of the control socket, which decide nothing themselves.
 
+mod claude_files;
 pub mod dsh;
 mod guarded;
 pub mod hook;

@@ -126,7 +126,9 @@ impl Rule {
             }
         };
         match self.contract_closed {
-            true => format!("{meaning} The contract is closed, but its rules hold until the next start."),
+            true => {
+                format!("{meaning} The contract is closed, but its rules hold until the next start or the guard's end.")
+            }
             false => format!("{meaning}{way_on}"),
         }
     }

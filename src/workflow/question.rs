@@ -66,7 +66,7 @@ pub struct Question {
     pub commands: Vec<String>,
     pub pid: u32,
     pub process: String,
-    /// Why a person is needed.
+    /// Why a person is needed: for a question about a file, the path rule.
     pub rule: String,
     /// What an answer for the task covers unless it names a pattern: a path pattern, a tool or a command.
     /// Absent if the question can only be answered once.
@@ -119,10 +119,18 @@ impl Question {
         }
     }
 
+    /// Completes "because …".
+    pub fn cause(&self) -> String {
+        match self.topic {
+            Topic::Path | Topic::Read => format!("of {}", self.rule),
+            _ => self.rule.clone(),
+        }
+    }
+
     /// All of it, for a dialog.
     pub fn text(&self) -> String {
         let asker = crate::text::line(&self.process);
-        let origin = format!("Asked by {asker} (pid {}), because {}.", self.pid, crate::text::line(&self.rule));
+        let origin = format!("Asked by {asker} (pid {}), because {}.", self.pid, crate::text::line(&self.cause()));
         [std::slice::from_ref(&self.summary), &self.details, &[origin]].concat().join("\n")
     }
 

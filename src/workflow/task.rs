@@ -7,26 +7,10 @@ use super::{Author, Contract, Grants, Role};
 use crate::rules::Scope;
 use crate::settings::{ApprovalMode, Settings};
 
-/// The tools of dsh-safe-workflow 0.1.0's list, then those of later harnesses.
-const MUTATING_TOOLS: &[&str] = &[
-    "bash",
-    "pwsh",
-    "shell",
-    "write",
-    "edit",
-    "delete",
-    "move",
-    "copy",
-    "rename",
-    "mkdir",
-    "fs_write",
-    "fs_edit",
-    "str_replace_editor",
-    "run_code",
-    "terminal_send",
-    "multiedit",
-    "notebookedit",
-];
+/// Each harness has its own names for running a command and for changing a file.
+const SHELL_TOOLS: &[&str] = &["bash", "pwsh", "powershell", "shell", "monitor", "run_code", "terminal_send"];
+const FILE_TOOLS: &[&str] = &["fs_write", "fs_edit", "str_replace_editor", "multiedit", "notebookedit", "apply_patch"];
+const OTHER_MUTATING_TOOLS: &[&str] = &["write", "edit", "delete", "move", "copy", "rename", "mkdir"];
 /// A contract that leaves one of these ungated trades questions about calls for one about its scope.
 const MAIN_TOOLS: [&str; 3] = ["bash", "write", "edit"];
 
@@ -118,8 +102,8 @@ impl Task {
         if grants.has_tool(tool) {
             return Need::Nothing;
         }
-        if names(&settings.require_approval_for, tool) {
-            return Need::Approval(format!("the operator's requireApprovalFor names {tool}"));
+        if let Some(named) = gating(&settings.require_approval_for, tool, mutating) {
+            return Need::Approval(format!("the operator's requireApprovalFor names {named}"));
         }
         let Some(contract) = self.binding() else { return Need::Nothing };
         let whose = if contract.is_open() { "the contract" } else { "the closed contract, whose rules still hold," };
@@ -127,8 +111,8 @@ impl Task {
         let lacks_consent = settings.approval_mode == ApprovalMode::Ask
             && !contract.author.is_person_backed()
             && !ungated_main_tools(contract, settings).is_empty();
-        if names(&contract.require_approval_for, tool) {
-            Need::Approval(format!("{whose} names {tool} in requireApprovalFor"))
+        if let Some(named) = gating(&contract.require_approval_for, tool, mutating) {
+            Need::Approval(format!("{whose} names {named} in requireApprovalFor"))
         } else if mutating && (contract.require_approval_for.is_empty() || lacks_consent) {
             Need::Approval(format!("{whose} gates every tool that changes things"))
         } else {
@@ -150,7 +134,18 @@ impl Task {
 
 /// `hint` is what the harness says of this call.
 pub fn is_mutating(tool: &str, hint: Option<bool>, settings: &Settings) -> bool {
-    names(&settings.mutating_tools, tool) || hint.unwrap_or_else(|| names(MUTATING_TOOLS, tool))
+    let is_known = || [SHELL_TOOLS, FILE_TOOLS, OTHER_MUTATING_TOOLS].iter().any(|tools| names(tools, tool));
+    names(&settings.mutating_tools, tool) || hint.unwrap_or_else(is_known)
+}
+
+/// The entry of `gated` that gates `tool`. A main tool stands for all that do its work, or they would be ways round it.
+fn gating<'a>(gated: &[String], tool: &'a str, mutating: bool) -> Option<&'a str> {
+    let stand_ins: &[&str] = match mutating {
+        true if names(SHELL_TOOLS, tool) => &["bash"],
+        true if names(FILE_TOOLS, tool) => &["edit", "write"],
+        _ => &[],
+    };
+    std::iter::once(tool).chain(stand_ins.iter().copied()).find(|name| names(gated, name))
 }
 
 fn ungated_main_tools(contract: &Contract, settings: &Settings) -> Vec<&'static str> {

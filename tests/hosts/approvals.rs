@@ -27,7 +27,7 @@ fn questions_from_the_filesystem(version: &str) {
     let dialog = dsh.dialog("docs/new");
     eventually("the command ends", || s.exists("src/ended"));
     dialog.approve();
-    dsh.result(sent).says("not permitted").says("approved this, so try again");
+    dsh.result(sent).says("not permitted").says("safe-workflow: the person approved this, so try again");
     dsh.bash("mkdir docs/new").never_says("not permitted");
 
     // DSH's own save of a file is one question.
@@ -56,12 +56,13 @@ fn with_nobody_to_ask_the_queue_serves(version: &str) {
     dsh.start(json!({}));
     let sent = dsh.send("bash", bash("touch src/approved"));
     let id = next_question(&s);
-    dsh.process.wait_for(&format!("safe-workflow approve {id}"));
+    dsh.process.wait_for(&format!("question {id} waits"));
     s.sw(&["approve", &id]).ok();
     dsh.result(sent).never_says("Error");
 
     dsh.bash("touch src/unanswered").says("Error").never_says("safe-workflow approve");
     assert!(s.exists("src/approved") && !s.exists("src/unanswered"));
+    assert_eq!(dsh.finish().stderr.matches("question 2 waits").count(), 1);
 }
 
 #[test]

@@ -255,6 +255,15 @@ impl Session {
         }
     }
 
+    /// While a sub-agent's call runs in the background, has its parent do `work`.
+    #[track_caller]
+    pub fn as_parent(&mut self, work: impl FnOnce(&mut Self)) {
+        let (sent, turn) = self.parent.take().expect("no sub-agent works");
+        self.turn = Some(turn.unwrap_or_else(|| self.next()));
+        work(self);
+        self.parent = Some((sent, self.turn.take()));
+    }
+
     /// Ends the turn, and waits for DSH to exit.
     #[track_caller]
     pub fn finish(mut self) -> Output {

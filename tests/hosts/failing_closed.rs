@@ -38,6 +38,7 @@ fn no_guard_then_a_guard_then_a_dead_one(version: &str) {
     dsh.write("src/guarded.txt", "x").never_says("Error");
     guard.kill();
     assert_closed(&s, &mut dsh, &format!("safe-workflow -C {} mount", s.ws.display()));
+    dsh.bash("true").says("safe-workflow: ").says("with the same flags").says("restart DSH");
 
     let _guard = s.mount(&[]);
     dsh.write("src/again.txt", "x").never_says("Error");

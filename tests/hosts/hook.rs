@@ -90,6 +90,71 @@ fn works_inside_run_from_any_directory() {
 }
 
 #[test]
+fn an_agent_that_has_left_the_workspace_can_come_back() {
+    for who in [Who::Root, Who::User] {
+        let s = project(who);
+        let mut back = event(&s, "PreToolUse", "Bash", json!({"command": "cd -"}));
+        back["cwd"] = json!("/tmp");
+        let from_outside = |prefix: &str| {
+            let script = format!("cd /tmp; {prefix} {}", command(&s));
+            s.confined(&["--agent", "claude"], &script).run_with_input(back.to_string())
+        };
+        from_outside("").ok();
+        from_outside("SAFE_WORKFLOW_SOCKET= CLAUDE_PROJECT_DIR=$OLDPWD").ok();
+        for prefix in ["SAFE_WORKFLOW_SOCKET=", "SAFE_WORKFLOW_SOCKET=missing.sock", "CLAUDE_PROJECT_DIR=/tmp"] {
+            from_outside(prefix).exits(2).says("no guard is running");
+        }
+    }
+}
+
+#[test]
+fn bash_write_and_edit_stand_for_the_tools_that_do_their_work() {
+    let s = project(Who::Root);
+    let _guard = s.mount(&[]);
+    let (shells, editors) = (["PowerShell", "Monitor"], ["MultiEdit", "NotebookEdit"]);
+    for (named, gated, free) in [("bash", shells, editors), ("Edit", editors, shells), ("write", editors, shells)] {
+        s.sw(&["start", "task", "--require-approval-for", named]).ok();
+        for tool in gated {
+            let output = before(&s, tool, json!({})).ok().says(&format!("names {}", named.to_lowercase())).json();
+            assert_eq!(output["hookSpecificOutput"]["permissionDecision"], "ask");
+        }
+        free.into_iter().for_each(|tool| assert_silent(before(&s, tool, json!({}))));
+    }
+}
+
+#[test]
+fn the_scratchpad_is_open_and_is_no_way_to_anything_else() {
+    let s = project(Who::Root);
+    let _guard = s.mount(&[]);
+    let session = s.base.join("claude-0/project/session");
+    s.mkdir(session.join("scratchpad"));
+    std::os::unix::fs::symlink(&s.home, session.join("scratchpad/link")).unwrap();
+    let write = |path: &str| {
+        let event = event(&s, "PreToolUse", "Write", json!({"file_path": session.join(path)}));
+        s.binary(&["hook"]).env("CLAUDE_CODE_TMPDIR", &s.base).run_with_input(event.to_string())
+    };
+    assert_silent(write("scratchpad/new/try.py"));
+    for path in ["other.py", "scratchpad/../other.py", "scratchpad/link/other.py"] {
+        write(path).exits(2).says("outside the workspace");
+    }
+}
+
+#[test]
+fn the_summary_has_what_was_refused_before_a_tool_ran_and_the_model_is_told_once() {
+    let s = project(Who::Root);
+    s.sw(&["start", "task"]).ok();
+    let events = [
+        event(&s, "PreToolUse", "Read", json!({"file_path": ".env"})),
+        event(&s, "PreToolUse", "Write", json!({"file_path": "/elsewhere"})),
+        event(&s, "PreToolUse", "Bash", json!({"command": "make"})),
+        event(&s, "PostToolUse", "Glob", json!({})),
+    ];
+    let script = events.map(|event| format!("echo '{event}' | safe-workflow hook 2> /dev/null")).join("; ");
+    let output = s.run(&["--approval-mode", "deny"], &script).ok().says("Refused 3 operations");
+    assert_eq!(output.says("read .env").says("write /elsewhere").says("approvalMode is deny").stdout, "");
+}
+
+#[test]
 fn fails_closed() {
     let s = project(Who::Root);
     let make = || json!({"command": "make"});
@@ -120,5 +185,5 @@ fn fails_closed() {
 
     guard.kill();
     let mut hook = s.binary(&["hook"]);
-    hook.current_dir(&s.base).run_with_input(valid.to_string()).exits(2).says(" mount`");
+    hook.current_dir(&s.base).run_with_input(valid.to_string()).exits(2).says(" mount`").says("same flags");
 }

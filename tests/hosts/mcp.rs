@@ -76,7 +76,8 @@ fn is_always_the_agent_and_follows_the_guard() {
     let guard = s.mount(&[]);
     client.call(start(json!({"checks": ["false"]})));
     assert_eq!(client.call(json!({"op": "close", "force": true}))["error"]["code"], "invalid_argument");
-    let refusal = client.call(json!({"action": "close", "force": true}));
+    assert_eq!(client.call(json!({"action": "close", "force": true}))["error"]["code"], "invalid_argument");
+    let refusal = client.call(json!({"action": "close"}));
     assert_eq!((&refusal["error"]["code"], refusal["error"].get("operatorHint")), (&json!("unverified"), None));
     assert!(client.step("call", json!({"name": "other"}))["thrown"].as_str().unwrap().contains("safe_workflow"));
 

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::dsh::{Dsh, NEW, bash};
 use crate::project;
-use crate::support::Who;
+use crate::support::{Who, eventually};
 
 /// A plugin with a tool that the guard has never heard of, which hides its own failure.
 pub const STRANGER: &str = "
@@ -44,6 +44,8 @@ fn around_other_tools(version: &str) {
     dsh.write("src/link", "x").says("README.md").says("allowedPaths");
     dsh.tool("read", json!({"file_path": package.join("package.json")})).says("safe-workflow");
     assert_eq!(dsh.workflow(json!({"action": "fly"}))["error"]["code"], "unknown_action");
+    let misspelt = json!({"action": "restore", "checkpointId": "start", "dry_run": true});
+    dsh.tool("safe_workflow", misspelt).says("invalid_argument").says("dryRun");
     // Whatever the model adds, its call is the agent's.
     assert_eq!(dsh.workflow(json!({"op": "pending"}))["error"]["code"], "invalid_argument");
 
@@ -68,7 +70,7 @@ fn read_only_mode_refuses_verify(version: &str) {
     let dsh = Dsh::new(&s, version).env("DSH_PERMISSION_MODE", "read-only");
     let mut dsh = dsh.under_run(&["--approval-mode", "allow"]);
     dsh.start(json!({}));
-    let verify = json!({"action": "verify", "command": "touch src/ran", "readOnly": false});
+    let verify = json!({"action": "verify", "command": "touch src/ran"});
     dsh.tool("safe_workflow", verify).says("Error").says("read-only");
     dsh.tool("safe_workflow", json!({"action": "restore", "checkpointId": "start"})).says("Error").says("read-only");
     assert!(!s.exists("src/ran"));
@@ -133,4 +135,36 @@ fn a_setting_that_is_not_valid_closes_the_tools() {
     let s = project(Who::Root);
     let dsh = Dsh::new(&s, NEW).patch(json!({"id": "safe-workflow", "config": {"mutatingTools": 3}}));
     dsh.under_mount(&[]).write("src/new.txt", "x").says("Error").says("mutatingTools");
+}
+
+#[test]
+fn a_misspelt_setting_closes_the_tools_and_is_named() {
+    let s = project(Who::Root);
+    let dsh = Dsh::new(&s, NEW).patch(json!({"id": "safe-workflow", "config": {"aprovalMode": "deny"}}));
+    let mut dsh = dsh.under_mount(&[]);
+    dsh.write("src/new.txt", "x").says("Error").says("aprovalMode");
+    dsh.finish().says("no setting \"aprovalMode\"");
+}
+
+#[test]
+fn a_checks_refusal_is_in_its_result_once() {
+    let s = project(Who::Root);
+    let mut dsh = Dsh::new(&s, NEW).under_run(&["--approval-mode", "allow"]);
+    dsh.start(json!({}));
+    let result = dsh.tool("safe_workflow", json!({"action": "verify", "command": "cat .env"})).0;
+    assert_eq!(result.matches("read .env by cat").count(), 1, "{result}");
+    dsh.bash("true").never_says(".env");
+}
+
+#[test]
+fn a_sub_agents_refusal_goes_to_it_and_not_to_its_parent() {
+    let s = project(Who::Root);
+    let mut dsh = Dsh::new(&s, NEW).under_run(&["--allow", "src/**"]);
+    dsh.delegate(|helper| {
+        let sent = helper.send("bash", bash("touch stray src/began; until [ -e src/go ]; do sleep 0.05; done"));
+        eventually("the sub-agent is refused", || s.exists("src/began"));
+        helper.as_parent(|parent| drop(parent.bash("true").never_says("stray")));
+        s.write("src/go", "");
+        helper.result(sent).says("stray by touch").never_says("Another agent");
+    });
 }

@@ -101,3 +101,36 @@ fn the_plugin_is_written_over_itself_and_over_nothing_else() {
     s.sw(&["setup", "dsh", "."]).exits(1).says("something other than the plugin");
     assert_eq!(s.read("package.json"), "{}");
 }
+
+#[test]
+fn each_client_gets_its_own_shape_once_under_whatever_name() {
+    let s = Scratch::new();
+    let command = "safe-workflow";
+    for (file, key, entry) in [
+        (".mcp.json", "mcpServers", json!({"command": command, "args": ["mcp"]})),
+        (".vscode/mcp.json", "servers", json!({"type": "stdio", "command": command, "args": ["mcp"]})),
+        ("opencode.json", "mcp", json!({"type": "local", "command": [command, "mcp"]})),
+    ] {
+        s.sw(&["setup", "mcp", "--write", file]).ok();
+        assert_eq!(parse(&s.read(file)), json!({key: {"safe-workflow": entry}}));
+        let renamed = json!({key: {"guard": entry}}).to_string();
+        s.write(file, &renamed).sw(&["setup", "mcp", "--write", file]).ok().says("already");
+        assert_eq!(s.read(file), renamed);
+    }
+    s.sw(&["setup", "mcp", "--write", ".vscode/settings.json"]).exits(1).says("mcp.json");
+    assert!(!s.exists(".vscode/settings.json"));
+}
+
+#[test]
+fn a_hook_for_some_tools_is_not_enough_and_one_that_cannot_run_is_pointed_out() {
+    let s = Scratch::new();
+    let narrow = json!({"matcher": "Bash", "hooks": [{"type": "command", "command": "safe-workflow hook"}]});
+    s.write(SETTINGS, json!({"hooks": {"PreToolUse": [narrow]}}).to_string());
+    s.sw(&["setup", "claude", "--write"]).ok().says("only some tools").never_says("disableAllHooks");
+    assert_eq!(parse(&s.read(SETTINGS))["hooks"]["PreToolUse"][1]["matcher"], "*");
+
+    for file in [s.home.join(".claude/settings.json"), s.ws.join(".claude/settings.json"), s.ws.join(SETTINGS)] {
+        s.write(&file, r#"{"disableAllHooks": true}"#);
+        s.sw(&["setup", "claude", "--write"]).ok().says(&format!("disableAllHooks is set in {}", file.display()));
+    }
+}

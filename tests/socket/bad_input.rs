@@ -42,6 +42,15 @@ fn each_fault_is_named_and_the_connection_goes_on() {
         (starting(json!({"allowedPaths": ["src/{a"]})), "invalid_pattern", "src/{a"),
         (starting(json!({"allowedPaths": [""]})), "invalid_pattern", "empty"),
         (starting(json!({"forbiddenPaths": ["../x"]})), "invalid_pattern", "leaves the workspace"),
+        (starting(json!({"allowed_paths": ["src/**"]})), "invalid_argument", "the nearest is allowedPaths"),
+        (starting(json!({"paths": ["src/**"]})), "invalid_argument", "takes no paths"),
+        (starting(json!({"dryRun": true})), "invalid_argument", "takes no dryRun"),
+        (starting(json!({"checks": ["true", " "]})), "invalid_argument", "a check is empty"),
+        (json!({"action": "restore", "checkpointId": "start", "dry_run": true}), "invalid_argument", "is dryRun"),
+        (json!({"action": "restore", "checkpointId": "start", "path": "a"}), "invalid_argument", "is paths"),
+        (json!({"action": "restore", "checkpointId": "start", "allowedPaths": ["a"]}), "invalid_argument", "takes no"),
+        (json!({"action": "checkpoint", "zzz": 1}), "invalid_argument", "unknown argument \"zzz\""),
+        (json!({"action": "amend", "checks": [""]}), "invalid_argument", "a check is empty"),
         (json!({"action": "restore"}), "invalid_argument", "checkpointId"),
         (json!({"action": "restore", "checkpointId": "cp-999"}), "unknown_checkpoint", "cp-999"),
         (json!({"action": "restore", "checkpointId": "../.."}), "unknown_checkpoint", "../.."),
@@ -110,7 +119,7 @@ fn each_stated_limit_is_exact() {
     let lines: [(&str, &dyn Fn(usize) -> String); 6] = [
         ("requestBytes", &|bytes| format!("{{\"action\":\"status\"}}{}", " ".repeat(bytes - 20))),
         ("nesting", &|depth| {
-            format!("{{\"action\":\"status\",\"x\":{}\"[[[\"{}}}", "[".repeat(depth - 1), "]".repeat(depth - 1))
+            format!("{{\"op\":\"status\",\"x\":{}\"[[[\"{}}}", "[".repeat(depth - 1), "]".repeat(depth - 1))
         }),
         ("patterns", &|count| start("op", json!({"allowedPaths": names(count)})).to_string()),
         ("listItems", &|count| start("op", json!({"checks": names(count)})).to_string()),

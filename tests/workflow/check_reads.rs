@@ -77,3 +77,13 @@ fn mode_allow_does_not_open_the_file() {
     mentions(&verification["hint"], "read .env by cat");
     assert!(p.logged("question").is_empty());
 }
+
+#[test]
+fn the_question_has_the_bare_rule_and_approve_says_how_long_a_yes_holds() {
+    let p = Project::new(&[]);
+    p.operator_start(json!({"checks": ["cat .env"]}));
+    let _caller = p.begin(json!({"action": "verify"}));
+    assert_eq!(p.questions(1)[0]["rule"], "forbiddenPaths: .env (default)");
+    p.sw(&["pending"]).ok().says("because of forbiddenPaths");
+    p.sw(&["approve", "1"]).ok().says("until the task ends").never_says("once");
+}

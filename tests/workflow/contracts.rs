@@ -129,3 +129,49 @@ fn a_command_that_only_looks_or_is_refused_makes_no_store() {
     }
     assert!(!p.exists(".dsh-safe-workflow"));
 }
+
+#[test]
+fn the_commands_say_what_was_replaced_and_how_to_undo_a_closed_task() {
+    let p = Project::new(&[]);
+    p.sw(&["start", "first", "--check", ""]).exits(1).says("a check is empty");
+    p.sw(&["start", "first"]).ok().never_says("replaces");
+    p.sh("touch kept").ok();
+    p.sw(&["start", "second"]).ok().says("replaces the open task").says("first");
+    p.sh("touch undone").ok();
+    let closed = p.sw(&["close"]).ok().stdout;
+    p.sh(closed.split_once("To undo it: ").unwrap().1).ok();
+    assert!(p.exists("kept") && !p.exists("undone"));
+}
+
+#[test]
+fn with_no_contract_the_commands_name_start_inside_run_too() {
+    let p = Project::unguarded(crate::support::Who::Root);
+    for command in ["status", "verify true", "close", "amend --allow docs"] {
+        p.run(&[], &format!("safe-workflow {command}")).says("`safe-workflow start`").never_says("the action start");
+    }
+}
+
+#[test]
+fn the_question_about_abandoning_says_how_the_checks_stand() {
+    let p = Project::new(&[]);
+    let summary = || p.answered(false, json!({"action": "close", "abandon": true})).0["summary"].take();
+    p.operator_start(json!({}));
+    mentions(&summary(), "has no checks");
+    p.operator_start(json!({"checks": ["true"]}));
+    mentions(&summary(), "checks not passed");
+    p.verify("true");
+    mentions(&summary(), "checks have passed");
+}
+
+#[test]
+fn an_amendment_names_what_other_rules_still_refuse() {
+    let p = Project::new(&["--allow", "src/**", "--allow", "docs/**", "--forbid", "docs/private/**"]);
+    p.start(json!({"allowedPaths": ["src/**"]}));
+    let amend = |path: &str| p.answered(true, json!({"action": "amend", "allowedPaths": [path]}));
+    assert_eq!(amend("docs/*.md").1.get("note"), None);
+    for (path, rule) in [("README.md", "outside allowedPaths"), ("docs/private/**", "forbiddenPaths")] {
+        let (question, result) = amend(path);
+        mentions(&question["details"], &format!("{path} are still refused"));
+        mentions(&result["note"], rule);
+    }
+}

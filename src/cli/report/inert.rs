@@ -1,9 +1,12 @@
 //! An agent's text as Markdown that does nothing: no link, image, HTML, heading or mention.
 //!
 //! Backslashes are not enough, since a forge turns `@name` and `#1` into links after it has parsed the Markdown. It
-//! leaves code spans alone, so whatever is not a plain word goes into one. Neither form is safe in a table.
+//! leaves code spans alone, so a word that could act goes into one, and its punctuation stays outside. Neither form is safe in a table.
 
 use crate::text;
+
+const OPENING: [char; 3] = ['(', '"', '\''];
+const CLOSING: [char; 9] = [')', '"', '\'', ',', '.', ';', ':', '?', '!'];
 
 /// One code span.
 pub fn code(raw: &str) -> String {
@@ -21,10 +24,7 @@ pub fn prose(raw: &str) -> String {
     let mut spelled = Vec::new();
     let mut rest = words.as_slice();
     while let [word, ..] = rest {
-        let opens_a_list =
-            spelled.is_empty() && word.starts_with(|c: char| c.is_ascii_digit()) && word.ends_with(['.', ')']);
-        let alone = || if is_plain(word) && !opens_a_list { (*word).to_owned() } else { code(word) };
-        let (piece, taken) = quotation(rest).unwrap_or_else(|| (alone(), 1));
+        let (piece, taken) = quotation(rest).unwrap_or_else(|| (spell(word, spelled.is_empty()), 1));
         spelled.push(piece);
         rest = &rest[taken..];
     }
@@ -33,21 +33,60 @@ pub fn prose(raw: &str) -> String {
 
 /// The span that `words` begin with, if they do, and how many of them it takes.
 fn quotation(words: &[&str]) -> Option<(String, usize)> {
-    let first = words.first()?.strip_prefix('`')?;
+    let opening = words.first()?.trim_start_matches(OPENING);
+    let first = opening.strip_prefix('`')?;
     let last = if first.contains('`') { 0 } else { 1 + words[1..].iter().position(|word| word.contains('`'))? };
     let whole = words[..=last].join(" ");
-    let (inside, after) = whole[1..].split_once('`')?;
-    let is_whole = !inside.is_empty() && after.chars().all(|c| ",.;:)".contains(c));
-    is_whole.then(|| (code(inside) + after, last + 1))
+    let (before, rest) = whole.split_once('`')?;
+    let (inside, after) = rest.split_once('`')?;
+    let is_whole = !inside.is_empty() && after.trim_start_matches(CLOSING).is_empty();
+    is_whole.then(|| (format!("{before}{}{after}", code(inside)), last + 1))
 }
 
+fn spell(word: &str, is_first: bool) -> String {
+    if is_plain(word) {
+        // At the start of a line, these would open a list, a quotation or a rule.
+        let marker = word.trim_start_matches(|c: char| c.is_ascii_digit());
+        let opens_a_block = word.starts_with(['-', '+', '>', '=']) || (marker != word && matches!(marker, "." | ")"));
+        let (number, marker) = word.split_at(word.len() - marker.len());
+        return if is_first && opens_a_block { format!("{number}\\{marker}") } else { word.to_owned() };
+    }
+    let rest = word.trim_start_matches(OPENING);
+    let is_paired = |c: char| c == ')' && rest.contains('(') || c == ':' && rest.matches(':').count() > 1;
+    let core = rest.trim_end_matches(|c| CLOSING.contains(&c) && !is_paired(c));
+    format!("{}{}{}", &word[..word.len() - rest.len()], code(core), &rest[core.len()..])
+}
+
+/// Whether no parser or forge makes anything of it, between spaces or before punctuation.
 fn is_plain(word: &str) -> bool {
-    let core =
-        word.trim_start_matches(['(', '"', '\'']).trim_end_matches([')', '"', '\'', ',', '.', ';', ':', '?', '!']);
-    let is_harmless =
-        |c: char| if c.is_ascii() { c.is_ascii_alphanumeric() || "-'".contains(c) } else { !text::is_active(c) };
+    let lower = word.to_lowercase();
+    if matches!(lower.trim_start_matches(OPENING).trim_end_matches(CLOSING), "e.g" | "i.e") {
+        return true;
+    }
+    let characters: Vec<char> = word.chars().collect();
+    let is_harmless = |(index, c): (usize, &char)| {
+        let before = index.checked_sub(1).map_or(' ', |index| characters[index]);
+        let after = characters.get(index + 1).copied().unwrap_or(' ');
+        let ends_a_word = after == ' ' || CLOSING.contains(&after);
+        match c {
+            // A domain.
+            '.' => !after.is_ascii_alphabetic() || !before.is_alphanumeric(),
+            // A URL or an emoji, unless it is a time of day.
+            ':' => ends_a_word || (before.is_ascii_digit() && after.is_ascii_digit() && word.matches(':').count() == 1),
+            // GitLab's references.
+            '!' | '%' => !after.is_alphanumeric() && after != '"',
+            '&' => word == "&" || word == "&&" || (before.is_alphabetic() && !word.contains(';')),
+            '#' => before.is_alphabetic() && ends_a_word,
+            '_' => before.is_alphanumeric() && after.is_alphanumeric(),
+            '<' => matches!(word, "<" | "<="),
+            '-' => index > 0 || !word.trim_start_matches('-').starts_with(char::is_alphabetic),
+            c if c.is_ascii() => c.is_ascii_alphanumeric() || "'\",;?()+=/>".contains(*c),
+            c => !text::is_active(*c),
+        }
+    };
     // GitHub reads GH-1 as it does #1.
-    !core.is_empty() && !core.starts_with('-') && core.chars().all(is_harmless) && !core.to_lowercase().contains("gh-")
+    let is_reference = lower.split("gh-").skip(1).any(|rest| rest.starts_with(|c: char| c.is_ascii_digit()));
+    characters.iter().enumerate().all(is_harmless) && !is_reference && !lower.contains("www.")
 }
 
 #[cfg(test)]
@@ -56,8 +95,12 @@ mod tests {
 
     #[test]
     fn plain_words_stay_as_they_are() {
-        for plain in ["Fix the parser (again), it's off-by-one.", "修复日期解析器，并添加测试。", "Über 3 naïve cases?"]
-        {
+        for plain in [
+            "Fix the parser (again), it's off-by-one.",
+            "修复日期解析器，并添加测试。",
+            "Über 3 naïve cases?",
+            "Read and/or write - e.g. high-level R&D in C# - by 12:30 ... so 1.5 + 2 = 3.5 < 50% & a -> my_name",
+        ] {
             assert_eq!(prose(plain), plain);
         }
     }
@@ -65,7 +108,14 @@ mod tests {
     #[test]
     fn markup_becomes_code() {
         assert_eq!(prose("ask @team\n\n# about <b> [a](b) #1"), "ask `@team` `#` about `<b>` `[a](b)` `#1`");
-        assert_eq!(prose("1. see www.example.com --- :tada:"), "`1.` see `www.example.com` `---` `:tada:`");
+        assert_eq!(prose("1. see www.example.com --- :tada:"), "1\\. see `www.example.com` --- `:tada:`");
+        assert_eq!(prose("- GH-1 !2 &amp; _a_ http://b"), "\\- `GH-1` `!2` `&amp`; `_a_` `http://b`");
+    }
+
+    #[test]
+    fn punctuation_stays_outside_a_span() {
+        assert_eq!(prose("Change (src/**), \"a.rs\" and --json."), "Change (`src/**`), \"`a.rs`\" and `--json`.");
+        assert_eq!(prose("Does it pass (`cargo test`)?"), "Does it pass (`cargo test`)?");
     }
 
     #[test]

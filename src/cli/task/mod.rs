@@ -5,12 +5,13 @@ mod verify;
 
 use std::process::ExitCode;
 
-use super::output::say;
+use super::output::{self, say};
 use super::rule_flags::RuleFlags;
 use super::{Global, questions, words};
 use crate::control::Client;
 use crate::control::protocol::{Amend, Close, ContractReply, Op, Start, Status, TakeCheckpoint};
-use crate::error::Result;
+use crate::error::{Code, Error, Result};
+use crate::hosts::setup::quoted;
 use crate::text::{self, counted};
 
 #[derive(Debug, clap::Subcommand)]
@@ -19,7 +20,7 @@ pub enum Command {
     ///
     /// The task's contract narrows the guard's rules and never widens them. It begins with a checkpoint, which `start`
     /// names wherever an ID is asked for, and it stays open across restarts of the guard. With no guard running, it
-    /// takes effect when one starts.
+    /// takes effect when one starts. A task that is open ends as abandoned.
     #[command(after_long_help = "Examples:
   safe-workflow start 'Fix the date parser' --allow 'src/**' --check 'cargo test'")]
     Start(StartArgs),
@@ -42,7 +43,7 @@ pub enum Command {
     Verify(verify::Args),
     /// End the task, if every check has passed on the files as they are now
     ///
-    /// The files stay as they are, whichever way the task ends. `restore start` puts them back.
+    /// The files stay as they are, whichever way the task ends. It prints the `restore` command that puts them back.
     Close {
         /// Give the task up
         #[arg(long, conflicts_with = "force")]
@@ -93,7 +94,17 @@ pub struct StartArgs {
     require_approval_for: Vec<String>,
 }
 
+/// The guard's own hint names the tool's action, which is no help in a shell.
+const HOW_TO_START: &str = "Begin one with `safe-workflow start`.";
+
 pub fn run(command: Command, global: &Global) -> Result<ExitCode> {
+    act(command, global).map_err(|error| match error.code {
+        Code::NoContract => Error { hint: HOW_TO_START.into(), ..error },
+        _ => error,
+    })
+}
+
+fn act(command: Command, global: &Global) -> Result<ExitCode> {
     match command {
         Command::Start(args) => start(args, global)?,
         Command::Status => global.show(&send(global, &Status {})?, status::print),
@@ -110,6 +121,7 @@ pub fn run(command: Command, global: &Global) -> Result<ExitCode> {
                 say!("Task {} is {}: {}", text::line(&contract.id), tone.paint(state), text::line(&contract.title));
             }
             print_note(reply);
+            print_undo(reply, global);
         }),
         Command::Amend { reason, rules } => {
             let amend = Amend { reason, rules: Some(rules.overrides()?), ..Amend::default() };
@@ -152,5 +164,14 @@ fn print_contract(headline: &str, reply: &ContractReply) {
 fn print_note(reply: &ContractReply) {
     if let Some(note) = &reply.note {
         say!("{}", text::line(note));
+    }
+}
+
+/// Once the task is closed, `start` names the beginning of the guard's run instead.
+fn print_undo(reply: &ContractReply, global: &Global) {
+    let start = reply.contract.as_ref().and_then(|contract| contract.start_checkpoint());
+    if let Some(start) = start.filter(|_| !output::is_inside_run()) {
+        let place = global.directory.as_ref().map(|directory| format!(" -C {}", quoted(directory))).unwrap_or_default();
+        say!("{}", text::line(&format!("To undo it: safe-workflow{place} restore {start}")));
     }
 }

@@ -32,7 +32,7 @@ pub fn print(status: &StatusReply) {
         output::warning(text::line(warning));
     }
     if output::is_inside_run() {
-        output::hint(text::line(&status.hint));
+        output::hint(text::line(&status.hint).replace("the action start", "`safe-workflow start`"));
     } else if status.pending_questions > 0 {
         output::hint("`safe-workflow pending` shows the questions, and `safe-workflow watch` lets you answer them.");
     } else if !status.refusals.is_empty() {

@@ -18,6 +18,7 @@ use super::model::Model;
 use super::page::{Page, Purpose};
 use crate::audit::Record;
 use crate::cli::log::describe;
+use crate::cli::questions;
 use crate::cli::words::{self, Tone};
 use crate::control::protocol::{Mode, Question};
 use crate::history::{Checkpoint, CheckpointKind};
@@ -84,7 +85,7 @@ fn footer(model: &Model, width: usize) -> Line<'static> {
 fn question_lines(model: &Model, question: &Question, screen: Rect) -> Vec<Line<'static>> {
     let width = usize::from(screen.width) - 1;
     let room = usize::from(screen.height / 3);
-    let rest: Vec<_> = question.details.iter().cloned().chain([words::origin(question)]).collect();
+    let rest: Vec<_> = question.details.iter().cloned().chain([questions::origin(question)]).collect();
     let mut lines: Vec<_> = wrap(&question.summary, width).map(|line| Line::from(line.to_owned().bold())).collect();
     lines.extend(rest.iter().flat_map(|line| wrap(line, width)).map(|line| Line::from(line.to_owned())));
     if lines.len() > room {

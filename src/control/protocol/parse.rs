@@ -3,7 +3,7 @@
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use super::tool::{ACTIONS, Arguments};
+use super::tool::{ACTIONS, ARGUMENTS, Arguments};
 use super::{Call, CallContext, LIMITS, Message, Request};
 use crate::error::{Code, Error, Result};
 
@@ -57,7 +57,26 @@ fn action(fields: Map<String, Value>) -> Result<Request> {
     };
     fields.iter().try_for_each(|(key, value)| measure("", key, value))?;
     let unknown = || Error::new(Code::UnknownAction, quoted(format!("unknown action {name}")), one_of(&ACTIONS));
-    typed::<Arguments>(fields.into())?.into_request().ok_or_else(unknown)
+    if let Some(key) = fields.keys().find(|key| !ARGUMENTS.contains(key)) {
+        return Err(unknown_argument(key));
+    }
+    let arguments = typed::<Arguments>(fields.into())?;
+    if let Some((key, hint)) = arguments.misplaced_limit() {
+        return Err(Error::new(Code::InvalidArgument, quoted(format!("the action {name} takes no {key}")), hint));
+    }
+    arguments.into_request().ok_or_else(unknown)
+}
+
+/// Ignoring one could turn a dry run into a real one, or a narrow contract into one with no limits.
+fn unknown_argument(key: &str) -> Error {
+    let folded =
+        |name: &str| -> String { name.to_lowercase().chars().filter(|c| c.is_alphanumeric()).take(64).collect() };
+    let names: Vec<_> = ARGUMENTS.iter().map(String::as_str).collect();
+    let likeness = |name: &&str| similar::TextDiff::from_chars(folded(key).as_str(), folded(name).as_str()).ratio();
+    let nearest = names.iter().filter(|name| likeness(name) >= 0.6).max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
+    let guess = nearest.map(|name| format!("; the nearest is {name}")).unwrap_or_default();
+    let hint = format!("Nothing was done. {}", one_of(&names));
+    Error::new(Code::InvalidArgument, quoted(format!("unknown argument {key:?}{guess}")), hint)
 }
 
 /// A null field is a missing one.

@@ -1,6 +1,7 @@
 //! The `safe_workflow` tool as a model sees it: one flat object, since harnesses accept no union at the top.
 
 use std::borrow::Cow;
+use std::sync::LazyLock;
 
 use schemars::generate::SchemaSettings;
 use schemars::transform::{RecursiveTransform, Transform};
@@ -23,6 +24,11 @@ When something is refused, do not work around it: status tells the rule, and ame
 
 pub const ACTIONS: [&str; 8] = ["start", "status", "checkpoint", "restore", "verify", "close", "diff", "amend"];
 
+/// The names in the schema.
+pub static ARGUMENTS: LazyLock<Vec<String>> = LazyLock::new(|| {
+    tool().parameters["properties"].as_object().into_iter().flat_map(|all| all.keys().cloned()).collect()
+});
+
 pub fn tool() -> Tool {
     let settings = SchemaSettings::draft07().with(|settings| {
         settings.meta_schema = None;
@@ -36,7 +42,7 @@ pub fn tool() -> Tool {
     Tool { name: "safe_workflow".into(), description: DESCRIPTION.into(), parameters: schema.to_value() }
 }
 
-// Fields that an action does not take are ignored, because models fill in all of them.
+// Another action's fields are ignored, because models fill in all of them. But see `misplaced_limit`.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 #[schemars(!default)]
@@ -79,6 +85,20 @@ pub struct Arguments {
 }
 
 impl Arguments {
+    /// An argument that asks for less to happen, given to an action that would go ahead without it; and the fix.
+    pub fn misplaced_limit(&self) -> Option<(&'static str, &'static str)> {
+        let has = |list: &List| !list.0.is_empty();
+        match self.action.trim() {
+            "start" | "verify" | "close" | "amend" if self.dry_run => Some(("dryRun", "Only restore has a dry run.")),
+            "start" if has(&self.paths) && !has(&self.allowed_paths) => Some(("paths", "Use allowedPaths.")),
+            "restore" if has(&self.allowed_paths) && !has(&self.paths) => Some(("allowedPaths", "Use paths.")),
+            "amend" if self.forbidden_paths.as_ref().is_some_and(has) => {
+                Some(("forbiddenPaths", "Only start can forbid paths."))
+            }
+            _ => None,
+        }
+    }
+
     /// `None` if the action is unknown.
     pub fn into_request(self) -> Option<Request> {
         let given = |text: String| (!text.trim().is_empty()).then_some(text);

@@ -22,6 +22,7 @@ const SOURCES: &[(&str, &str)] = &[
     ("entrances.mjs", include_str!("plugin/entrances.mjs")),
     ("guards.mjs", include_str!("plugin/guards.mjs")),
     ("mounts.mjs", include_str!("plugin/mounts.mjs")),
+    ("refusals.mjs", include_str!("plugin/refusals.mjs")),
     ("terminal.mjs", include_str!("plugin/terminal.mjs")),
 ];
 

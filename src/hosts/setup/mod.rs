@@ -1,5 +1,7 @@
 //! The configuration that connects a harness, on its own or merged into a file of the person's.
 
+mod hooks;
+mod server;
 mod splice;
 
 use std::fs::{self, OpenOptions};
@@ -7,11 +9,10 @@ use std::io::{ErrorKind, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
 use std::path::{Path, PathBuf};
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use self::splice::Document;
 pub use super::guarded::quoted;
-use super::hook;
 use crate::error::{Code, Context, Error, Result};
 
 const NAME: &str = env!("CARGO_PKG_NAME");
@@ -21,7 +22,7 @@ const MAX_FILE: u64 = 64 << 20;
 pub enum Configuration {
     /// Claude Code's settings.
     Hooks,
-    /// The `mcpServers` that most MCP clients read.
+    /// An MCP client's list of servers.
     Server,
 }
 
@@ -53,38 +54,28 @@ impl Configuration {
     fn merged(self, text: &str, file: &Path, workspace: Option<&Path>) -> Result<Document> {
         let mut document =
             Document::parse(text).map_err(|cause| unusable(file, format!("is not plain JSON: {cause}")))?;
-        let present = document.value();
         let mut words = vec![program()?];
         words.extend(workspace.into_iter().flat_map(|workspace| ["-C".into(), workspace.to_owned()]));
         match self {
-            Self::Hooks => {
-                let words: Vec<String> = words.iter().map(|word| quoted(word)).collect();
-                // Any other status, such as the shell's for a missing program, would let the call run.
-                let command = format!("{} hook || exit 2", words.join(" "));
-                let handler = json!({"type": "command", "command": command, "timeout": hook::TIME_LIMIT.as_secs()});
-                for event in [hook::BEFORE].into_iter().chain(hook::AFTER) {
-                    if !has_hook(&present["hooks"][event]) {
-                        let added = document.add(&["hooks", event], None, json!({"matcher": "*", "hooks": [handler]}));
-                        added.ok_or_else(|| unusable(file, format!("has no place for a list at hooks.{event}")))?;
-                    }
-                }
-            }
-            Self::Server if present["mcpServers"].get(NAME).is_none() => {
-                let words: Vec<_> = words.iter().map(|word| word.to_string_lossy()).chain(["mcp".into()]).collect();
-                let added = document.add(&["mcpServers"], Some(NAME), json!({"command": words[0], "args": words[1..]}));
-                added.ok_or_else(|| unusable(file, "has no place for an object at mcpServers".into()))?;
-            }
-            Self::Server => {}
+            Self::Hooks => hooks::add(&mut document, &words),
+            Self::Server => server::add(&mut document, &words, file),
         }
+        .map_err(|fault| unusable(file, fault))?;
         Ok(document)
+    }
+
+    /// What keeps the entry in `file` from working as it should.
+    pub fn warnings(self, file: &Path) -> Vec<String> {
+        match self {
+            Self::Hooks => hooks::warnings(file),
+            Self::Server => Vec::new(),
+        }
     }
 }
 
-fn has_hook(groups: &Value) -> bool {
-    let handlers = groups.as_array().into_iter().flatten().filter_map(|group| group["hooks"].as_array()).flatten();
-    handlers
-        .filter_map(|handler| shlex::split(handler["command"].as_str()?))
-        .any(|words| words.iter().skip_while(|word| !Path::new(word).ends_with(NAME)).any(|word| word == "hook"))
+/// Whether `words` start this program, by whatever path or wrapper, with that subcommand.
+fn runs<'a>(words: impl IntoIterator<Item = &'a str>, subcommand: &str) -> bool {
+    words.into_iter().skip_while(|word| !Path::new(word).ends_with(NAME)).any(|word| word == subcommand)
 }
 
 /// The bare name if that finds this program, since the file may be shared between machines.

@@ -29,6 +29,9 @@ const HARMLESS = new Set(
    subagent subagent_fork list_agents wait_agent interrupt_agent send_message working_directory`.split(/\s+/),
 )
 
+/** The harmless tools that read the workspace. */
+const READING = new Set(['read', 'read_image', 'glob', 'grep'])
+
 /** How much of an unknown tool's arguments a person is shown. */
 const SHOWN_CHARACTERS = 2000
 
@@ -55,6 +58,14 @@ export function describe(call) {
 export function isHarmless(call, { mutatingTools }) {
   const isListed = [mutatingTools].flat().some((tool) => String(tool).toLowerCase() === call.name.toLowerCase())
   return !isListed && (HARMLESS.has(call.name) || isView(call))
+}
+
+/**
+ * Whether the call itself can be refused a file. One that only starts agents or waits for them cannot.
+ * @param {Call} call
+ */
+export function touchesFiles({ name }) {
+  return READING.has(name) || !(HARMLESS.has(name) || name === 'workflow')
 }
 
 /** @param {Call} call */

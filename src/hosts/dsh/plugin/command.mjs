@@ -43,5 +43,6 @@ async function obey({ host }, input) {
     const patterns = new Set(pattern ? [pattern] : answered.map(({ taskPattern }) => taskPattern))
     return `Allowed for the rest of this task: ${[...patterns].join(', ')}`
   }
-  return `${verb === 'deny' ? 'Denied' : 'Approved once'}: ${answered[0]?.summary}`
+  const approved = answered[0]?.topic === 'read' ? 'Approved for that check until the task ends' : 'Approved once'
+  return `${verb === 'deny' ? 'Denied' : approved}: ${answered[0]?.summary}`
 }

@@ -24,6 +24,7 @@ import { warn } from './terminal.mjs'
  * @property {string} text
  * @property {AbortController} withdrawn
  * @property {boolean} offered
+ * @property {boolean} [announced]
  */
 
 /** After this many yeses under one pattern in one call, the person is offered the whole pattern. */
@@ -31,15 +32,20 @@ const SERIES = 2
 
 export class Dialogs {
   #host
+  #sharesTerminal
   /** @type {Map<Call, Running>} */
   #running = new Map()
   /** @type {Map<number, Waiting>} */
   #waiting = new Map()
   isHost = false
 
-  /** @param {Connection} host */
-  constructor(host) {
+  /**
+   * @param {Connection} host
+   * @param {boolean} sharesTerminal Whether the guard prints where DSH does, as under `run`.
+   */
+  constructor(host, sharesTerminal) {
     this.#host = host
+    this.#sharesTerminal = sharesTerminal
   }
 
   /**
@@ -76,7 +82,7 @@ export class Dialogs {
     if (event.event === 'question') {
       const waiting = { question: event.question, text: event.text, withdrawn: new AbortController(), offered: false }
       this.#waiting.set(event.question.id, waiting)
-      if (!this.#offer(waiting)) announce(event.question)
+      if (!this.#offer(waiting)) this.#announce(waiting)
     } else if (event.event === 'answered') {
       this.#waiting.get(event.id)?.withdrawn.abort(event.verdict)
       this.#waiting.delete(event.id)
@@ -129,11 +135,11 @@ export class Dialogs {
       if (!answer) return
     } else if (!withdrawn.signal.aborted) {
       this.#mark(waiting, false)
-      if (!running.declined) announce(question)
+      if (!running.declined) this.#announce(waiting)
       return
     }
     const verdict = approve ? 'approved this, so try again' : 'did not approve this'
-    if (question.retry) running.outcomes.push(`The person ${verdict}: ${question.summary.replace(/^Allow: /, '')}`)
+    if (question.retry) running.outcomes.push(`the person ${verdict}: ${question.summary.replace(/^Allow: /, '')}`)
   }
 
   /**
@@ -144,9 +150,15 @@ export class Dialogs {
   #mark({ question }, shown) {
     this.#host.request('show', { id: question.id, shown }).catch(() => {})
   }
-}
 
-/** @param {Question} question */
-function announce({ id, summary }) {
-  warn(`question ${id} waits: ${summary}\n  Answer with \`safe-workflow approve ${id}\` or \`safe-workflow deny ${id}\`.`)
+  /**
+   * The guard itself announces on its own terminal what nobody is shown.
+   * @param {Waiting} waiting
+   */
+  #announce(waiting) {
+    if (this.#sharesTerminal || waiting.announced) return
+    waiting.announced = true
+    const { id, summary } = waiting.question
+    warn(`question ${id} waits: ${summary}\n  Answer with \`safe-workflow approve ${id}\` or \`safe-workflow deny ${id}\`.`)
+  }
 }

@@ -7,6 +7,7 @@
 import { Connection, Disconnected, Refusal } from './connection.mjs'
 import { Dialogs } from './dialogs.mjs'
 import { deadGuard, mountOf, refuseBypass } from './mounts.mjs'
+import { Refusals } from './refusals.mjs'
 import { warn } from './terminal.mjs'
 
 /** @import { Hello, Replies, Settings } from './types.d.ts' */
@@ -32,7 +33,8 @@ export class Guard {
     this.#socket = socket
     this.host = host
     this.hello = hello
-    this.dialogs = new Dialogs(host)
+    this.dialogs = new Dialogs(host, hello.mode === 'run')
+    this.refusals = new Refusals(this)
   }
 
   /**

@@ -5,7 +5,7 @@
 
 import { readFile } from 'node:fs/promises'
 
-import { describe, isHarmless } from './calls.mjs'
+import { describe, isHarmless, touchesFiles } from './calls.mjs'
 import { slashCommand } from './command.mjs'
 import { Refusal } from './connection.mjs'
 import { closeEntrances } from './entrances.mjs'
@@ -27,6 +27,7 @@ const PROMPT_ORDER = 990
 /** The others are chatter in an audit log. */
 const LOGGED_EVENTS = new Set(['turn/start', 'turn/end', 'permission/preset', 'sandbox/mode', 'approval/policy'])
 const MAX_OUTCOMES = 10
+const SETTINGS = ['stateDirName', 'approvalMode', 'autoCheckpoint', 'mutatingTools']
 
 /**
  * @param {Context} ctx
@@ -72,7 +73,10 @@ class Plugin {
     })
     ctx.on('tools/pre-execute', (call, next) => this.#before(call, next), { prepend: true })
     ctx.on('tools/post-execute', (call, result, next) => this.#after(call, result.content, next), { prepend: true })
-    ctx.on('tools/result', (call) => this.#guards.get(call)?.dialogs.end(call))
+    ctx.on('tools/result', (call) => {
+      this.#guards.get(call)?.dialogs.end(call)
+      this.#guards.get(call)?.refusals.end(call)
+    })
     ctx.on('session/event', (session, event) => this.#log(session, event))
     ctx.effect(() => releaseGuards)
   }
@@ -82,8 +86,14 @@ class Plugin {
     const ctx = this.#ctx
     // `run` loads its own copy of the plugin and disables the installed one, whose settings still count.
     const installed = [...(ctx.get('loader')?.entries() ?? [])].find(({ options }) => options.id === name)
-    const { stateDirName, approvalMode, autoCheckpoint, mutatingTools } = Object(config ?? installed?.options.config)
-    this.#settings = { stateDirName, approvalMode, autoCheckpoint, mutatingTools }
+    this.#settings = { ...Object(config ?? installed?.options.config) }
+    // A misspelt setting was meant to tighten something.
+    const unknown = Object.keys(this.#settings).find((key) => !SETTINGS.includes(key))
+    if (unknown !== undefined) {
+      const fault = `the plugin has no setting ${JSON.stringify(unknown)} (it has ${SETTINGS.join(', ')})`
+      this.fault = `${fault}, so nothing may be changed. Tell the person.`
+      return warn(`${fault}. Correct it in cordis.patch.yml, and restart DSH.`)
+    }
 
     // The role is claimed now, before a model can run anything. A failure is reported when a tool needs the guard.
     const named = await namedGuard(this.#settings).catch(() => undefined)
@@ -122,6 +132,7 @@ class Plugin {
       guard.dialogs.begin(call, this.#dialogFor(call))
       const cwd = session && (this.#ctx.get('workingDirectory')?.get(session) ?? session.header.cwd)
       if (call.name !== TOOL) await guard.request('before-tool', { ...describe(call), cwd }, call.signal)
+      await guard.refusals.begin(call)
     } catch (cause) {
       const isUnguarded = !this.#guards.has(call)
       if (isUnguarded && isHarmless(call, this.#settings)) return admission
@@ -170,12 +181,14 @@ class Plugin {
     // Text would not reach the model from here. The guard keeps the refusals for the next call that ends.
     if (!guard || call.parent || call.signal.aborted || 'value' in acceptance) return acceptance
 
-    const refusals = await guard.request('after-tool', { tool: call.name, callId: call.callId }, call.signal).then(
-      (reply) => reply.text,
-      (cause) => (this.#admitted.has(call) ? attributed(cause) : null),
-    )
+    const refusals = await guard.refusals
+      .finish(call)
+      // The guard's own tool has said by itself that the guard is gone.
+      .catch((cause) => (this.#admitted.has(call) && call.name !== TOOL ? [attributed(cause)] : []))
     const omitted = outcomes.splice(MAX_OUTCOMES).length
-    const lines = [refusals, ...outcomes, omitted > 0 && `${omitted} more questions were answered.`].filter(Boolean)
+    if (omitted > 0) outcomes.push(`${omitted} more questions were answered.`)
+    const speaker = touchesFiles(call) ? name : `${name}, about a sub-agent or a background job`
+    const lines = [...new Set([...refusals, ...outcomes.map((outcome) => `${speaker}: ${outcome}`)])]
     if (lines.length === 0) return acceptance
     const note = text(`\n${lines.join('\n')}`)
     if (acceptance.kind === 'block') return { ...acceptance, feedback: [...acceptance.feedback, note] }

@@ -46,8 +46,15 @@ export async function refuseBypass(workspace) {
  */
 export function deadGuard(workspace, mode) {
   const start = `safe-workflow -C ${quoted(workspace)}`
-  const fix = mode === 'run' ? `restart DSH with \`${start} run -- dsh web\`` : `run \`${start} mount\``
-  return refusal(`the guard of ${workspace} does not answer, so nothing may be changed there`, `Ask the person to ${fix}.`)
+  // A guard's flags end with it, and a process that was in its mount stays in the dead one.
+  const fix =
+    mode === 'run'
+      ? `and to restart DSH under it: \`${start} run FLAGS -- dsh web\``
+      : `\`${start} mount FLAGS\`, and then to restart DSH`
+  return refusal(
+    `the guard of ${workspace} does not answer, so nothing may be changed there`,
+    `Ask the person to start the guard again with the same flags as before, ${fix}.`,
+  )
 }
 
 /**
