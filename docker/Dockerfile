@@ -3,7 +3,7 @@
 #   docker build -f docker/Dockerfile -t safe-workflow .                     holds only the agent
 #   docker build -f docker/Dockerfile -t safe-workflow:dev --target dev .    for a person to work in
 
-# The base needs a glibc at least as new as the builder's, and bash, setpriv and useradd.
+# The base needs a glibc at least as new as the builder's, and the programs that docs/containers.md lists.
 ARG BUILD_IMAGE=rust:1.95-bookworm
 ARG BASE_IMAGE=debian:bookworm-slim
 

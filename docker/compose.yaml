@@ -10,6 +10,9 @@ services:
       dockerfile: docker/Dockerfile
     volumes:
       - ${WORKSPACE:?set WORKSPACE to the absolute path of the project}:/workspace
+    environment:
+      AGENT_UID: ${AGENT_UID:-}
+      AGENT_GID: ${AGENT_GID:-}
     devices:
       - /dev/fuse
     cap_drop:

@@ -97,6 +97,12 @@ pub fn apart_from_git(changes: &[Difference]) -> (Vec<&Difference>, Option<Strin
     (others, (!git.is_empty()).then(|| format!("{} of git's own", counted(git.len(), "path"))))
 }
 
+/// The lines that end a list which has `shown` entries: how many `more` there are, and git's own.
+pub fn remainder(shown: usize, more: usize, git: Option<String>) -> impl Iterator<Item = String> {
+    let parts = (more > 0).then(|| format!("{more} more")).into_iter().chain(git);
+    parts.zip(shown..).map(|(part, above)| if above == 0 { part } else { format!("and {part}") })
+}
+
 /// One line of a list of changes.
 pub struct Item {
     pub status: Status,

@@ -79,6 +79,10 @@ fn an_undo_leaves_the_persons_refs_whole(who: Who) {
     }
 
     let s = clone_of(who, &FILES);
+    narrow(&s, &COMMIT, "git commit -q --allow-empty -m second").ok().says("of git's own").never_says("  and ");
+    s.sw(&["undo"]).ok().says("of git's own").never_says("  and ");
+
+    let s = clone_of(who, &FILES);
     let before = s.tree();
     narrow(&s, &COMMIT, "echo two >> src/a; git commit -qam second").ok();
     s.sw(&["restore", "start", "src", ".git/objects"]).ok().says("objects added to .git stay");

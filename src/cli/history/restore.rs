@@ -94,8 +94,8 @@ fn show(reply: &RestoreReply, is_redo: bool, is_partial: bool, would_be_refused:
         };
         say!("  {verb}  {}", item.text);
     }
-    for rest in (more > 0).then(|| format!("{more} more")).into_iter().chain(gits) {
-        say!("  and {rest}");
+    for rest in words::remainder(shown.len(), more, gits) {
+        say!("  {rest}");
     }
     for conflict in conflicts {
         let outcome = match conflict.kept {

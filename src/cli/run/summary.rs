@@ -24,7 +24,7 @@ pub fn render(program: &str, summary: &Summary, for_stderr: bool) -> String {
         let mut items = words::outline(&changes, SHOWN);
         let omitted = items.drain(items.len().min(SHOWN)..).map(|item| item.paths).sum();
         lines.extend(items.iter().map(|item| format!("  {} {}", words::letter(item.status).0, item.text)));
-        lines.extend(gits.map(|gits| format!("  and {gits}")));
+        lines.extend(words::remainder(items.len(), 0, gits).map(|rest| format!("  {rest}")));
         lines.extend(more(omitted, &format!("{program} diff {start} --stat")));
     }
 

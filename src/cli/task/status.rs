@@ -90,8 +90,7 @@ fn changes(status: &StatusReply) -> Vec<String> {
         format!("{} {}", tone.paint(letter), words::changed_path(change))
     }));
     let unlisted = changes.len().saturating_sub(SHOWN_CHANGES) + status.changes_omitted;
-    let rest = (unlisted > 0).then(|| format!("{unlisted} more"));
-    lines.extend(rest.into_iter().chain(git).map(|rest| format!("and {rest}")));
+    lines.extend(words::remainder(changes.len(), unlisted, git));
     lines
 }
 

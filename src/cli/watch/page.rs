@@ -69,7 +69,7 @@ impl Page {
         }
         lines.push(plain(format!("This changes {}, and can be undone:", counted(changes.len(), "path"))));
         let (listed, git) = words::apart_from_git(&changes);
-        lines.extend(listed.into_iter().map(|change| {
+        lines.extend(listed.iter().map(|change| {
             let verb = match change.status {
                 Status::Added => "bring back",
                 Status::Modified => "revert",
@@ -77,7 +77,7 @@ impl Page {
             };
             (format!("{verb:<11} {}", words::changed_path(change)), words::letter(change.status).1)
         }));
-        lines.extend(git.map(|git| plain(format!("and {git}"))));
+        lines.extend(words::remainder(listed.len(), 0, git).map(plain));
         // A conflict that arises after a plan without any must stop the restore, not be passed over unseen.
         let on_conflict = if plan.conflicts.is_empty() { OnConflict::Refuse } else { OnConflict::Keep };
         Self::new(title, Purpose::Restore { checkpoint, on_conflict }, lines)
