@@ -11,8 +11,8 @@ services:
     volumes:
       - ${WORKSPACE:?set WORKSPACE to the absolute path of the project}:/workspace
     environment:
-      AGENT_UID: ${AGENT_UID:-}
-      AGENT_GID: ${AGENT_GID:-}
+      - AGENT_UID
+      - AGENT_GID
     devices:
       - /dev/fuse
     cap_drop:

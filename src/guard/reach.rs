@@ -28,7 +28,8 @@ pub fn shortfalls(rules: &Rules, allowed: &[String]) -> Vec<String> {
     };
     let mut sentences: Vec<_> = plain.into_iter().filter_map(shortfall).take(NAMED).collect();
     let limit = settings.allowed_patterns();
-    if !limit.is_empty() && !(intricate.is_empty() && sentences.is_empty()) {
+    let may_fall_short = !intricate.is_empty() || !sentences.is_empty();
+    if may_fall_short && !limit.is_empty() {
         sentences.push(format!("The operator's allowedPaths still hold: {}.", shorten(&limit.join(", "), 400)));
     }
     sentences

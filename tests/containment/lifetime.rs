@@ -21,7 +21,7 @@ fn the_exit_status_passes_through(who: Who) {
     s.run(&[], "kill -RTMIN+1 $$").exits(128 + 35);
     s.sw(&["run", "--", "no-such-program"]).exits(127).says("no-such-program: command not found");
     s.sw(&["run", "--", "./README.md"]).exits(126).says("Permission denied");
-    s.sw(&["run", "python3", "-c", "raise SystemExit(3)"]).exits(3);
+    s.sw(&["run", "--", "python3", "-c", "raise SystemExit(3)"]).exits(3);
     s.binary(&["run"]).run_with_input("exit 7").exits(7);
     // A parent that ignores SIGCHLD hands that down.
     s.command("env").args(["--ignore-signal=CHLD", "safe-workflow", "run", "--", "sh", "-c", "exit 9"]).run().exits(9);

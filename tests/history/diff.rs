@@ -79,17 +79,12 @@ fn the_agent_gets_no_forbidden_content_from_history() {
         "echo new-secret | tee secrets/key .env; mv secrets/moved secrets/here; echo public > note",
     )
     .ok();
-    let _guard = s.mount(&["--forbid", "secrets"]);
+    let guard = s.mount(&["--forbid", "secrets"]);
     let end = checkpoint(&s);
-    for request in [
-        json!({"action": "diff", "checkpointId": "cp-1"}),
-        json!({"action": "diff", "checkpointId": "cp-1", "to": end}),
-    ] {
-        let result = s.call(request).to_string();
-        assert!(
-            result.contains("+public") && result.contains("secrets/key") && !result.contains("-secret\\n"),
-            "{result}"
-        );
-    }
+    let result = s.call(json!({"action": "diff", "checkpointId": "cp-1"})).to_string();
+    assert!(result.contains("+public") && result.contains("secrets/key") && !result.contains("-secret\\n"), "{result}");
     s.sw(&["diff", "cp-1"]).ok().says("+new-secret");
+    drop(guard);
+    let inside = s.run(&["--forbid", "secrets"], &format!("safe-workflow diff cp-1 {end}")).ok();
+    inside.says("+public").says("secrets/key").never_says("-secret\n");
 }

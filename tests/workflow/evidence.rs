@@ -242,7 +242,7 @@ fn each_ending_is_recorded_as_what_it_is() {
     p.verify("true");
     p.ok(close());
     p.start(json!({"checks": ["false"]}));
-    p.refused("unverified", json!({"action": "close", "force": true}));
+    p.refused("invalid_argument", json!({"action": "close", "force": true}));
     p.ok(json!({"action": "close", "abandon": true}));
     p.start(json!({"checks": ["false"]}));
     p.refused("unverified", json!({"op": "close"}));
