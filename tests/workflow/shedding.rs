@@ -202,6 +202,7 @@ fn inside_run_the_operators_commands_are_the_agents(who: Who) {
         "pending",
         "approve 1",
         "undo",
+        "restore start --on-conflict overwrite",
         "gc",
         "unmount",
     ];
