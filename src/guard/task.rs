@@ -98,7 +98,12 @@ impl Guard {
             let rules = Rules::new(&next.settings, next.task.scope().as_ref())?;
             notes.extend(reach::shortfalls(&rules, &flags.allowed_paths));
             let opened = Some(&flags.readable_paths).filter(|paths| !paths.is_empty());
-            let summary = format!("Amend the task \"{}\"", shorten(&old.title, 120));
+            // The log and the report keep only the summary.
+            let wishes = [("read", &flags.readable_paths), ("change", &flags.allowed_paths), ("check", &flags.checks)];
+            let wishes = wishes.iter().filter(|(_, list)| !list.is_empty());
+            let wishes: Vec<_> =
+                wishes.map(|(verb, list)| format!("{verb} {}", shorten(&list.join(", "), 80))).collect();
+            let summary = format!("Amend the task \"{}\": {}", shorten(&old.title, 120), wishes.join("; "));
             let question = Question::new(Topic::Amend, "amend", &summary, "")
                 .with_details(op.reason.as_ref().map(|reason| format!("the agent's reason: {}", shorten(reason, 400))))
                 .with_details(wording::scope_lines(Some(old), next.task.open().unwrap_or(old)))

@@ -133,11 +133,15 @@ pub fn banner_of(settings: &Settings) -> Banner {
     let unrecorded = |dir: &std::path::PathBuf| {
         format!("Commits change {}, which is outside the workspace and is not recorded.", dir.display())
     };
+    let above = settings.repository.iter().map(|found| &found.work_tree).find(|top| **top != settings.workspace);
+    let partial = above.map(|top| {
+        format!("This is only part of the repository at {}. The rules do not cover the rest of it.", top.display())
+    });
     Banner {
         rules: settings.describe(),
         approval_mode: settings.approval_mode,
         // A worktree's own directory lies in the first.
-        notes: settings.unrecorded_git_dirs().first().map(unrecorded).into_iter().collect(),
+        notes: partial.into_iter().chain(settings.unrecorded_git_dirs().first().map(unrecorded)).collect(),
         ..Banner::default()
     }
 }

@@ -119,6 +119,8 @@ fn each_client_gets_its_own_shape_once_under_whatever_name() {
     }
     s.sw(&["setup", "mcp", "--write", ".vscode/settings.json"]).exits(1).says("mcp.json");
     assert!(!s.exists(".vscode/settings.json"));
+    s.write(".vscode/mcp.json", "// mine\n{}");
+    s.sw(&["setup", "mcp", "--write", ".vscode/mcp.json"]).exits(1).says(r#"{"servers":{"safe-workflow":{"type""#);
 }
 
 #[test]

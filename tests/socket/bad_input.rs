@@ -44,6 +44,7 @@ fn each_fault_is_named_and_the_connection_goes_on() {
         (starting(json!({"forbiddenPaths": ["../x"]})), "invalid_pattern", "leaves the workspace"),
         (starting(json!({"allowed_paths": ["src/**"]})), "invalid_argument", "the nearest is allowedPaths"),
         (starting(json!({"paths": ["src/**"]})), "invalid_argument", "takes no paths"),
+        (json!({"action": "verify", "checks": ["false"]}), "invalid_argument", "takes no checks"),
         (starting(json!({"dryRun": true})), "invalid_argument", "takes no dryRun"),
         (starting(json!({"checks": ["true", " "]})), "invalid_argument", "a check is empty"),
         (json!({"action": "restore", "checkpointId": "start", "dry_run": true}), "invalid_argument", "is dryRun"),

@@ -106,7 +106,8 @@ fn commits_in_a_linked_worktree(who: Who) {
 fn commits_from_a_subdirectory(who: Who) {
     let s = clone_of(who, &[("app/src/a", "one\n")]);
     let inside = |script: &str| narrow(&s, &["-C", "app", "--git", "commit"], &format!("cd app; {script}"));
-    inside(WORK).ok().never_says("error").says("not recorded");
+    inside(WORK).ok().never_says("error").says("not recorded").says("only part of the repository");
+    narrow(&s, &[], "true").ok().never_says("only part");
     s.sh("git log --format=%s").ok().says("amended\nsecond\nstart\n");
     for script in
         ["git config core.fsmonitor true", "touch ../.git/hooks/pre-commit", "echo /elsewhere > ../.git/commondir"]

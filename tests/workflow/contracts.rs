@@ -171,6 +171,7 @@ fn an_amendment_names_what_other_rules_still_refuse() {
     assert_eq!(amend("docs/*.md").1.get("note"), None);
     for (path, rule) in [("README.md", "outside allowedPaths"), ("docs/private/**", "forbiddenPaths")] {
         let (question, result) = amend(path);
+        mentions(&question["summary"], &format!(": change {path}"));
         mentions(&question["details"], &format!("{path} are still refused"));
         mentions(&result["note"], rule);
     }

@@ -85,13 +85,16 @@ pub struct Arguments {
 }
 
 impl Arguments {
-    /// An argument that asks for less to happen, given to an action that would go ahead without it; and the fix.
+    /// An argument that the action would go ahead without, and so do what was not asked for; and the fix.
     pub fn misplaced_limit(&self) -> Option<(&'static str, &'static str)> {
         let has = |list: &List| !list.0.is_empty();
         match self.action.trim() {
             "start" | "verify" | "close" | "amend" if self.dry_run => Some(("dryRun", "Only restore has a dry run.")),
             "start" if has(&self.paths) && !has(&self.allowed_paths) => Some(("paths", "Use allowedPaths.")),
             "restore" if has(&self.allowed_paths) && !has(&self.paths) => Some(("allowedPaths", "Use paths.")),
+            "verify" if has(&self.checks) && self.command.trim().is_empty() => {
+                Some(("checks", "Use command, or leave it out to run the contract's checks."))
+            }
             "amend" if self.forbidden_paths.as_ref().is_some_and(has) => {
                 Some(("forbiddenPaths", "Only start can forbid paths."))
             }

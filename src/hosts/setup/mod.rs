@@ -52,16 +52,23 @@ impl Configuration {
     }
 
     fn merged(self, text: &str, file: &Path, workspace: Option<&Path>) -> Result<Document> {
-        let mut document =
-            Document::parse(text).map_err(|cause| unusable(file, format!("is not plain JSON: {cause}")))?;
         let mut words = vec![program()?];
         words.extend(workspace.into_iter().flat_map(|workspace| ["-C".into(), workspace.to_owned()]));
-        match self {
-            Self::Hooks => hooks::add(&mut document, &words),
-            Self::Server => server::add(&mut document, &words, file),
-        }
-        .map_err(|fault| unusable(file, fault))?;
-        Ok(document)
+        let merge = |text: &str| {
+            let mut document = Document::parse(text).map_err(|cause| format!("is not plain JSON: {cause}"))?;
+            match self {
+                Self::Hooks => hooks::add(&mut document, &words),
+                Self::Server => server::add(&mut document, &words, file),
+            }
+            .map(|()| document)
+        };
+        merge(text).map_err(|fault| match (unusable(file, fault), Document::parse(text).is_err(), merge("")) {
+            // Without --write, the entry would be printed in the common shape, which this file's reader may ignore.
+            (error, true, Ok(entry)) => {
+                Error { hint: format!("It was left as it is. Add this to it yourself: {}", entry.value()), ..error }
+            }
+            (error, ..) => error,
+        })
     }
 
     /// What keeps the entry in `file` from working as it should.
