@@ -2,7 +2,8 @@
 # Installs what the tests need and runs them all. For Debian or Ubuntu with Rust and Node.js 20 or later.
 #
 # The tests mount filesystems and act as other users, so they run as root, in mount namespaces of their own.
-# Debian packages are installed on the system; all else goes into $TEST_TOOLS. Arguments go to `cargo test`.
+# Debian packages are installed on the system; all else goes into $TEST_TOOLS, which cannot be in /tmp, since DSH's
+# sandbox hides that. Arguments go to `cargo test`.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
