@@ -2,15 +2,17 @@
 //!
 //! The interface is the `safe-workflow` command and its control socket. `docs/architecture.md` describes the modules.
 
+mod agents;
+mod api;
 mod audit;
 mod cli;
-mod confine;
 mod control;
 mod error;
+mod gate;
 mod guard;
 mod history;
-mod hosts;
 mod rules;
+mod sandbox;
 mod settings;
 mod store;
 mod text;

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use rustix::fs::{AtFlags, FlockOperation, Gid, Mode, OFlags, Uid};
-use safe_workflow_fuse::{Errno, Kind, Root, Stat, WsPath};
+use safe_workflow_fs::{Errno, Kind, Root, Stat, WsPath};
 
 use crate::error::{Code, Context, Error, Result};
 

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
-use safe_workflow_fuse::WsPath;
+use safe_workflow_fs::WsPath;
 use serde::{Deserialize, Serialize};
 
 /// For one line of a terminal: control characters, line breaks among them, are spelled out.

@@ -30,16 +30,18 @@ step "from the packaged crates"
 version=$("$work/git/bin/safe-workflow" --version | cut -d' ' -f2)
 crates=$work/crates
 mkdir "$crates"
-for name in safe-workflow safe-workflow-fuse; do
-    tar -C "$crates" -xf "$CARGO_TARGET_DIR/package/$name-$version.crate"
-done
-# The packaged lockfile pins the other crate by its checksum in the registry. Point it at that same archive, unpacked.
 package=$crates/safe-workflow-$version
-checksum=$(sha256sum <"$CARGO_TARGET_DIR/package/safe-workflow-fuse-$version.crate" | cut -d' ' -f1)
-grep -q "^checksum = \"$checksum\"" "$package/Cargo.lock"
-sed -i '/^name = "safe-workflow-fuse"/,/^$/{/^source\|^checksum/d}' "$package/Cargo.lock"
-install_into crate --path "$package" \
-    --config "patch.crates-io.safe-workflow-fuse.path='$crates/safe-workflow-fuse-$version'"
+tar -C "$crates" -xf "$CARGO_TARGET_DIR/package/safe-workflow-$version.crate"
+# The packaged lockfile pins the other crates by their checksums in the registry. Point it at those archives, unpacked.
+patches=()
+for name in safe-workflow-fs safe-workflow-fuse; do
+    archive=$CARGO_TARGET_DIR/package/$name-$version.crate
+    tar -C "$crates" -xf "$archive"
+    grep -q "^checksum = \"$(sha256sum <"$archive" | cut -d' ' -f1)\"" "$package/Cargo.lock"
+    sed -i "/^name = \"$name\"/,/^\$/{/^source\|^checksum/d}" "$package/Cargo.lock"
+    patches+=(--config "patch.crates-io.$name.path='$crates/$name-$version'")
+done
+install_into crate --path "$package" "${patches[@]}"
 
 step "from a release archive"
 archive=$("$source/scripts/release.sh" --debug "$work/dist" 2>"$work/release.log") || { cat "$work/release.log"; exit 1; }

@@ -6,9 +6,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use rustix::io::Result;
-use safe_workflow_fuse::{
-    Access, Admission, Caller, Mount, Mutation, Options, Root, Subject, Visibility, Warden, WsPath,
-};
+use safe_workflow_fs::{Root, WsPath};
+use safe_workflow_fuse::{Access, Admission, Caller, Mount, Mutation, Options, Subject, Visibility, Warden};
 
 struct Absent;
 

@@ -4,8 +4,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
 use rustix::fs::OFlags;
+use safe_workflow_fs::Kind;
 
-use crate::Kind;
 use crate::fs::Fs;
 
 /// These calls wait for requests to be served, so make them with no lock held that the warden takes, and never from the

@@ -10,18 +10,11 @@ mod kernel;
 mod locks;
 mod mount;
 mod outside;
-mod path;
-mod root;
-mod stat;
 mod sys;
 mod warden;
 
 pub use caches::Caches;
 pub use descriptors::original_file_limit;
 pub use mount::{Mount, MountError, Mounted, Options, clear_dead, mounted_at, mounts};
-pub use path::WsPath;
-pub use root::{Entry, Root, fd_path};
-pub use rustix::io::Errno;
-pub use stat::{FileId, Kind, Stat, Time};
 pub use sys::{is_open_for_writing, release_freed_memory};
 pub use warden::{Access, Admission, Caller, Edit, Mutation, Subject, Visibility, Waiter, Warden};

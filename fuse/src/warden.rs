@@ -4,8 +4,7 @@ use std::ops::Range;
 use std::os::fd::BorrowedFd;
 
 use rustix::io::{Errno, Result};
-
-use crate::{Kind, Stat, WsPath};
+use safe_workflow_fs::{Kind, Stat, WsPath};
 
 /// Decides what may happen, and sees it happen. It is called on request threads, so it never waits for a person and
 /// never touches the mount.

@@ -10,7 +10,7 @@ use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use blake3::Hash;
 
 use super::line::MAX_FIELDS;
-use crate::history::AuditHead;
+use crate::api::AuditHead;
 
 /// No more than this is held in memory as one line. The old plugin listed a whole tree in one.
 const MAX_LINE: u64 = 64 << 20;

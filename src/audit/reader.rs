@@ -9,7 +9,7 @@ use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::OFlags;
-use safe_workflow_fuse::{Errno, Root, WsPath};
+use safe_workflow_fs::{Errno, Root, WsPath};
 
 use super::{FILE_NAME, chain};
 use crate::error::{Code, Context, Error, Result};

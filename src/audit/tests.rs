@@ -2,7 +2,7 @@ use std::io::{self, Write};
 use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
-use safe_workflow_fuse::{Root, WsPath};
+use safe_workflow_fs::{Root, WsPath};
 use serde_json::json;
 
 use super::backlog::{Backlog, MAX_BACKLOG};
@@ -10,7 +10,7 @@ use super::chain::Link;
 use super::fold::{BURST, Fold, PERIOD};
 use super::line::{Fields, MAX_FIELDS};
 use super::*;
-use crate::history::AuditHead;
+use crate::api::AuditHead;
 use crate::store::StoreDir;
 
 struct Log(tempfile::TempDir);

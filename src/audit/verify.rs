@@ -10,8 +10,8 @@ use serde::Serialize;
 
 use super::chain::{Link, stated_prev};
 use super::{Reader, Record};
+use crate::api::AuditHead;
 use crate::error::Result;
-use crate::history::AuditHead;
 
 /// A log of garbage is not answered at its own length.
 const MAX_PROBLEMS: usize = 20;

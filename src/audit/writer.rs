@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 use rustix::fs::OFlags;
-use safe_workflow_fuse::Errno;
+use safe_workflow_fs::Errno;
 use serde::Serialize;
 
 use super::backlog::Backlog;
@@ -19,8 +19,8 @@ use super::chain::Link;
 use super::fold::Fold;
 use super::line::Fields;
 use super::{Change, Denied, FILE_NAME};
+use crate::api::AuditHead;
 use crate::error::{Context, Result};
-use crate::history::AuditHead;
 use crate::store::StoreDir;
 
 /// How long a buffered line waits for company.

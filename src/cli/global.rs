@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use safe_workflow_fuse::{Errno, WsPath};
+use safe_workflow_fs::{Errno, WsPath};
 use serde::Serialize;
 
 use super::output;

@@ -8,9 +8,9 @@ use serde_json::json;
 
 use super::Global;
 use super::output::{self, note, say};
+use crate::agents::setup::{Configuration, quoted};
+use crate::agents::{dsh, hook, mcp};
 use crate::error::{Code, Context, Error, Result};
-use crate::hosts::setup::{Configuration, quoted};
-use crate::hosts::{dsh, hook, mcp};
 use crate::text;
 
 /// The only status on which a harness blocks the call.

@@ -89,8 +89,8 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    if std::env::args_os().nth(1).is_some_and(|first| first == crate::confine::HELPER_ARG) {
-        return crate::confine::helper();
+    if std::env::args_os().nth(1).is_some_and(|first| first == crate::sandbox::HELPER_ARG) {
+        return crate::sandbox::helper();
     }
     let Cli { command, global } = match manual::command().try_get_matches().and_then(|it| Cli::from_arg_matches(&it)) {
         Ok(cli) => cli,

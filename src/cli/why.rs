@@ -12,7 +12,7 @@ use super::rule_flags::RuleFlags;
 use crate::control::Client;
 use crate::control::protocol::Why;
 use crate::error::Result;
-use crate::guard::gate::{Explanation, Permit, explain_unguarded};
+use crate::gate::{Explanation, Permit, explain_unguarded};
 use crate::rules::Rules;
 use crate::settings::{Overrides, Settings};
 use crate::text;

@@ -2,8 +2,8 @@
 //!
 //! All that these functions return is escaped for one line of a terminal.
 
+use crate::api::{ChangeKind, Difference};
 use crate::control::protocol::{Author, CheckState, Contract, Outcome, Question, Role, Standing};
-use crate::history::{Difference, Status};
 use crate::text::{self, counted};
 
 /// What a colour means. Each kind of output has its own way to show it.
@@ -70,11 +70,11 @@ pub fn contract_state(contract: &Contract) -> (&'static str, Tone) {
     }
 }
 
-pub fn letter(status: Status) -> (&'static str, Tone) {
+pub fn letter(status: ChangeKind) -> (&'static str, Tone) {
     match status {
-        Status::Added => ("A", Tone::Good),
-        Status::Modified => ("M", Tone::Attention),
-        Status::Deleted => ("D", Tone::Bad),
+        ChangeKind::Added => ("A", Tone::Good),
+        ChangeKind::Modified => ("M", Tone::Attention),
+        ChangeKind::Deleted => ("D", Tone::Bad),
     }
 }
 
@@ -105,7 +105,7 @@ pub fn remainder(shown: usize, more: usize, git: Option<String>) -> impl Iterato
 
 /// One line of a list of changes.
 pub struct Item {
-    pub status: Status,
+    pub status: ChangeKind,
     pub text: String,
     /// How many changes it stands for.
     pub paths: usize,
@@ -120,12 +120,12 @@ pub fn outline(changes: &[&Difference], room: usize) -> Vec<Item> {
     while let Some(first) = rest.first() {
         let path = changed_path(first);
         let packages = path.find("node_modules/").map(|at| &path[..at + "node_modules/".len()]);
-        let is_whole = first.kind == "directory" && first.status != Status::Modified;
+        let is_whole = first.kind == "directory" && first.status != ChangeKind::Modified;
         let top = packages.or(is_whole.then_some(&path)).filter(|_| is_long);
         let paths = top.map_or(1, |top| rest.iter().take_while(|it| changed_path(it).starts_with(top)).count());
         items.push(match top.filter(|_| paths > 1) {
             Some(top) => {
-                let status = if top == path { first.status } else { Status::Modified };
+                let status = if top == path { first.status } else { ChangeKind::Modified };
                 Item { status, text: format!("{top} ({paths} paths)"), paths }
             }
             None => Item { status: first.status, text: path, paths },
@@ -141,7 +141,8 @@ pub fn tally(changes: &[Difference]) -> String {
         let count = changes.iter().filter(|change| change.status == status).count();
         (count > 0).then(|| format!("{count} {name}"))
     };
-    let parts = [(Status::Added, "added"), (Status::Modified, "modified"), (Status::Deleted, "deleted")].map(count);
+    let parts =
+        [(ChangeKind::Added, "added"), (ChangeKind::Modified, "modified"), (ChangeKind::Deleted, "deleted")].map(count);
     format!("{}: {}", counted(changes.len(), "path"), parts.into_iter().flatten().collect::<Vec<_>>().join(", "))
 }
 

@@ -9,9 +9,9 @@ use super::protocol::{
     self, Banner, CheckpointsReply, Event, HelloReply, LIMITS, LogHeadReply, Message, Request, Role,
 };
 use super::running::clear_dead_mount;
+use crate::api::{AuditHead, Checked, Reclaimed};
 use crate::error::{Code, Context, Error, Result};
 use crate::guard::{Guard, Peer, Session, no_guard, vacant};
-use crate::history::{AuditHead, Checked, Reclaimed};
 use crate::settings::{Overrides, Settings};
 
 /// The result, with `key` naming what it answers.

@@ -12,8 +12,8 @@ use crossbeam_channel::{Receiver, Sender};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use serde_json::json;
 
-use super::api::{Event, LIMITS, Subscribe};
 use super::session::Peer;
+use crate::api::{Event, LIMITS, Subscribe};
 use crate::audit::Audit;
 use crate::settings::Pattern;
 use crate::workflow::{Ended, Grants, Question, QuestionId, Queue, Ticket, Topic, Verdict, Viewer};

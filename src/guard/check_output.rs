@@ -8,10 +8,10 @@ use std::time::Instant;
 
 use rustix::process::{Pid, PidfdFlags};
 
-use super::api::Event;
 use super::running_checks::RunningCheck;
 use super::session::Wake;
 use super::{Latch, Session};
+use crate::api::Event;
 use crate::error::{Context, Result};
 
 /// What a verification keeps of the output.

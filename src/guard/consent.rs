@@ -6,10 +6,10 @@ use std::time::Instant;
 
 use crossbeam_channel::Receiver;
 
-use super::api::{Answer, AnswerReply, Done, Event, PendingReply, Show, Subscribe};
 use super::approvals::{Ruling, Waiter};
 use super::session::Wake;
 use super::{Guard, Latch, Session};
+use crate::api::{Answer, AnswerReply, Done, Event, PendingReply, Show, Subscribe};
 use crate::error::{Code, Error, Result};
 use crate::settings::{ApprovalMode, Pattern};
 use crate::workflow::{Need, Question, QuestionId, Topic, Verdict, Viewer};

@@ -7,7 +7,7 @@
 use std::path::Path;
 
 use jiff::Timestamp;
-use safe_workflow_fuse::Stat;
+use safe_workflow_fs::Stat;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Code, Context, Error, Result};

@@ -1,6 +1,6 @@
 //! Whether evidence is fresh, as far as that is read from the files. Changes through the guard come from the monitor.
 
-use safe_workflow_fuse::WsPath;
+use safe_workflow_fs::WsPath;
 
 use super::{Guard, State};
 use crate::workflow::{Author, CheckState, Fingerprint, Outcome, RunId, Standing};

@@ -9,9 +9,9 @@ use std::collections::BTreeMap;
 use clap::ValueEnum;
 use serde_json::json;
 
-use super::api::{ClaimHost, Mode};
 use super::process::Identity;
 use super::{Guard, Session};
+use crate::api::{ClaimHost, Mode};
 use crate::error::{Code, Error, Result};
 use crate::settings::{ApprovalMode, Settings};
 use crate::workflow::Viewer;

@@ -3,14 +3,15 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use safe_workflow_fuse::{Caches, WsPath};
+use safe_workflow_fs::WsPath;
+use safe_workflow_fuse::Caches;
 use serde_json::json;
 
 use super::Guard;
-use super::api::{Mode, Summary};
 use super::refusals::Mark;
+use crate::api::CheckpointKind;
+use crate::api::{Mode, Summary};
 use crate::error::{Context, Error, Result};
-use crate::history::CheckpointKind;
 use crate::text;
 use crate::workflow::{Contract, Role};
 

@@ -5,13 +5,11 @@
 //! Lock order: `state`, then history or the gate, then the [`monitor`]'s locks. The filesystem's threads never take
 //! `state`, and it is never held while a person, a client or a check is waited for.
 
-pub mod api;
 mod approvals;
 mod check_output;
 mod consent;
 mod contracts;
 mod freshness;
-pub mod gate;
 mod hosts;
 mod legacy;
 mod life;
@@ -35,18 +33,19 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
-use safe_workflow_fuse::{Caches, Root, Warden, WsPath};
+use safe_workflow_fs::{Root, WsPath};
+use safe_workflow_fuse::{Caches, Warden};
 pub use session::{Latch, Peer, Session};
 
+use crate::api::{Mode, PathArgument};
 use crate::audit::Audit;
 use crate::error::{Code, Context, Error, Result};
+use crate::gate::{self, Gate};
 use crate::history::History;
 use crate::rules::Rules;
 use crate::settings::Settings;
 use crate::store::StoreDir;
 use crate::workflow::{Contract, Task};
-use api::{Mode, PathArgument};
-use gate::Gate;
 use monitor::Monitor;
 
 pub struct Guard {

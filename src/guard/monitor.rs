@@ -9,18 +9,19 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use safe_workflow_fuse::{Caller, Stat, WsPath};
+use safe_workflow_fs::{Stat, WsPath};
+use safe_workflow_fuse::Caller;
 
-use super::api::Refusal;
 use super::approvals::{Approvals, Waiter};
-use super::gate::{self, Answer, CheckRun, Observer};
 use super::process::{self, Names};
 use super::refusals::Refusals;
 use super::running_checks::RunningChecks;
 use super::session::Peer;
+use crate::api::Reclaimed;
+use crate::api::Refusal;
 use crate::audit::{self, Audit, Denied};
 use crate::error::Error;
-use crate::history::Reclaimed;
+use crate::gate::{self, Answer, CheckRun, Observer};
 use crate::rules::{Rule, RuleKind};
 use crate::text::{JsonPath, counted};
 use crate::workflow::{Evidence, Question, Topic, Verdict, shorten};

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use safe_workflow_fuse::WsPath;
+use safe_workflow_fs::WsPath;
 
 use crate::rules::{Class, Facts, Marked, Rules};
 use crate::workflow::shorten;

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::fmt::Write;
 
-use super::api::Refusal;
+use crate::api::Refusal;
 use crate::text;
 use crate::workflow::{Role, shorten};
 

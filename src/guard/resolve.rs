@@ -8,7 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
 use rustix::fs::OFlags;
-use safe_workflow_fuse::{Root, WsPath};
+use safe_workflow_fs::{Root, WsPath};
 
 /// As in the kernel.
 const MAX_LINKS: usize = 40;

@@ -7,15 +7,16 @@ use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use safe_workflow_fuse::WsPath;
+use safe_workflow_fs::WsPath;
 use serde_json::json;
 
-use super::api::{Event, Restore, RestoreReply};
-use super::gate::Permit;
 use super::timeline::AGENT_PATHS;
 use super::{Guard, Session, cap, legacy, wording};
+use crate::api::{ChangeKind, Difference, OnConflict, Restored};
+use crate::api::{Event, Restore, RestoreReply};
 use crate::error::{Code, Error, Result};
-use crate::history::{Difference, OnConflict, RestoreRequest, Restored, Status, Target};
+use crate::gate::Permit;
+use crate::history::{RestoreRequest, Target};
 use crate::rules::RuleKind;
 use crate::text::counted;
 use crate::workflow::{Need, Question, Role, Task, Topic, shorten};
@@ -233,7 +234,7 @@ impl Guard {
             // The parents of allowed paths, and staging files, come and go outside the allowed paths.
             let is_incidental = verdict.rule.kind == RuleKind::Outside
                 && (is_dir
-                    || (change.status == Status::Deleted && staging.iter().any(|staged| path.starts_with(staged))));
+                    || (change.status == ChangeKind::Deleted && staging.iter().any(|staged| path.starts_with(staged))));
             match verdict.change {
                 Permit::Refused if !is_incidental => {
                     self.monitor.log_denied(

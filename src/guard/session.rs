@@ -6,8 +6,8 @@ use std::time::Instant;
 
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec};
 
-use super::api::Event;
 use super::process::{self, Identity};
+use crate::api::Event;
 use crate::error::{Code, Context, Error, Result};
 use crate::workflow::Role;
 

@@ -9,10 +9,10 @@ use jiff::Timestamp;
 use parking_lot::MutexGuard;
 use serde_json::json;
 
-use super::api::{Amend, Close, ContractReply, LIMITS, Start};
 use super::{Guard, Session, State, contracts, no_contract, no_guard, reach, wording};
+use crate::api::CheckpointKind;
+use crate::api::{Amend, Close, ContractReply, LIMITS, Start};
 use crate::error::{Code, Error, Result};
-use crate::history::CheckpointKind;
 use crate::rules::Rules;
 use crate::settings::{Overrides, Settings};
 use crate::workflow::{Author, Contract, ContractStatus, Ending, Need, Outcome, Question, Role, Task, Topic, shorten};

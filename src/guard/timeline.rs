@@ -2,13 +2,14 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use safe_workflow_fuse::{Stat, WsPath};
+use safe_workflow_fs::{Stat, WsPath};
 use serde_json::json;
 
-use super::api::{CheckpointReply, Checkpoints, CheckpointsReply, Diff, DiffReply, Gc, LogHeadReply, TakeCheckpoint};
 use super::{Guard, Peer, Session, cap, legacy, process};
+use crate::api::{Checked, Checkpoint, CheckpointKind, Difference, Reclaimed};
+use crate::api::{CheckpointReply, Checkpoints, CheckpointsReply, Diff, DiffReply, Gc, LogHeadReply, TakeCheckpoint};
 use crate::error::{Code, Error, Result};
-use crate::history::{Checked, Checkpoint, CheckpointKind, DiffRequest, Difference, Reclaimed};
+use crate::history::DiffRequest;
 use crate::workflow::{Contract, shorten};
 
 /// What a model is given of a list of paths, and of a patch.

@@ -6,16 +6,16 @@
 use std::path::Path;
 
 use jiff::Timestamp;
-use safe_workflow_fuse::WsPath;
+use safe_workflow_fs::WsPath;
 use serde_json::json;
 
-use super::api::{AfterTool, AfterToolReply, BeforeTool, BeforeToolReply, Done, Refusal, SessionEvent};
-use super::gate::{Answer, Permit};
 use super::monitor::file_question;
 use super::resolve::resolve;
 use super::{Guard, Session, refusals, wording};
+use crate::api::CheckpointKind;
+use crate::api::{AfterTool, AfterToolReply, BeforeTool, BeforeToolReply, Done, Refusal, SessionEvent};
 use crate::error::{Code, Error, Result};
-use crate::history::CheckpointKind;
+use crate::gate::{Answer, Permit};
 use crate::settings::ApprovalMode;
 use crate::text::{self, JsonPath, counted};
 use crate::workflow::{Need, Question, Topic, is_mutating, shorten};
@@ -139,7 +139,7 @@ impl Guard {
     /// A file tool saves by renaming, which cannot wait for a person. So its question is put now.
     fn admit_ask_path(&self, session: &Session<'_>, path: &WsPath, was_shown: bool) -> Result<()> {
         let Some(asked) = self.gate.needs_answer(path) else { return Ok(()) };
-        let question = file_question(&super::gate::Question { is_waiting: true, ..asked });
+        let question = file_question(&crate::gate::Question { is_waiting: true, ..asked });
         if self.settings().approval_mode == ApprovalMode::Deny {
             return Err(self.refuse_unasked(session, &question));
         }

@@ -1,11 +1,11 @@
 //! Answers for a workspace that has no store, so that a command that only looks does not make one.
 
-use super::api::{Banner, StatusReply, Why};
-use super::gate::{self, Explanation};
 pub use super::task::draft;
 pub use super::timeline::no_history;
 use super::{path_of, views};
+use crate::api::{Banner, StatusReply, Why};
 use crate::error::{Error, Result};
+use crate::gate::{self, Explanation};
 use crate::rules::Rules;
 use crate::settings::Settings;
 use crate::workflow::{Author, CheckState, Standing, Task};

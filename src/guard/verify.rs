@@ -5,13 +5,13 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::api::{Event, LIMITS, Verify, VerifyReply};
 use super::check_output::{End, Follower, KEPT_CHARACTERS};
 use super::refusals::{self, Mark};
 use super::running_checks::RunningCheck;
 use super::{Guard, Session, State, no_contract, no_guard, wording};
-use crate::confine::{self, Check, User};
+use crate::api::{Event, LIMITS, Verify, VerifyReply};
 use crate::error::{Code, Error, Result};
+use crate::sandbox::{self, Check, User};
 use crate::settings::Pattern;
 use crate::text::counted;
 use crate::workflow::{Author, Need, Question, Role, RunId, Staleness, Topic, Verification, shorten};
@@ -34,7 +34,7 @@ impl Guard {
         let given = op.command.as_deref().map(str::trim).filter(|command| !command.is_empty());
         let checks = || before.task.checks(&before.settings).into_iter().map(|(command, _)| command).collect();
         let commands: Vec<String> = given.map_or_else(checks, |command| vec![command.to_owned()]);
-        let confined = confine::available().is_ok();
+        let confined = sandbox::available().is_ok();
         if !session.is_operator() {
             self.admit_commands(session, &before, &commands, confined)?;
         }
@@ -183,7 +183,7 @@ impl Guard {
             workspace: self.workspace.clone(),
             cwd: self.workspace.clone(),
             user: User { uid: session.peer.uid, gid: session.peer.gid },
-            writable: confine::Openings::from(&*self.settings()),
+            writable: sandbox::Openings::from(&*self.settings()),
             socket: serving.socket.clone(),
             env: Vec::new(),
             confined,

@@ -4,15 +4,15 @@ use std::sync::LazyLock;
 
 use globset::{Glob, GlobSet};
 
-use safe_workflow_fuse::WsPath;
+use safe_workflow_fs::WsPath;
 
-use super::api::{Banner, Mode, Report, ReportReply, StatusReply, Why};
-use super::gate::Explanation;
 use super::refusals::Mark;
 use super::timeline::AGENT_PATHS;
 use super::{Guard, Session, cap, contracts, no_contract, path_of};
+use crate::api::Difference;
+use crate::api::{Banner, Mode, Report, ReportReply, StatusReply, Why};
 use crate::error::{Code, Error, Result};
-use crate::history::Difference;
+use crate::gate::Explanation;
 use crate::settings::Settings;
 use crate::workflow::{Contract, Task, shorten};
 

@@ -1,6 +1,6 @@
 //! The text of questions. A person decides from it, so it leaves out nothing that a yes allows without saying so.
 
-use crate::history::{Difference, Status};
+use crate::api::{ChangeKind, Difference};
 use crate::workflow::{Contract, shorten};
 
 /// More than any request's own text can hold, so only a harness's script is ever cut.
@@ -53,9 +53,9 @@ pub fn list(items: &[String], if_empty: &str) -> String {
 pub fn restore_lines(changes: &[Difference]) -> Vec<String> {
     let line = |change: &Difference| {
         let verb = match change.status {
-            Status::Added => "bring back",
-            Status::Modified => "revert",
-            Status::Deleted => "remove",
+            ChangeKind::Added => "bring back",
+            ChangeKind::Modified => "revert",
+            ChangeKind::Deleted => "remove",
         };
         format!("  {verb} {}", change.path.path)
     };

@@ -7,7 +7,8 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::FileExt;
 
 use rustix::fs::{AtFlags, CWD, FileType, Gid, Mode, OFlags, RenameFlags, Timespec, Timestamps, Uid, XattrFlags};
-use safe_workflow_fuse::{self as fuse, Edit, Errno, Stat, WsPath, fd_path};
+use safe_workflow_fs::{self as fs, Errno, Stat, WsPath, fd_path};
+use safe_workflow_fuse::Edit;
 
 use super::api::{Intent, RecordError};
 use super::blobs::{self, read_padded};
@@ -126,7 +127,7 @@ impl<'a> Applier<'a> {
         let mut next = 0;
         while let Some((path, is_dir)) = paths.get(next).cloned() {
             let entries = if is_dir { self.tree.list(&path)? } else { Vec::new() };
-            let below = entries.into_iter().map(|entry| (path.join(entry.name), entry.kind == fuse::Kind::Directory));
+            let below = entries.into_iter().map(|entry| (path.join(entry.name), entry.kind == fs::Kind::Directory));
             paths.extend(below.filter(|(path, is_dir)| wanted(path, *is_dir)));
             next += 1;
         }

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
 use rustix::fs::{AtFlags, CWD, OFlags, SeekFrom};
-use safe_workflow_fuse::{Errno, Stat, fd_path};
+use safe_workflow_fs::{Errno, Stat, fd_path};
 use xxhash_rust::xxh3::Xxh3;
 
 use super::disk::{self, Disk};

@@ -5,7 +5,8 @@ use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rustix::fs::OFlags;
-use safe_workflow_fuse::{Edit, Kind, Stat, WsPath, is_open_for_writing};
+use safe_workflow_fs::{Kind, Stat, WsPath};
+use safe_workflow_fuse::{Edit, is_open_for_writing};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::api::Intent;

@@ -7,7 +7,7 @@ use std::os::fd::AsFd;
 
 use rustc_hash::FxHashSet;
 use rustix::fs::OFlags;
-use safe_workflow_fuse::{Errno, Kind, WsPath};
+use safe_workflow_fs::{Errno, Kind, WsPath};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::blobs::{self, CHUNK, read_padded};

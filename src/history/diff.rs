@@ -1,6 +1,6 @@
 //! What changed between two moments.
 
-use safe_workflow_fuse::WsPath;
+use safe_workflow_fs::WsPath;
 
 use super::api::{Diff, DiffRequest};
 use super::pairs::{Pair, pairs};

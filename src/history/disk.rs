@@ -6,7 +6,7 @@ use std::io;
 use std::os::unix::fs::FileExt;
 
 use rustix::fs::OFlags;
-use safe_workflow_fuse::Stat;
+use safe_workflow_fs::Stat;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::frame::{self, Fault, Scan};

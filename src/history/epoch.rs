@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
-use safe_workflow_fuse::WsPath;
+use safe_workflow_fs::WsPath;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::record::StoredPath;

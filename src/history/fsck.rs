@@ -1,10 +1,10 @@
 //! Reads the whole store and checks it against its checksums.
 
-use super::api::Checked;
 use super::content::{Reader, Source};
 use super::journal::Location;
 use super::record::{Record, Seq};
 use super::recorder::Recorder;
+use crate::api::Checked;
 use crate::error::{Code, Result};
 
 impl Recorder {

@@ -10,7 +10,8 @@ use std::sync::Arc;
 
 use proptest::prelude::RngExt;
 use proptest::test_runner::{RngAlgorithm, TestRng};
-use safe_workflow_fuse::{Edit, Errno, Root, WsPath};
+use safe_workflow_fs::{Errno, Root, WsPath};
+use safe_workflow_fuse::Edit;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::*;

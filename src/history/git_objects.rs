@@ -4,7 +4,7 @@
 //! then in conflict, yet removing those objects would break the repository. Objects that nothing needs are harmless.
 
 use rustc_hash::FxHashMap;
-use safe_workflow_fuse::{Kind, WsPath};
+use safe_workflow_fs::{Kind, WsPath};
 
 use super::pairs::Pair;
 use super::record::Time;

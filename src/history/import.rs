@@ -4,9 +4,10 @@ use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};
 
 use rustix::fs::{Gid, Uid};
-use safe_workflow_fuse::{Edit, WsPath, fd_path};
+use safe_workflow_fs::{WsPath, fd_path};
+use safe_workflow_fuse::Edit;
 
-use super::api::{AuditHead, CheckpointKind, Difference, Imported, Restored, Status};
+use super::api::Imported;
 use super::apply::Applier;
 use super::blobs::read_padded;
 use super::content::chunks;
@@ -14,6 +15,7 @@ use super::record::{Kind, RestoreNote};
 use super::recorder::Recorder;
 use super::restore::with_entries;
 use super::tree;
+use crate::api::{AuditHead, ChangeKind, CheckpointKind, Difference, Restored};
 use crate::error::{Context, Result};
 
 impl Recorder {
@@ -32,9 +34,9 @@ impl Recorder {
                 let source = exists.then(|| open(path)).transpose()?;
                 let status = match (applier.tree.stat(path)?, exists) {
                     (None, false) => return Ok(()),
-                    (None, true) => Status::Added,
-                    (Some(_), true) => Status::Modified,
-                    (Some(_), false) => Status::Deleted,
+                    (None, true) => ChangeKind::Added,
+                    (Some(_), true) => ChangeKind::Modified,
+                    (Some(_), false) => ChangeKind::Deleted,
                 };
                 let kind = Kind::File.name().to_owned();
                 changes.push(Difference {

@@ -7,7 +7,7 @@ use std::fs::File;
 use std::sync::Arc;
 
 use rustix::fs::OFlags;
-use safe_workflow_fuse::Stat;
+use safe_workflow_fs::Stat;
 
 use super::disk::{self, Disk, SegmentId};
 use super::frame::{self, Frame};

@@ -51,9 +51,10 @@ use journal::Journal;
 use parking_lot::MutexGuard;
 use record::{Number, Record, Seq};
 use recorder::Recorder;
-use safe_workflow_fuse::{Root, Stat, WsPath};
+use safe_workflow_fs::{Root, Stat, WsPath};
 use tree::Tree;
 
+use crate::api::*;
 use crate::error::{Code, Context, Error, Result};
 use crate::store::StoreDir;
 
@@ -156,7 +157,7 @@ impl History {
         recorder.usage.is_exhausted = false;
     }
 
-    pub fn diff(&self, request: &DiffRequest<'_>) -> Result<Diff> {
+    pub fn diff(&self, request: &DiffRequest<'_>) -> Result<api::Diff> {
         self.lock().diff(request)
     }
 

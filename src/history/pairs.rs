@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use safe_workflow_fuse::WsPath;
+use safe_workflow_fs::WsPath;
 
-use super::api::{Difference, Status};
 use super::past::{Moment, ObjectId, Past, ROOT};
 use super::rewind::Rewinder;
+use crate::api::{ChangeKind, Difference};
 use crate::error::Result;
 
 pub struct Pair {
@@ -38,9 +38,9 @@ impl Pair {
     /// How the path changes on the way from `from` to `to`, which are this pair's two sides.
     pub fn difference(&self, past: &Past<'_>, from: Option<ObjectId>, to: Option<ObjectId>) -> Option<Difference> {
         let (status, id) = match (from, to) {
-            (None, to) => (Status::Added, to?),
-            (Some(from), None) => (Status::Deleted, from),
-            (Some(_), Some(to)) => (Status::Modified, to),
+            (None, to) => (ChangeKind::Added, to?),
+            (Some(from), None) => (ChangeKind::Deleted, from),
+            (Some(_), Some(to)) => (ChangeKind::Modified, to),
         };
         let kind = past.object(id).kind.name().to_owned();
         Some(Difference { path: (&self.path).into(), status, kind, insertions: None, deletions: None, withheld: None })

@@ -9,7 +9,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::fd::AsFd;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use safe_workflow_fuse::{self as fuse, WsPath};
+use safe_workflow_fs::{self as fs, WsPath};
 
 use super::content::{Content, Reader, chunks};
 use super::disk::Disk;
@@ -207,8 +207,8 @@ impl<'a> Past<'a> {
                 // What cannot be listed has no name that a restore could use.
                 for entry in self.tree.list(&dir).unwrap_or_default() {
                     match entry.kind {
-                        fuse::Kind::Directory if entry.name == self.disk.store_name => {}
-                        fuse::Kind::Directory => pending.push(dir.join(entry.name)),
+                        fs::Kind::Directory if entry.name == self.disk.store_name => {}
+                        fs::Kind::Directory => pending.push(dir.join(entry.name)),
                         _ => names.entry(entry.ino).or_default().push(dir.join(entry.name)),
                     }
                 }

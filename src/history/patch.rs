@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use safe_workflow_fuse::WsPath;
+use safe_workflow_fs::WsPath;
 use similar::{Algorithm, DiffOp, DiffTag};
 
 const SYMLINK: u32 = 0o120000;

@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use safe_workflow_fuse::WsPath;
+use safe_workflow_fs::WsPath;
 
 use super::pairs::Scratch;
 use super::past::{Moment, ObjectId, State};

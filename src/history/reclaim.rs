@@ -6,15 +6,15 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::fs::OFlags;
-use safe_workflow_fuse::WsPath;
+use safe_workflow_fs::WsPath;
 
-use super::api::{CheckpointKind, Reclaimed};
 use super::blobs::{self, read_padded};
 use super::coverage::{Coverage, Gain};
 use super::disk::{self, SegmentId};
 use super::frame::{self, Frame};
 use super::record::{Change, Extent, FileKey, Kind, Marker, Number, Record, RestoreNote, Storage};
 use super::recorder::{MAX_TRACKED, Recorder};
+use crate::api::{CheckpointKind, Reclaimed};
 use crate::error::{Code, Context, Result};
 
 /// The checkpoints that never go.

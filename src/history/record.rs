@@ -3,10 +3,10 @@
 
 use std::ops::{Deref, Range};
 
-use safe_workflow_fuse::{self as fuse, Stat, WsPath};
+use safe_workflow_fs::{self as fs, Stat, WsPath};
 use serde::{Deserialize, Serialize};
 
-use super::api::{ChangedPath, Checkpoint, CheckpointKind};
+use crate::api::{ChangedPath, Checkpoint, CheckpointKind};
 
 /// A record's place in the journal. It never changes, also when records before it are dropped.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -295,16 +295,16 @@ pub enum Kind {
     BlockDevice,
 }
 
-impl From<fuse::Kind> for Kind {
-    fn from(kind: fuse::Kind) -> Self {
+impl From<fs::Kind> for Kind {
+    fn from(kind: fs::Kind) -> Self {
         match kind {
-            fuse::Kind::File => Self::File,
-            fuse::Kind::Directory => Self::Directory,
-            fuse::Kind::Symlink => Self::Symlink,
-            fuse::Kind::Fifo => Self::Fifo,
-            fuse::Kind::Socket => Self::Socket,
-            fuse::Kind::CharDevice => Self::CharDevice,
-            fuse::Kind::BlockDevice => Self::BlockDevice,
+            fs::Kind::File => Self::File,
+            fs::Kind::Directory => Self::Directory,
+            fs::Kind::Symlink => Self::Symlink,
+            fs::Kind::Fifo => Self::Fifo,
+            fs::Kind::Socket => Self::Socket,
+            fs::Kind::CharDevice => Self::CharDevice,
+            fs::Kind::BlockDevice => Self::BlockDevice,
         }
     }
 }
@@ -339,8 +339,8 @@ impl Time {
     }
 }
 
-impl From<fuse::Time> for Time {
-    fn from(time: fuse::Time) -> Self {
+impl From<fs::Time> for Time {
+    fn from(time: fs::Time) -> Self {
         Self { secs: time.secs, nanos: time.nanos }
     }
 }

@@ -7,9 +7,9 @@ use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
-use safe_workflow_fuse::{Stat, WsPath};
+use safe_workflow_fs::{Stat, WsPath};
 
-use super::api::{AuditHead, CheckpointKind, Intent, RecordError, Recorded};
+use super::api::{Intent, RecordError, Recorded};
 use super::capture::{Step, Witness};
 use super::coverage::Coverage;
 use super::epoch::{Epoch, Presence};
@@ -17,6 +17,7 @@ use super::journal::Journal;
 use super::record::{FileKey, Marker, Number, Record, RestoreNote, Seq, Stamp, Time};
 use super::tree::Tree;
 use super::usage::Usage;
+use crate::api::{AuditHead, CheckpointKind};
 use crate::error::{Code, Error, Result};
 
 /// No write continues a record that is older than this. So a crash leaves only so long in doubt.

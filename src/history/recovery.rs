@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use rustix::fs::OFlags;
-use safe_workflow_fuse::Stat;
+use safe_workflow_fs::Stat;
 
 use super::blobs;
 use super::disk::{self, Disk, SegmentId};

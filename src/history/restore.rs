@@ -1,6 +1,6 @@
 //! A restore from beginning to end: find the checkpoint, plan, check, and make the change between two markers.
 
-use safe_workflow_fuse::WsPath;
+use safe_workflow_fs::WsPath;
 
 use super::api::*;
 use super::apply::Applier;
@@ -12,6 +12,7 @@ use super::record::{Marker, Number, RestoreNote};
 use super::recorder::Recorder;
 use super::rewind::Rewinder;
 use super::scope::{OBSTACLES, Scope};
+use crate::api::*;
 use crate::error::{Code, Error, Result};
 use crate::text;
 
@@ -118,7 +119,7 @@ fn outcome(marker: &Marker, Scope { changes, conflicts, spared, .. }: Scope) -> 
 
 pub fn with_entries(checkpoint: Checkpoint, changes: &[Difference]) -> Checkpoint {
     let entry =
-        |change: &Difference| ChangedPath { path: change.path.clone(), exists: change.status != Status::Deleted };
+        |change: &Difference| ChangedPath { path: change.path.clone(), exists: change.status != ChangeKind::Deleted };
     let entries: Vec<_> = changes.iter().take(MAX_ENTRIES).map(entry).collect();
     Checkpoint { entries_omitted: changes.len() - entries.len(), entries, ..checkpoint }
 }

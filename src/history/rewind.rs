@@ -6,7 +6,7 @@
 use std::ffi::OsStr;
 
 use rustc_hash::FxHashMap;
-use safe_workflow_fuse::WsPath;
+use safe_workflow_fs::WsPath;
 
 use super::content::Source;
 use super::journal::Location;

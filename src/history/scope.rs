@@ -3,15 +3,15 @@
 use std::collections::BTreeMap;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use safe_workflow_fuse::WsPath;
+use safe_workflow_fs::WsPath;
 
-use super::api::{Conflict, Difference, OnConflict};
 use super::capture::SMALL_FILE;
 use super::git_objects;
 use super::pairs::{Pair, pairs};
 use super::past::{Moment, ObjectId, State};
 use super::record::{Kind, Marker};
 use super::rewind::{CREATED, REMOVED, Rewinder};
+use crate::api::{Conflict, Difference, OnConflict};
 use crate::error::Result;
 
 /// A file waits under such a name while a restore moves it. If the restore is cut short, the next one moves it on.

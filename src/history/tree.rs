@@ -9,7 +9,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
 use rustix::fs::{Mode, OFlags};
-use safe_workflow_fuse::{Entry, Errno, Kind, Root, Stat, WsPath, fd_path};
+use safe_workflow_fs::{Entry, Errno, Kind, Root, Stat, WsPath, fd_path};
 
 use super::record::Attributes;
 use crate::error::{Context, Result};

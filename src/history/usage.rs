@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytesize::ByteSize;
-use safe_workflow_fuse::Stat;
+use safe_workflow_fs::Stat;
 
 use super::blobs;
 use super::disk::Disk;

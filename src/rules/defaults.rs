@@ -2,7 +2,7 @@
 
 use std::os::unix::ffi::OsStrExt;
 
-use safe_workflow_fuse::WsPath;
+use safe_workflow_fs::WsPath;
 
 const ENV_TEMPLATES: [&[u8]; 3] = [b".env.example", b".env.sample", b".env.template"];
 

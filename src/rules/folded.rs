@@ -1,7 +1,7 @@
 //! Where the filesystem ignores case, `.ENV` is `.env`. So a second set of rules, all in one case, is asked about the
 //! path in that case, and its refusals count too.
 
-use safe_workflow_fuse::WsPath;
+use safe_workflow_fs::WsPath;
 
 use super::{Class, RuleKind, Rules, Scope, Verdict};
 use crate::error::Result;

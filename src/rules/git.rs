@@ -2,7 +2,7 @@
 //!
 //! So hooks, config, `commondir`, attributes, alternates and a rebase's list of commands stay closed.
 
-use safe_workflow_fuse::WsPath;
+use safe_workflow_fs::WsPath;
 
 use super::defaults::{fits, names};
 use super::{Basis, Facts, RuleKind};

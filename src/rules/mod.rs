@@ -17,7 +17,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use globset::Candidate;
-use safe_workflow_fuse::{Visibility, WsPath};
+use safe_workflow_fs::WsPath;
+use safe_workflow_fuse::Visibility;
 
 pub use rule::{Basis, Rule, RuleKind};
 pub use scratch::{Marked, marked_by, marked_in};

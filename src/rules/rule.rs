@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use safe_workflow_fuse::WsPath;
+use safe_workflow_fs::WsPath;
 use serde::{Deserialize, Serialize};
 
 use crate::settings::{Listed, Pattern, Source};

@@ -1,6 +1,6 @@
 //! The default scratch paths: only what a tool makes again by itself, and never what git tracks.
 
-use safe_workflow_fuse::WsPath;
+use safe_workflow_fs::WsPath;
 
 use super::Facts;
 use super::defaults::{fits, names, parent};

@@ -3,7 +3,8 @@
 use std::os::unix::ffi::OsStrExt;
 
 use globset::Candidate;
-use safe_workflow_fuse::{Visibility, WsPath};
+use safe_workflow_fs::WsPath;
+use safe_workflow_fuse::Visibility;
 
 use super::defaults::{self, Zone};
 use super::list::{Allowance, Found, Reach};

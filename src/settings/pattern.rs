@@ -6,7 +6,7 @@ use std::fmt;
 use std::path::Path;
 
 use globset::{Glob, GlobBuilder, GlobSet};
-use safe_workflow_fuse::WsPath;
+use safe_workflow_fs::WsPath;
 
 use super::split_negation;
 use crate::error::{Code, Error, Result};

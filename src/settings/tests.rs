@@ -1,6 +1,6 @@
 use std::fs;
 
-use safe_workflow_fuse::WsPath;
+use safe_workflow_fs::WsPath;
 
 use super::*;
 

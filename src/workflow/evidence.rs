@@ -8,7 +8,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use safe_workflow_fuse::{FileId, Stat, Time, WsPath};
+use safe_workflow_fs::{FileId, Stat, Time, WsPath};
 
 use super::{Author, CheckState, Contract, Outcome, Standing, Verification};
 use crate::text;

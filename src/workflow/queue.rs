@@ -158,7 +158,7 @@ impl<W> Queue<W> {
 
 #[cfg(test)]
 mod tests {
-    use safe_workflow_fuse::WsPath;
+    use safe_workflow_fs::WsPath;
 
     use super::*;
 

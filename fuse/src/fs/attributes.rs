@@ -4,11 +4,12 @@ use std::ffi::OsStr;
 
 use rustix::fs::{StatVfs, Timespec, Timestamps, XattrFlags};
 use rustix::io::{Errno, Result};
+use safe_workflow_fs::{Kind, Stat, Time, fd_path};
 
 use super::resolve::Located;
 use super::route::Permit;
 use super::{Attributes, Fs, HandleId, NodeId, Topology};
-use crate::{Caller, Edit, Kind, Stat, Time, fd_path};
+use crate::{Caller, Edit};
 
 /// The most that Linux allows for a value, and for a list of names.
 const XATTR_LIMIT: usize = 64 * 1024;

@@ -9,10 +9,10 @@ use std::path::Path;
 use nix::unistd::{setfsgid, setfsuid};
 use rustix::fs::{self, AtFlags, FallocateFlags, Gid, Mode, OFlags, RenameFlags, Timestamps, Uid, XattrFlags};
 use rustix::io::{Errno, ReadWriteFlags, Result};
+use safe_workflow_fs::{Kind, fd_path};
 
 use super::resolve::reopen;
 use super::route::Permit;
-use crate::{Kind, fd_path};
 
 /// The permissions asked for a new file. The real filesystem applies the umask, or a default ACL in its place.
 #[derive(Clone, Copy, Debug)]

@@ -2,11 +2,12 @@
 
 use rustix::fs::{FallocateFlags, OFlags, SeekFrom};
 use rustix::io::{Errno, Result};
+use safe_workflow_fs::Stat;
 
 use super::resolve::Located;
 use super::route::Permit;
 use super::{Fs, Handle, HandleId, NodeId};
-use crate::{Caller, Edit, Stat};
+use crate::{Caller, Edit};
 
 /// The most that one request copies. Renames wait meanwhile, and the caller asks again for the rest.
 const COPY_LIMIT: u64 = 64 << 20;

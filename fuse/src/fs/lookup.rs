@@ -7,11 +7,12 @@ use std::time::Duration;
 
 use rustix::fs::{Mode, OFlags, RawDir, SeekFrom};
 use rustix::io::{Errno, Result};
+use safe_workflow_fs::{Kind, Stat};
 
 use super::resolve::Directory;
 use super::{Fs, NodeId};
+use crate::Visibility;
 use crate::descriptors::Held;
-use crate::{Kind, Stat, Visibility};
 
 /// For what we will hear of when it changes.
 const WATCHED: Duration = Duration::from_secs(24 * 60 * 60);

@@ -20,6 +20,7 @@ use std::sync::{Arc, OnceLock};
 
 use crossbeam_channel::{Receiver, Sender};
 use parking_lot::{Mutex, MutexGuard, RwLock};
+use safe_workflow_fs::{Root, Stat};
 
 pub(crate) use attributes::{Changes, SetTime};
 pub(crate) use backing::Template;
@@ -30,11 +31,11 @@ pub(crate) use nodes::{NodeId, Nodes, Stamp, WatchId};
 pub(crate) use open::{Asked, OpenRequest, Opened};
 pub(crate) use resolve::{Located, Topology, reopen};
 
+use crate::Warden;
 use crate::descriptors::Budget;
 use crate::kernel::Notices;
 use crate::locks::Locks;
 use crate::outside::Watcher;
-use crate::{Root, Stat, Warden};
 
 /// Work that may wait for pages, and so for a request thread. It must not wait for a directory: whoever holds that may
 /// be waiting for an answer that is due from the next errand.

@@ -5,12 +5,13 @@ use std::path::Path;
 
 use rustix::fs::{Mode, OFlags, RenameFlags};
 use rustix::io::{Errno, Result};
+use safe_workflow_fs::{Kind, Stat, WsPath};
 
 use super::resolve::{Directory, Located};
 use super::route::Permit;
 use super::{Found, Fs, NodeId, OpenRequest, Opened, Template, Topology};
 use crate::outside::Echo;
-use crate::{Caller, Kind, Mutation, Stat, Visibility, WsPath};
+use crate::{Caller, Mutation, Visibility};
 
 /// A name in a directory, in use or not.
 struct Place<'a> {

@@ -9,10 +9,10 @@ use std::hash::BuildHasher;
 use std::os::unix::ffi::OsStrExt;
 
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
+use safe_workflow_fs::{FileId, Kind, Stat, WsPath};
 use smallvec::SmallVec;
 
 use crate::descriptors::Held;
-use crate::{FileId, Kind, Stat, WsPath};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct NodeId(pub u64);

@@ -5,10 +5,11 @@ use std::sync::atomic::AtomicBool;
 
 use rustix::fs::OFlags;
 use rustix::io::{Errno, Result};
+use safe_workflow_fs::{Kind, Stat};
 
 use super::resolve::{Located, reopen};
 use super::{Found, Fs, Handle, HandleId, NodeId, Stamp, Topology};
-use crate::{Access, Admission, Caller, Edit, Kind, Stat, Waiter};
+use crate::{Access, Admission, Caller, Edit, Waiter};
 
 /// A file up to this size is sent to the kernel when it is first opened for reading, which saves two requests.
 const PREFILL_LIMIT: u64 = 128 * 1024;

@@ -6,12 +6,13 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use parking_lot::{RwLockReadGuard, RwLockWriteGuard};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::{Errno, Result};
+use safe_workflow_fs::{FileId, Stat, WsPath, fd_path};
 use smallvec::SmallVec;
 
 use super::nodes::Name;
 use super::{Fs, NodeId};
+use crate::Subject;
 use crate::descriptors::Held;
-use crate::{FileId, Stat, Subject, WsPath, fd_path};
 
 /// Proof that no name moves through the mount meanwhile. Never take a second.
 pub(crate) enum Topology<'a> {

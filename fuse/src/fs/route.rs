@@ -6,10 +6,11 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use rustix::fs::OFlags;
 use rustix::io::{Errno, Result};
+use safe_workflow_fs::Stat;
 
 use super::resolve::Located;
 use super::{Fs, NodeId, Stamp, Template, Topology};
-use crate::{Caller, Edit, Mutation, Stat};
+use crate::{Caller, Edit, Mutation};
 
 pub(super) struct Permit {
     /// Whose a new file is to be, where that is not us.

@@ -11,12 +11,13 @@ use std::time::{Duration, SystemTime};
 
 use fuser::*;
 use rustix::fs::{self as real, OFlags, SeekFrom};
+use safe_workflow_fs::Kind;
 
 use super::Server;
 use super::replies::{self, Answer};
+use crate::Caller;
 use crate::fs::{Changes, HandleId, Listed, NodeId, OpenRequest, SetTime, Template, Write};
 use crate::locks::{Hold, LockRequest, OwnerId, Span};
-use crate::{Caller, Kind};
 
 /// Counts, traces and paces one request. After a panic the dropped reply says `EIO`, and the thread serves on.
 macro_rules! serve {

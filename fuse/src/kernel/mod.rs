@@ -13,11 +13,12 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
 use fuser::{Config, InitFlags, KernelConfig, Session, SessionACL};
+use safe_workflow_fs::Root;
 
 pub(crate) use notices::Notices;
 
 use crate::fs::Fs;
-use crate::{Caches, Options, Root, Warden};
+use crate::{Caches, Options, Warden};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct RequestId(u64);

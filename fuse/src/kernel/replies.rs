@@ -8,10 +8,10 @@ use fuser::{
 };
 use rustix::fs::StatVfs;
 use rustix::io::{Errno, Result};
+use safe_workflow_fs::{Kind, Time};
 
 use crate::fs::{Attributes, Found, Opened};
 use crate::locks::{Hold, Span};
-use crate::{Kind, Time};
 
 pub(super) trait Answer<T> {
     fn answer(self, result: Result<T>);

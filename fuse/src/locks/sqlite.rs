@@ -11,11 +11,12 @@ use std::sync::{Arc, Weak};
 
 use rustix::fs::{MemfdFlags, OFlags};
 use rustix::io::{Errno, Result};
+use safe_workflow_fs::WsPath;
 
 use super::{Hold, Span};
+use crate::Caller;
 use crate::descriptors::Held;
 use crate::fs::{Fs, Located, NodeId, reopen};
-use crate::{Caller, WsPath};
 
 const IN_USE: Span = Span { first: 128, last: 128, hold: Hold::Exclusive };
 

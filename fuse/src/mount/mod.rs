@@ -9,7 +9,9 @@ use std::sync::{Arc, OnceLock};
 pub use attach::MountError;
 pub use table::{Mounted, clear_dead, mounted_at, mounts};
 
-use crate::{Caches, Root, Warden, kernel};
+use safe_workflow_fs::Root;
+
+use crate::{Caches, Warden, kernel};
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {

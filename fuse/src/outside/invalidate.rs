@@ -8,10 +8,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime};
 
 use rustc_hash::FxHashSet;
+use safe_workflow_fs::{Kind, Stat, WsPath};
 
 use super::batch::{Batch, Names};
 use crate::fs::{Fs, NodeId, Stamp};
-use crate::{Kind, Stat, WsPath};
 
 /// Before Linux 6.13, changes within one clock tick can get the same time.
 const TICK: Duration = Duration::from_millis(10);

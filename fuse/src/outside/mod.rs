@@ -20,9 +20,9 @@ use parking_lot::Mutex;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec};
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
+use safe_workflow_fs::fd_path;
 
 use crate::descriptors::Held;
-use crate::fd_path;
 use crate::fs::{Fs, NodeId, WatchId};
 
 /// The pause after a batch of events, in which the next one gathers.

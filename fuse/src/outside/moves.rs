@@ -2,10 +2,11 @@
 
 use rustc_hash::FxHashMap;
 use rustix::io::Errno;
+use safe_workflow_fs::{Kind, Stat, WsPath};
 
 use super::batch::{Batch, Names};
+use crate::Visibility;
 use crate::fs::{Fs, NodeId};
-use crate::{Kind, Stat, Visibility, WsPath};
 
 /// How many entries are read in search of a directory. It may have left the workspace.
 const SEARCH_LIMIT: usize = 20_000;

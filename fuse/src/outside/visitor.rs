@@ -10,8 +10,7 @@ use std::path::PathBuf;
 
 use crossbeam_channel::Sender;
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
-
-use crate::WsPath;
+use safe_workflow_fs::WsPath;
 
 /// Its thread ends when it is dropped.
 pub(crate) struct Visitor {

@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use rustix::io::Result;
 use rustix::mount::MountPropagationFlags;
+use safe_workflow_fs::*;
 use safe_workflow_fuse::*;
 
 #[derive(Default)]

@@ -4,12 +4,12 @@ use std::process::ExitCode;
 
 use console::style;
 
+use crate::api::Checkpoint;
 use crate::cli::Global;
 use crate::cli::output::{self, say};
 use crate::control::Client;
 use crate::control::protocol::{Checkpoints, CheckpointsReply};
 use crate::error::Result;
-use crate::history::Checkpoint;
 use crate::text::{self, counted};
 
 #[derive(Debug, clap::Args)]

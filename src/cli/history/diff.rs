@@ -6,12 +6,12 @@ use std::process::ExitCode;
 
 use console::{Style, measure_text_width, style};
 
+use crate::api::{ChangeKind, Difference};
 use crate::cli::output::{self, note, say};
 use crate::cli::{Global, words};
 use crate::control::Client;
 use crate::control::protocol::{Diff, DiffReply};
 use crate::error::Result;
-use crate::history::{Difference, Status};
 use crate::text::{self, counted};
 
 const BAR_WIDTH: usize = 30;
@@ -74,7 +74,7 @@ fn omission<'a>(change: &'a Difference, reply: &DiffReply) -> Option<&'a str> {
     match change.kind.as_str() {
         _ if change.withheld.is_some() => change.withheld.as_deref(),
         "file" | "symlink" => None,
-        "directory" if change.status != Status::Modified && has_content() => None,
+        "directory" if change.status != ChangeKind::Modified && has_content() => None,
         kind => Some(kind),
     }
 }
@@ -114,7 +114,9 @@ fn show_stat(reply: &DiffReply) {
         let detail = match (&change.withheld, change.kind.as_str(), change.insertions) {
             (Some(why), ..) => why.clone(),
             (_, "file", None) => "binary".to_owned(),
-            (_, kind, _) if change.status == Status::Modified && removed > 0 && !matches!(kind, "file" | "symlink") => {
+            (_, kind, _)
+                if change.status == ChangeKind::Modified && removed > 0 && !matches!(kind, "file" | "symlink") =>
+            {
                 format!("now a {kind}")
             }
             (_, "file" | "symlink", _) if added + removed > 0 => {
@@ -127,14 +129,14 @@ fn show_stat(reply: &DiffReply) {
                     digits = most.to_string().len()
                 )
             }
-            _ if change.status == Status::Modified => "attributes".to_owned(),
+            _ if change.status == ChangeKind::Modified => "attributes".to_owned(),
             (_, "file", _) => "empty".to_owned(),
             (_, kind, _) => kind.to_owned(),
         };
         let letter = match change.status {
-            Status::Added => style('A').green(),
-            Status::Modified => style('M').yellow(),
-            Status::Deleted => style('D').red(),
+            ChangeKind::Added => style('A').green(),
+            ChangeKind::Modified => style('M').yellow(),
+            ChangeKind::Deleted => style('D').red(),
         };
         say!("{letter} {} | {detail}", console::pad_str(&name(change), width, console::Alignment::Left, None));
     }

@@ -7,12 +7,12 @@ use std::time::{Duration, Instant};
 use console::style;
 use indicatif::{ProgressBar, ProgressStyle};
 
+use crate::api::{ChangeKind, OnConflict};
 use crate::cli::output::{self, say};
 use crate::cli::{Global, words};
 use crate::control::Client;
 use crate::control::protocol::{Event, Restore, RestoreReply};
 use crate::error::Result;
-use crate::history::{OnConflict, Status};
 use crate::text::{self, counted};
 
 /// A restore that is over sooner shows no bar.
@@ -88,9 +88,9 @@ fn show(reply: &RestoreReply, is_redo: bool, is_partial: bool, would_be_refused:
     for item in words::outline(&shown, room).iter().take(room) {
         more -= item.paths;
         let verb = match item.status {
-            Status::Added => style("bring back").green(),
-            Status::Modified => style("revert    ").yellow(),
-            Status::Deleted => style("remove    ").red(),
+            ChangeKind::Added => style("bring back").green(),
+            ChangeKind::Modified => style("revert    ").yellow(),
+            ChangeKind::Deleted => style("remove    ").red(),
         };
         say!("  {verb}  {}", item.text);
     }

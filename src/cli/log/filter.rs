@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use jiff::tz::TimeZone;
 use jiff::{Span, Timestamp, civil};
-use safe_workflow_fuse::WsPath;
+use safe_workflow_fs::WsPath;
 use serde_json::Value;
 
 use crate::audit::Record;

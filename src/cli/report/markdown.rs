@@ -8,10 +8,10 @@ use jiff::Timestamp;
 use super::Report;
 use super::inert::{code, prose};
 use super::trail::{Refused, Trail};
+use crate::api::{ChangeKind, Difference};
 use crate::audit::Record;
 use crate::cli::{log, words};
 use crate::control::protocol::{CheckState, Contract, ReportReply};
-use crate::history::{Difference, Status};
 use crate::text::counted;
 
 /// The most entries of one list. The JSON form has more.
@@ -116,9 +116,9 @@ fn changes(page: &mut Page, task: &ReportReply) {
 
 fn change(change: &Difference) -> String {
     let verb = match change.status {
-        Status::Added => "added",
-        Status::Modified => "modified",
-        Status::Deleted => "deleted",
+        ChangeKind::Added => "added",
+        ChangeKind::Modified => "modified",
+        ChangeKind::Deleted => "deleted",
     };
     let lines = change.insertions.zip(change.deletions).map(|(added, removed)| format!(" (+{added} -{removed})"));
     format!("{verb} {}{}", code(&words::changed_path(change)), lines.unwrap_or_default())

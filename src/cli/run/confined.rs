@@ -12,14 +12,14 @@ use serde_json::json;
 use super::banner::{self, Sheet};
 use super::serve::{self, Serving};
 use super::summary;
+use crate::agents::launch::{Agent, Launch};
 use crate::cli::global::{self, Global};
 use crate::cli::output::{self, note};
 use crate::cli::rule_flags::RuleFlags;
-use crate::confine::{self, Bind, Confined, Ending, Forked, Ids, Job, Openings, Plan, Proc, User, View};
 use crate::control::protocol::{Mode, Summary};
 use crate::control::{self, StartOptions};
 use crate::error::{Code, Context, Error, Result};
-use crate::hosts::launch::{Agent, Launch};
+use crate::sandbox::{self, Bind, Confined, Ending, Forked, Ids, Job, Openings, Plan, Proc, User, View};
 use crate::settings::Settings;
 
 /// As a shell reports `SIGKILL`.
@@ -40,12 +40,12 @@ pub struct Args {
 pub fn run(args: Args, global: &Global) -> ExitCode {
     ExitCode::from(guard(args, global).unwrap_or_else(|error| {
         global.fail(&error);
-        confine::NOT_STARTED
+        sandbox::NOT_STARTED
     }))
 }
 
 fn guard(Args { agent, mut command, rules }: Args, global: &Global) -> Result<u8> {
-    confine::close_inherited(true)?;
+    sandbox::close_inherited(true)?;
     let cwd = global::current_directory()?;
     let settings = super::settings(&rules, global)?;
     if command.is_empty() {
@@ -56,9 +56,9 @@ fn guard(Args { agent, mut command, rules }: Args, global: &Global) -> Result<u8
     let private = PrivateDir::create(&runtime_dir)?;
     let home = super::home().unwrap_or_else(|| "/nonexistent".into());
     let launch = Launch::prepare(agent, &settings.workspace, &home, &private.0)?;
-    let (user, is_machine_root) = (User::current(), confine::is_machine_root());
+    let (user, is_machine_root) = (User::current(), sandbox::is_machine_root());
 
-    let single_id = confine::isolate()? == Ids::Own;
+    let single_id = sandbox::isolate()? == Ids::Own;
     let name = agent.map(|agent| agent.to_string());
     let options = StartOptions { mode: Mode::Run, agent: name, allow_other: false, single_id, runtime_dir };
     let (guard, serving) = serve::fork(&settings, options, |running, front| {

@@ -11,8 +11,8 @@ use serde_json::json;
 use crate::cli::Global;
 use crate::cli::output::say;
 use crate::cli::words::Tone;
-use crate::confine::{self, Proc};
 use crate::error::{Code, Context, Error, Result};
+use crate::sandbox::{self, Proc};
 use crate::text;
 
 /// With fewer, a large tree's directories go unwatched, and are slower.
@@ -60,7 +60,7 @@ pub fn run(global: &Global) -> Result<ExitCode> {
 
 fn examine(scratch: &Path) -> Vec<Finding> {
     use Status::{Failed, Warning};
-    let proc = confine::probe();
+    let proc = sandbox::probe();
     let mut findings = vec![
         Finding::of("fuse", Failed, device()),
         Finding::of("namespaces", Failed, proc.clone().map(|_| "user, mount and pid namespaces can be made")),
@@ -157,7 +157,7 @@ fn bubblewrap() -> Result<String> {
 
 fn plain_user() -> Result<&'static str> {
     let risk = "under root, a command that mounts its own /proc can change kernel settings";
-    if confine::is_machine_root() {
+    if sandbox::is_machine_root() {
         Err(lack(risk, "Run agents as a plain user."))
     } else {
         Ok("not the machine's root")

@@ -12,10 +12,10 @@ use super::summary;
 use crate::cli::Global;
 use crate::cli::output::{self, say};
 use crate::cli::rule_flags::RuleFlags;
-use crate::confine;
 use crate::control::protocol::{Hello, Mode, Stop, Summary};
 use crate::control::{self, Client, StartOptions};
 use crate::error::{Code, Error, Result};
+use crate::sandbox;
 use crate::text;
 
 #[derive(Debug, clap::Args)]
@@ -54,7 +54,7 @@ pub fn mount(args: &Args, global: &Global) -> Result<ExitCode> {
         conclude(&settings.workspace, &program, &running.finish(), &[], global);
     } else {
         let (_, serving) = serve::fork(&settings, options, |running, _| {
-            confine::silence(3)?;
+            sandbox::silence(3)?;
             running.wait();
             running.finish();
             Ok(())

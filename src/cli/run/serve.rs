@@ -6,10 +6,10 @@ use nix::sys::signal::{SigSet, Signal};
 use serde::{Deserialize, Serialize};
 
 use crate::cli::output::note;
-use crate::confine::{self, Channel, Forked};
 use crate::control::protocol::Banner;
 use crate::control::{Running, StartOptions, Stopper};
 use crate::error::{Code, Context, Error, Result};
+use crate::sandbox::{self, Channel, Forked};
 use crate::settings::Settings;
 
 /// What a guard tells the process that forked it, once it serves.
@@ -62,7 +62,7 @@ pub fn fork(
 ) -> Result<(Forked, Serving)> {
     let guard = Forked::start(|parent| {
         let detached = rustix::process::setsid().cannot(|| "start a session");
-        let detached = detached.and_then(|_| confine::silence(2)).and_then(|()| confine::close_inherited(false));
+        let detached = detached.and_then(|_| sandbox::silence(2)).and_then(|()| sandbox::close_inherited(false));
         let running = detached.and_then(|()| start(settings, options));
         parent.send(&running.as_ref().map(Serving::of));
         running.and_then(|running| attend(running, parent)).is_err().into()

@@ -7,10 +7,10 @@ use ratatui::crossterm::event::KeyEvent;
 
 use super::Ending;
 use super::page::{Page, Purpose};
+use crate::api::Checkpoint;
 use crate::audit::Record;
 use crate::cli::words::Tone;
 use crate::control::protocol::{CheckpointsReply, HelloReply, Question, QuestionId, StatusReply};
-use crate::history::Checkpoint;
 
 /// How many lines of the log are kept.
 const FEED: usize = 2000;

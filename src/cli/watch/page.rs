@@ -1,8 +1,8 @@
 //! A text that takes the screen and scrolls: a diff, the plan of a restore, a whole question, the keys.
 
+use crate::api::{ChangeKind, Difference, OnConflict};
 use crate::cli::words::{self, Tone};
 use crate::control::protocol::{DiffReply, Question, RestoreReply};
-use crate::history::{Difference, OnConflict, Status};
 use crate::text::{self, counted};
 
 /// The most lines of a page, and characters of a line of a diff.
@@ -71,9 +71,9 @@ impl Page {
         let (listed, git) = words::apart_from_git(&changes);
         lines.extend(listed.iter().map(|change| {
             let verb = match change.status {
-                Status::Added => "bring back",
-                Status::Modified => "revert",
-                Status::Deleted => "remove",
+                ChangeKind::Added => "bring back",
+                ChangeKind::Modified => "revert",
+                ChangeKind::Deleted => "remove",
             };
             (format!("{verb:<11} {}", words::changed_path(change)), words::letter(change.status).1)
         }));

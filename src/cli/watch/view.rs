@@ -16,12 +16,12 @@ use super::keys::takes_a_pattern;
 use super::layout::{columns, indented, legend, section, toned, wrap};
 use super::model::Model;
 use super::page::{Page, Purpose};
+use crate::api::{Checkpoint, CheckpointKind};
 use crate::audit::Record;
 use crate::cli::log::describe;
 use crate::cli::questions;
 use crate::cli::words::{self, Tone};
 use crate::control::protocol::{Mode, Question};
-use crate::history::{Checkpoint, CheckpointKind};
 use crate::text::{self, counted};
 
 const SMALLEST: (u16, u16) = (40, 12);

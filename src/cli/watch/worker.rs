@@ -10,12 +10,12 @@ use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 
 use super::model::{Message, News};
 use super::page::Page;
+use crate::api::OnConflict;
 use crate::audit::{Reader, Record};
 use crate::cli::words::Tone;
 use crate::control::Client;
 use crate::control::protocol::{Checkpoints, Diff, Restore, Status};
 use crate::error::Result;
-use crate::history::OnConflict;
 use crate::text::{self, counted};
 
 const TICK: Duration = Duration::from_millis(150);

@@ -14,10 +14,10 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 pub use tool::tool;
 
+pub use crate::api::*;
+use crate::api::{Checked, Reclaimed};
 use crate::error::Result;
-pub use crate::guard::api::*;
-pub use crate::guard::gate::Explanation;
-use crate::history::{Checked, Reclaimed};
+pub use crate::gate::Explanation;
 pub use crate::workflow::{
     Author, CheckState, Contract, Outcome, Question, QuestionId, Role, Standing, Topic, Verification,
 };

@@ -8,7 +8,7 @@ use std::fs::File;
 
 use jiff::Timestamp;
 use rustix::fs::OFlags;
-use safe_workflow_fuse::{Stat, WsPath};
+use safe_workflow_fs::{Stat, WsPath};
 use serde::Deserialize;
 
 use crate::error::{Code, Context, Error, Result};

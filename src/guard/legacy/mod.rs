@@ -10,13 +10,12 @@ use std::io::Read;
 
 use jiff::Timestamp;
 use rustix::fs::OFlags;
-use safe_workflow_fuse::{Kind, Root, Stat, WsPath};
+use safe_workflow_fs::{Kind, Root, Stat, WsPath};
 
 use self::manifest::{Copies, MANIFEST, Manifest};
+use crate::api::{AuditHead, ChangeKind, ChangedPath, Checkpoint, CheckpointKind, Conflict, Difference, Restored};
 use crate::error::{Code, Context, Error, Result};
-use crate::history::{
-    AuditHead, ChangedPath, Checkpoint, CheckpointKind, Conflict, Difference, History, Imported, Restored, Status,
-};
+use crate::history::{History, Imported};
 use crate::settings::WORKSPACE_FILE;
 use crate::store::StoreDir;
 use crate::text::JsonPath;
@@ -89,7 +88,7 @@ pub fn restore(
     }
     let entries = changes
         .iter()
-        .map(|change| ChangedPath { path: change.path.clone(), exists: change.status != Status::Deleted });
+        .map(|change| ChangedPath { path: change.path.clone(), exists: change.status != ChangeKind::Deleted });
     let checkpoint = checkpoint(id, manifest.label(), manifest.created_at, entries);
     Ok(Restored { checkpoint, undo_checkpoint_id, changes, conflicts, notes: Vec::new() })
 }
@@ -128,14 +127,14 @@ fn is_configuration(path: &WsPath) -> bool {
 fn difference(root: &Root, path: &WsPath, copy: Option<(File, Stat)>) -> std::io::Result<Option<Difference>> {
     let (status, kind) = match (root.stat(path)?, copy) {
         (None, None) => return Ok(None),
-        (None, Some(_)) => (Status::Added, Kind::File),
-        (Some(now), None) => (Status::Deleted, now.kind),
+        (None, Some(_)) => (ChangeKind::Added, Kind::File),
+        (Some(now), None) => (ChangeKind::Deleted, now.kind),
         (Some(now), Some((copy, then))) => {
             let is_alike = (now.kind, now.size, now.mode) == (Kind::File, then.size, then.mode);
             if is_alike && hash(File::from(root.open(path, OFlags::RDONLY | OFlags::NONBLOCK)?))? == hash(copy)? {
                 return Ok(None);
             }
-            (Status::Modified, Kind::File)
+            (ChangeKind::Modified, Kind::File)
         }
     };
     let kind = match kind {

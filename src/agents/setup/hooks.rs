@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::splice::Document;
 use super::{quoted, read, runs};
-use crate::hosts::hook;
+use crate::agents::hook;
 
 const EVENTS: [&str; 3] = [hook::BEFORE, hook::AFTER[0], hook::AFTER[1]];
 

@@ -2,11 +2,12 @@
 
 use std::fmt;
 
-use safe_workflow_fuse::{Caller, Stat, WsPath};
+use safe_workflow_fs::{Stat, WsPath};
+use safe_workflow_fuse::Caller;
 use serde::{Deserialize, Serialize};
 
+use crate::api::Reclaimed;
 use crate::error::Error;
-use crate::history::Reclaimed;
 use crate::rules::Rule;
 use crate::settings::Pattern;
 

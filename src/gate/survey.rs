@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use safe_workflow_fuse::{Root, Stat, WsPath};
+use safe_workflow_fs::{Root, Stat, WsPath};
 
 use super::markers::Markers;
 use super::tracked::Tracked;

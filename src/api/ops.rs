@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::{AuditHead, Checkpoint, Difference};
 use super::{PathArgument, Refusal};
-use crate::history::{AuditHead, Checkpoint, Difference};
 use crate::settings::ApprovalMode;
 use crate::workflow::{CheckState, Contract, Question, QuestionId, Role};
 

@@ -8,7 +8,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use safe_workflow_fuse::{Access, Admission, Caller, Errno, Kind, Mutation, Root, Subject, Visibility, Warden, WsPath};
+use safe_workflow_fs::{Errno, Kind, Root, WsPath};
+use safe_workflow_fuse::{Access, Admission, Caller, Mutation, Subject, Visibility, Warden};
 
 use super::plan::{Judged, Stop, op_of};
 use super::{Gate, Op, Refusal};

@@ -15,8 +15,8 @@ use serde_json::{Value, json};
 
 use super::Closed::{Directory, File, IfPresent};
 use super::{Plan, make_directory, make_file, real};
+use crate::agents::dsh;
 use crate::error::{Code, Context, Error, Result};
-use crate::hosts::dsh;
 
 const PATCH_FILE: &str = "cordis.patch.yml";
 /// What DSH makes anew when it is missing, in a profile and beside the profiles.

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use safe_workflow_fuse::{Access, Admission, Caller, Errno, Subject, WsPath};
+use safe_workflow_fs::{Errno, WsPath};
+use safe_workflow_fuse::{Access, Admission, Caller, Subject};
 
 use super::plan::{Judged, Plan, Stop};
 use super::{Gate, Op, Question, Refusal};

@@ -2,7 +2,8 @@
 
 use std::borrow::Cow;
 
-use safe_workflow_fuse::{Kind, Subject, WsPath};
+use safe_workflow_fs::{Kind, WsPath};
+use safe_workflow_fuse::Subject;
 
 use super::plan::{Judged, Outcome, Plan, Step, Stop};
 use super::standing::{Arrival, Standing};

@@ -5,7 +5,8 @@
 
 use std::borrow::Cow;
 
-use safe_workflow_fuse::{Edit, Errno, Kind, Mutation, Root, Subject, WsPath};
+use safe_workflow_fs::{Errno, Kind, Root, WsPath};
+use safe_workflow_fuse::{Edit, Mutation, Subject};
 
 use super::standing::{Arrival, Standing};
 use super::survey::View;

@@ -8,7 +8,8 @@ use std::sync::Arc;
 use globset::GlobSet;
 use parking_lot::Mutex;
 use rustc_hash::{FxHashMap, FxHashSet};
-use safe_workflow_fuse::{Caller, FileId, Subject, Waiter, WsPath};
+use safe_workflow_fs::{FileId, WsPath};
+use safe_workflow_fuse::{Caller, Subject, Waiter};
 
 use super::{Answer, CheckRun, Observer, Op, Question, Refusal, Reply, Withdraw};
 use crate::settings::Pattern;

@@ -26,7 +26,8 @@ use std::sync::Arc;
 
 use parking_lot::RwLock;
 use rustix::io::Errno;
-use safe_workflow_fuse::{Access, Admission, Caller, Kind, Mutation, Root, Subject, Visibility, Warden, WsPath};
+use safe_workflow_fs::{Kind, Root, WsPath};
+use safe_workflow_fuse::{Access, Admission, Caller, Mutation, Subject, Visibility, Warden};
 
 pub use explain::{Explanation, Permit, explain_unguarded};
 pub use observer::*;

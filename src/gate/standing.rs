@@ -6,7 +6,7 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
-use safe_workflow_fuse::{Kind, Stat, WsPath};
+use safe_workflow_fs::{Kind, Stat, WsPath};
 
 use super::plan::{Judged, Plan, Stop};
 use super::survey::View;

@@ -8,7 +8,8 @@ use std::time::{Duration, Instant, SystemTime};
 
 use parking_lot::Mutex;
 use rustc_hash::{FxHashMap, FxHashSet};
-use safe_workflow_fuse::{FileId, Kind, Root, Stat, Subject, Time, Visibility, WsPath};
+use safe_workflow_fs::{FileId, Kind, Root, Stat, Time, WsPath};
+use safe_workflow_fuse::{Subject, Visibility};
 
 use crate::rules::Rules;
 

@@ -1,6 +1,7 @@
 //! Carries a plan out: the person's yes, then history's record, then the change, then what the gate must remember.
 
-use safe_workflow_fuse::{Caller, Edit, Errno, Kind, Mutation};
+use safe_workflow_fs::{Errno, Kind};
+use safe_workflow_fuse::{Caller, Edit, Mutation};
 
 use super::grants::Asked;
 use super::plan::{Judged, Plan, Step, Stop};

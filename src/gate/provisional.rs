@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
 use rustc_hash::FxHashSet;
-use safe_workflow_fuse::{FileId, Root, Stat, WsPath};
+use safe_workflow_fs::{FileId, Root, Stat, WsPath};
 
 use crate::error::{Context, Result};
 use crate::store::StoreDir;

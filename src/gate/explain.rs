@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use safe_workflow_fuse::{Root, WsPath};
+use safe_workflow_fs::{Root, WsPath};
 use serde::{Deserialize, Serialize};
 
 use super::survey::Survey;

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::history::{Checkpoint, Conflict, Difference, OnConflict};
+use super::{Checkpoint, Conflict, Difference, OnConflict};
 
 use crate::settings::Overrides;
 use crate::text::JsonPath;
@@ -116,8 +116,8 @@ pub enum PathArgument {
     Exact(JsonPath),
 }
 
-impl From<&safe_workflow_fuse::WsPath> for PathArgument {
-    fn from(path: &safe_workflow_fuse::WsPath) -> Self {
+impl From<&safe_workflow_fs::WsPath> for PathArgument {
+    fn from(path: &safe_workflow_fs::WsPath) -> Self {
         Self::Exact(path.into())
     }
 }

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use parking_lot::RwLock;
 use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
-use safe_workflow_fuse::{Errno, FileId, Kind, Root, Stat, Time, WsPath};
+use safe_workflow_fs::{Errno, FileId, Kind, Root, Stat, Time, WsPath};
 
 use super::git_index;
 use crate::rules::Rules;

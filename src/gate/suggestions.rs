@@ -7,7 +7,7 @@ use std::io::Read;
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use parking_lot::Mutex;
 use rustix::fs::OFlags;
-use safe_workflow_fuse::{Root, WsPath};
+use safe_workflow_fs::{Root, WsPath};
 
 use super::{Op, Refusal};
 use crate::rules::RuleKind;

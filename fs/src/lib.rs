@@ -1,0 +1,13 @@
+//! The real filesystem, as every other part sees it: paths inside the workspace, the root's descriptor, and `stat`.
+//!
+//! This package is a part of `safe-workflow` and changes with it: depend on the command, not on these items.
+#![doc(hidden)]
+
+mod path;
+mod root;
+mod stat;
+
+pub use path::WsPath;
+pub use root::{Entry, Root, fd_path};
+pub use rustix::io::Errno;
+pub use stat::{FileId, Kind, Stat, Time};

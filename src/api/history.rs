@@ -1,0 +1,133 @@
+//! What history answers: checkpoints, differences, conflicts, and the results of upkeep.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::text::JsonPath;
+
+/// The journal stores this by position: add variants at the end only.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum CheckpointKind {
+    /// A guard started.
+    Run,
+    /// A contract started.
+    Contract,
+    /// Someone asked for it.
+    Manual,
+    /// Taken before a tool call. These are the first to be merged away.
+    Auto,
+    BeforeRestore,
+    AfterRestore,
+}
+
+/// The end of the audit log at some moment.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AuditHead {
+    /// The log's length in bytes.
+    pub length: u64,
+    /// In hexadecimal.
+    pub hash: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Checkpoint {
+    pub id: String,
+    pub label: String,
+    pub created_at: Timestamp,
+    pub kind: CheckpointKind,
+    /// What changed since the checkpoint before it; in a restore's result, what the restore changed. Capped.
+    pub entries: Vec<ChangedPath>,
+    /// How many more there are.
+    pub entries_omitted: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ChangedPath {
+    #[serde(flatten)]
+    pub path: JsonPath,
+    pub exists: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ChangeKind {
+    Added,
+    Modified,
+    Deleted,
+}
+
+/// How one path differs between two moments.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Difference {
+    #[serde(flatten)]
+    pub path: JsonPath,
+    pub status: ChangeKind,
+    /// `file`, `directory`, `symlink`, `fifo`, `socket` or `device`.
+    #[serde(rename = "type")]
+    pub kind: String,
+    /// Line counts, for text whose content was compared.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub insertions: Option<usize>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deletions: Option<usize>,
+    /// Why the patch lacks this path's content, if it does.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub withheld: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum OnConflict {
+    /// Change nothing at all
+    #[default]
+    Refuse,
+    /// Restore the other paths
+    Keep,
+    /// Restore them too; `redo` brings them back
+    Overwrite,
+}
+
+/// A path that was also changed from outside the guard.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Conflict {
+    #[serde(flatten)]
+    pub path: JsonPath,
+    pub reason: String,
+    /// Whether it was left as it is.
+    pub kept: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Restored {
+    pub checkpoint: Checkpoint,
+    /// Restoring this takes the restore back. `None` after a dry run.
+    pub undo_checkpoint_id: Option<String>,
+    /// From now to the checkpoint: `added` is what comes back. All of them, sorted by path.
+    pub changes: Vec<Difference>,
+    pub conflicts: Vec<Conflict>,
+    /// What it leaves in place, though that is no conflict.
+    pub notes: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Reclaimed {
+    pub merged_checkpoints: usize,
+    pub dropped_checkpoints: usize,
+    pub freed_bytes: u64,
+    pub store_bytes: u64,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Checked {
+    pub checkpoints: usize,
+    pub records: usize,
+    pub store_bytes: u64,
+    /// Empty if the store is whole.
+    pub problems: Vec<String>,
+}

@@ -1,0 +1,11 @@
+//! What callers say to the [`Guard`](crate::guard::Guard), and what it answers. The control socket carries exactly these.
+
+mod actions;
+mod history;
+mod hosts;
+mod ops;
+
+pub use actions::*;
+pub use history::*;
+pub use hosts::*;
+pub use ops::*;
