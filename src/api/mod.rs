@@ -3,9 +3,11 @@
 mod actions;
 mod history;
 mod hosts;
+mod log;
 mod ops;
 
 pub use actions::*;
 pub use history::*;
 pub use hosts::*;
+pub use log::*;
 pub use ops::*;

@@ -9,7 +9,8 @@ use std::io::{self, Write};
 use jiff::Timestamp;
 
 use super::chain::Link;
-use super::line::Fields;
+use super::line::EncodedEvent;
+use crate::api::LogEvent;
 
 pub const MAX_BACKLOG: usize = 8 << 20;
 
@@ -30,17 +31,17 @@ impl Backlog {
             torn.push(b'\n');
             backlog.bytes.push(b'\n');
             backlog.end = link.after(&torn);
-            backlog.push("audit/torn", &Fields::new(&serde_json::json!({ "bytes": torn.len() - 1 })));
+            backlog.push(&EncodedEvent::new(&LogEvent::AuditTorn { bytes: torn.len() - 1 }));
         }
         backlog
     }
 
-    pub fn push(&mut self, kind: &'static str, fields: &Fields) {
+    pub fn push(&mut self, event: &EncodedEvent) {
         if self.bytes.len() >= MAX_BACKLOG || self.lost > 0 {
             self.lost += 1;
             return;
         }
-        let line = fields.line(Timestamp::now(), kind, self.end.hash);
+        let line = event.line(Timestamp::now(), self.end.hash);
         self.end = self.end.after(line.as_bytes());
         self.bytes.extend_from_slice(line.as_bytes());
     }
@@ -65,7 +66,7 @@ impl Backlog {
             if self.bytes.is_empty() {
                 self.written = self.end;
                 if let count @ 1.. = std::mem::take(&mut self.lost) {
-                    self.push("audit/lost", &Fields::new(&serde_json::json!({ "count": count })));
+                    self.push(&EncodedEvent::new(&LogEvent::AuditLost { count }));
                 }
             }
         }

@@ -7,9 +7,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use serde::Serialize;
-
-use super::Denied;
+use crate::api::{Denied, DeniedCount};
 
 pub const PERIOD: Duration = Duration::from_secs(5);
 /// The allowance when full, in lines.
@@ -19,15 +17,16 @@ const REFILL: Duration = Duration::from_secs(1);
 /// Rules beyond this many share one count.
 const MAX_RULES: usize = 32;
 
-/// A `denied` line that stands for `count` refusals, of which `latest` is the last.
-#[derive(Debug, Serialize)]
-pub struct Tally {
-    #[serde(flatten)]
-    pub latest: Denied,
-    pub count: u64,
-    /// Whether they may differ in more than their pid.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub various: bool,
+/// `count` refusals that are not in the log yet, of which `latest` is the last.
+struct Tally {
+    latest: Denied,
+    count: u64,
+}
+
+impl Tally {
+    fn into_line(self, various: bool) -> DeniedCount {
+        DeniedCount { latest: self.latest, count: Some(self.count), various }
+    }
 }
 
 #[derive(Default)]
@@ -53,7 +52,7 @@ impl Fold {
         }
         let is_allowed = self.spend(now);
         if is_allowed {
-            self.repeats.insert(key, Tally { latest: denied.clone(), count: 0, various: false });
+            self.repeats.insert(key, Tally { latest: denied.clone(), count: 0 });
         } else {
             self.overflow(denied.clone(), 1);
         }
@@ -66,17 +65,17 @@ impl Fold {
     }
 
     /// Ends the period, and gives the counts to write. Only a refusal that was repeated is remembered.
-    pub fn drain(&mut self, now: Instant) -> Vec<Tally> {
+    pub fn drain(&mut self, now: Instant) -> Vec<DeniedCount> {
         let mut lines = Vec::new();
         for (key, tally) in std::mem::take(&mut self.repeats).into_iter().filter(|(_, tally)| tally.count > 0) {
             if self.spend(now) {
-                self.repeats.insert(key, Tally { latest: tally.latest.clone(), count: 0, various: false });
-                lines.push(tally);
+                self.repeats.insert(key, Tally { latest: tally.latest.clone(), count: 0 });
+                lines.push(tally.into_line(false));
             } else {
                 self.overflow(tally.latest, tally.count);
             }
         }
-        lines.extend(std::mem::take(&mut self.overflow).into_values());
+        lines.extend(std::mem::take(&mut self.overflow).into_values().map(|tally| tally.into_line(true)));
         self.due = (!self.repeats.is_empty()).then(|| now + PERIOD);
         lines
     }
@@ -94,6 +93,6 @@ impl Fold {
         let rule = Some(latest.rule.clone());
         let key = if self.overflow.len() < MAX_RULES || self.overflow.contains_key(&rule) { rule } else { None };
         let count = count + self.overflow.get(&key).map_or(0, |tally| tally.count);
-        self.overflow.insert(key, Tally { latest, count, various: true });
+        self.overflow.insert(key, Tally { latest, count });
     }
 }

@@ -1,4 +1,4 @@
-//! One line of the log: the kinds that the filesystem reports, how any line is spelled, and how it is read back.
+//! One line of the log: how an event is spelled, and how it is read back.
 
 use std::fmt::Write;
 
@@ -6,34 +6,10 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::text::{self, JsonPath};
+use crate::text;
 
 /// The most bytes that a line's own fields take.
 pub const MAX_FIELDS: usize = 256 << 10;
-
-/// A change that was made and recorded: kind `change`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Change {
-    #[serde(flatten)]
-    pub path: JsonPath,
-    pub op: String,
-    /// The new name, after a rename or a link.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub to: Option<String>,
-    pub pid: u32,
-    pub process: String,
-}
-
-/// An access that was refused: kind `denied`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Denied {
-    #[serde(flatten)]
-    pub path: JsonPath,
-    pub op: String,
-    pub rule: String,
-    pub pid: u32,
-    pub process: String,
-}
 
 /// A line that was read back. Its strings are raw: escape them before showing them.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -87,34 +63,27 @@ pub fn inert_json(value: &impl Serialize) -> serde_json::Result<String> {
     }))
 }
 
-/// A line's own fields as a JSON object: inert, of bounded size, and with none of the names that every line has.
-pub struct Fields(String);
+/// An event as it is written: its fields are a JSON object that is inert and of bounded size.
+pub struct EncodedEvent {
+    kind: String,
+    fields: String,
+}
 
-impl Fields {
-    pub fn new(fields: &impl Serialize) -> Self {
-        let mut object = match serde_json::to_value(fields) {
-            Ok(Value::Object(object)) => object,
-            Ok(Value::Null) => Map::new(),
-            Ok(other) => Map::from_iter([("value".into(), other)]),
-            Err(cause) => Map::from_iter([("error".into(), cause.to_string().into())]),
-        };
+impl EncodedEvent {
+    pub fn new(event: &impl Serialize) -> Self {
+        let mut object = if let Ok(Value::Object(object)) = serde_json::to_value(event) { object } else { Map::new() };
+        // The line's time stands in for a verification's own.
         object.shift_remove("at");
-        object.shift_remove("prev");
-        if let Some(kind) = object.shift_remove("kind") {
-            object.insert("type".into(), kind);
-        }
-        let spelled = inert_json(&object).unwrap_or_default();
-        Self(if spelled.len() <= MAX_FIELDS { spelled } else { shortened(object) })
+        let kind = object.shift_remove("kind").unwrap_or_default().to_string();
+        let fields = inert_json(&object).unwrap_or_default();
+        let fields = if fields.len() <= MAX_FIELDS { fields } else { shortened(object) };
+        tracing::debug!("{} {fields}", kind.trim_matches('"'));
+        Self { kind, fields }
     }
 
-    pub fn as_str(&self) -> &str {
-        &self.0
-    }
-
-    pub fn line(&self, at: Timestamp, kind: &'static str, prev: blake3::Hash) -> String {
-        let inner = self.0.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')).unwrap_or_default();
-        let comma = if inner.is_empty() { "" } else { "," };
-        format!("{{\"at\":\"{at:.3}\",\"kind\":\"{kind}\",{inner}{comma}\"prev\":\"{prev}\"}}\n")
+    pub fn line(&self, at: Timestamp, prev: blake3::Hash) -> String {
+        let inner = self.fields.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')).unwrap_or_default();
+        format!("{{\"at\":\"{at:.3}\",\"kind\":{},{inner},\"prev\":\"{prev}\"}}\n", self.kind)
     }
 }
 

@@ -13,7 +13,8 @@ mod tests;
 mod verify;
 mod writer;
 
-pub use line::{Change, Denied, Record, inert_json};
+pub use crate::api::{Denied, LoggedChange as Change};
+pub use line::{Record, inert_json};
 pub use reader::Reader;
 pub use verify::{Verdict, verify};
 pub use writer::Audit;

@@ -3,14 +3,13 @@ use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
 use safe_workflow_fs::{Root, WsPath};
-use serde_json::json;
 
 use super::backlog::{Backlog, MAX_BACKLOG};
 use super::chain::Link;
 use super::fold::{BURST, Fold, PERIOD};
-use super::line::{Fields, MAX_FIELDS};
+use super::line::{EncodedEvent, MAX_FIELDS};
 use super::*;
-use crate::api::AuditHead;
+use crate::api::{Actor, AuditHead, Denied, LogEvent, SessionEvent};
 use crate::store::StoreDir;
 
 struct Log(tempfile::TempDir);
@@ -50,10 +49,18 @@ impl Log {
     }
 }
 
+fn stop(changed: usize) -> LogEvent {
+    LogEvent::GuardStop { changed }
+}
+
+fn titled(title: &str) -> LogEvent {
+    LogEvent::ContractStart { id: "task".into(), title: title.into(), by: Actor::Agent, terms: None }
+}
+
 fn three_lines() -> (Vec<u8>, AuditHead) {
     let log = Log::holding(b"");
     let audit = log.open();
-    (0..3).for_each(|n| audit.append("test", json!({ "n": n })));
+    (0..3).for_each(|n| audit.log(stop(n)));
     let head = audit.head();
     (log.bytes(), head)
 }
@@ -101,11 +108,11 @@ fn a_log_torn_at_any_byte_is_continued_and_keeps_every_byte() {
     for at in 0..=bytes.len() {
         let log = Log::holding(&bytes[..at]);
         let audit = log.open();
-        audit.append("after", ());
+        audit.log(titled("after"));
         let verdict = log.verify(&audit.head());
         assert!(verdict.intact && verdict.anchored_lines == verdict.lines, "torn at {at}: {verdict:?}");
         assert!(log.bytes().starts_with(&bytes[..at]));
-        assert_eq!(log.records().last().unwrap().kind, "after");
+        assert_eq!(log.records().last().unwrap().kind, "contract/start");
     }
 }
 
@@ -117,7 +124,7 @@ fn a_restart_does_not_hide_that_the_end_was_cut_off() {
         let log = Log::holding(&bytes[..length]);
         let audit = log.open();
         audit.confirm(&head);
-        audit.append("after", ());
+        audit.log(titled("after"));
         assert_eq!(log.verify(&audit.head()).intact, is_intact, "{length} bytes");
     }
 }
@@ -126,9 +133,9 @@ fn a_restart_does_not_hide_that_the_end_was_cut_off() {
 fn a_long_log_with_no_chain_is_hashed_whole() {
     let old = "{\"at\":\"2026-01-01T00:00:00.000Z\",\"kind\":\"session/event\"}\n".repeat(30_000);
     let log = Log::holding(old.as_bytes());
-    log.open().append("first", ());
+    log.open().log(stop(1));
     let audit = log.open();
-    audit.append("second", ());
+    audit.log(stop(2));
     let verdict = log.verify(&audit.head());
     assert_eq!((verdict.intact, verdict.lines, verdict.unchained_lines), (true, 30_002, 30_000));
 
@@ -143,7 +150,7 @@ fn a_disk_that_fills_at_any_byte_leaves_the_chain_whole() {
         let mut disk = Disk { bytes: Vec::new(), room };
         let mut backlog = Backlog::new(Link::START, Vec::new());
         for n in 0..4 {
-            backlog.push("test", &Fields::new(&json!({ "n": n })));
+            backlog.push(&EncodedEvent::new(&stop(n)));
             backlog.write_to(&mut disk).ok();
             assert!(Log::holding(&disk.bytes).verify(&backlog.written().into()).intact);
         }
@@ -157,8 +164,8 @@ fn a_disk_that_fills_at_any_byte_leaves_the_chain_whole() {
 #[test]
 fn lines_that_outgrow_the_backlog_are_counted() {
     let mut backlog = Backlog::new(Link::START, Vec::new());
-    let fields = Fields::new(&json!({ "text": "x".repeat(100_000) }));
-    (0..100).for_each(|_| backlog.push("test", &fields));
+    let event = EncodedEvent::new(&titled(&"x".repeat(100_000)));
+    (0..100).for_each(|_| backlog.push(&event));
     assert!(backlog.size() < MAX_BACKLOG + MAX_FIELDS);
     let mut bytes = Vec::new();
     backlog.write_to(&mut bytes).unwrap();
@@ -171,27 +178,31 @@ fn lines_that_outgrow_the_backlog_are_counted() {
 fn fields_cannot_forge_a_line_or_act_on_a_terminal() {
     let log = Log::holding(b"");
     let title = "a\n\u{1b}[2J\u{7f}\u{9b}\u{202e}\"}";
-    log.open().append("test", json!({ "at": 1, "kind": "forged", "prev": "0", "title": title }));
-    log.open().append("long", json!({ "id": 7, "text": "\u{1b}".repeat(MAX_FIELDS), "list": vec![0; MAX_FIELDS] }));
+    log.open().log(titled(title));
+    let (label, paths) = ("\u{1b}".repeat(MAX_FIELDS), vec![String::new(); MAX_FIELDS]);
+    log.open().log(LogEvent::Checkpoint { id: "7".into(), label, kind: None, paths });
     assert!(log.bytes().iter().all(|&byte| byte == b'\n' || (b' '..=b'~').contains(&byte)));
     assert!(log.bytes().len() < MAX_FIELDS);
     let records = log.records();
-    assert_eq!((records[0].kind.as_str(), records[0].text("title")), ("test", Some(title)));
-    assert_eq!((&records[1].fields["id"], records[1].flag("shortened")), (&json!(7), true));
+    assert_eq!((records[0].kind.as_str(), records[0].text("title")), ("contract/start", Some(title)));
+    assert_eq!((records[1].text("id"), records[1].flag("shortened")), (Some("7"), true));
 }
 
 #[test]
 fn buffered_lines_arrive_unasked_and_in_order() {
     let log = Log::holding(b"");
     let audit = log.open();
-    audit.append_soon("first", ());
-    audit.append("second", ());
-    audit.append_soon("third", ());
+    audit.log(LogEvent::Session(SessionEvent::default()));
+    audit.log(stop(0));
+    audit.log(LogEvent::Session(SessionEvent::default()));
     let deadline = Instant::now() + Duration::from_secs(20);
     while log.records().len() < 3 && Instant::now() < deadline {
         std::thread::sleep(Duration::from_millis(10));
     }
-    assert_eq!(log.records().iter().map(|record| &record.kind).collect::<Vec<_>>(), ["first", "second", "third"]);
+    assert_eq!(
+        log.records().iter().map(|record| &record.kind).collect::<Vec<_>>(),
+        ["session/event", "guard/stop", "session/event"]
+    );
 }
 
 #[test]
@@ -206,7 +217,7 @@ fn an_hour_of_refusals_takes_few_lines_and_keeps_its_count() {
                 counts.push(1);
             }
             if fold.due().is_some_and(|due| due <= now) || n == REFUSALS - 1 {
-                counts.extend(fold.drain(now).iter().map(|tally| tally.count));
+                counts.extend(fold.drain(now).iter().filter_map(|tally| tally.count));
             }
         }
         assert_eq!(counts.iter().sum::<u64>(), u64::from(REFUSALS));

@@ -14,12 +14,12 @@ use rustix::fs::OFlags;
 use safe_workflow_fs::Errno;
 use serde::Serialize;
 
+use super::FILE_NAME;
 use super::backlog::Backlog;
 use super::chain::Link;
 use super::fold::Fold;
-use super::line::Fields;
-use super::{Change, Denied, FILE_NAME};
-use crate::api::AuditHead;
+use super::line::EncodedEvent;
+use crate::api::{AuditHead, Denied, LogEvent, LoggedChange};
 use crate::error::{Context, Result};
 use crate::store::StoreDir;
 
@@ -81,25 +81,55 @@ impl Audit {
         }
     }
 
-    /// Writes a line now. `fields` is an object. A line that the disk does not take is kept for when it does.
+    /// Appends one event. Changes and session events come in floods, so they reach the file within about 100 ms, and
+    /// repeated refusals are folded into a count. All else is written now. A line that the disk does not take is kept
+    /// for when it does.
+    pub fn log(&self, event: impl Into<LogEvent>) {
+        use LogEvent::*;
+        match event.into() {
+            Denied(denied) => self.denied(denied.latest),
+            event @ (Change(_) | Session(_)) => self.write_soon(&EncodedEvent::new(&event)),
+            event => {
+                let is_boundary = matches!(
+                    event,
+                    GuardStart { .. }
+                        | GuardStop { .. }
+                        | ContractStart { .. }
+                        | ContractAmend(_)
+                        | ContractClose { .. }
+                        | ContractLift { .. }
+                );
+                self.write_now(&EncodedEvent::new(&event), is_boundary);
+            }
+        }
+    }
+
+    /// For callers that do not build a [`LogEvent`] yet, as are the next two.
     pub fn append(&self, kind: &'static str, fields: impl Serialize) {
-        let fields = Fields::new(&fields);
-        tracing::debug!("{kind} {}", fields.as_str());
+        self.write_now(&untyped(kind, fields), kind.starts_with("contract/") || kind.starts_with("guard/"));
+    }
+
+    pub fn append_soon(&self, kind: &'static str, fields: impl Serialize) {
+        self.write_soon(&untyped(kind, fields));
+    }
+
+    pub fn change(&self, change: &LoggedChange) {
+        self.log(LogEvent::Change(change.clone()));
+    }
+
+    /// At the boundary of a task or a run, the counts of refusals are written first, since they belong to what came before.
+    fn write_now(&self, event: &EncodedEvent, is_boundary: bool) {
         let mut state = self.shared.state.lock();
-        if kind.starts_with("contract/") || kind.starts_with("guard/") {
-            // A count belongs to the task and the run in which the refusals happened.
+        if is_boundary {
             state.end_period();
         }
-        state.push(kind, &fields);
+        state.push(event);
         self.shared.write(&mut state).ok();
     }
 
-    /// As [`Self::append`], but the line reaches the file within about 100 ms.
-    pub fn append_soon(&self, kind: &'static str, fields: impl Serialize) {
-        let fields = Fields::new(&fields);
-        tracing::debug!("{kind} {}", fields.as_str());
+    fn write_soon(&self, event: &EncodedEvent) {
         let mut state = self.shared.state.lock();
-        state.push(kind, &fields);
+        state.push(event);
         if state.is_closed {
             self.shared.write(&mut state).ok();
         } else if state.write_at.is_none() {
@@ -108,18 +138,13 @@ impl Audit {
         }
     }
 
-    pub fn change(&self, change: &Change) {
-        self.append_soon("change", change);
-    }
-
-    /// Repeats are folded into a count.
     pub fn denied(&self, denied: Denied) {
         let mut state = self.shared.state.lock();
         if state.fold.due().is_none() {
             self.shared.wake.notify_one();
         }
         if state.fold.admit(&denied, Instant::now()) {
-            state.push("denied", &Fields::new(&denied));
+            state.push(&EncodedEvent::new(&LogEvent::from(denied)));
             self.shared.write(&mut state).ok();
         }
     }
@@ -159,6 +184,12 @@ impl Audit {
     }
 }
 
+fn untyped(kind: &str, fields: impl Serialize) -> EncodedEvent {
+    let mut event = serde_json::json!(fields);
+    event["kind"] = kind.into();
+    EncodedEvent::new(&event)
+}
+
 impl Drop for Audit {
     fn drop(&mut self) {
         self.close().ok();
@@ -195,16 +226,16 @@ impl Shared {
 }
 
 impl State {
-    fn push(&mut self, kind: &'static str, fields: &Fields) {
-        if let Some(head) = self.missing_head.take() {
-            self.backlog.push("audit/broken", &Fields::new(&serde_json::json!({ "expected": head })));
+    fn push(&mut self, event: &EncodedEvent) {
+        if let Some(expected) = self.missing_head.take() {
+            self.backlog.push(&EncodedEvent::new(&LogEvent::AuditBroken { expected }));
         }
-        self.backlog.push(kind, fields);
+        self.backlog.push(event);
     }
 
     fn end_period(&mut self) {
         for tally in self.fold.drain(Instant::now()) {
-            self.backlog.push("denied", &Fields::new(&tally));
+            self.backlog.push(&EncodedEvent::new(&LogEvent::Denied(tally)));
         }
     }
 }
