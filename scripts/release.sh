@@ -42,7 +42,7 @@ mkdir -p "$share"/{bash-completion/completions,zsh/site-functions,fish/vendor_co
 "$binary" completions bash >"$share/bash-completion/completions/safe-workflow"
 "$binary" completions zsh >"$share/zsh/site-functions/_safe-workflow"
 "$binary" completions fish >"$share/fish/vendor_completions.d/safe-workflow.fish"
-cp -r LICENSE README*.md docs "$share/doc/safe-workflow/"
+cp -r LICENSE README*.md CHANGELOG.md docs "$share/doc/safe-workflow/"
 
 name=$("$binary" --version | tr ' ' -)-$(uname -m)-linux
 epoch=${SOURCE_DATE_EPOCH:-$(git log -1 --format=%ct 2>/dev/null || date +%s)}

@@ -8,6 +8,19 @@ fn the_reference_is_current() {
     assert_current("docs/reference.md", &Scratch::new().sw(&["manual"]).ok().stdout);
 }
 
+/// The reference describes a rule flag only in its setting's row, so a flag with no setting would be left out.
+#[test]
+fn the_reference_names_every_flag_of_run() {
+    let scratch = Scratch::new();
+    let (help, reference) = (scratch.sw(&["run", "--help"]).ok().stdout, scratch.sw(&["manual"]).ok().stdout);
+    let first_words = help.lines().filter_map(|line| line.split_whitespace().next());
+    let flags: Vec<_> = first_words.filter(|word| word.starts_with("--")).collect();
+    assert!(flags.contains(&"--allow"), "{help}");
+    for flag in flags {
+        assert!(reference.contains(&format!("`{flag} ")) || reference.contains(&format!("`{flag}`")), "{flag}");
+    }
+}
+
 #[test]
 fn every_man_page_renders_without_a_warning() {
     let scratch = Scratch::new();

@@ -24,7 +24,7 @@ fn anchors(page: &Path) -> Vec<String> {
 #[test]
 fn every_link_leads_to_a_page_and_a_heading() {
     let mut broken = Vec::new();
-    for page in pages_in_docs().into_iter().chain(READMES.map(String::from)) {
+    for page in pages_in_docs().into_iter().chain(READMES.map(String::from)).chain(["CHANGELOG.md".into()]) {
         let text = repository_file(&page);
         let links = text.split("](").skip(1).filter_map(|rest| rest.split(')').next());
         for link in links.filter(|link| !link.contains("://")) {
