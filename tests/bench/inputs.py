@@ -38,8 +38,8 @@ def sh(script, cwd=None, env=None):
 
 
 def install(build):
-    if not all(map(shutil.which, ["bindfs", "fuse-overlayfs", "mkfs.ext4"])):
-        sh("apt-get update && apt-get install --yes bindfs fuse-overlayfs e2fsprogs")
+    if not all(map(shutil.which, ["bindfs", "fuse-overlayfs", "mkfs.ext4", "time"])):
+        sh("apt-get update && apt-get install --yes bindfs fuse-overlayfs e2fsprogs time")
     if not (PYTHON_PACKAGES / "toolz").exists():
         sh(f"'{sys.executable}' -m pip install --target '{PYTHON_PACKAGES}' pytest==8.3.5 toolz==1.0.0")
     if build:

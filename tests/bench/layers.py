@@ -97,6 +97,7 @@ class Guard(Fuse):
     """Default rules, with recording and the audit log on."""
 
     name = "guard"
+    binary = RELEASE / "safe-workflow"
 
     def __init__(self, real, contract=True):
         super().__init__(real)
@@ -105,7 +106,7 @@ class Guard(Fuse):
     def command(self):
         # The user's own settings stay out of it.
         home = f"XDG_CONFIG_HOME={self.real.parent / 'no-settings'}"
-        return ["env", home, RELEASE / "safe-workflow", "mount", "--foreground", "-C", self.at]
+        return ["env", home, self.binary, "mount", "--foreground", "-C", self.at]
 
     def wait_until_serving(self):
         printed = b""
@@ -132,8 +133,8 @@ class Guard(Fuse):
             sys.exit(f"{request} failed: {answer}")
         return answer
 
-    def operate(self, *arguments):
-        command = [RELEASE / "safe-workflow", "-C", self.at, *arguments]
+    def operate(self, *arguments, prefix=()):
+        command = [*prefix, self.binary, "-C", self.at, *arguments]
         return subprocess.run(command, cwd="/", check=True, stdout=subprocess.PIPE).stdout
 
     def checkpoint(self):
