@@ -1,6 +1,7 @@
 //! Keeps text from users and agents as text, wherever it is shown.
 
 use std::borrow::Cow;
+use std::io::{self, Write};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
@@ -33,13 +34,37 @@ fn escape(text: &str, needs_it: impl Fn(char) -> bool) -> Cow<'_, str> {
     escaped.into()
 }
 
+/// Compact JSON in which no character acts on a terminal. It parses to the same value as plain JSON would.
+pub fn write_json(writer: impl Write, value: &impl Serialize) -> io::Result<()> {
+    Ok(value.serialize(&mut serde_json::Serializer::with_formatter(writer, EscapeActive))?)
+}
+
+/// As [`write_json`]. Empty if `value` has no JSON form.
+pub fn json(value: &impl Serialize) -> String {
+    let mut bytes = Vec::new();
+    write_json(&mut bytes, value).ok().and_then(|()| String::from_utf8(bytes).ok()).unwrap_or_default()
+}
+
+struct EscapeActive;
+
+impl serde_json::ser::Formatter for EscapeActive {
+    fn write_string_fragment<W: ?Sized + Write>(&mut self, writer: &mut W, mut rest: &str) -> io::Result<()> {
+        while let Some((at, c)) = rest.char_indices().find(|&(_, c)| is_active(c)) {
+            // No active character lies beyond U+FFFF, so four digits are enough.
+            write!(writer, "{}\\u{:04x}", &rest[..at], u32::from(c))?;
+            rest = &rest[at + c.len_utf8()..];
+        }
+        writer.write_all(rest.as_bytes())
+    }
+}
+
 /// `count` with its noun: "1 path", "2 paths".
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 /// A path in JSON, to be flattened into its object: `path`, and base64 `pathBytes` too if it is not UTF-8.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct JsonPath {
     pub path: String,

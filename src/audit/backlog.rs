@@ -8,7 +8,7 @@ use std::io::{self, Write};
 
 use jiff::Timestamp;
 
-use super::chain::Link;
+use super::chain::ChainPoint;
 use super::line::EncodedEvent;
 use crate::api::LogEvent;
 
@@ -17,20 +17,20 @@ pub const MAX_BACKLOG: usize = 8 << 20;
 pub struct Backlog {
     bytes: Vec<u8>,
     /// The chain with all of `bytes` in it.
-    end: Link,
+    end: ChainPoint,
     /// The chain when `bytes` was last empty.
-    written: Link,
+    written: ChainPoint,
     lost: u64,
 }
 
 impl Backlog {
-    /// Continues a file that holds `torn` after `link`. The torn line is ended and kept.
-    pub fn new(link: Link, mut torn: Vec<u8>) -> Self {
-        let mut backlog = Self { bytes: Vec::new(), end: link, written: link, lost: 0 };
+    /// Continues a file that holds `torn` after `point`. The torn line is ended and kept.
+    pub fn new(point: ChainPoint, mut torn: Vec<u8>) -> Self {
+        let mut backlog = Self { bytes: Vec::new(), end: point, written: point, lost: 0 };
         if !torn.is_empty() {
             torn.push(b'\n');
             backlog.bytes.push(b'\n');
-            backlog.end = link.after(&torn);
+            backlog.end = point.after(&torn);
             backlog.push(&EncodedEvent::new(&LogEvent::AuditTorn { bytes: torn.len() - 1 }));
         }
         backlog
@@ -51,7 +51,7 @@ impl Backlog {
     }
 
     /// A line end that is in the file.
-    pub fn written(&self) -> Link {
+    pub fn written(&self) -> ChainPoint {
         self.written
     }
 

@@ -20,12 +20,12 @@ const TAILS: [u64; 3] = [8 << 10, 4 * MAX_FIELDS as u64, u64::MAX];
 
 /// The chain after some number of bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Link {
+pub struct ChainPoint {
     pub length: u64,
     pub hash: Hash,
 }
 
-impl Link {
+impl ChainPoint {
     pub const START: Self = Self { length: 0, hash: Hash::from_bytes([0; 32]) };
 
     pub fn after(self, line: &[u8]) -> Self {
@@ -37,32 +37,32 @@ impl Link {
     /// The chain at the last line end within the first `length` bytes, and the bytes after that.
     pub fn within(file: &File, length: u64) -> io::Result<(Self, Vec<u8>)> {
         let mut line = Vec::new();
-        let mut link = Self::START;
+        let mut point = Self::START;
         for tail in TAILS {
             let from = length.saturating_sub(tail);
             let mut reader = BufReader::new(file);
             reader.seek(SeekFrom::Start(from))?;
             let mut reader = reader.take(length - from);
-            link = Self { length: from, ..Self::START };
+            point = Self { length: from, ..Self::START };
             if from > 0 {
-                link.length += reader.skip_until(b'\n')? as u64;
+                point.length += reader.skip_until(b'\n')? as u64;
             }
             let mut is_anchored = from == 0;
             while read_line(&mut reader, &mut line)? {
                 is_anchored |= stated_prev(&line).is_some();
-                link = link.after(&line);
+                point = point.after(&line);
             }
             if is_anchored {
                 break;
             }
         }
-        Ok((link, line))
+        Ok((point, line))
     }
 }
 
-impl From<Link> for AuditHead {
-    fn from(link: Link) -> Self {
-        Self { length: link.length, hash: link.hash.to_hex().to_string() }
+impl From<ChainPoint> for AuditHead {
+    fn from(point: ChainPoint) -> Self {
+        Self { length: point.length, hash: point.hash.to_hex().to_string() }
     }
 }
 

@@ -1,24 +1,26 @@
 //! One line of the log: how an event is spelled, and how it is read back.
 
-use std::fmt::Write;
-
 use jiff::Timestamp;
+use serde::de::DeserializeOwned;
+use serde::de::value::MapDeserializer;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use crate::api::LogEvent;
 use crate::text;
 
 /// The most bytes that a line's own fields take.
 pub const MAX_FIELDS: usize = 256 << 10;
 
-/// A line that was read back. Its strings are raw: escape them before showing them.
+/// A line that was read back, with every field that it has, whether this version knows it or not. Its strings are raw:
+/// escape them before showing them.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Record {
+pub struct LogLine {
     #[serde(serialize_with = "in_milliseconds")]
     pub at: Timestamp,
     pub kind: String,
     #[serde(flatten)]
-    pub fields: Map<String, Value>,
+    fields: Map<String, Value>,
 }
 
 /// With trailing zeros, as in the file, so that times sort as text.
@@ -26,44 +28,36 @@ fn in_milliseconds<S: serde::Serializer>(at: &Timestamp, serializer: S) -> Resul
     serializer.collect_str(&format_args!("{at:.3}"))
 }
 
-impl Record {
-    /// `None` for a torn or foreign line.
-    pub fn parse(line: &[u8]) -> Option<Self> {
-        serde_json::from_slice(line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line)).ok()
+/// Reads a line as a [`LogLine`], or only as its [`LogEvent`], which is quicker. `None` for a torn or foreign line.
+pub fn parse_line<T: DeserializeOwned>(line: &[u8]) -> Option<T> {
+    serde_json::from_slice(line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line)).ok()
+}
+
+impl LogLine {
+    /// `None` if this version does not know the kind, or the fields are not those of that kind.
+    pub fn event(&self) -> Option<LogEvent> {
+        let kind = Value::from(self.kind.as_str());
+        LogEvent::deserialize(MapDeserializer::new(self.fields().chain([("kind", &kind)]))).ok()
     }
 
-    pub fn text(&self, field: &str) -> Option<&str> {
-        self.fields.get(field)?.as_str()
+    /// All but `at`, `kind` and `prev`.
+    pub fn fields(&self) -> impl Iterator<Item = (&str, &Value)> {
+        self.fields.iter().map(|(name, value)| (name.as_str(), value)).filter(|(name, _)| *name != "prev")
     }
 
-    pub fn flag(&self, field: &str) -> bool {
-        self.fields.get(field) == Some(&Value::Bool(true))
+    /// The paths that the line is about. Every kind uses the same names for them, so this holds for unknown kinds too.
+    pub fn paths(&self) -> impl Iterator<Item = &str> {
+        let listed = self.fields.get("paths").and_then(Value::as_array).into_iter().flatten();
+        ["path", "to"].into_iter().filter_map(|name| self.fields.get(name)).chain(listed).filter_map(Value::as_str)
     }
 
-    /// How many events the line stands for.
-    pub fn count(&self) -> u64 {
-        self.fields.get("count").and_then(Value::as_u64).unwrap_or(1)
+    pub fn without_prev(mut self) -> Self {
+        self.fields.shift_remove("prev");
+        self
     }
 }
 
-/// Compact JSON in which no character acts on a terminal. It parses to the same value as plain JSON would.
-pub fn inert_json(value: &impl Serialize) -> serde_json::Result<String> {
-    let plain = serde_json::to_string(value)?;
-    if !plain.contains(text::is_active) {
-        return Ok(plain);
-    }
-    // Such characters occur only inside strings, and none lies beyond U+FFFF.
-    Ok(plain.chars().fold(String::new(), |mut inert, c| {
-        if text::is_active(c) {
-            write!(inert, "\\u{:04x}", u32::from(c)).ok();
-        } else {
-            inert.push(c);
-        }
-        inert
-    }))
-}
-
-/// An event as it is written: its fields are a JSON object that is inert and of bounded size.
+/// An event as it is written: its fields are a JSON object of bounded size that is safe for a terminal.
 pub struct EncodedEvent {
     kind: String,
     fields: String,
@@ -75,7 +69,7 @@ impl EncodedEvent {
         // The line's time stands in for a verification's own.
         object.shift_remove("at");
         let kind = object.shift_remove("kind").unwrap_or_default().to_string();
-        let fields = inert_json(&object).unwrap_or_default();
+        let fields = text::json(&object);
         let fields = if fields.len() <= MAX_FIELDS { fields } else { shortened(object) };
         tracing::debug!("{} {fields}", kind.trim_matches('"'));
         Self { kind, fields }
@@ -98,5 +92,5 @@ fn shortened(object: Map<String, Value>) -> String {
     };
     let mut short: Map<_, _> = object.into_iter().take(FIELDS).map(shorten).collect();
     short.insert("shortened".into(), true.into());
-    inert_json(&short).unwrap_or_default()
+    text::json(&short)
 }

@@ -1,22 +1,22 @@
 //! The audit log: `audit.jsonl`, one JSON object a line, only ever appended to.
 //!
 //! Every line has `at`, `kind` and `prev`, the hash of all that precedes it ([`chain`]). [`Audit`] writes the log for
-//! whoever holds the store. [`Reader`] takes no lock, and works through the mount as well as beneath it.
+//! whoever holds the store. [`LogReader`] takes no lock, and works through the mount as well as beneath it.
 
 mod backlog;
 mod chain;
-mod fold;
 mod line;
 mod reader;
+mod repeats;
 #[cfg(test)]
 mod tests;
 mod verify;
 mod writer;
 
 pub use crate::api::{Denied, LoggedChange as Change};
-pub use line::{Record, inert_json};
-pub use reader::Reader;
-pub use verify::{Verdict, verify};
+pub use line::{LogLine, parse_line};
+pub use reader::LogReader;
+pub use verify::{Integrity, verify};
 pub use writer::Audit;
 
 /// The log's name in the store.

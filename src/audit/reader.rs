@@ -14,14 +14,14 @@ use safe_workflow_fs::{Errno, Root, WsPath};
 use super::{FILE_NAME, chain};
 use crate::error::{Code, Context, Error, Result};
 
-pub struct Reader {
+pub struct LogReader {
     workspace: PathBuf,
     state_dir: String,
     /// The start of the first line not yet given out.
     offset: u64,
 }
 
-impl Reader {
+impl LogReader {
     pub fn new(workspace: &Path, state_dir: &str) -> Self {
         Self { workspace: workspace.to_owned(), state_dir: state_dir.to_owned(), offset: 0 }
     }

@@ -1,7 +1,7 @@
 //! Keeps a loop of refusals from flooding the log, and loses no count in doing so.
 //!
 //! A refusal is written when first seen. Its repeats are counted, and the count is written once a period. Such lines
-//! draw on an allowance that refills slowly. Once it is spent, as by a loop over ever new paths, refusals are only
+//! draw on a budget that refills slowly. Once it is spent, as by a loop over ever new paths, refusals are only
 //! counted by rule. Time is an argument, so none of this needs a clock.
 
 use std::collections::BTreeMap;
@@ -10,9 +10,9 @@ use std::time::{Duration, Instant};
 use crate::api::{Denied, DeniedCount};
 
 pub const PERIOD: Duration = Duration::from_secs(5);
-/// The allowance when full, in lines.
+/// The budget when full, in lines.
 pub const BURST: u32 = 500;
-/// The time that one line of the allowance takes to come back.
+/// The time that one line of the budget takes to come back.
 const REFILL: Duration = Duration::from_secs(1);
 /// Rules beyond this many share one count.
 const MAX_RULES: usize = 32;
@@ -30,16 +30,17 @@ impl Tally {
 }
 
 #[derive(Default)]
-pub struct Fold {
-    /// The refusals of this period, by all but the pid: a shell's loop has a new one each time round.
+pub struct RepeatCounter {
+    /// The refusals of this period. The key leaves out the pid, since a shell's loop has a new one each time round.
     repeats: BTreeMap<[String; 5], Tally>,
+    /// The refusals for which no budget was left, by rule.
     overflow: BTreeMap<Option<String>, Tally>,
-    /// When the allowance will be full again.
+    /// When the budget will be full again.
     full_at: Option<Instant>,
     due: Option<Instant>,
 }
 
-impl Fold {
+impl RepeatCounter {
     /// Whether `denied` is to be written now. If not, it has been counted.
     pub fn admit(&mut self, denied: &Denied, now: Instant) -> bool {
         self.due.get_or_insert(now + PERIOD);

@@ -5,16 +5,16 @@ use std::time::{Duration, Instant};
 use safe_workflow_fs::{Root, WsPath};
 
 use super::backlog::{Backlog, MAX_BACKLOG};
-use super::chain::Link;
-use super::fold::{BURST, Fold, PERIOD};
+use super::chain::ChainPoint;
 use super::line::{EncodedEvent, MAX_FIELDS};
+use super::repeats::{BURST, PERIOD, RepeatCounter};
 use super::*;
 use crate::api::{Actor, AuditHead, Denied, LogEvent, SessionEvent};
 use crate::store::StoreDir;
 
-struct Log(tempfile::TempDir);
+struct TestLog(tempfile::TempDir);
 
-impl Log {
+impl TestLog {
     fn holding(bytes: &[u8]) -> Self {
         let log = Self(tempfile::tempdir().unwrap());
         std::fs::create_dir(log.0.path().join("state")).unwrap();
@@ -26,25 +26,25 @@ impl Log {
         Audit::open(&StoreDir::acquire(&Root::new(self.0.path()).unwrap(), self.0.path(), "state").unwrap()).unwrap()
     }
 
-    fn reader(&self) -> Reader {
-        Reader::new(self.0.path(), "state")
+    fn reader(&self) -> LogReader {
+        LogReader::new(self.0.path(), "state")
     }
 
     fn bytes(&self) -> Vec<u8> {
         std::fs::read(self.reader().path()).unwrap()
     }
 
-    fn records(&self) -> Vec<Record> {
+    fn records(&self) -> Vec<LogLine> {
         let mut records = Vec::new();
         let keep = |line: &[u8]| {
-            records.extend(Record::parse(line));
+            records.extend(parse_line::<LogLine>(line));
             ControlFlow::Continue(())
         };
         self.reader().read(keep).unwrap();
         records
     }
 
-    fn verify(&self, head: &AuditHead) -> Verdict {
+    fn verify(&self, head: &AuditHead) -> Integrity {
         verify(self.reader(), Some(head), None).unwrap()
     }
 }
@@ -58,7 +58,7 @@ fn titled(title: &str) -> LogEvent {
 }
 
 fn three_lines() -> (Vec<u8>, AuditHead) {
-    let log = Log::holding(b"");
+    let log = TestLog::holding(b"");
     let audit = log.open();
     (0..3).for_each(|n| audit.log(stop(n)));
     let head = audit.head();
@@ -71,12 +71,12 @@ fn denied(path: &str, pid: u32) -> Denied {
 }
 
 /// Takes `room` bytes, and is then full.
-struct Disk {
+struct FillingDisk {
     bytes: Vec<u8>,
     room: usize,
 }
 
-impl Write for Disk {
+impl Write for FillingDisk {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let taken = bytes.len().min(self.room - self.bytes.len());
         self.bytes.extend_from_slice(&bytes[..taken]);
@@ -91,14 +91,14 @@ impl Write for Disk {
 #[test]
 fn a_change_to_any_byte_is_found() {
     let (bytes, head) = three_lines();
-    assert!(Log::holding(&bytes).verify(&head).intact);
+    assert!(TestLog::holding(&bytes).verify(&head).intact);
     for at in 0..bytes.len() {
         for bit in [0x01, 0x20] {
             let mut edited = bytes.clone();
             edited[at] ^= bit;
-            assert!(!Log::holding(&edited).verify(&head).intact, "byte {at}");
+            assert!(!TestLog::holding(&edited).verify(&head).intact, "byte {at}");
         }
-        assert!(!Log::holding(&bytes[..at]).verify(&head).intact, "cut at {at}");
+        assert!(!TestLog::holding(&bytes[..at]).verify(&head).intact, "cut at {at}");
     }
 }
 
@@ -106,11 +106,11 @@ fn a_change_to_any_byte_is_found() {
 fn a_log_torn_at_any_byte_is_continued_and_keeps_every_byte() {
     let (bytes, _) = three_lines();
     for at in 0..=bytes.len() {
-        let log = Log::holding(&bytes[..at]);
+        let log = TestLog::holding(&bytes[..at]);
         let audit = log.open();
         audit.log(titled("after"));
-        let verdict = log.verify(&audit.head());
-        assert!(verdict.intact && verdict.anchored_lines == verdict.lines, "torn at {at}: {verdict:?}");
+        let integrity = log.verify(&audit.head());
+        assert!(integrity.intact && integrity.anchored_lines == integrity.lines, "torn at {at}: {integrity:?}");
         assert!(log.bytes().starts_with(&bytes[..at]));
         assert_eq!(log.records().last().unwrap().kind, "contract/start");
     }
@@ -121,7 +121,7 @@ fn a_restart_does_not_hide_that_the_end_was_cut_off() {
     let (bytes, head) = three_lines();
     let last_line = bytes[..bytes.len() - 1].iter().rposition(|&byte| byte == b'\n').unwrap() + 1;
     for (length, is_intact) in [(bytes.len(), true), (last_line, false), (last_line + 9, false), (0, false)] {
-        let log = Log::holding(&bytes[..length]);
+        let log = TestLog::holding(&bytes[..length]);
         let audit = log.open();
         audit.confirm(&head);
         audit.log(titled("after"));
@@ -132,51 +132,51 @@ fn a_restart_does_not_hide_that_the_end_was_cut_off() {
 #[test]
 fn a_long_log_with_no_chain_is_hashed_whole() {
     let old = "{\"at\":\"2026-01-01T00:00:00.000Z\",\"kind\":\"session/event\"}\n".repeat(30_000);
-    let log = Log::holding(old.as_bytes());
+    let log = TestLog::holding(old.as_bytes());
     log.open().log(stop(1));
     let audit = log.open();
     audit.log(stop(2));
-    let verdict = log.verify(&audit.head());
-    assert_eq!((verdict.intact, verdict.lines, verdict.unchained_lines), (true, 30_002, 30_000));
+    let integrity = log.verify(&audit.head());
+    assert_eq!((integrity.intact, integrity.lines, integrity.unchained_lines), (true, 30_002, 30_000));
 
     let mut edited = log.bytes();
     edited[8] = b'1';
-    assert!(!Log::holding(&edited).verify(&audit.head()).intact);
+    assert!(!TestLog::holding(&edited).verify(&audit.head()).intact);
 }
 
 #[test]
 fn a_disk_that_fills_at_any_byte_leaves_the_chain_whole() {
     for room in 0..400 {
-        let mut disk = Disk { bytes: Vec::new(), room };
-        let mut backlog = Backlog::new(Link::START, Vec::new());
+        let mut disk = FillingDisk { bytes: Vec::new(), room };
+        let mut backlog = Backlog::new(ChainPoint::START, Vec::new());
         for n in 0..4 {
             backlog.push(&EncodedEvent::new(&stop(n)));
             backlog.write_to(&mut disk).ok();
-            assert!(Log::holding(&disk.bytes).verify(&backlog.written().into()).intact);
+            assert!(TestLog::holding(&disk.bytes).verify(&backlog.written().into()).intact);
         }
         disk.room = usize::MAX;
         backlog.write_to(&mut disk).unwrap();
-        let verdict = Log::holding(&disk.bytes).verify(&backlog.written().into());
-        assert_eq!((verdict.intact, verdict.anchored_lines, verdict.unchained_lines), (true, 4, 0));
+        let integrity = TestLog::holding(&disk.bytes).verify(&backlog.written().into());
+        assert_eq!((integrity.intact, integrity.anchored_lines, integrity.unchained_lines), (true, 4, 0));
     }
 }
 
 #[test]
 fn lines_that_outgrow_the_backlog_are_counted() {
-    let mut backlog = Backlog::new(Link::START, Vec::new());
+    let mut backlog = Backlog::new(ChainPoint::START, Vec::new());
     let event = EncodedEvent::new(&titled(&"x".repeat(100_000)));
     (0..100).for_each(|_| backlog.push(&event));
     assert!(backlog.size() < MAX_BACKLOG + MAX_FIELDS);
     let mut bytes = Vec::new();
     backlog.write_to(&mut bytes).unwrap();
-    let verdict = Log::holding(&bytes).verify(&backlog.written().into());
-    assert!(verdict.intact && verdict.lost_lines > 0);
-    assert_eq!(verdict.lines - 1 + verdict.lost_lines, 100);
+    let integrity = TestLog::holding(&bytes).verify(&backlog.written().into());
+    assert!(integrity.intact && integrity.lost_lines > 0);
+    assert_eq!(integrity.lines - 1 + integrity.lost_lines, 100);
 }
 
 #[test]
 fn fields_cannot_forge_a_line_or_act_on_a_terminal() {
-    let log = Log::holding(b"");
+    let log = TestLog::holding(b"");
     let title = "a\n\u{1b}[2J\u{7f}\u{9b}\u{202e}\"}";
     log.open().log(titled(title));
     let (label, paths) = ("\u{1b}".repeat(MAX_FIELDS), vec![String::new(); MAX_FIELDS]);
@@ -184,13 +184,29 @@ fn fields_cannot_forge_a_line_or_act_on_a_terminal() {
     assert!(log.bytes().iter().all(|&byte| byte == b'\n' || (b' '..=b'~').contains(&byte)));
     assert!(log.bytes().len() < MAX_FIELDS);
     let records = log.records();
-    assert_eq!((records[0].kind.as_str(), records[0].text("title")), ("contract/start", Some(title)));
-    assert_eq!((records[1].text("id"), records[1].flag("shortened")), (Some("7"), true));
+    assert!(matches!(records[0].event(), Some(LogEvent::ContractStart { title: read, .. }) if read == title));
+    assert!(matches!(records[1].event(), Some(LogEvent::Checkpoint { id, .. }) if id == "7"));
+    assert_eq!(records[1].fields().last(), Some(("shortened", &true.into())));
+}
+
+/// Lines that 0.2.0 wrote, one for each set of fields, less `at` and `prev`.
+const RELEASED_LINES: &str = include_str!("released_lines.jsonl");
+
+#[test]
+fn each_released_line_is_read_as_an_event_that_is_written_the_same() {
+    for line in RELEASED_LINES.lines() {
+        let (fields, prev) = (&line[1..line.len() - 1], ChainPoint::START.hash);
+        let whole = format!("{{\"at\":\"2026-01-05T10:00:00.000Z\",{fields},\"prev\":\"{prev}\"}}\n");
+        let record: LogLine = parse_line(whole.as_bytes()).unwrap();
+        for event in [record.event(), parse_line(whole.as_bytes())] {
+            assert_eq!(EncodedEvent::new(&event.expect(line)).line(record.at, ChainPoint::START.hash), whole);
+        }
+    }
 }
 
 #[test]
 fn buffered_lines_arrive_unasked_and_in_order() {
-    let log = Log::holding(b"");
+    let log = TestLog::holding(b"");
     let audit = log.open();
     audit.log(LogEvent::Session(SessionEvent::default()));
     audit.log(stop(0));
@@ -209,20 +225,20 @@ fn buffered_lines_arrive_unasked_and_in_order() {
 fn an_hour_of_refusals_takes_few_lines_and_keeps_its_count() {
     const REFUSALS: u32 = 72_000;
     for (paths, most_lines) in [(1, 725), (400, BURST + 3600 + 725), (u32::MAX, BURST + 3600 + 725)] {
-        let (mut fold, start) = (Fold::default(), Instant::now());
+        let (mut counter, start) = (RepeatCounter::default(), Instant::now());
         let mut counts = Vec::new();
         for n in 0..REFUSALS {
             let now = start + Duration::from_millis(50) * n;
-            if fold.admit(&denied(&format!("f{}", n % paths), n), now) {
+            if counter.admit(&denied(&format!("f{}", n % paths), n), now) {
                 counts.push(1);
             }
-            if fold.due().is_some_and(|due| due <= now) || n == REFUSALS - 1 {
-                counts.extend(fold.drain(now).iter().filter_map(|tally| tally.count));
+            if counter.due().is_some_and(|due| due <= now) || n == REFUSALS - 1 {
+                counts.extend(counter.drain(now).iter().filter_map(|tally| tally.count));
             }
         }
         assert_eq!(counts.iter().sum::<u64>(), u64::from(REFUSALS));
         assert!(counts.len() <= most_lines as usize, "{paths} paths took {} lines", counts.len());
-        assert!(fold.drain(start + Duration::from_secs(3600) + PERIOD).is_empty());
-        assert_eq!(fold.due(), None, "nothing keeps the thread awake");
+        assert!(counter.drain(start + Duration::from_secs(3600) + PERIOD).is_empty());
+        assert_eq!(counter.due(), None, "nothing keeps the thread awake");
     }
 }

@@ -8,17 +8,17 @@ use std::ops::ControlFlow;
 use blake3::Hash;
 use serde::Serialize;
 
-use super::chain::{Link, stated_prev};
-use super::{Reader, Record};
-use crate::api::AuditHead;
+use super::chain::{ChainPoint, stated_prev};
+use super::{LogReader, parse_line};
+use crate::api::{AuditHead, LogEvent};
 use crate::error::Result;
 
-/// A log of garbage is not answered at its own length.
+/// Further problems are only counted, so that a log full of garbage gets a short answer.
 const MAX_PROBLEMS: usize = 20;
 
 #[derive(Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Verdict {
+pub struct Integrity {
     pub intact: bool,
     pub lines: u64,
     /// How many lines, from the first, a head vouches for. The rest have only the chain.
@@ -28,21 +28,21 @@ pub struct Verdict {
     /// Lines that a full disk kept from being written.
     pub lost_lines: u64,
     pub head: AuditHead,
-    pub problems: Vec<Problem>,
+    pub problems: Vec<IntegrityProblem>,
     pub problems_omitted: usize,
 }
 
 #[derive(Debug, Serialize)]
-pub struct Problem {
+pub struct IntegrityProblem {
     /// Where it shows, counted from 1.
     pub line: u64,
     pub message: String,
 }
 
-impl Verdict {
+impl Integrity {
     fn fault(&mut self, message: String) {
         if self.problems.len() < MAX_PROBLEMS {
-            self.problems.push(Problem { line: self.lines, message });
+            self.problems.push(IntegrityProblem { line: self.lines, message });
         } else {
             self.problems_omitted += 1;
         }
@@ -51,66 +51,66 @@ impl Verdict {
 
 /// `checkpointed` is the head that history holds; read it before the log, which may be growing. `quoted` is a hash that
 /// the person kept, as from a report.
-pub fn verify(mut reader: Reader, checkpointed: Option<&AuditHead>, quoted: Option<Hash>) -> Result<Verdict> {
+pub fn verify(mut reader: LogReader, checkpointed: Option<&AuditHead>, quoted: Option<Hash>) -> Result<Integrity> {
     let checkpointed = checkpointed.filter(|head| head.length > 0);
     // Heads are found by hash, not by length, so that one edit is one problem however it shifts what follows.
     let mut wanted = checkpointed.map(|head| Hash::from_hex(&head.hash).ok());
-    let mut quoted = quoted.filter(|hash| *hash != Link::START.hash);
-    let mut verdict = Verdict::default();
-    let mut link = Link::START;
+    let mut quoted = quoted.filter(|hash| *hash != ChainPoint::START.hash);
+    let mut integrity = Integrity::default();
+    let mut point = ChainPoint::START;
     // The first line that no later `prev` has vouched for.
-    let mut doubted = 1;
+    let mut unvouched = 1;
 
     let unfinished = reader.read(|line| {
-        verdict.lines += 1;
-        let number = verdict.lines;
-        match stated_prev(line) {
-            Some(prev) if prev != link.hash => verdict.fault(mismatch(doubted, number)),
-            Some(_) => {}
-            None => verdict.unchained_lines += 1,
-        }
-        if stated_prev(line).is_some() {
-            doubted = number;
-        }
-        match own_note(line) {
-            Some(note) if note.kind == "audit/broken" => {
-                verdict.fault(format!("line {number}: a guard found the log cut off or rewritten before this line"));
+        integrity.lines += 1;
+        let number = integrity.lines;
+        if let Some(prev) = stated_prev(line) {
+            if prev != point.hash {
+                integrity.fault(mismatch(unvouched, number));
             }
-            Some(note) if note.kind == "audit/lost" => verdict.lost_lines += note.count(),
+            unvouched = number;
+        } else {
+            integrity.unchained_lines += 1;
+        }
+        match event_about_the_log(line) {
+            Some(LogEvent::AuditBroken { .. }) => {
+                integrity.fault(format!("line {number}: a guard found the log cut off or rewritten before this line"));
+            }
+            Some(LogEvent::AuditLost { count }) => integrity.lost_lines = integrity.lost_lines.saturating_add(count),
             _ => {}
         }
-        link = link.after(line);
-        let is_checkpointed = wanted.take_if(|hash| *hash == Some(link.hash)).is_some();
-        if quoted.take_if(|hash| *hash == link.hash).is_some() || is_checkpointed {
-            verdict.anchored_lines = number;
+        point = point.after(line);
+        let is_checkpointed = wanted.take_if(|hash| *hash == Some(point.hash)).is_some();
+        if quoted.take_if(|hash| *hash == point.hash).is_some() || is_checkpointed {
+            integrity.anchored_lines = number;
         }
         ControlFlow::Continue(())
     })?;
 
     if let Some(head) = checkpointed.filter(|_| wanted.is_some()) {
-        let length = link.length + unfinished as u64;
-        verdict.fault(if length < head.length {
+        let length = point.length + unfinished as u64;
+        integrity.fault(if length < head.length {
             format!("the log is cut off: it has {length} bytes, and had {} bytes at the latest checkpoint", head.length)
         } else {
             "no line has the hash that the latest checkpoint holds: the log was edited or rewritten".into()
         });
     }
     if quoted.is_some() {
-        verdict.fault("no line has the given hash: the log was cut off or rewritten, or is another's".into());
+        integrity.fault("no line has the given hash: the log was cut off or rewritten, or is another's".into());
     }
-    Ok(Verdict { intact: verdict.problems.is_empty(), head: link.into(), ..verdict })
+    Ok(Integrity { intact: integrity.problems.is_empty(), head: point.into(), ..integrity })
 }
 
-fn mismatch(doubted: u64, number: u64) -> String {
-    match number - doubted {
+fn mismatch(unvouched: u64, number: u64) -> String {
+    match number - unvouched {
         0 => "line 1 is not the log's first: lines before it were removed".into(),
-        1 => format!("line {doubted} was edited, or lines were removed or inserted between it and line {number}"),
-        _ => format!("lines {doubted} to {} were edited, or lines were removed or inserted among them", number - 1),
+        1 => format!("line {unvouched} was edited, or lines were removed or inserted between it and line {number}"),
+        _ => format!("lines {unvouched} to {} were edited, or lines were removed or inserted among them", number - 1),
     }
 }
 
 /// What the writer said about the log itself. Parsing only these keeps verification as fast as hashing.
-fn own_note(line: &[u8]) -> Option<Record> {
+fn event_about_the_log(line: &[u8]) -> Option<LogEvent> {
     let kind = line.splitn(3, |&byte| byte == b',').nth(1)?;
-    kind.starts_with(b"\"kind\":\"audit/").then(|| Record::parse(line))?
+    kind.starts_with(b"\"kind\":\"audit/").then(|| parse_line(line))?
 }

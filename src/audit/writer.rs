@@ -16,37 +16,41 @@ use serde::Serialize;
 
 use super::FILE_NAME;
 use super::backlog::Backlog;
-use super::chain::Link;
-use super::fold::Fold;
+use super::chain::ChainPoint;
 use super::line::EncodedEvent;
+use super::repeats::RepeatCounter;
 use crate::api::{AuditHead, Denied, LogEvent, LoggedChange};
 use crate::error::{Context, Result};
 use crate::store::StoreDir;
 
-/// How long a buffered line waits for company.
-const LINGER: Duration = Duration::from_millis(50);
+/// How long a buffered line waits, so that several are written at once.
+const BUFFER_TIME: Duration = Duration::from_millis(50);
 /// The pause after a write has failed.
 const RETRY: Duration = Duration::from_secs(1);
 
-/// Thread-safe. Its lock is a leaf: it may be called under any other.
+/// The log's writer. It calls nothing outside this module while it holds a lock, so it may be called under any other
+/// lock. Of its own, `durable` is taken before `state`, and `thread` is held only while the thread is joined.
 pub struct Audit {
-    shared: Arc<Shared>,
+    log: Arc<LogFile>,
     /// The end of what is known to survive a power cut.
-    durable: Mutex<Link>,
+    durable: Mutex<ChainPoint>,
     thread: Mutex<Option<JoinHandle<()>>>,
 }
 
-struct Shared {
+/// What [`Audit`] shares with its thread.
+struct LogFile {
     file: File,
     path: PathBuf,
-    state: Mutex<State>,
+    state: Mutex<WriteQueue>,
     wake: Condvar,
 }
 
-struct State {
+struct WriteQueue {
     backlog: Backlog,
-    fold: Fold,
+    repeats: RepeatCounter,
+    /// When the thread is to write the backlog.
     write_at: Option<Instant>,
+    /// A head that history holds and the log lacks. The next line is preceded by `audit/broken`.
     missing_head: Option<AuditHead>,
     is_closed: bool,
 }
@@ -58,25 +62,31 @@ impl Audit {
         let reading = || format!("read {}", path.display());
         let file = store.open(FILE_NAME, OFlags::RDWR | OFlags::APPEND | OFlags::CREATE)?;
         let file = file.ok_or(Errno::NOENT).cannot(reading)?;
-        let (link, torn) = file.metadata().and_then(|stat| Link::within(&file, stat.len())).cannot(reading)?;
+        let (point, torn) = file.metadata().and_then(|stat| ChainPoint::within(&file, stat.len())).cannot(reading)?;
 
-        let backlog = Backlog::new(link, torn);
-        let state = State { backlog, fold: Fold::default(), write_at: None, missing_head: None, is_closed: false };
-        let shared = Arc::new(Shared { file, path, state: Mutex::new(state), wake: Condvar::new() });
-        shared.write(&mut shared.state.lock()).ok();
-        let for_thread = Arc::clone(&shared);
+        let backlog = Backlog::new(point, torn);
+        let state = WriteQueue {
+            backlog,
+            repeats: RepeatCounter::default(),
+            write_at: None,
+            missing_head: None,
+            is_closed: false,
+        };
+        let log = Arc::new(LogFile { file, path, state: Mutex::new(state), wake: Condvar::new() });
+        log.write(&mut log.state.lock()).ok();
+        let for_thread = Arc::clone(&log);
         let thread = std::thread::Builder::new().name("audit".into()).spawn(move || for_thread.write_when_due());
         let thread = thread.cannot(|| "start a thread")?;
-        Ok(Self { shared, durable: Mutex::new(Link::START), thread: Mutex::new(Some(thread)) })
+        Ok(Self { log, durable: Mutex::new(ChainPoint::START), thread: Mutex::new(Some(thread)) })
     }
 
     /// Checks that the log still holds `head`, history's latest. If not, the next line to be written says so: the next
     /// checkpoint would otherwise vouch for a log that was cut short. A command that only reads leaves no trace.
     pub fn confirm(&self, head: &AuditHead) {
         // The lock also keeps appends from moving the file's offset.
-        let mut state = self.shared.state.lock();
-        let found = Link::within(&self.shared.file, head.length);
-        if head.length > 0 && found.is_ok_and(|(link, _)| AuditHead::from(link) != *head) {
+        let mut state = self.log.state.lock();
+        let found = ChainPoint::within(&self.log.file, head.length);
+        if head.length > 0 && found.is_ok_and(|(point, _)| AuditHead::from(point) != *head) {
             state.missing_head = Some(head.clone());
         }
     }
@@ -119,54 +129,54 @@ impl Audit {
 
     /// At the boundary of a task or a run, the counts of refusals are written first, since they belong to what came before.
     fn write_now(&self, event: &EncodedEvent, is_boundary: bool) {
-        let mut state = self.shared.state.lock();
+        let mut state = self.log.state.lock();
         if is_boundary {
-            state.end_period();
+            state.push_counts();
         }
         state.push(event);
-        self.shared.write(&mut state).ok();
+        self.log.write(&mut state).ok();
     }
 
     fn write_soon(&self, event: &EncodedEvent) {
-        let mut state = self.shared.state.lock();
+        let mut state = self.log.state.lock();
         state.push(event);
         if state.is_closed {
-            self.shared.write(&mut state).ok();
+            self.log.write(&mut state).ok();
         } else if state.write_at.is_none() {
-            state.write_at = Some(Instant::now() + LINGER);
-            self.shared.wake.notify_one();
+            state.write_at = Some(Instant::now() + BUFFER_TIME);
+            self.log.wake.notify_one();
         }
     }
 
     pub fn denied(&self, denied: Denied) {
-        let mut state = self.shared.state.lock();
-        if state.fold.due().is_none() {
-            self.shared.wake.notify_one();
+        let mut state = self.log.state.lock();
+        if state.repeats.due().is_none() {
+            self.log.wake.notify_one();
         }
-        if state.fold.admit(&denied, Instant::now()) {
+        if state.repeats.admit(&denied, Instant::now()) {
             state.push(&EncodedEvent::new(&LogEvent::from(denied)));
-            self.shared.write(&mut state).ok();
+            self.log.write(&mut state).ok();
         }
     }
 
     /// Makes all lines so far durable, and gives the end of those that are.
     pub fn head(&self) -> AuditHead {
-        self.shared.write(&mut self.shared.state.lock()).ok();
+        self.log.write(&mut self.log.state.lock()).ok();
         self.sync().ok();
         (*self.durable.lock()).into()
     }
 
-    /// Writes all that waits, folded refusals included.
+    /// Writes all that waits, counts of repeated refusals included.
     pub fn flush(&self) -> Result<()> {
-        let mut state = self.shared.state.lock();
-        state.end_period();
-        self.shared.write(&mut state)
+        let mut state = self.log.state.lock();
+        state.push_counts();
+        self.log.write(&mut state)
     }
 
     /// Flushes, syncs and ends the thread. Dropping does the same, but cannot report.
     pub fn close(&self) -> Result<()> {
-        self.shared.state.lock().is_closed = true;
-        self.shared.wake.notify_one();
+        self.log.state.lock().is_closed = true;
+        self.log.wake.notify_one();
         if let Some(thread) = self.thread.lock().take() {
             thread.join().ok();
         }
@@ -175,9 +185,9 @@ impl Audit {
 
     fn sync(&self) -> Result<()> {
         let mut durable = self.durable.lock();
-        let written = self.shared.state.lock().backlog.written();
+        let written = self.log.state.lock().backlog.written();
         if written != *durable {
-            self.shared.file.sync_data().cannot(|| format!("sync {}", self.shared.path.display()))?;
+            self.log.file.sync_data().cannot(|| format!("sync {}", self.log.path.display()))?;
             *durable = written;
         }
         Ok(())
@@ -196,8 +206,8 @@ impl Drop for Audit {
     }
 }
 
-impl Shared {
-    fn write(&self, state: &mut State) -> Result<()> {
+impl LogFile {
+    fn write(&self, state: &mut WriteQueue) -> Result<()> {
         let outcome = state.backlog.write_to(&self.file).cannot(|| format!("write {}", self.path.display()));
         state.write_at = outcome.is_err().then(|| Instant::now() + RETRY);
         if let Err(error) = &outcome {
@@ -211,12 +221,12 @@ impl Shared {
         let mut state = self.state.lock();
         while !state.is_closed {
             let now = Instant::now();
-            match [state.write_at, state.fold.due()].into_iter().flatten().min() {
+            match [state.write_at, state.repeats.due()].into_iter().flatten().min() {
                 None => self.wake.wait(&mut state),
                 Some(due) if due > now => drop(self.wake.wait_until(&mut state, due)),
                 Some(_) => {
-                    if state.fold.due().is_some_and(|due| due <= now) {
-                        state.end_period();
+                    if state.repeats.due().is_some_and(|due| due <= now) {
+                        state.push_counts();
                     }
                     self.write(&mut state).ok();
                 }
@@ -225,7 +235,7 @@ impl Shared {
     }
 }
 
-impl State {
+impl WriteQueue {
     fn push(&mut self, event: &EncodedEvent) {
         if let Some(expected) = self.missing_head.take() {
             self.backlog.push(&EncodedEvent::new(&LogEvent::AuditBroken { expected }));
@@ -233,8 +243,9 @@ impl State {
         self.backlog.push(event);
     }
 
-    fn end_period(&mut self) {
-        for tally in self.fold.drain(Instant::now()) {
+    /// Adds the counts of repeated refusals to the backlog.
+    fn push_counts(&mut self) {
+        for tally in self.repeats.drain(Instant::now()) {
             self.backlog.push(&EncodedEvent::new(&LogEvent::Denied(tally)));
         }
     }

@@ -7,7 +7,7 @@ use std::io::Read;
 use std::os::unix::ffi::OsStringExt;
 use std::process::ExitCode;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{Global, output, questions};
 use crate::control::Client;
@@ -15,22 +15,22 @@ use crate::control::protocol::{self, Event, LIMITS};
 use crate::error::{Code, Context, Error, Result};
 
 #[derive(Debug, clap::Args)]
-pub struct Args {
+pub struct CallArgs {
     /// The tool's arguments, or `-` to read them from standard input
     #[arg(value_name = "JSON")]
     request: OsString,
 }
 
-pub fn run(args: Args, global: &Global) -> Result<ExitCode> {
+pub fn run(args: CallArgs, global: &Global) -> Result<ExitCode> {
     let outcome = call(args, global);
     match &outcome {
         Ok(result) => output::json(result),
-        Err(error) => output::json(&json!({ "error": Error { operator_hint: None, ..error.clone() } })),
+        Err(error) => output::json_error(Error { operator_hint: None, ..error.clone() }),
     }
     Ok(if outcome.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn call(args: Args, global: &Global) -> Result<Value> {
+fn call(args: CallArgs, global: &Global) -> Result<Value> {
     let mut request = args.request.into_vec();
     if request == b"-" {
         request.clear();

@@ -54,7 +54,7 @@ impl Global {
     /// Reports an error, and gives the exit status for it.
     pub fn fail(&self, error: &Error) -> ExitCode {
         if self.json {
-            output::json(&serde_json::json!({ "error": output::for_reader(error) }));
+            output::json_error(output::for_reader(error));
         } else {
             output::error(error);
         }
@@ -100,7 +100,8 @@ fn canonical_as_far_as_possible(path: &Path) -> PathBuf {
     })
 }
 
-/// A running guard comes before a nearer marker, which its agent could have planted.
+/// The workspace around `here`: the nearest directory with a store or a settings file. But one with a running guard
+/// wins over a nearer one, since its agent could have planted such a file.
 fn enclosing(here: &Path) -> PathBuf {
     let mounts = safe_workflow_fuse::mounts().unwrap_or_default();
     let socket = std::env::var_os("SAFE_WORKFLOW_SOCKET");

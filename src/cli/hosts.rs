@@ -4,7 +4,7 @@ use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use serde_json::json;
+use serde::Serialize;
 
 use super::Global;
 use super::output::{self, note, say};
@@ -17,7 +17,7 @@ use crate::text;
 const BLOCK: u8 = 2;
 
 #[derive(Debug, clap::Subcommand)]
-pub enum Command {
+pub enum HostsCommand {
     /// Connect DeepSeek Harness, Claude Code or an MCP client
     #[command(subcommand)]
     Setup(Setup),
@@ -62,13 +62,27 @@ pub enum Setup {
     },
 }
 
-pub fn run(command: Command, global: &Global) -> Result<ExitCode> {
+#[derive(Serialize)]
+struct PluginWritten<'a> {
+    directory: &'a str,
+    /// The command that adds it to a profile.
+    install: &'a str,
+}
+
+#[derive(Serialize)]
+struct SettingsWritten<'a> {
+    file: &'a str,
+    changed: bool,
+    warnings: &'a [String],
+}
+
+pub fn run(command: HostsCommand, global: &Global) -> Result<ExitCode> {
     match command {
-        Command::Setup(Setup::Dsh { package }) => write_plugin(package, global)?,
-        Command::Setup(Setup::Claude { write }) => configure(Configuration::Hooks, write, global)?,
-        Command::Setup(Setup::Mcp { write }) => configure(Configuration::Server, write, global)?,
-        Command::Mcp => mcp::serve(global.workspace()?)?,
-        Command::Hook => return Ok(answer_hook(global)),
+        HostsCommand::Setup(Setup::Dsh { package }) => write_plugin(package, global)?,
+        HostsCommand::Setup(Setup::Claude { write }) => configure(Configuration::Hooks, write, global)?,
+        HostsCommand::Setup(Setup::Mcp { write }) => configure(Configuration::Server, write, global)?,
+        HostsCommand::Mcp => mcp::serve(global.workspace()?)?,
+        HostsCommand::Hook => return Ok(answer_hook(global)),
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -103,7 +117,7 @@ fn write_plugin(package: Option<PathBuf>, global: &Global) -> Result<()> {
     dsh::write_package(&package)?;
     let package = package.canonicalize().cannot(|| format!("find {}", package.display()))?;
     let install = format!("dsh plugin --profile web add {}", quoted(&package));
-    global.show(&json!({"directory": package.to_string_lossy(), "install": install}), |_| {
+    global.show(&PluginWritten { directory: &package.to_string_lossy(), install: &install }, |_| {
         say!("Wrote the plugin to {}. Add it to each profile that you use:", shown(&package));
         say!("  {}", text::line(&install));
     });
@@ -123,7 +137,7 @@ fn configure(configuration: Configuration, write: Option<Option<PathBuf>>, globa
     let file = file.unwrap_or_else(|| workspace.join(configuration.usual_file()));
     let changed = configuration.merge_into(&file, named)?;
     let warnings = configuration.warnings(&file);
-    global.show(&json!({"file": file.to_string_lossy(), "changed": changed, "warnings": warnings}), |_| {
+    global.show(&SettingsWritten { file: &file.to_string_lossy(), changed, warnings: &warnings }, |_| {
         say!("{} {}.", if changed { "Added safe-workflow to" } else { "safe-workflow is already in" }, shown(&file));
         warnings.iter().for_each(|warning| output::warning(text::line(warning)));
         if let Configuration::Hooks = configuration {

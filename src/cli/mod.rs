@@ -44,19 +44,19 @@ struct Cli {
 #[derive(Debug, Subcommand)]
 enum Command {
     #[command(flatten)]
-    Run(run::Command),
+    Run(run::RunCommand),
     #[command(flatten)]
-    History(history::Command),
+    History(history::HistoryCommand),
     #[command(flatten)]
-    Why(why::Command),
+    Why(why::WhyCommand),
     #[command(flatten)]
-    Hosts(hosts::Command),
+    Hosts(hosts::HostsCommand),
     #[command(flatten)]
-    Task(task::Command),
+    Task(task::TaskCommand),
     #[command(flatten)]
-    Questions(questions::Command),
+    Questions(questions::QuestionsCommand),
     #[command(flatten)]
-    Manual(manual::Command),
+    Manual(manual::ManualCommand),
     /// Make one call of the `safe_workflow` tool, as the agent
     ///
     /// The result is one line of JSON. A refused call prints `{"error": …}` and exits 1. A check that fails is a result
@@ -64,7 +64,7 @@ enum Command {
     #[command(after_long_help = r#"Examples:
   safe-workflow call '{"action": "status"}'
   safe-workflow call - < start.json"#)]
-    Call(call::Args),
+    Call(call::CallArgs),
     /// Follow the guard live, answer its questions, and restore
     ///
     /// Run it in a second terminal. It shows the task and its checks, changes and refusals as they happen, and the
@@ -78,14 +78,14 @@ enum Command {
   safe-workflow log --path src/parser.rs
   safe-workflow log -n 10 --follow
   safe-workflow log --verify")]
-    Log(log::Args),
+    Log(log::LogArgs),
     /// Write up a task's evidence, as Markdown for a pull request
     ///
     /// The report has the goal, each check with its result and its author, the changed files with the test and build
     /// files among them, refusals, approvals, and the audit log's head. Only the JSON form has the checks' output.
     #[command(after_long_help = "Examples:
   safe-workflow report > report.md")]
-    Report(report::Args),
+    Report(report::ReportArgs),
 }
 
 pub fn main() -> ExitCode {

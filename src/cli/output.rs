@@ -5,7 +5,7 @@
 //! [`text::line`] or [`text::block`] first.
 
 use std::fmt::Display;
-use std::io::{ErrorKind, Write};
+use std::io::{BufWriter, ErrorKind, Write};
 use std::sync::OnceLock;
 use std::time::Duration;
 
@@ -37,9 +37,18 @@ pub(crate) use {note, say};
 
 /// Writes to standard output at once.
 pub fn bytes(bytes: &[u8]) {
-    let mut stdout = std::io::stdout().lock();
+    buffered(|stdout| stdout.write_all(bytes));
+}
+
+/// As [`say`] for each line, but with few system calls. For lists of any length.
+pub fn lines(lines: impl IntoIterator<Item = impl Display>) {
+    buffered(|stdout| lines.into_iter().try_for_each(|line| writeln!(stdout, "{line}")));
+}
+
+fn buffered(write: impl FnOnce(&mut BufWriter<std::io::StdoutLock<'_>>) -> std::io::Result<()>) {
+    let mut stdout = BufWriter::with_capacity(64 << 10, std::io::stdout().lock());
     if !is_closed()
-        && let Err(cause) = stdout.write_all(bytes).and_then(|()| stdout.flush())
+        && let Err(cause) = write(&mut stdout).and_then(|()| stdout.flush())
     {
         FAILURE.set(cause).ok();
     }
@@ -67,10 +76,16 @@ pub fn finish() -> Result<()> {
 
 /// One value on one line, in which nothing acts on a terminal.
 pub fn json(value: &impl Serialize) {
-    match crate::audit::inert_json(value) {
-        Ok(line) => say!("{line}"),
-        Err(cause) => drop(FAILURE.set(cause.into())),
+    buffered(|stdout| text::write_json(&mut *stdout, value).and_then(|()| writeln!(stdout)));
+}
+
+/// `{"error": …}` on standard output.
+pub fn json_error(error: Error) {
+    #[derive(Serialize)]
+    struct Failed {
+        error: Error,
     }
+    json(&Failed { error });
 }
 
 /// `error:` and `hint:` on standard error.
@@ -85,7 +100,7 @@ pub fn for_reader(error: &Error) -> Error {
     Error { operator_hint: error.operator_hint.clone().filter(|_| !is_inside_run()), ..error.clone() }
 }
 
-/// Decides wording only. The guard tells the roles apart by itself.
+/// This only chooses the wording. It grants nothing, since the guard tells the roles apart by itself.
 pub fn is_inside_run() -> bool {
     std::env::var_os("SAFE_WORKFLOW_SOCKET").is_some_and(|socket| !socket.is_empty())
 }

@@ -5,15 +5,15 @@ use std::process::ExitCode;
 use console::style;
 use jiff::Timestamp;
 
+use super::Global;
 use super::output::{self, note, say};
-use super::{Global, words};
 use crate::control::Client;
 use crate::control::protocol::{Answer, AnswerReply, Event, Pending, PendingReply, Question, QuestionId, Topic};
 use crate::error::Result;
 use crate::text::{self, counted};
 
 #[derive(Debug, clap::Subcommand)]
-pub enum Command {
+pub enum QuestionsCommand {
     /// List the questions that wait for a person
     ///
     /// A question that nobody answers in time is a no. None times out while `watch` is open.
@@ -43,15 +43,17 @@ pub enum Command {
     },
 }
 
-pub fn run(command: Command, global: &Global) -> Result<ExitCode> {
+pub fn run(command: QuestionsCommand, global: &Global) -> Result<ExitCode> {
     let mut client = Client::connect(&global.workspace()?)?;
     let answer = match command {
-        Command::Pending => {
+        QuestionsCommand::Pending => {
             global.show(&client.send(&Pending {})?, print_pending);
             return Ok(ExitCode::SUCCESS);
         }
-        Command::Approve { id, task, pattern } => Answer { id: Some(id), approve: true, for_task: task, pattern },
-        Command::Deny { id } => Answer { id: Some(id), approve: false, for_task: false, pattern: None },
+        QuestionsCommand::Approve { id, task, pattern } => {
+            Answer { id: Some(id), approve: true, for_task: task, pattern }
+        }
+        QuestionsCommand::Deny { id } => Answer { id: Some(id), approve: false, for_task: false, pattern: None },
     };
     global.show(&client.send(&answer)?, |reply| say!("{}", outcome(&answer, reply)));
     Ok(ExitCode::SUCCESS)
@@ -94,7 +96,8 @@ pub fn outcome(answer: &Answer, reply: &AnswerReply) -> String {
 
 /// Who asks, and why.
 pub fn origin(question: &Question) -> String {
-    words::origin(&Question { rule: question.cause(), ..question.clone() })
+    let (process, pid) = (text::line(&question.process), question.pid);
+    format!("Asked by {process} (pid {pid}), because {}.", text::line(&question.cause()))
 }
 
 fn print_pending(reply: &PendingReply) {

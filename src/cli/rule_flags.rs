@@ -67,7 +67,7 @@ impl RuleFlags {
     }
 }
 
-/// The guard that reads the directory may have been started somewhere else.
+/// A relative directory is made absolute here, because the guard that gets it has another current directory.
 fn absolute(typed: &str) -> Result<String> {
     let (mark, dir) = typed.strip_prefix('!').map_or(("", typed), |dir| ("!", dir));
     if dir.starts_with(['/', '~']) {

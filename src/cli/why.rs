@@ -18,7 +18,7 @@ use crate::settings::{Overrides, Settings};
 use crate::text;
 
 #[derive(Debug, clap::Subcommand)]
-pub enum Command {
+pub enum WhyCommand {
     /// Say which rule decides a path
     ///
     /// Names the rule, where it was set, and the flag that would change it. The path need not exist; end it with / to
@@ -28,18 +28,18 @@ pub enum Command {
     #[command(after_long_help = "Examples:
   safe-workflow why .env
   safe-workflow why --allow 'src/**' target/debug/app")]
-    Why(Args),
+    Why(WhyArgs),
 }
 
 #[derive(Debug, clap::Args)]
-pub struct Args {
+pub struct WhyArgs {
     /// A path in the workspace
     path: PathBuf,
     #[command(flatten)]
     rules: RuleFlags,
 }
 
-pub fn run(Command::Why(args): Command, global: &Global) -> Result<ExitCode> {
+pub fn run(WhyCommand::Why(args): WhyCommand, global: &Global) -> Result<ExitCode> {
     let workspace = global.workspace()?;
     let path = global.path(&workspace, &args.path)?;
     let is_dir = args.path.as_os_str().as_bytes().ends_with(b"/");

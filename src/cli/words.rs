@@ -3,10 +3,10 @@
 //! All that these functions return is escaped for one line of a terminal.
 
 use crate::api::{ChangeKind, Difference};
-use crate::control::protocol::{Author, CheckState, Contract, Outcome, Question, Role, Standing};
+use crate::control::protocol::{Author, CheckState, Contract, Outcome, Refusal, Role, Standing};
 use crate::text::{self, counted};
 
-/// What a colour means. Each kind of output has its own way to show it.
+/// What a colour means. Plain commands show it with [`Tone::paint`], and `watch` with styles of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tone {
     Plain,
@@ -78,6 +78,15 @@ pub fn letter(status: ChangeKind) -> (&'static str, Tone) {
     }
 }
 
+/// What a restore does to a path.
+pub fn restore_verb(status: ChangeKind) -> &'static str {
+    match status {
+        ChangeKind::Added => "bring back",
+        ChangeKind::Modified => "revert",
+        ChangeKind::Deleted => "remove",
+    }
+}
+
 /// With a final slash if it is a directory.
 pub fn changed_path(change: &Difference) -> String {
     format!("{}{}", change.path, if change.kind == "directory" { "/" } else { "" })
@@ -85,7 +94,7 @@ pub fn changed_path(change: &Difference) -> String {
 
 /// The changes outside `.git`, and a line for the rest. One commit changes dozens of paths there, and they sort first.
 pub fn apart_from_git(changes: &[Difference]) -> (Vec<&Difference>, Option<String>) {
-    // Hooks and configuration are not bookkeeping: a person must see those.
+    // Hooks and configuration stay in the list, because a person must see a change to those.
     let is_bookkeeping = |change: &&Difference| {
         let name = change.path.path.strip_prefix(".git/").and_then(|below| below.split('/').next());
         name.is_some_and(|name| {
@@ -104,20 +113,20 @@ pub fn remainder(shown: usize, more: usize, git: Option<String>) -> impl Iterato
 }
 
 /// One line of a list of changes.
-pub struct Item {
+pub struct OutlineLine {
     pub status: ChangeKind,
     pub text: String,
     /// How many changes it stands for.
     pub paths: usize,
 }
 
-/// An item for each change. If those are more than `room`, one stands for all of a directory that came or went, and
-/// for all in a `node_modules`, so that an install does not crowd out an edit.
-pub fn outline(changes: &[&Difference], room: usize) -> Vec<Item> {
+/// The first `room` lines of a list of changes. If the changes do not all fit, one line stands for all of a directory
+/// that came or went, and for all in a `node_modules`, so that an install does not crowd out an edit.
+pub fn outline(changes: &[&Difference], room: usize) -> Vec<OutlineLine> {
     let is_long = changes.len() > room;
     let mut items = Vec::new();
     let mut rest = changes;
-    while let Some(first) = rest.first() {
+    while let Some(first) = rest.first().filter(|_| items.len() < room) {
         let path = changed_path(first);
         let packages = path.find("node_modules/").map(|at| &path[..at + "node_modules/".len()]);
         let is_whole = first.kind == "directory" && first.status != ChangeKind::Modified;
@@ -126,9 +135,9 @@ pub fn outline(changes: &[&Difference], room: usize) -> Vec<Item> {
         items.push(match top.filter(|_| paths > 1) {
             Some(top) => {
                 let status = if top == path { first.status } else { ChangeKind::Modified };
-                Item { status, text: format!("{top} ({paths} paths)"), paths }
+                OutlineLine { status, text: format!("{top} ({paths} paths)"), paths }
             }
-            None => Item { status: first.status, text: path, paths },
+            None => OutlineLine { status: first.status, text: path, paths },
         });
         rest = &rest[paths..];
     }
@@ -150,11 +159,8 @@ pub fn list(items: &[String]) -> String {
     text::line(&items.join(", ")).into_owned()
 }
 
-pub fn origin(question: &Question) -> String {
-    format!(
-        "Asked by {} (pid {}), because {}.",
-        text::line(&question.process),
-        question.pid,
-        text::line(&question.rule)
-    )
+/// "write .env by bash, 3 times: RULE".
+pub fn refusal(Refusal { path, op, rule, process, count, .. }: &Refusal) -> String {
+    let times = if *count > 1 { format!(", {count} times") } else { String::new() };
+    format!("{} {path} by {}{times}: {}", text::line(op), text::line(process), text::line(rule))
 }

@@ -228,7 +228,7 @@ impl Answers {
     fn take_in(&mut self, answer: Answer) -> bool {
         // One answer is given to every waiting question that it covers.
         if let Answer::Task(pattern) = &answer
-            && !self.patterns.iter().any(|(known, _)| known.means(pattern))
+            && !self.patterns.iter().any(|(known, _)| known.is_same_as(pattern))
         {
             self.patterns.push((pattern.clone(), pattern.matcher()));
         }

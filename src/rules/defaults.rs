@@ -18,7 +18,8 @@ const INSTALL_FILES: [&str; 8] = [
     "_tmp_*_*",
 ];
 
-/// Whose ground a path is on. The outermost claim holds: `.git/node_modules` is git's.
+/// Whether a path lies in a git directory, in `node_modules`, or in neither. The outermost one counts, so
+/// `.git/node_modules` is git's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Zone {
     Plain,
@@ -34,12 +35,12 @@ pub enum Zone {
 
 impl Zone {
     pub fn of(path: &[u8]) -> Self {
-        let claim = |(name, end): (&[u8], usize)| match name {
+        let zone = |(name, end): (&[u8], usize)| match name {
             b".git" => Some(Self::Git { end }),
             b"node_modules" => Some(Self::Packages { is_top: end == path.len() }),
             _ => None,
         };
-        names(path).find_map(claim).unwrap_or(Self::Plain)
+        names(path).find_map(zone).unwrap_or(Self::Plain)
     }
 }
 
@@ -57,7 +58,7 @@ pub fn forbidden(path: &WsPath, is_dir: bool, zone: Zone) -> Option<(&'static st
 }
 
 pub fn is_install_file(name: &[u8]) -> bool {
-    INSTALL_FILES.iter().any(|shape| fits(shape, name))
+    INSTALL_FILES.iter().any(|shape| matches_shape(shape, name))
 }
 
 /// Each name in `path`, with the offset at which it ends.
@@ -74,7 +75,7 @@ pub fn parent(path: &[u8]) -> &[u8] {
 }
 
 /// Matches one name against a built-in shape, where `*` is any run of bytes and `?` is one letter or digit.
-pub fn fits(shape: &str, name: &[u8]) -> bool {
+pub fn matches_shape(shape: &str, name: &[u8]) -> bool {
     let shape = shape.as_bytes();
     let (mut in_shape, mut in_name) = (0, 0);
     // Where to go on from if the latest `*` must take one byte more.

@@ -31,7 +31,8 @@ pub fn stricter<'a>(exact: Verdict<'a>, folded: Verdict<'a>) -> Verdict<'a> {
         Class::Outside => 2,
         Class::Closed => 3 + u8::from(!verdict.read),
     };
-    // What git needs is listed in git's own spelling, and what is scratch may depend on a file's.
+    // Folding would turn `HEAD` into `head` and `Cargo.toml` into `cargo.toml`, which the lists do not name. So what is
+    // open to git or scratch as it is spelled stays so, unless the folded path is unreadable.
     let is_spelled_out = folded.read && (exact.basis.kind == RuleKind::Git || exact.class == Class::Scratch);
     if !is_spelled_out && strictness(&folded) > strictness(&exact) { folded } else { exact }
 }

@@ -4,7 +4,7 @@
 
 use safe_workflow_fs::WsPath;
 
-use super::defaults::{fits, names};
+use super::defaults::{matches_shape, names};
 use super::{Basis, Facts, RuleKind};
 use crate::settings::Source;
 
@@ -12,11 +12,11 @@ use crate::settings::Source;
 pub const CLOSED: Basis<'static> =
     Basis { kind: RuleKind::ReadOnly, pattern: Some(".git/**"), source: Source::Default, place: None };
 
-/// Open with all that is below them.
+/// These directories are open, with all that is below them.
 const TREES: [&[u8]; 6] = [b"objects", b"refs", b"logs", b"reftable", b"rr-cache", b"lfs"];
 const CLOSED_IN_TREES: [&[u8]; 2] = [b"objects/info/alternates", b"objects/info/http-alternates"];
 
-/// Open, each with its `.lock`.
+/// These files are open, each with its `.lock`.
 const FILES: [&str; 20] = [
     "HEAD",
     "*_HEAD",
@@ -43,25 +43,27 @@ const FILES: [&str; 20] = [
 /// Whether `path`, which begins with `.git`, belongs to no one worktree.
 pub fn is_shared_by_worktrees(path: &WsPath) -> bool {
     let Some((first, _)) = names(path.as_bytes()).nth(1) else { return false };
-    TREES.contains(&first) || ["info", "packed-refs*", "gc.*", "maintenance*"].iter().any(|shape| fits(shape, first))
+    TREES.contains(&first)
+        || ["info", "packed-refs*", "gc.*", "maintenance*"].iter().any(|shape| matches_shape(shape, first))
 }
 
 /// The git directory's own path is `path[..end]`.
 pub(super) fn is_needed_to_commit(path: &[u8], end: usize, facts: &dyn Facts) -> bool {
     let Some(inside) = path.get(end + 1..) else { return false };
     let first = inside.split(|&byte| byte == b'/').next().unwrap_or_default();
-    // A submodule's name may have slashes in it, and may be `refs`. Its directory is known by a file that stays closed.
-    let sign = match first {
+    // A submodule's name may have slashes in it, and may be `refs`. So its directory is recognised by a file in it
+    // that the agent cannot make.
+    let marker = match first {
         b"modules" => "config",
         b"worktrees" => "commondir",
         b"info" => return inside == b"info/refs" || inside.starts_with(b"info/refs_"),
         _ if TREES.contains(&first) => return !CLOSED_IN_TREES.contains(&inside),
         _ => {
             let name = inside.strip_suffix(b".lock").unwrap_or(inside);
-            return first == inside && FILES.iter().any(|shape| fits(shape, name));
+            return first == inside && FILES.iter().any(|shape| matches_shape(shape, name));
         }
     };
     let mut ends = names(inside).skip(1).map(|(_, length)| end + 1 + length).filter(|&inner| inner < path.len());
-    ends.find(|&inner| facts.has_file(&path[..inner], sign))
+    ends.find(|&inner| facts.has_file(&path[..inner], marker))
         .is_some_and(|inner| is_needed_to_commit(path, inner, facts))
 }

@@ -6,17 +6,17 @@ use globset::{Candidate, Glob, GlobSet};
 
 use super::{Basis, RuleKind};
 use crate::error::{Code, Error, Result};
-use crate::settings::{Listed, Pattern, Source};
+use crate::settings::{ListedPattern, Pattern, Source};
 
 /// Globs, each with the position of the pattern that it came from.
 #[derive(Debug, Default)]
-struct Compiled {
+struct CompiledGlobs {
     set: GlobSet,
     positions: Vec<usize>,
 }
 
-impl Compiled {
-    fn new(entries: &[Listed], globs_of: impl Fn(&Pattern) -> Vec<Glob>) -> Result<Self> {
+impl CompiledGlobs {
+    fn new(entries: &[ListedPattern], globs_of: impl Fn(&Pattern) -> Vec<Glob>) -> Result<Self> {
         let numbered = entries.iter().enumerate();
         let (globs, positions): (Vec<_>, Vec<_>) =
             numbered.flat_map(|(at, entry)| globs_of(&entry.pattern).into_iter().map(move |glob| (glob, at))).unzip();
@@ -41,64 +41,69 @@ impl Compiled {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub enum Found<'a> {
-    Listed(&'a Listed),
+pub enum ListMatch<'a> {
+    Listed(&'a ListedPattern),
+    /// A pattern with `!` matched last.
     TakenBack,
-    /// The defaults decide.
+    /// No pattern matched, so the defaults decide.
     Nothing,
 }
 
-impl<'a> Found<'a> {
-    pub fn listed(self) -> Option<&'a Listed> {
+impl<'a> ListMatch<'a> {
+    pub fn listed(self) -> Option<&'a ListedPattern> {
         if let Self::Listed(listed) = self { Some(listed) } else { None }
     }
 }
 
 #[derive(Debug)]
-pub struct List {
-    entries: Vec<Listed>,
-    covered: Compiled,
+pub struct PatternList {
+    entries: Vec<ListedPattern>,
+    covered: CompiledGlobs,
     /// The directories on the way to what is covered.
-    approaches: Compiled,
+    ancestors: CompiledGlobs,
 }
 
-impl List {
-    pub fn rooted(entries: Vec<Listed>) -> Result<Self> {
-        let covered = Compiled::new(&entries, |pattern| pattern.globs(false))?;
-        Ok(Self { entries, covered, approaches: Compiled::default() })
+impl PatternList {
+    /// Every pattern matches from the workspace's root.
+    pub fn rooted(entries: Vec<ListedPattern>) -> Result<Self> {
+        let covered = CompiledGlobs::new(&entries, |pattern| pattern.globs(false))?;
+        Ok(Self { entries, covered, ancestors: CompiledGlobs::default() })
     }
 
     /// A bare name matches at any depth.
-    pub fn floating(entries: Vec<Listed>) -> Result<Self> {
-        let covered = Compiled::new(&entries, |pattern| pattern.globs(true))?;
-        Ok(Self { entries, covered, approaches: Compiled::default() })
+    pub fn floating(entries: Vec<ListedPattern>) -> Result<Self> {
+        let covered = CompiledGlobs::new(&entries, |pattern| pattern.globs(true))?;
+        Ok(Self { entries, covered, ancestors: CompiledGlobs::default() })
     }
 
-    pub fn with_approaches(entries: Vec<Listed>, past_stars: bool) -> Result<Self> {
+    /// As [`Self::rooted`], and it can also tell which directories lead to what it covers.
+    pub fn with_ancestors(entries: Vec<ListedPattern>, past_stars: bool) -> Result<Self> {
         let globs =
-            |pattern: &Pattern| if pattern.is_taken_back() { Vec::new() } else { pattern.approaches(past_stars) };
-        Ok(Self { approaches: Compiled::new(&entries, globs)?, ..Self::rooted(entries)? })
+            |pattern: &Pattern| if pattern.is_taken_back() { Vec::new() } else { pattern.ancestor_globs(past_stars) };
+        Ok(Self { ancestors: CompiledGlobs::new(&entries, globs)?, ..Self::rooted(entries)? })
     }
 
-    pub fn find(&self, path: &Candidate<'_>) -> Found<'_> {
+    pub fn find(&self, path: &Candidate<'_>) -> ListMatch<'_> {
         self.find_where(path, |_| true)
     }
 
     /// Passes over the patterns that do not fit. A `!` in the workspace's file takes back only that file's patterns.
-    pub fn find_where(&self, path: &Candidate<'_>, fits: impl Fn(&Listed) -> bool) -> Found<'_> {
+    pub fn find_where(&self, path: &Candidate<'_>, fits: impl Fn(&ListedPattern) -> bool) -> ListMatch<'_> {
         let mut workspace_took_back = false;
         let found = self.covered.pick(path, |position| {
             let entry = &self.entries[position];
             let is_of_workspace = entry.source == Source::WorkspaceFile;
             match entry.pattern.is_taken_back() {
                 true if is_of_workspace => workspace_took_back = true,
-                true => return Some(Found::TakenBack),
-                false if !(is_of_workspace && workspace_took_back) && fits(entry) => return Some(Found::Listed(entry)),
+                true => return Some(ListMatch::TakenBack),
+                false if !(is_of_workspace && workspace_took_back) && fits(entry) => {
+                    return Some(ListMatch::Listed(entry));
+                }
                 false => {}
             }
             None
         });
-        found.unwrap_or(Found::Nothing)
+        found.unwrap_or(ListMatch::Nothing)
     }
 
     pub fn has_match(&self, path: &Candidate<'_>) -> bool {
@@ -106,15 +111,15 @@ impl List {
     }
 
     /// Whether a pattern covers something below `dir`, and no later one takes `dir` back.
-    pub fn is_approached_by(&self, dir: &Candidate<'_>) -> bool {
-        self.approaches.pick(dir, Some) > self.covered.pick(dir, Some)
+    pub fn is_reached_through(&self, dir: &Candidate<'_>) -> bool {
+        self.ancestors.pick(dir, Some) > self.covered.pick(dir, Some)
     }
 }
 
 /// One source's allowed paths.
 #[derive(Debug)]
-pub struct Allowance {
-    list: List,
+pub struct AllowedPaths {
+    list: PatternList,
     source: Source,
     /// The source only takes paths back, so all others are allowed.
     is_open_ended: bool,
@@ -122,14 +127,14 @@ pub struct Allowance {
     spelled: String,
 }
 
-pub enum Reach<'a> {
+pub enum Inclusion<'a> {
     Inside(Option<Basis<'a>>),
     Outside(Basis<'a>),
 }
 
-impl Allowance {
+impl AllowedPaths {
     /// What the operator amended joins every source, as it must widen them all to have any effect.
-    pub fn by_source(entries: &[Listed]) -> Result<Vec<Self>> {
+    pub fn by_source(entries: &[ListedPattern]) -> Result<Vec<Self>> {
         let (amended, set): (Vec<_>, Vec<_>) = entries.iter().cloned().partition(|entry| entry.source == Source::Amend);
         if set.is_empty() && !amended.is_empty() {
             return Ok(vec![Self::new(&[], &amended)?]);
@@ -137,13 +142,13 @@ impl Allowance {
         set.chunk_by(|a, b| a.source == b.source).map(|own| Self::new(own, &amended)).collect()
     }
 
-    fn new(own: &[Listed], amended: &[Listed]) -> Result<Self> {
+    fn new(own: &[ListedPattern], amended: &[ListedPattern]) -> Result<Self> {
         let entries = [own, amended].concat();
         Ok(Self {
             source: own.first().map_or(Source::Amend, |entry| entry.source),
             is_open_ended: own.iter().all(|entry| entry.pattern.is_taken_back()),
             spelled: entries.iter().map(|entry| entry.pattern.to_string()).collect::<Vec<_>>().join(", "),
-            list: List::with_approaches(entries, true)?,
+            list: PatternList::with_ancestors(entries, true)?,
         })
     }
 
@@ -155,12 +160,12 @@ impl Allowance {
         self.list.entries.iter().map(|entry| &entry.pattern)
     }
 
-    pub fn reach(&self, path: &Candidate<'_>) -> Reach<'_> {
+    pub fn inclusion(&self, path: &Candidate<'_>) -> Inclusion<'_> {
         match self.list.covered.pick(path, |position| self.list.entries.get(position)) {
-            Some(entry) if entry.pattern.is_taken_back() => Reach::Outside(Basis::of(RuleKind::Outside, entry)),
-            Some(entry) => Reach::Inside(Some(Basis::of(RuleKind::Allowed, entry))),
-            None if self.is_open_ended => Reach::Inside(None),
-            None => Reach::Outside(Basis {
+            Some(entry) if entry.pattern.is_taken_back() => Inclusion::Outside(Basis::of(RuleKind::Outside, entry)),
+            Some(entry) => Inclusion::Inside(Some(Basis::of(RuleKind::Allowed, entry))),
+            None if self.is_open_ended => Inclusion::Inside(None),
+            None => Inclusion::Outside(Basis {
                 kind: RuleKind::Outside,
                 pattern: Some(&self.spelled),
                 source: self.source,
@@ -169,7 +174,7 @@ impl Allowance {
         }
     }
 
-    pub fn is_approached_by(&self, dir: &Candidate<'_>) -> bool {
-        matches!(self.reach(dir), Reach::Inside(_)) || self.list.is_approached_by(dir)
+    pub fn is_reached_through(&self, dir: &Candidate<'_>) -> bool {
+        matches!(self.inclusion(dir), Inclusion::Inside(_)) || self.list.is_reached_through(dir)
     }
 }

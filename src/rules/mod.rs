@@ -26,7 +26,7 @@ pub use scratch::{Marked, marked_by, marked_in};
 use crate::error::Result;
 use crate::settings::{ApprovalMode, DEFAULT_FORBIDDEN, Pattern, Settings, Source, WORKSPACE_FILE, parse_list};
 use defaults::Zone;
-use list::{Allowance, List};
+use list::{AllowedPaths, PatternList};
 
 /// The files in the store that an agent may read.
 const PUBLIC_STORE_FILES: [&[u8]; 2] = [b"contract.json", b"audit.jsonl"];
@@ -53,8 +53,11 @@ pub trait Facts {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Class {
+    /// It can change, and history is kept.
     Recorded,
+    /// It can change, and no history is kept.
     Scratch,
+    /// It changes only when a person says so.
     Ask,
     /// Not among the allowed paths. A staging file, or the parent of an allowed path, can still be made here.
     Outside,
@@ -72,14 +75,14 @@ pub struct Verdict<'a> {
 #[derive(Debug)]
 pub struct Rules {
     settings: Settings,
-    forbidden: List,
-    readable: List,
-    scratch: List,
-    ask: List,
+    forbidden: PatternList,
+    readable: PatternList,
+    scratch: PatternList,
+    ask: PatternList,
     /// One for each source that has any, the contract last. A path must be in all of them.
-    allowances: Vec<Allowance>,
-    contract_forbidden: List,
-    contract_readable: List,
+    allowed_lists: Vec<AllowedPaths>,
+    contract_forbidden: PatternList,
+    contract_readable: PatternList,
     contract_is_closed: bool,
     /// The workspace's settings file, and the user's if the workspace holds it.
     settings_files: Vec<WsPath>,
@@ -111,21 +114,21 @@ impl Rules {
         let restated = settings.forbidden_patterns();
         let added: Vec<_> = scope.forbidden_paths.iter().filter(|text| !restated.contains(text)).cloned().collect();
         let mut added = of_contract("forbiddenPaths", &added)?;
-        added.retain(|listed| !known.iter().any(|pattern| pattern.means(&listed.pattern)));
+        added.retain(|listed| !known.iter().any(|pattern| pattern.is_same_as(&listed.pattern)));
 
-        let mut allowances = Allowance::by_source(&paths.allowed)?;
-        allowances.extend(Allowance::by_source(&of_contract("allowedPaths", &scope.allowed_paths)?)?);
+        let mut allowed_lists = AllowedPaths::by_source(&paths.allowed)?;
+        allowed_lists.extend(AllowedPaths::by_source(&of_contract("allowedPaths", &scope.allowed_paths)?)?);
 
         let inside = |path: &Path| WsPath::new(path.strip_prefix(&settings.workspace).ok()?.as_os_str().as_bytes());
         let git_dirs = settings.repository.iter().flat_map(|repository| repository.dirs()).filter_map(inside);
         Ok(Self {
-            forbidden: List::floating(paths.forbidden.clone())?,
-            readable: List::floating(paths.readable.clone())?,
-            scratch: List::with_approaches(paths.scratch.clone(), false)?,
-            ask: List::rooted(paths.ask.clone())?,
-            allowances,
-            contract_forbidden: List::floating(added)?,
-            contract_readable: List::floating(of_contract("readablePaths", &scope.readable_paths)?)?,
+            forbidden: PatternList::floating(paths.forbidden.clone())?,
+            readable: PatternList::floating(paths.readable.clone())?,
+            scratch: PatternList::with_ancestors(paths.scratch.clone(), false)?,
+            ask: PatternList::rooted(paths.ask.clone())?,
+            allowed_lists,
+            contract_forbidden: PatternList::floating(added)?,
+            contract_readable: PatternList::floating(of_contract("readablePaths", &scope.readable_paths)?)?,
             contract_is_closed: scope.closed,
             settings_files: WsPath::new(WORKSPACE_FILE)
                 .into_iter()
@@ -171,13 +174,13 @@ impl Rules {
     /// Whether `dir`, which is outside the allowed paths, is on the way to one.
     pub fn leads_to_allowed(&self, dir: &WsPath) -> bool {
         let candidate = Candidate::new(dir.as_path());
-        self.allowances.iter().all(|allowance| allowance.is_approached_by(&candidate))
+        self.allowed_lists.iter().all(|allowed| allowed.is_reached_through(&candidate))
     }
 
     /// Whether `dir`, which `verdict` refuses, is on the way to a scratch path.
     pub fn leads_to_scratch(&self, dir: &WsPath, verdict: &Verdict<'_>) -> bool {
         match verdict.class {
-            Class::Outside => self.scratch.is_approached_by(&Candidate::new(dir.as_path())),
+            Class::Outside => self.scratch.is_reached_through(&Candidate::new(dir.as_path())),
             Class::Closed if (verdict.basis.kind, verdict.basis.source) == (RuleKind::ReadOnly, Source::Default) => {
                 matches!(self.zone(dir), Zone::Packages { is_top: true })
             }
@@ -187,7 +190,7 @@ impl Rules {
 
     /// The files in `dir` that an allowed pattern names one by one, whether they exist or not.
     pub fn files_named_in(&self, dir: &WsPath) -> impl Iterator<Item = WsPath> {
-        let named = self.allowances.iter().flat_map(Allowance::patterns).filter_map(Pattern::single_file);
+        let named = self.allowed_lists.iter().flat_map(AllowedPaths::patterns).filter_map(Pattern::single_file);
         named.filter(move |path| path.parent().as_ref() == Some(dir))
     }
 

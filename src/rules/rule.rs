@@ -5,7 +5,7 @@ use std::fmt;
 use safe_workflow_fs::WsPath;
 use serde::{Deserialize, Serialize};
 
-use crate::settings::{Listed, Pattern, Source};
+use crate::settings::{ListedPattern, Pattern, Source};
 
 /// How much of a list of patterns a rule quotes. Refusals go into a model's context.
 const MAX_QUOTE: usize = 240;
@@ -48,7 +48,7 @@ impl<'a> Basis<'a> {
         Self { kind, pattern, source: Source::Default, place: None }
     }
 
-    pub(super) fn of(kind: RuleKind, listed: &'a Listed) -> Self {
+    pub(super) fn of(kind: RuleKind, listed: &'a ListedPattern) -> Self {
         Self { kind, pattern: Some(listed.pattern.as_str()), source: listed.source, place: listed.place.as_deref() }
     }
 }

@@ -3,7 +3,7 @@
 use safe_workflow_fs::WsPath;
 
 use super::Facts;
-use super::defaults::{fits, names, parent};
+use super::defaults::{matches_shape, names, parent};
 
 const CARGO: &[&str] = &["Cargo.toml"];
 const GRADLE: &[&str] = &["build.gradle", "build.gradle.kts", "settings.gradle", "settings.gradle.kts"];
@@ -43,7 +43,7 @@ const FILES: [&str; 8] = [
     ".phpunit.result.cache",
 ];
 
-/// Directories whose name is too common to go by: each is scratch only beside one of its markers.
+/// Directories whose name is too common to decide by. Each is scratch only if one of its marker files is beside it.
 const MARKED: [(&str, &[&str]); 3] =
     [("target", &["Cargo.toml", "pom.xml"]), ("target??????", CARGO), (".gradle", GRADLE)];
 
@@ -52,7 +52,7 @@ const MARKED: [(&str, &[&str]); 3] =
 pub struct Marked<'a> {
     pub dir: &'a [u8],
     pub markers: &'static [&'static str],
-    /// A tool uses such a name for a moment only, so a directory that is already there is someone's own.
+    /// A tool makes a directory of this name and renames it at once. So one that is already there belongs to the user.
     pub is_temporary: bool,
 }
 
@@ -72,10 +72,10 @@ pub fn by_default(path: &WsPath, is_dir: bool, within: usize, facts: &dyn Facts)
             true => {
                 unmarked(above, name).or_else(|| marked(top, name).filter(|(_, dir)| facts.is_marked(dir)).map(|m| m.0))
             }
-            false => FILES.into_iter().find(|shape| fits(shape, name)),
+            false => FILES.into_iter().find(|shape| matches_shape(shape, name)),
         };
         if shape.is_some() {
-            // Repositories that a test suite makes inside scratch have no say.
+            // Only repositories above the scratch directory are asked, since a test suite may make its own inside it.
             return shape.filter(|_| !facts.is_tracked(path, parent(top)));
         }
         above = name;
@@ -87,7 +87,7 @@ pub fn by_default(path: &WsPath, is_dir: bool, within: usize, facts: &dyn Facts)
 pub fn has_default_name(path: &[u8]) -> bool {
     let mut above: &[u8] = b"";
     names(path).any(|(name, end)| {
-        let is_file = end == path.len() && FILES.iter().any(|shape| fits(shape, name));
+        let is_file = end == path.len() && FILES.iter().any(|shape| matches_shape(shape, name));
         is_file || unmarked(std::mem::replace(&mut above, name), name).is_some() || marked(name, name).is_some()
     })
 }
@@ -107,11 +107,14 @@ pub fn marked_by(file: &WsPath) -> Option<WsPath> {
 }
 
 fn unmarked(above: &[u8], name: &[u8]) -> Option<&'static str> {
-    let in_packages = |shape: &&str| above == b"node_modules" && fits(&shape["node_modules/".len()..], name);
-    PACKAGE_CACHES.into_iter().find(in_packages).or_else(|| DIRECTORIES.into_iter().find(|shape| fits(shape, name)))
+    let in_packages = |shape: &&str| above == b"node_modules" && matches_shape(&shape["node_modules/".len()..], name);
+    PACKAGE_CACHES
+        .into_iter()
+        .find(in_packages)
+        .or_else(|| DIRECTORIES.into_iter().find(|shape| matches_shape(shape, name)))
 }
 
 fn marked<'a>(dir: &'a [u8], name: &[u8]) -> Option<(&'static str, Marked<'a>)> {
-    let (shape, markers) = MARKED.into_iter().find(|(shape, _)| fits(shape, name))?;
+    let (shape, markers) = MARKED.into_iter().find(|(shape, _)| matches_shape(shape, name))?;
     Some((shape, Marked { dir, markers, is_temporary: shape.contains('?') }))
 }

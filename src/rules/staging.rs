@@ -1,6 +1,6 @@
 //! The names under which tools prepare a save, beside the file that they are about to replace.
 
-use super::defaults::fits;
+use super::defaults::matches_shape;
 
 /// vim makes and removes this to learn whether it can write in a directory.
 const VIM_PROBE: &[u8] = b"4913";
@@ -20,13 +20,13 @@ pub fn targets(name: &[u8], is_dir: bool) -> Vec<&[u8]> {
     let hidden = name.strip_prefix(b".").unwrap_or_default();
     let mut targets = Vec::new();
     if is_dir {
-        targets.extend(cut(hidden, |tail| fits("*.tmpdir", tail)));
+        targets.extend(cut(hidden, |tail| matches_shape("*.tmpdir", tail)));
     } else {
         targets.extend(name.strip_suffix(b"~"));
-        targets.extend(cut(name, |tail| fits("*tmp*", tail) || is_number(tail)));
-        targets.extend(cut(hidden, |tail| fits("sw?", tail) || fits("*tmp*", tail)));
+        targets.extend(cut(name, |tail| matches_shape("*tmp*", tail) || is_number(tail)));
+        targets.extend(cut(hidden, |tail| matches_shape("sw?", tail) || matches_shape("*tmp*", tail)));
         // vim adds no second dot to the swap file of `.NAME`.
-        targets.extend(cut(name, |tail| !hidden.is_empty() && fits("sw?", tail)));
+        targets.extend(cut(name, |tail| !hidden.is_empty() && matches_shape("sw?", tail)));
     }
     targets.retain(|target| !matches!(*target, b"" | b"." | b".."));
     targets

@@ -7,9 +7,9 @@ use safe_workflow_fs::WsPath;
 use safe_workflow_fuse::Visibility;
 
 use super::defaults::{self, Zone};
-use super::list::{Allowance, Found, Reach};
+use super::list::{AllowedPaths, Inclusion, ListMatch};
 use super::{Basis, Class, Facts, RuleKind, Rules, Verdict, git, scratch};
-use crate::settings::{DEFAULT_STATE_DIR, GitAccess, Listed, PackageAccess, Source};
+use crate::settings::{DEFAULT_STATE_DIR, GitAccess, ListedPattern, PackageAccess, Source};
 
 impl Rules {
     pub(super) fn read_refusal_as_spelled(&self, path: &WsPath, facts: &dyn Facts) -> Option<Basis<'_>> {
@@ -17,7 +17,7 @@ impl Rules {
             return (self.visibility(path) != Visibility::Unlisted).then(|| Basis::built_in(RuleKind::Store, None));
         }
         let candidate = Candidate::new(path.as_path());
-        let opened = || self.opened(path, self.zone(path), facts).is_some();
+        let opened = || self.opening_setting(path, self.zone(path), facts).is_some();
         match self.prohibition(path, &candidate, false, &opened) {
             Some(verdict) if !verdict.read => Some(verdict.basis),
             _ => self.contract_prohibition(&candidate).filter(|verdict| !verdict.read).map(|verdict| verdict.basis),
@@ -32,7 +32,7 @@ impl Rules {
         }
         let candidate = Candidate::new(path.as_path());
         let zone = self.zone(path);
-        let opened = self.opened(path, zone, facts);
+        let opened = self.opening_setting(path, zone, facts);
         let prohibition = self.prohibition(path, &candidate, is_dir, &|| opened.is_some());
         match (prohibition, self.contract_prohibition(&candidate)) {
             (Some(refusal), _) if !refusal.read => return refusal,
@@ -50,13 +50,13 @@ impl Rules {
             return refusal;
         }
         let ask = self.ask.find(&candidate).listed();
-        // An ask path stands in for the operator's allowed paths, but not for the contract's.
-        let binds = |allowance: &&Allowance| opened.is_none() && (ask.is_none() || allowance.is_contract());
+        // An ask path need not be among the operator's allowed paths, but it must be among the contract's.
+        let binds = |allowed: &&AllowedPaths| opened.is_none() && (ask.is_none() || allowed.is_contract());
         let mut inclusion = None;
-        for allowance in self.allowances.iter().filter(binds) {
-            match allowance.reach(&candidate) {
-                Reach::Inside(basis) => inclusion = basis.or(inclusion),
-                Reach::Outside(basis) => return verdict(Class::Outside, basis),
+        for allowed in self.allowed_lists.iter().filter(binds) {
+            match allowed.inclusion(&candidate) {
+                Inclusion::Inside(basis) => inclusion = basis.or(inclusion),
+                Inclusion::Outside(basis) => return verdict(Class::Outside, basis),
             }
         }
         match ask {
@@ -78,7 +78,7 @@ impl Rules {
     }
 
     /// The setting that opens `path`, exempting it from the allowed paths and the default forbidden ones.
-    fn opened(&self, path: &WsPath, zone: Zone, facts: &dyn Facts) -> Option<Basis<'static>> {
+    fn opening_setting(&self, path: &WsPath, zone: Zone, facts: &dyn Facts) -> Option<Basis<'static>> {
         let (is_open, kind) = match zone {
             Zone::Git { end } => {
                 let may_commit = self.settings.git == GitAccess::Commit;
@@ -101,17 +101,17 @@ impl Rules {
         is_opened: &dyn Fn() -> bool,
     ) -> Option<Verdict<'_>> {
         let (mut basis, mut read) = match self.forbidden.find(candidate) {
-            Found::Listed(listed) => (Basis::of(RuleKind::Forbidden, listed), false),
-            Found::Nothing if self.settings.default_rules => {
+            ListMatch::Listed(listed) => (Basis::of(RuleKind::Forbidden, listed), false),
+            ListMatch::Nothing if self.settings.default_rules => {
                 let (pattern, read) = defaults::forbidden(path, is_dir, self.zone(path)).filter(|_| !is_opened())?;
                 (Basis::built_in(RuleKind::Forbidden, Some(pattern)), read)
             }
-            Found::Nothing | Found::TakenBack => return None,
+            ListMatch::Nothing | ListMatch::TakenBack => return None,
         };
         match self.readable.find(candidate) {
-            Found::Listed(_) => read = true,
-            Found::TakenBack => read = false,
-            Found::Nothing => {}
+            ListMatch::Listed(_) => read = true,
+            ListMatch::TakenBack => read = false,
+            ListMatch::Nothing => {}
         }
         if read || self.contract_readable.find(candidate).listed().is_some() {
             (basis.kind, read) = (RuleKind::ReadOnly, true);
@@ -126,8 +126,8 @@ impl Rules {
         Some(Verdict { read, class: Class::Closed, basis: Basis::of(kind, listed) })
     }
 
-    /// The operator's own patterns are taken at their word. The workspace's and the defaults yield to git and to
-    /// the forbidden list.
+    /// The rule that makes `path` scratch, if any. A pattern of the operator's always holds. One from the workspace's
+    /// file or from the defaults does not hold for a path that git tracks or that is forbidden.
     fn scratch_rule(
         &self,
         path: &WsPath,
@@ -137,7 +137,7 @@ impl Rules {
         forbidden_by: Option<Source>,
         facts: &dyn Facts,
     ) -> Option<Basis<'_>> {
-        let fits = |listed: &Listed| {
+        let fits = |listed: &ListedPattern| {
             listed.source != Source::WorkspaceFile
                 || (forbidden_by.is_none()
                     && zone == Zone::Plain
@@ -145,13 +145,15 @@ impl Rules {
                     && !facts.is_tracked(path, defaults::parent(path.as_bytes())))
         };
         match self.scratch.find_where(candidate, fits) {
-            Found::Listed(listed) => Some(Basis::of(RuleKind::Scratch, listed)),
-            Found::Nothing if self.settings.default_rules && forbidden_by.is_none_or(|by| by == Source::Default) => {
+            ListMatch::Listed(listed) => Some(Basis::of(RuleKind::Scratch, listed)),
+            ListMatch::Nothing
+                if self.settings.default_rules && forbidden_by.is_none_or(|by| by == Source::Default) =>
+            {
                 let within = if let Zone::Git { end } = zone { end } else { usize::MAX };
                 scratch::by_default(path, is_dir, within, facts)
                     .map(|name| Basis::built_in(RuleKind::Scratch, Some(name)))
             }
-            Found::Nothing | Found::TakenBack => None,
+            ListMatch::Nothing | ListMatch::TakenBack => None,
         }
     }
 }

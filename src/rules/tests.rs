@@ -7,12 +7,12 @@ use crate::settings::{GitAccess, PackageAccess, Repository};
 
 /// A tree with these files, of which git tracks `tracked`.
 #[derive(Default)]
-struct Tree {
+struct FakeTree {
     files: &'static [&'static str],
     tracked: &'static [&'static str],
 }
 
-impl Facts for Tree {
+impl Facts for FakeTree {
     fn is_marked(&self, dir: &Marked<'_>) -> bool {
         dir.markers.iter().any(|marker| self.has_file(dir.home(), marker))
     }
@@ -67,7 +67,7 @@ fn rules(entries: &[&str]) -> Rules {
 
 /// Each row is `VERDICT PATH…`.
 #[track_caller]
-fn check_in(tree: &Tree, rules: &Rules, rows: &[&str]) {
+fn check_in(tree: &FakeTree, rules: &Rules, rows: &[&str]) {
     for (expected, paths) in rows.iter().map(|row| row.split_once(' ').unwrap()) {
         for path in paths.split(' ') {
             let verdict = rules.judge(&at(path), path.ends_with('/'), tree);
@@ -88,7 +88,7 @@ fn check_in(tree: &Tree, rules: &Rules, rows: &[&str]) {
 
 #[track_caller]
 fn check(entries: &[&str], rows: &[&str]) {
-    check_in(&Tree::default(), &rules(entries), rows);
+    check_in(&FakeTree::default(), &rules(entries), rows);
 }
 
 #[test]
@@ -161,8 +161,10 @@ fn the_defaults_soften_only_the_defaults() {
 
 #[test]
 fn scratch() {
-    let tree =
-        Tree { files: &["Cargo.toml", "crates/a/Cargo.toml"], tracked: &["target/keep", "x.tsbuildinfo", "out/keep"] };
+    let tree = FakeTree {
+        files: &["Cargo.toml", "crates/a/Cargo.toml"],
+        tracked: &["target/keep", "x.tsbuildinfo", "out/keep"],
+    };
     check_in(
         &tree,
         &rules(&["flag allow src"]),
@@ -210,7 +212,8 @@ fn a_contract_only_narrows() {
 
 #[test]
 fn git_commit_opens_a_fixed_list() {
-    let tree = Tree { files: &[".git/modules/lib/refs/config", ".git/worktrees/w/commondir"], ..Tree::default() };
+    let tree =
+        FakeTree { files: &[".git/modules/lib/refs/config", ".git/worktrees/w/commondir"], ..FakeTree::default() };
     check_in(
         &tree,
         &rules(&["git", "flag allow src", "flag forbid .git/refs/heads/main", "contract allow src"]),
@@ -234,7 +237,7 @@ fn a_git_directory_by_another_name_is_one_too() {
         Some(Repository { work_tree: "/w".into(), git_dir: "/w/.bare".into(), common_dir: "/w/.bare".into() });
     settings.user_file = Some("/w/dotfiles/config.toml".into());
     let rows = ["read-only .bare/config .bare/hooks/x dotfiles/config.toml", "recorded .bare/index dotfiles/other"];
-    check_in(&Tree::default(), &Rules::new(&settings, None).unwrap(), &rows);
+    check_in(&FakeTree::default(), &Rules::new(&settings, None).unwrap(), &rows);
 }
 
 #[test]
@@ -258,7 +261,7 @@ fn where_case_is_ignored_no_spelling_gets_around_a_rule() {
     let scope = Scope { forbidden_paths: vec!["/w/KEY".into(), ".git/**".into()], ..Scope::default() };
     let rules = Rules::new(&settings, Some(&scope)).unwrap();
     check_in(
-        &Tree::default(),
+        &FakeTree::default(),
         &rules,
         &[
             "closed .ENV secrets/ü SECRETS/Ü/a ſecrets/ü key .DSH-safe-workflow/checkpoints/x",
@@ -309,7 +312,7 @@ proptest! {
             .iter().zip(&patterns).map(|(list, pattern)| format!("{list} {pattern}")).collect::<Vec<_>>();
         let all: Vec<&str> = operator.into_iter().chain(untrusted.iter().map(String::as_str)).collect();
         let (before, after) = (rules(&operator), rules(&all));
-        let [before, after] = [&before, &after].map(|rules| rules.judge(&at(&path), false, &Tree::default()));
+        let [before, after] = [&before, &after].map(|rules| rules.judge(&at(&path), false, &FakeTree::default()));
         prop_assert!(before.read || !after.read);
         prop_assert!(before.class == after.class || matches!(after.class, Class::Closed | Class::Outside));
     }

@@ -13,7 +13,7 @@ use rustix::io::Errno;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::{KEYS, Listed, PathLists, Pattern, Settings, Source, at, check_length, invalid, split_negation};
+use super::{KEYS, ListedPattern, PathLists, Pattern, Settings, Source, at, check_length, invalid, split_negation};
 use crate::error::{Context, Error, Result};
 
 const MAX_SIZE: u64 = 256 << 10;
@@ -148,15 +148,15 @@ impl Field<'_> {
         Ok(())
     }
 
-    fn add_patterns(&self, settings: &mut Settings, list: fn(&mut PathLists) -> &mut Vec<Listed>) -> Result<()> {
+    fn add_patterns(&self, settings: &mut Settings, list: fn(&mut PathLists) -> &mut Vec<ListedPattern>) -> Result<()> {
         self.each(|text, place| {
             let pattern = Pattern::parse(text, &settings.workspace)?;
-            list(&mut settings.paths).push(Listed { pattern, source: self.file.source, place: Some(place) });
+            list(&mut settings.paths).push(ListedPattern { pattern, source: self.file.source, place: Some(place) });
             Ok(())
         })
     }
 
-    /// A `!` takes back only this file's names: the user's file has no others below it, and the workspace's may not.
+    /// A `!` takes back only names from the same file, so the workspace's file cannot undo what the user's has set.
     fn add_tools(&self, tools: &mut Vec<String>) -> Result<()> {
         let mut own: Vec<String> = Vec::new();
         self.each(|text, _| {

@@ -6,15 +6,11 @@ pub struct Key {
     /// The workspace's file cannot set it.
     pub operator_only: bool,
     /// In Markdown, as is `about`.
-    default: &'static str,
+    pub default: &'static str,
     pub about: &'static str,
 }
 
 impl Key {
-    pub fn default(&self) -> String {
-        self.default.into()
-    }
-
     const fn new(name: &'static str, flag: Option<&'static str>, default: &'static str, about: &'static str) -> Self {
         Self { name, flag, operator_only: false, default, about }
     }

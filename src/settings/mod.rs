@@ -79,7 +79,7 @@ pub enum Source {
 
 /// A pattern in a list.
 #[derive(Clone, Debug)]
-pub struct Listed {
+pub struct ListedPattern {
     pub pattern: Pattern,
     pub source: Source,
     /// `FILE:LINE`, if it is from a file.
@@ -89,11 +89,11 @@ pub struct Listed {
 /// The path lists, without the defaults, lowest source first.
 #[derive(Clone, Debug, Default)]
 pub struct PathLists {
-    pub allowed: Vec<Listed>,
-    pub forbidden: Vec<Listed>,
-    pub readable: Vec<Listed>,
-    pub scratch: Vec<Listed>,
-    pub ask: Vec<Listed>,
+    pub allowed: Vec<ListedPattern>,
+    pub forbidden: Vec<ListedPattern>,
+    pub readable: Vec<ListedPattern>,
+    pub scratch: Vec<ListedPattern>,
+    pub ask: Vec<ListedPattern>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -194,7 +194,7 @@ impl Settings {
 
     /// The rules for a person to read, as labels and values. Not yet escaped for a terminal.
     pub fn describe(&self) -> Vec<(String, String)> {
-        let joined = |list: &[Listed]| spelled(list).collect::<Vec<_>>().join(", ");
+        let joined = |list: &[ListedPattern]| spelled(list).collect::<Vec<_>>().join(", ");
         let (amended, set): (Vec<_>, Vec<_>) =
             self.paths.allowed.iter().cloned().partition(|listed| listed.source == Source::Amend);
         let sources = set.chunk_by(|a, b| a.source == b.source).map(|own| joined(&[own, &amended].concat()));
@@ -259,7 +259,7 @@ pub fn state_dir_name() -> String {
     file::user_state_dir_name().unwrap_or_else(|| DEFAULT_STATE_DIR.into())
 }
 
-fn spelled(list: &[Listed]) -> impl Iterator<Item = String> {
+fn spelled(list: &[ListedPattern]) -> impl Iterator<Item = String> {
     list.iter().map(|listed| listed.pattern.to_string())
 }
 
@@ -270,9 +270,9 @@ fn split_negation(text: &str) -> (bool, &str) {
 }
 
 /// Parses one source's entries for the list that `name` stands for.
-pub fn parse_list(name: &str, texts: &[String], workspace: &Path, source: Source) -> Result<Vec<Listed>> {
+pub fn parse_list(name: &str, texts: &[String], workspace: &Path, source: Source) -> Result<Vec<ListedPattern>> {
     check_length(texts.len()).map_err(at(name))?;
-    let listed = |text: &String| Ok(Listed { pattern: Pattern::parse(text, workspace)?, source, place: None });
+    let listed = |text: &String| Ok(ListedPattern { pattern: Pattern::parse(text, workspace)?, source, place: None });
     texts.iter().map(listed).collect::<Result<_>>().map_err(at(name))
 }
 

@@ -92,11 +92,11 @@ impl Pattern {
     }
 
     /// Whether the two are spellings of one pattern.
-    pub fn means(&self, other: &Self) -> bool {
+    pub fn is_same_as(&self, other: &Self) -> bool {
         (&self.stem, self.taken_back, self.is_absolute) == (&other.stem, other.taken_back, other.is_absolute)
     }
 
-    /// For a single question; lists are compiled once, by the rules.
+    /// This compiles the pattern each time. For many paths, keep a [`Self::matcher`].
     pub fn covers(&self, path: &WsPath) -> bool {
         self.matcher().is_match(path.as_path())
     }
@@ -109,14 +109,14 @@ impl Pattern {
     /// The globs for all that this covers. With `floating`, a bare name is matched at any depth.
     pub fn globs(&self, floating: bool) -> Vec<Glob> {
         let above = if floating && !self.is_absolute && !self.stem.contains('/') { "**/" } else { "" };
-        let globs = self.readings().flat_map(|stem| [format!("{above}{stem}"), format!("{above}{stem}/**")]);
+        let globs = self.glob_spellings().flat_map(|stem| [format!("{above}{stem}"), format!("{above}{stem}/**")]);
         globs.filter_map(|glob| build(&glob).ok()).collect()
     }
 
     /// The globs for the directories on the way to what this covers. With `past_stars`, also for those that a `*` crosses.
-    pub fn approaches(&self, past_stars: bool) -> Vec<Glob> {
+    pub fn ancestor_globs(&self, past_stars: bool) -> Vec<Glob> {
         let mut globs = Vec::new();
-        for stem in self.readings() {
+        for stem in self.glob_spellings() {
             let head = stem.split('*').next().unwrap_or_default();
             globs.extend(head.match_indices('/').map(|(end, _)| head[..end].to_owned()));
             if past_stars && head.len() < stem.len() {
@@ -140,7 +140,7 @@ impl Pattern {
     }
 
     /// Web frameworks name directories `[id]`, so brackets and braces are also read as themselves.
-    fn readings(&self) -> impl Iterator<Item = String> {
+    fn glob_spellings(&self) -> impl Iterator<Item = String> {
         let is_ambiguous = self.stem.contains(['[', '{']) && !self.stem.contains('\\') && !self.stem.contains("[*]");
         let escaped = || ["[", "]", "{", "}"].iter().fold(self.stem.clone(), |s, c| s.replace(c, &format!("\\{c}")));
         std::iter::once(self.stem.clone()).chain(is_ambiguous.then(escaped))

@@ -44,7 +44,7 @@ fn lists_add_up_and_the_highest_source_sets_the_rest() {
     };
     let settings = Files::new(user, workspace).load(&flags).unwrap();
     assert_eq!(settings.forbidden_patterns(), [".env", ".env.*", ".git/**", "node_modules/**", "a", "b", "!b/c", "d"]);
-    let line = |listed: &Listed| listed.place.as_ref().map(|place| place.rsplit('/').next().unwrap().to_owned());
+    let line = |listed: &ListedPattern| listed.place.as_ref().map(|place| place.rsplit('/').next().unwrap().to_owned());
     let places: Vec<_> = settings.paths.forbidden.iter().filter_map(line).collect();
     assert_eq!(places, ["user.toml:1", ".safe-workflow.toml:5", ".safe-workflow.toml:6"]);
     assert_eq!(settings.checks, ["one", "! two"]);

@@ -13,13 +13,13 @@ use crate::error::Result;
 use crate::text::{self, counted};
 
 #[derive(Debug, clap::Args)]
-pub struct Args {
+pub struct CheckpointsArgs {
     /// List only the newest N
     #[arg(short = 'n', long, value_name = "N")]
     limit: Option<usize>,
 }
 
-pub fn run(args: &Args, global: &Global) -> Result<ExitCode> {
+pub fn run(args: &CheckpointsArgs, global: &Global) -> Result<ExitCode> {
     let reply = Client::connect_or_open(&global.workspace()?)?.send(&Checkpoints { limit: args.limit })?;
     global.show(&reply, show);
     Ok(ExitCode::SUCCESS)

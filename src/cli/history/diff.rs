@@ -1,5 +1,6 @@
-//! `diff`: the patch byte for byte into a pipe, and coloured and inert on a terminal.
+//! `diff`: the patch byte for byte into a pipe, and coloured and escaped on a terminal.
 
+use std::collections::HashSet;
 use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -19,7 +20,7 @@ const MAX_NAME_WIDTH: usize = 60;
 const OMISSIONS_NAMED: usize = 5;
 
 #[derive(Debug, clap::Args)]
-pub struct Args {
+pub struct DiffArgs {
     /// A checkpoint's id [default: start]
     from: Option<String>,
     /// A checkpoint's id [default: the files as they are now]
@@ -32,7 +33,7 @@ pub struct Args {
     paths: Vec<PathBuf>,
 }
 
-pub fn run(args: Args, global: &Global) -> Result<ExitCode> {
+pub fn run(args: DiffArgs, global: &Global) -> Result<ExitCode> {
     let workspace = global.workspace()?;
     let paths = super::path_arguments(&args.paths, &workspace, global)?;
     let request = Diff { checkpoint_id: args.from, to: args.to, paths, stat: args.stat };
@@ -47,47 +48,57 @@ pub fn run(args: Args, global: &Global) -> Result<ExitCode> {
 fn show_patch(reply: &DiffReply) {
     if std::io::stdout().is_terminal() {
         show_coloured(&reply.patch);
-    } else {
+    } else if reply.patch_bytes.is_some() {
         output::bytes(&reply.exact_patch());
+    } else {
+        output::bytes(reply.patch.as_bytes());
     }
-    let omissions: Vec<_> =
-        reply.changes.iter().filter_map(|change| Some((&change.path, omission(change, reply)?))).collect();
-    for (path, why) in omissions.iter().take(OMISSIONS_NAMED) {
+    let parents = parent_directories(&reply.changes);
+    let mut omissions = reply.changes.iter().filter_map(|change| Some((&change.path, omission(change, &parents)?)));
+    for (path, why) in omissions.by_ref().take(OMISSIONS_NAMED) {
         note!("not in the patch: {path} ({why})");
     }
-    if omissions.len() > OMISSIONS_NAMED {
-        note!("not in the patch: {} more; --stat lists them", omissions.len() - OMISSIONS_NAMED);
+    if let more @ 1.. = omissions.count() {
+        note!("not in the patch: {more} more; --stat lists them");
     }
     if reply.patch_truncated {
         output::warning("the patch is cut short; name fewer paths after `--`");
     }
 }
 
+/// Every directory that has one of `changes` somewhere below it.
+fn parent_directories(changes: &[Difference]) -> HashSet<&str> {
+    let mut parents = HashSet::new();
+    for change in changes {
+        let mut path = change.path.path.as_str();
+        while let Some((parent, _)) = path.rsplit_once('/')
+            && parents.insert(parent)
+        {
+            path = parent;
+        }
+    }
+    parents
+}
+
 /// Why a change is not in the patch, if the patch does not imply it.
-fn omission<'a>(change: &'a Difference, reply: &DiffReply) -> Option<&'a str> {
-    let has_content = || {
-        reply
-            .changes
-            .iter()
-            .any(|other| other.path.path.strip_prefix(&change.path.path).is_some_and(|tail| tail.starts_with('/')))
-    };
+fn omission<'a>(change: &'a Difference, parents: &HashSet<&str>) -> Option<&'a str> {
     match change.kind.as_str() {
         _ if change.withheld.is_some() => change.withheld.as_deref(),
         "file" | "symlink" => None,
-        "directory" if change.status != ChangeKind::Modified && has_content() => None,
+        "directory" if change.status != ChangeKind::Modified && parents.contains(change.path.path.as_str()) => None,
         kind => Some(kind),
     }
 }
 
 fn show_coloured(patch: &str) {
     let (mut is_in_hunk, mut is_binary) = (false, false);
-    for line in patch.split_terminator('\n') {
+    output::lines(patch.split_terminator('\n').filter_map(|line| {
         if line.starts_with("diff --git ") {
             (is_in_hunk, is_binary) = (false, false);
         }
         is_in_hunk |= line.starts_with("@@");
         let look = match line.as_bytes().first() {
-            _ if is_binary => continue,
+            _ if is_binary => return None,
             _ if !is_in_hunk => Style::new().bold(),
             Some(b'@') => Style::new().cyan(),
             Some(b'+') => Style::new().green(),
@@ -95,8 +106,8 @@ fn show_coloured(patch: &str) {
             _ => Style::new(),
         };
         is_binary = line == "GIT binary patch";
-        say!("{}", look.apply_to(text::block(line)));
-    }
+        Some(look.apply_to(text::block(line)))
+    }));
 }
 
 fn show_stat(reply: &DiffReply) {
@@ -109,7 +120,7 @@ fn show_stat(reply: &DiffReply) {
         reply.changes.iter().map(|change| measure_text_width(&name(change))).max().unwrap_or(0).min(MAX_NAME_WIDTH);
     let most = reply.changes.iter().map(lines).map(|(added, removed)| added + removed).max().unwrap_or(0);
     let scale = |count: usize| (count * BAR_WIDTH).div_ceil(most.max(BAR_WIDTH));
-    for change in &reply.changes {
+    output::lines(reply.changes.iter().map(|change| {
         let (added, removed) = lines(change);
         let detail = match (&change.withheld, change.kind.as_str(), change.insertions) {
             (Some(why), ..) => why.clone(),
@@ -133,13 +144,10 @@ fn show_stat(reply: &DiffReply) {
             (_, "file", _) => "empty".to_owned(),
             (_, kind, _) => kind.to_owned(),
         };
-        let letter = match change.status {
-            ChangeKind::Added => style('A').green(),
-            ChangeKind::Modified => style('M').yellow(),
-            ChangeKind::Deleted => style('D').red(),
-        };
-        say!("{letter} {} | {detail}", console::pad_str(&name(change), width, console::Alignment::Left, None));
-    }
+        let (letter, tone) = words::letter(change.status);
+        let name = name(change);
+        format!("{} {} | {detail}", tone.paint(letter), console::pad_str(&name, width, console::Alignment::Left, None))
+    }));
     let (added, removed) = reply.changes.iter().map(lines).fold((0, 0), |sum, one| (sum.0 + one.0, sum.1 + one.1));
     let paths = counted(reply.changes.len() + reply.changes_omitted, "path");
     say!("{paths} changed, {}, {}", counted(added, "insertion"), counted(removed, "deletion"));

@@ -13,7 +13,7 @@ use crate::control::protocol::PathArgument;
 use crate::error::{Code, Error, Result};
 
 #[derive(Debug, clap::Subcommand)]
-pub enum Command {
+pub enum HistoryCommand {
     /// Put the files back as they were at a checkpoint
     ///
     /// Only what went through the guard is reversed. A path that was also changed from outside is a conflict, and by
@@ -22,19 +22,19 @@ pub enum Command {
         after_long_help = "Examples:\n  safe-workflow restore start\n  safe-workflow restore cp-12 src/main.rs\n  \
                                  safe-workflow restore start --dry-run"
     )]
-    Restore(restore::Args),
+    Restore(restore::RestoreArgs),
     /// Go back to the latest checkpoint that differs from now
     ///
     /// Each further `undo` goes one checkpoint further.
-    Undo(restore::Options),
+    Undo(restore::RestoreOptions),
     /// Take the latest restore or undo back
-    Redo(restore::Options),
+    Redo(restore::RestoreOptions),
     /// List the checkpoints, newest first
-    Checkpoints(checkpoints::Args),
+    Checkpoints(checkpoints::CheckpointsArgs),
     /// Show what changed, as a patch that `git apply` accepts
     #[command(after_long_help = "Examples:\n  safe-workflow diff\n  safe-workflow diff cp-3 cp-7 --stat\n  \
                                  safe-workflow diff -- src/")]
-    Diff(diff::Args),
+    Diff(diff::DiffArgs),
     /// Reclaim space in the store
     ///
     /// Merges the automatic checkpoints of earlier runs. The start of the open contract, the starts of the latest two
@@ -44,15 +44,15 @@ pub enum Command {
     Fsck,
 }
 
-pub fn run(command: Command, global: &Global) -> Result<ExitCode> {
+pub fn run(command: HistoryCommand, global: &Global) -> Result<ExitCode> {
     match command {
-        Command::Restore(args) => restore::run(&args.id, &args.paths, &args.options, global),
-        Command::Undo(options) => restore::run("undo", &[], &options, global),
-        Command::Redo(options) => restore::run("redo", &[], &options, global),
-        Command::Checkpoints(args) => checkpoints::run(&args, global),
-        Command::Diff(args) => diff::run(args, global),
-        Command::Gc(args) => upkeep::gc(&args, global),
-        Command::Fsck => upkeep::fsck(global),
+        HistoryCommand::Restore(args) => restore::run(&args.id, &args.paths, &args.options, global),
+        HistoryCommand::Undo(options) => restore::run("undo", &[], &options, global),
+        HistoryCommand::Redo(options) => restore::run("redo", &[], &options, global),
+        HistoryCommand::Checkpoints(args) => checkpoints::run(&args, global),
+        HistoryCommand::Diff(args) => diff::run(args, global),
+        HistoryCommand::Gc(args) => upkeep::gc(&args, global),
+        HistoryCommand::Fsck => upkeep::fsck(global),
     }
 }
 

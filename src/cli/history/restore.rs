@@ -1,5 +1,6 @@
 //! `restore`, `undo` and `redo`.
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
@@ -7,7 +8,7 @@ use std::time::{Duration, Instant};
 use console::style;
 use indicatif::{ProgressBar, ProgressStyle};
 
-use crate::api::{ChangeKind, OnConflict};
+use crate::api::OnConflict;
 use crate::cli::output::{self, say};
 use crate::cli::{Global, words};
 use crate::control::Client;
@@ -17,22 +18,22 @@ use crate::text::{self, counted};
 
 /// A restore that is over sooner shows no bar.
 const BAR_DELAY: Duration = Duration::from_millis(300);
-/// A dry run lists every path.
+/// The most paths that a restore lists. A dry run lists them all.
 const PATHS_LISTED: usize = 20;
 
 #[derive(Debug, clap::Args)]
-pub struct Args {
+pub struct RestoreArgs {
     /// A checkpoint's id, or `start`: the beginning of the open contract, else of the latest run
     pub id: String,
     /// Restore only these files and directories
     #[arg(value_name = "PATH")]
     pub paths: Vec<PathBuf>,
     #[command(flatten)]
-    pub options: Options,
+    pub options: RestoreOptions,
 }
 
 #[derive(Debug, clap::Args)]
-pub struct Options {
+pub struct RestoreOptions {
     /// Say what would change, and change nothing
     #[arg(long)]
     dry_run: bool,
@@ -41,7 +42,7 @@ pub struct Options {
     on_conflict: OnConflict,
 }
 
-pub fn run(id: &str, paths: &[PathBuf], options: &Options, global: &Global) -> Result<ExitCode> {
+pub fn run(id: &str, paths: &[PathBuf], options: &RestoreOptions, global: &Global) -> Result<ExitCode> {
     let workspace = global.workspace()?;
     let request = Restore {
         checkpoint_id: id.to_owned(),
@@ -82,29 +83,23 @@ fn show(reply: &RestoreReply, is_redo: bool, is_partial: bool, would_be_refused:
         (_, false) => say!("Restored {} to {target}:", counted(total, "path")),
     }
     let (mut shown, gits) = words::apart_from_git(changes);
-    shown.retain(|change| !conflicts.iter().any(|conflict| conflict.path == change.path));
+    let in_conflict: HashSet<_> = conflicts.iter().map(|conflict| &conflict.path).collect();
+    shown.retain(|change| !in_conflict.contains(&change.path));
     let room = if *dry_run { usize::MAX } else { PATHS_LISTED };
-    let mut more = shown.len() + reply.changes_omitted;
-    for item in words::outline(&shown, room).iter().take(room) {
-        more -= item.paths;
-        let verb = match item.status {
-            ChangeKind::Added => style("bring back").green(),
-            ChangeKind::Modified => style("revert    ").yellow(),
-            ChangeKind::Deleted => style("remove    ").red(),
-        };
-        say!("  {verb}  {}", item.text);
-    }
-    for rest in words::remainder(shown.len(), more, gits) {
-        say!("  {rest}");
-    }
-    for conflict in conflicts {
+    let items = words::outline(&shown, room);
+    output::lines(items.iter().map(|item| {
+        format!("  {:<10}  {}", words::letter(item.status).1.paint(words::restore_verb(item.status)), item.text)
+    }));
+    let more = shown.len() + reply.changes_omitted - items.iter().map(|item| item.paths).sum::<usize>();
+    output::lines(words::remainder(shown.len(), more, gits).map(|rest| format!("  {rest}")));
+    output::lines(conflicts.iter().map(|conflict| {
         let outcome = match conflict.kept {
             _ if would_be_refused => "conflict  ",
             true => "keep      ",
             false => "overwrite ",
         };
-        say!("  {}  {}: {}", style(outcome).magenta(), conflict.path, conflict.reason);
-    }
+        format!("  {}  {}: {}", style(outcome).magenta(), conflict.path, conflict.reason)
+    }));
     reply.notes.iter().for_each(|note| say!("{}", text::line(note)));
     if would_be_refused {
         say!("With conflicts, nothing is restored unless you add `--on-conflict keep` or `--on-conflict overwrite`.");

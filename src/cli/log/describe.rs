@@ -1,19 +1,21 @@
 //! A line of the audit log in words.
 //!
-//! The log may come from another version, or with a clone. So no field is relied on, an unknown kind shows its fields as
-//! they are, and everything is escaped.
+//! The log may come from another version, or with a clone. So a line that is no known event shows its fields as they
+//! are, and everything is escaped.
 
 use serde_json::Value;
 
-use crate::audit::Record;
+use crate::api::{Actor, AnswerScope, DeniedCount, LogEvent, LoggedAmendment, LoggedAnswer, ToolDecision};
+use crate::audit::LogLine;
 use crate::cli::words::Tone;
-use crate::text;
+use crate::text::{self, JsonPath, counted};
+use crate::workflow::{Verdict, Verification};
 
 /// The most characters shown of one line's description.
 const LONGEST: usize = 400;
 
-pub fn describe(record: &Record) -> (String, Tone) {
-    let (words, tone) = known(record).unwrap_or_else(|| (plain(record), Tone::Quiet));
+pub fn describe(record: &LogLine) -> (String, Tone) {
+    let (words, tone) = record.event().and_then(in_words).unwrap_or_else(|| (raw_fields(record), Tone::Quiet));
     let mut shown: String = words.chars().take(LONGEST).collect();
     if shown.len() < words.len() {
         shown.push('…');
@@ -21,138 +23,129 @@ pub fn describe(record: &Record) -> (String, Tone) {
     (text::line(&shown).into_owned(), tone)
 }
 
-/// A line's fields, as pieces of a sentence.
-struct Phrases<'a>(&'a Record);
-
-impl Phrases<'_> {
-    /// `None` if it is missing or empty.
-    fn get(&self, name: &str) -> Option<String> {
-        self.0.fields.get(name).and_then(value)
-    }
-
-    /// The field after some words, or nothing at all.
-    fn after(&self, words: &str, name: &str) -> String {
-        self.get(name).map(|field| format!("{words}{field}")).unwrap_or_default()
-    }
-
-    fn counted(&self, name: &str, noun: &str) -> Option<String> {
-        Some(text::counted(self.0.fields.get(name)?.as_u64()? as usize, noun))
-    }
-
-    fn by(&self) -> String {
-        self.get("by")
-            .filter(|by| by != "nobody" && by != "found")
-            .map(|by| format!(" by the {by}"))
-            .unwrap_or_default()
-    }
-}
-
-fn known(record: &Record) -> Option<(String, Tone)> {
-    let it = Phrases(record);
-    let by = it.by();
-    let words = match record.kind.as_str() {
-        "change" => return Some((operation(&it)?, Tone::Plain)),
-        "denied" => return Some((refusal(&it)?, Tone::Bad)),
-        "verification" => return verification(&it),
-        "answer" => {
-            let (verdict, tone) = answer(record);
-            return Some((format!("#{} {verdict}{by}{}", it.get("id")?, it.after(": ", "summary")), tone));
+/// `None` for the kinds whose fields say it best.
+fn in_words(event: LogEvent) -> Option<(String, Tone)> {
+    use LogEvent::*;
+    use Tone::{Attention, Bad, Plain, Quiet};
+    Some(match event {
+        Change(it) => (operation(&it.op, &it.path, it.to.as_deref(), &it.process), Plain),
+        Denied(denied) => (refusal(&denied), Bad),
+        Verification { result, .. } if !result.command.is_empty() => verification(&result),
+        Question(question) => (format!("#{} {}", question.id, question.summary), Attention),
+        Answer(it) => {
+            let (verdict, tone) = answer(&it);
+            (format!("#{} {verdict}{}{}", it.id, by(it.by), after(": ", [it.summary])), tone)
         }
-        "tool" => {
-            let subject =
-                it.get("command").or(it.get("paths")).map(|subject| format!(" {subject}")).unwrap_or_default();
-            let (decision, tone) = match record.text("decision") {
-                Some("deny") => ("refused ", Tone::Bad),
-                Some("ask") => ("left to the harness's dialog: ", Tone::Plain),
-                _ => ("", Tone::Plain),
+        Tool { tool, decision, command, paths, reason, .. } => {
+            let subject = command.filter(|command| !command.is_empty()).map_or(paths, |command| vec![command]);
+            let (decision, tone) = match decision {
+                ToolDecision::Deny => ("refused ", Bad),
+                ToolDecision::Ask => ("left to the harness's dialog: ", Plain),
+                ToolDecision::Allow => ("", Plain),
             };
-            return Some((format!("{decision}{}{subject}{}", it.get("tool")?, it.after(": ", "reason")), tone));
+            (format!("{decision}{tool}{}{}", after(" ", subject), after(": ", reason)), tone)
         }
-        "checkpoint" => return Some((it.get("id")? + &it.after(" ", "label"), Tone::Quiet)),
-        "session/event" => return Some((it.get("event")?, Tone::Quiet)),
-        "guard/start" => return Some((format!("began: {}{}", it.get("mode")?, it.after(" ", "agent")), Tone::Quiet)),
-        "guard/stop" => return Some((format!("ended with {} changed", it.counted("changed", "path")?), Tone::Quiet)),
-        "audit/broken" => return Some(("the log had been cut off or rewritten".into(), Tone::Bad)),
-        "audit/lost" => return Some((format!("{} could not be written", it.counted("count", "line")?), Tone::Bad)),
-        "audit/torn" => "the line before was left unfinished".into(),
-        "question" => format!("#{} {}", it.get("id")?, it.get("summary")?),
-        "restore" => {
-            let (failure, undo) =
-                (it.after(" failed: ", "error"), it.after("; its undo point is ", "undoCheckpointId"));
-            format!("to {}{by}{failure}{undo}", it.get("id")?)
+        Checkpoint { id, label, .. } => (id + &after(" ", [label]), Quiet),
+        Restore(it) => {
+            let (failure, undo) = (after(" failed: ", it.error), after("; its undo point is ", it.undo_checkpoint_id));
+            (format!("to {}{}{failure}{undo}", it.id?, by(it.by)), Attention)
         }
-        "contract/start" => format!("{}{by}{}", it.get("id")?, it.after(": ", "title")),
-        "contract/close" => format!("{}{by}{}", it.get("id")?, it.after(": ", "outcome")),
-        "contract/amend" => {
-            let added = amended(record).into_iter().map(|(key, value)| format!("{key} {value}")).collect::<Vec<_>>();
-            let task = it.get("id").unwrap_or_else(|| "the rules".into());
-            format!("{task}{by}: {}{}", added.join("; "), it.after("; reason: ", "reason"))
+        ContractStart { id, title, by: actor, .. } => (id + &by(actor) + &after(": ", [title]), Attention),
+        ContractClose { id, outcome, by: actor, .. } => {
+            (id + &by(actor) + &after(": ", [json_name(outcome)]), Attention)
         }
+        ContractAmend(it) => {
+            let added: Vec<_> = amended(&it).into_iter().map(|(key, value)| format!("{key} {value}")).collect();
+            let task = it.id.as_deref().unwrap_or("the rules");
+            (format!("{task}{}: {}{}", by(it.by), added.join("; "), after("; reason: ", it.reason)), Attention)
+        }
+        Session(it) if !it.event.is_empty() => (it.event, Quiet),
+        GuardStart { mode, agent, .. } => (format!("began: {}{}", json_name(mode), after(" ", agent)), Quiet),
+        GuardStop { changed } => (format!("ended with {} changed", counted(changed, "path")), Quiet),
+        AuditBroken { .. } => ("the log had been cut off or rewritten".into(), Bad),
+        AuditLost { count } => (format!("{} could not be written", counted(count as usize, "line")), Bad),
+        AuditTorn { .. } => ("the line before was left unfinished".into(), Attention),
         _ => return None,
-    };
-    Some((words, Tone::Attention))
-}
-
-fn operation(it: &Phrases<'_>) -> Option<String> {
-    // A request on the socket is about no path.
-    let path = it.get("path").filter(|path| path != ".").map(|path| format!(" {path}")).unwrap_or_default();
-    Some(format!("{}{path}{}{}", it.get("op")?, it.after(" to ", "to"), it.after(" by ", "process")))
-}
-
-fn refusal(it: &Phrases<'_>) -> Option<String> {
-    let (what, rule) = (operation(it)?, it.after(": ", "rule"));
-    Some(match it.counted("count", "more time") {
-        None => format!("{what}{rule}"),
-        Some(_) if it.0.flag("various") => format!("{} more, the last of them {what}{rule}", it.0.count()),
-        Some(times) => format!("{what}, {times}{rule}"),
     })
 }
 
-fn verification(it: &Phrases<'_>) -> Option<(String, Tone)> {
-    let command = it.get("command")?;
-    Some(match it.get("stale") {
-        _ if it.0.flag("timedOut") => (format!("timed out: {command}"), Tone::Bad),
-        _ if !it.0.flag("passed") => (format!("failed{}: {command}", it.after(" with ", "exitCode")), Tone::Bad),
+/// `words` and then the `texts`, or nothing at all if every text is empty.
+fn after(words: &str, texts: impl IntoIterator<Item = impl Into<String>>) -> String {
+    let texts: Vec<String> = texts.into_iter().map(Into::into).filter(|text| !text.is_empty()).collect();
+    if texts.is_empty() { String::new() } else { format!("{words}{}", texts.join(", ")) }
+}
+
+/// " by the agent", or nothing.
+pub fn by(actor: Actor) -> String {
+    if matches!(actor, Actor::Nobody | Actor::Found) { String::new() } else { format!(" by the {}", json_name(actor)) }
+}
+
+fn operation(op: &str, path: &JsonPath, to: Option<&str>, process: &str) -> String {
+    // A request on the socket is about no path.
+    let path = (path.path != ".").then_some(&path.path);
+    format!("{op}{}{}{}", after(" ", path), after(" to ", to), after(" by ", [process]))
+}
+
+fn refusal(DeniedCount { latest, count, various }: &DeniedCount) -> String {
+    let (what, rule) = (operation(&latest.op, &latest.path, None, &latest.process), after(": ", [&latest.rule]));
+    match *count {
+        None => format!("{what}{rule}"),
+        Some(count) if *various => format!("{count} more, the last of them {what}{rule}"),
+        Some(count) => format!("{what}, {}{rule}", counted(count as usize, "more time")),
+    }
+}
+
+fn verification(Verification { command, exit_code, passed, timed_out, stale, .. }: &Verification) -> (String, Tone) {
+    let status = after(" with ", exit_code.map(|code| code.to_string()));
+    match stale {
+        _ if *timed_out => (format!("timed out: {command}"), Tone::Bad),
+        _ if !passed => (format!("failed{status}: {command}"), Tone::Bad),
         Some(reason) => (format!("passed, but stale: {command} ({reason})"), Tone::Attention),
         None => (format!("passed: {command}"), Tone::Good),
-    })
-}
-
-/// What came of a question. It is raw: the pattern may be an agent's command.
-pub fn answer(record: &Record) -> (String, Tone) {
-    let it = Phrases(record);
-    match (record.flag("approved"), record.text("verdict")) {
-        (true, _) if record.text("scope") == Some("task") => {
-            (format!("yes{} for the task", it.after(" to ", "pattern")), Tone::Good)
-        }
-        (true, _) => ("yes".into(), Tone::Good),
-        (false, Some("timed-out")) => ("no answer in time".into(), Tone::Bad),
-        (false, Some("interrupted")) => ("withdrawn".into(), Tone::Quiet),
-        (false, Some("guard-exited")) => ("no answer before the guard ended".into(), Tone::Bad),
-        (false, _) => ("no".into(), Tone::Bad),
     }
 }
 
-/// Each setting that a `contract/amend` line added to or changed, with its raw value.
-pub fn amended(record: &Record) -> Vec<(&str, String)> {
-    let lists = ["allowedPaths", "readablePaths", "checks"];
-    let rules = record.fields.get("rules").and_then(Value::as_object);
-    let own = record.fields.iter().filter(|(key, _)| lists.contains(&key.as_str()));
-    let others = rules.into_iter().flatten().filter(|(key, set)| !lists.contains(&key.as_str()) && **set != false);
-    own.chain(others).filter_map(|(key, set)| Some((key.as_str(), value(set)?))).collect()
+/// What came of a question. It is not escaped: the pattern may be an agent's command.
+pub fn answer(answer: &LoggedAnswer) -> (String, Tone) {
+    match answer.verdict {
+        Verdict::Approved if answer.scope == AnswerScope::Task => {
+            (format!("yes{} for the task", after(" to ", &answer.pattern)), Tone::Good)
+        }
+        Verdict::Approved => ("yes".into(), Tone::Good),
+        Verdict::Denied => ("no".into(), Tone::Bad),
+        Verdict::TimedOut => ("no answer in time".into(), Tone::Bad),
+        Verdict::Interrupted => ("withdrawn".into(), Tone::Quiet),
+        Verdict::GuardExited => ("no answer before the guard ended".into(), Tone::Bad),
+    }
 }
 
-fn plain(record: &Record) -> String {
-    let fields = record.fields.iter().filter(|(name, _)| *name != "prev");
-    fields.filter_map(|(name, field)| Some(format!("{name}={}", value(field)?))).collect::<Vec<_>>().join(" ")
+/// Each setting that an amendment added to or changed, with its value, which is not escaped.
+pub fn amended(it: &LoggedAmendment) -> Vec<(String, String)> {
+    let lists = [("allowedPaths", &it.allowed_paths), ("readablePaths", &it.readable_paths), ("checks", &it.checks)];
+    let mut set: Vec<_> = lists.iter().map(|(key, list)| (key.to_string(), after("", *list))).collect();
+    if let Ok(Value::Object(rules)) = serde_json::to_value(&it.rules) {
+        let others = rules.iter().filter(|(key, value)| lists.iter().all(|list| list.0 != *key) && **value != false);
+        set.extend(others.map(|(key, value)| (key.clone(), unquoted(value))));
+    }
+    set.retain(|(_, value)| !value.is_empty());
+    set
 }
 
-fn value(field: &Value) -> Option<String> {
-    let spelled = match field {
+fn raw_fields(record: &LogLine) -> String {
+    let fields = record.fields().map(|(name, value)| (name, unquoted(value))).filter(|(_, value)| !value.is_empty());
+    fields.map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(" ")
+}
+
+/// The word that stands for an enum's variant in JSON.
+fn json_name(variant: impl serde::Serialize) -> String {
+    unquoted(&serde_json::to_value(variant).unwrap_or_default())
+}
+
+fn unquoted(value: &Value) -> String {
+    match value {
         Value::Null => String::new(),
         Value::String(text) => text.clone(),
-        Value::Array(items) => items.iter().filter_map(value).collect::<Vec<_>>().join(", "),
+        Value::Array(items) => after("", items.iter().map(unquoted)),
         other => other.to_string(),
-    };
-    Some(spelled).filter(|spelled| !spelled.is_empty())
+    }
 }

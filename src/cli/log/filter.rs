@@ -5,15 +5,14 @@ use std::path::{Path, PathBuf};
 use jiff::tz::TimeZone;
 use jiff::{Span, Timestamp, civil};
 use safe_workflow_fs::WsPath;
-use serde_json::Value;
 
-use crate::audit::Record;
+use crate::audit::LogLine;
 use crate::cli::Global;
 use crate::error::Result;
 
 #[derive(Debug, clap::Args)]
 #[group(id = "filter")]
-pub struct Args {
+pub struct FilterArgs {
     /// Only these kinds, such as `denied` or `change,answer`. `contract` covers `contract/start`
     #[arg(long, value_delimiter = ',')]
     kind: Vec<String>,
@@ -33,7 +32,7 @@ pub struct Filter {
 }
 
 impl Filter {
-    pub fn new(args: Args, global: &Global, workspace: &Path) -> Result<Self> {
+    pub fn new(args: FilterArgs, global: &Global, workspace: &Path) -> Result<Self> {
         let paths: Vec<_> = args.path.iter().map(|path| global.path(workspace, path)).collect::<Result<_>>()?;
         let spell = |path: &WsPath| String::from_utf8_lossy(path.as_bytes()).into_owned();
         let kinds = args.kind.iter().map(|kind| kind.trim().trim_end_matches('/').to_lowercase());
@@ -41,14 +40,11 @@ impl Filter {
         Ok(Self { kinds, paths: paths.iter().map(spell).collect(), since: args.since })
     }
 
-    pub fn matches(&self, record: &Record) -> bool {
-        let listed =
-            record.fields.get("paths").and_then(Value::as_array).into_iter().flatten().filter_map(Value::as_str);
-        let mut named = ["path", "to"].into_iter().filter_map(|field| record.text(field)).chain(listed);
+    pub fn matches(&self, record: &LogLine) -> bool {
         let covers = |tops: &[String], name: &str| tops.iter().any(|top| Path::new(name).starts_with(top));
         self.since.is_none_or(|since| record.at >= since)
             && (self.kinds.is_empty() || covers(&self.kinds, &record.kind))
-            && (self.paths.is_empty() || named.any(|path| covers(&self.paths, path)))
+            && (self.paths.is_empty() || record.paths().any(|path| covers(&self.paths, path)))
     }
 }
 

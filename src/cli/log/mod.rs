@@ -9,13 +9,13 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
-pub use describe::{amended, answer, describe};
+pub use describe::{amended, answer, by, describe};
 use filter::Filter;
 
 use super::Global;
 use super::output::{self, note, say};
 use super::words::Tone;
-use crate::audit::{self, Reader, Record, Verdict};
+use crate::audit::{self, Integrity, LogLine, LogReader};
 use crate::control::Client;
 use crate::control::protocol::LogHead;
 use crate::error::{Code, Error, Result};
@@ -27,9 +27,9 @@ const POLL: Duration = Duration::from_millis(100);
 const SUGGESTED_KINDS: usize = 30;
 
 #[derive(Debug, clap::Args)]
-pub struct Args {
+pub struct LogArgs {
     #[command(flatten)]
-    filter: filter::Args,
+    filter: filter::FilterArgs,
     /// Only the last N lines that match
     #[arg(short = 'n', long, value_name = "N")]
     last: Option<usize>,
@@ -44,11 +44,11 @@ pub struct Args {
     head: Option<blake3::Hash>,
 }
 
-pub fn reader(workspace: &Path) -> Reader {
-    Reader::new(workspace, &crate::settings::state_dir_name())
+pub fn reader(workspace: &Path) -> LogReader {
+    LogReader::new(workspace, &crate::settings::state_dir_name())
 }
 
-pub fn run(args: Args, global: &Global) -> Result<ExitCode> {
+pub fn run(args: LogArgs, global: &Global) -> Result<ExitCode> {
     let workspace = global.workspace()?;
     // A running guard may hold back lines for a moment, and a dead one's mount hides the log. Asking for the head
     // settles both. Otherwise the log can be read without any help, so a failure is no matter.
@@ -65,9 +65,9 @@ pub fn run(args: Args, global: &Global) -> Result<ExitCode> {
     }
     if args.verify {
         let checkpointed = Client::connect_or_open(&workspace)?.send(&LogHead {})?.journal;
-        let verdict = audit::verify(reader, checkpointed.as_ref(), args.head)?;
-        global.show(&verdict, print_verdict);
-        return Ok(if verdict.intact { ExitCode::SUCCESS } else { ExitCode::FAILURE });
+        let integrity = audit::verify(reader, checkpointed.as_ref(), args.head)?;
+        global.show(&integrity, print_integrity);
+        return Ok(if integrity.intact { ExitCode::SUCCESS } else { ExitCode::FAILURE });
     }
 
     let filter = Filter::new(args.filter, global, &workspace)?;
@@ -88,20 +88,20 @@ pub fn run(args: Args, global: &Global) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
+/// What one reading of the log came across.
 #[derive(Default)]
 struct Pass {
     matched: usize,
+    /// Those of the lines that did not match.
     kinds: BTreeSet<String>,
 }
 
-fn print_new(reader: &mut Reader, filter: &Filter, last: Option<usize>, json: bool) -> Result<Pass> {
+fn print_new(reader: &mut LogReader, filter: &Filter, last: Option<usize>, json: bool) -> Result<Pass> {
     let (mut pass, mut unreadable) = (Pass::default(), 0);
     let mut held = VecDeque::new();
-    let print = |held: &mut VecDeque<Record>| {
-        output::bytes(held.drain(..).map(|record| spell(&record, json) + "\n").collect::<String>().as_bytes());
-    };
+    let print = |held: &mut VecDeque<LogLine>| output::lines(held.drain(..).map(|record| spell(&record, json)));
     reader.read(|line| {
-        match Record::parse(line) {
+        match audit::parse_line::<LogLine>(line) {
             Some(record) if filter.matches(&record) => {
                 pass.matched += 1;
                 held.push_back(record);
@@ -124,33 +124,33 @@ fn print_new(reader: &mut Reader, filter: &Filter, last: Option<usize>, json: bo
     Ok(pass)
 }
 
-fn spell(record: &Record, json: bool) -> String {
+fn spell(record: &LogLine, json: bool) -> String {
     if json {
-        return audit::inert_json(record).unwrap_or_default();
+        return text::json(record);
     }
     let (words, tone) = describe(record);
     let (time, kind) = (Tone::Quiet.paint(output::time(record.at)), tone.paint(text::line(&record.kind)));
     format!("{time}  {kind:<14}  {words}").trim_end().to_owned()
 }
 
-fn print_verdict(verdict: &Verdict) {
+fn print_integrity(integrity: &Integrity) {
     let lines = |count: u64| counted(count as usize, "line");
-    if !verdict.intact {
+    if !integrity.intact {
         say!("{}", Tone::Bad.paint("The log has been altered.").bold());
-        verdict.problems.iter().for_each(|problem| say!("  {}", problem.message));
-        if verdict.problems_omitted > 0 {
-            say!("  and {} more", verdict.problems_omitted);
+        integrity.problems.iter().for_each(|problem| say!("  {}", problem.message));
+        if integrity.problems_omitted > 0 {
+            say!("  and {} more", integrity.problems_omitted);
         }
         return;
     }
-    if verdict.lines > 0 && verdict.unchained_lines == verdict.lines && verdict.anchored_lines == 0 {
-        return say!("The log has {} and no chain yet, so there is nothing to check.", lines(verdict.lines));
+    if integrity.lines > 0 && integrity.unchained_lines == integrity.lines && integrity.anchored_lines == 0 {
+        return say!("The log has {} and no chain yet, so there is nothing to check.", lines(integrity.lines));
     }
-    say!("{} {}, head {}", Tone::Good.paint("The log is intact:").bold(), lines(verdict.lines), verdict.head.hash);
-    if let newer @ 1.. = verdict.lines - verdict.anchored_lines {
+    say!("{} {}, head {}", Tone::Good.paint("The log is intact:").bold(), lines(integrity.lines), integrity.head.hash);
+    if let newer @ 1.. = integrity.lines - integrity.anchored_lines {
         say!("A cut in the {} since the latest checkpoint would not show.", lines(newer));
     }
-    if verdict.lost_lines > 0 {
-        output::warning(format_args!("a full disk kept {} from being written", lines(verdict.lost_lines)));
+    if integrity.lost_lines > 0 {
+        output::warning(format_args!("a full disk kept {} from being written", lines(integrity.lost_lines)));
     }
 }

@@ -23,7 +23,7 @@ const GROUPS: &[(&str, &[&str])] = &[
 ];
 
 #[derive(Debug, clap::Subcommand)]
-pub enum Command {
+pub enum ManualCommand {
     /// Print a shell's completion script
     #[command(after_long_help = "Examples:
   safe-workflow completions bash > ~/.local/share/bash-completion/completions/safe-workflow
@@ -63,9 +63,9 @@ fn groups(command: &clap::Command) -> impl Iterator<Item = (&'static str, Vec<&c
         .map(|(title, names)| (*title, names.iter().filter_map(|name| command.find_subcommand(name)).collect()))
 }
 
-pub fn run(command: Command) -> Result<ExitCode> {
+pub fn run(command: ManualCommand) -> Result<ExitCode> {
     match command {
-        Command::Completions { shell } => {
+        ManualCommand::Completions { shell } => {
             // The generator panics if its writer fails, and offers hidden commands.
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut visible(), "safe-workflow", &mut script);
@@ -74,8 +74,8 @@ pub fn run(command: Command) -> Result<ExitCode> {
                 String::from_utf8_lossy(&script).replace("safe__subcmd__workflow", "safe__workflow").as_bytes(),
             );
         }
-        Command::Manual { man: None } => output::bytes(reference::page(&Cli::command()).as_bytes()),
-        Command::Manual { man: Some(directory) } => {
+        ManualCommand::Manual { man: None } => output::bytes(reference::page(&Cli::command()).as_bytes()),
+        ManualCommand::Manual { man: Some(directory) } => {
             let written =
                 std::fs::create_dir_all(&directory).and_then(|()| clap_mangen::generate_to(visible(), &directory));
             written.cannot(|| format!("write the man pages into {}", directory.display()))?;

@@ -113,7 +113,7 @@ fn settings_table(rules: &Command) -> String {
         let long = key.flag.map(|flag| flag.trim_start_matches('-'));
         let flag = rules.get_arguments().find(|arg| long.is_some() && arg.get_long() == long);
         let flag = flag.map(|arg| format!(", {}", spelling(arg))).unwrap_or_default();
-        rows.push(format!("| `{}`{mark}{flag} | {} | {} |", key.name, key.default(), key.about));
+        rows.push(format!("| `{}`{mark}{flag} | {} | {} |", key.name, key.default, key.about));
     }
     rows.join("\n")
 }

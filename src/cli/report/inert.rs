@@ -1,7 +1,8 @@
 //! An agent's text as Markdown that does nothing: no link, image, HTML, heading or mention.
 //!
 //! Backslashes are not enough, since a forge turns `@name` and `#1` into links after it has parsed the Markdown. It
-//! leaves code spans alone, so a word that could act goes into one, and its punctuation stays outside. Neither form is safe in a table.
+//! leaves code spans alone, so a word that could act goes into one, and its punctuation stays outside.
+//! Neither [`code`] nor [`prose`] is safe in a table.
 
 use crate::text;
 

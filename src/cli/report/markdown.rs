@@ -5,11 +5,10 @@
 
 use jiff::Timestamp;
 
-use super::Report;
+use super::FullReport;
 use super::inert::{code, prose};
-use super::trail::{Refused, Trail};
-use crate::api::{ChangeKind, Difference};
-use crate::audit::Record;
+use super::trail::{KeptLine, Refused, Trail};
+use crate::api::{ChangeKind, Difference, LoggedAmendment, LoggedAnswer, LoggedRestore};
 use crate::cli::{log, words};
 use crate::control::protocol::{CheckState, Contract, ReportReply};
 use crate::text::counted;
@@ -19,15 +18,20 @@ const LISTED: usize = 50;
 
 /// Blocks, which blank lines will separate.
 #[derive(Default)]
-struct Page(Vec<String>);
+struct MarkdownPage(Vec<String>);
 
-impl Page {
+impl MarkdownPage {
     fn add(&mut self, block: impl Into<String>) {
         self.0.push(block.into());
     }
 
     fn list(&mut self, items: impl ExactSizeIterator<Item = String>) {
-        let more = (items.len() > LISTED).then(|| format!("and {} more", items.len() - LISTED));
+        self.list_of(items.len(), items);
+    }
+
+    /// Only the items that are listed are taken from `items`.
+    fn list_of(&mut self, total: usize, items: impl Iterator<Item = String>) {
+        let more = (total > LISTED).then(|| format!("and {} more", total - LISTED));
         let lines: Vec<_> = items.take(LISTED).chain(more).map(|item| format!("- {item}")).collect();
         self.0.extend((!lines.is_empty()).then(|| lines.join("\n")));
     }
@@ -41,8 +45,8 @@ impl Page {
     }
 }
 
-pub fn render(Report { task, trail }: &Report) -> String {
-    let mut page = Page::default();
+pub fn render(FullReport { task, trail }: &FullReport) -> String {
+    let mut page = MarkdownPage::default();
     contract(&mut page, &task.contract);
     checks(&mut page, task);
     changes(&mut page, task);
@@ -55,7 +59,7 @@ pub fn render(Report { task, trail }: &Report) -> String {
     page.0.join("\n\n") + "\n"
 }
 
-fn contract(page: &mut Page, contract: &Contract) {
+fn contract(page: &mut MarkdownPage, contract: &Contract) {
     page.add(format!("## {}", prose(&contract.title)));
     if contract.goal != contract.title {
         page.add(format!("Goal: {}", prose(&contract.goal)));
@@ -74,7 +78,7 @@ fn contract(page: &mut Page, contract: &Contract) {
     page.section("Acceptance (not checked by the guard)", contract.acceptance.iter().map(|criterion| prose(criterion)));
 }
 
-fn checks(page: &mut Page, task: &ReportReply) {
+fn checks(page: &mut MarkdownPage, task: &ReportReply) {
     let check = |check: &CheckState| {
         let reason = check.reason.as_ref().map(|reason| format!(" ({})", prose(reason))).unwrap_or_default();
         let (standing, author) = (words::standing(check.state).0, words::author(check.author));
@@ -93,7 +97,7 @@ fn checks(page: &mut Page, task: &ReportReply) {
     }
 }
 
-fn changes(page: &mut Page, task: &ReportReply) {
+fn changes(page: &mut MarkdownPage, task: &ReportReply) {
     page.add("### Changes");
     match task.changes.as_deref() {
         None => page.add("Unknown: history no longer reaches back to this task."),
@@ -103,7 +107,7 @@ fn changes(page: &mut Page, task: &ReportReply) {
             let (added, removed) = (sum(|change| change.insertions), sum(|change| change.deletions));
             page.add(format!("{}. Lines: +{added} -{removed}.", words::tally(changes)));
             let (changes, git) = words::apart_from_git(changes);
-            page.list(changes.into_iter().map(change).chain(git).collect::<Vec<_>>().into_iter());
+            page.list_of(changes.len() + git.iter().len(), changes.into_iter().map(change).chain(git));
             page.add("### Test and build files that changed");
             page.add(match task.test_and_build_files.len() {
                 0 => "None.",
@@ -124,7 +128,7 @@ fn change(change: &Difference) -> String {
     format!("{verb} {}{}", code(&words::changed_path(change)), lines.unwrap_or_default())
 }
 
-fn events(page: &mut Page, trail: &Trail) {
+fn events(page: &mut MarkdownPage, trail: &Trail) {
     page.add("### Refusals");
     if !trail.logged {
         return page.add("Unknown: the audit log does not hold this task's start.");
@@ -132,7 +136,7 @@ fn events(page: &mut Page, trail: &Trail) {
     page.list(trail.refusals.iter().map(|Refused { what, count }| {
         let times = if *count > 1 { format!(", {count} times") } else { String::new() };
         // A request on the socket is about no path.
-        let path = if what.path == "." { String::new() } else { format!(" {}", code(&what.path)) };
+        let path = if what.path.path == "." { String::new() } else { format!(" {}", code(&what.path.path)) };
         format!("{}{path} by {}{times}: {}", prose(&what.op), code(&what.process), prose(&what.rule))
     }));
     match (trail.refusals.len(), trail.refusals_omitted) {
@@ -153,27 +157,19 @@ fn events(page: &mut Page, trail: &Trail) {
     }
 }
 
-fn answer(line: &Record) -> String {
-    format!("{}{}: {}", prose(&log::answer(line).0), by(line), field(line, "summary"))
+fn answer(KeptLine { event, .. }: &KeptLine<LoggedAnswer>) -> String {
+    format!("{}{}: {}", prose(&log::answer(event).0), log::by(event.by), prose(&event.summary))
 }
 
-fn amendment(line: &Record) -> String {
-    let added = log::amended(line).into_iter().map(|(key, value)| format!("{} {}", prose(key), code(&value)));
-    let reason = line.text("reason").map(|reason| format!("reason: {}", prose(reason)));
-    format!("{}{}: {}", time(line.at), by(line), added.chain(reason).collect::<Vec<_>>().join("; "))
+fn amendment(KeptLine { line, event }: &KeptLine<LoggedAmendment>) -> String {
+    let added = log::amended(event).into_iter().map(|(key, value)| format!("{} {}", prose(&key), code(&value)));
+    let reason = event.reason.as_ref().map(|reason| format!("reason: {}", prose(reason)));
+    format!("{}{}: {}", time(line.at), log::by(event.by), added.chain(reason).collect::<Vec<_>>().join("; "))
 }
 
-fn restore(line: &Record) -> String {
-    let failure = line.text("error").map(|error| format!(", which failed: {}", prose(error))).unwrap_or_default();
-    format!("to {}{}{failure}", field(line, "id"), by(line))
-}
-
-fn field(line: &Record, name: &str) -> String {
-    prose(line.text(name).unwrap_or_default())
-}
-
-fn by(line: &Record) -> String {
-    line.text("by").filter(|by| *by != "nobody").map(|role| format!(" by the {}", prose(role))).unwrap_or_default()
+fn restore(KeptLine { event, .. }: &KeptLine<LoggedRestore>) -> String {
+    let failure = event.error.as_ref().map(|error| format!(", which failed: {}", prose(error))).unwrap_or_default();
+    format!("to {}{}{failure}", prose(event.id.as_deref().unwrap_or_default()), log::by(event.by))
 }
 
 fn codes<'a>(items: impl Iterator<Item = &'a str>) -> String {

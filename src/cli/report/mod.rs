@@ -15,24 +15,24 @@ use crate::control::protocol::{self, ReportReply};
 use crate::error::Result;
 
 #[derive(Debug, clap::Args)]
-pub struct Args {
+pub struct ReportArgs {
     /// An earlier task's id [default: the open task, else the latest]
     task: Option<String>,
 }
 
 #[derive(Serialize)]
-struct Report {
+struct FullReport {
     #[serde(flatten)]
     task: ReportReply,
     #[serde(flatten)]
     trail: Trail,
 }
 
-pub fn run(args: Args, global: &Global) -> Result<ExitCode> {
+pub fn run(args: ReportArgs, global: &Global) -> Result<ExitCode> {
     let workspace = global.workspace()?;
     let task = Client::connect_or_open(&workspace)?.send(&protocol::Report { contract_id: args.task })?;
     let trail = Trail::read(log::reader(&workspace), &task.contract.id)?;
-    global.show(&Report { task, trail }, |report| {
+    global.show(&FullReport { task, trail }, |report| {
         output::bytes(markdown::render(report).as_bytes());
         let others = &report.task.earlier_contracts;
         if !others.is_empty() {

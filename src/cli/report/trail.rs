@@ -5,8 +5,10 @@ use std::ops::ControlFlow;
 
 use serde::Serialize;
 
-use crate::audit::{Reader, Record};
+use crate::api::{Denied, DeniedCount, LogEvent, LoggedAmendment, LoggedAnswer, LoggedRestore};
+use crate::audit::{LogLine, LogReader, parse_line};
 use crate::error::Result;
+use crate::text::JsonPath;
 
 /// The longest that each list grows.
 const MAX_ENTRIES: usize = 1000;
@@ -20,11 +22,20 @@ pub struct Trail {
     pub refusals: Vec<Refused>,
     /// Refusals that are in no entry: those the log only counted, and those past the limit.
     pub refusals_omitted: u64,
-    pub answers: Vec<Record>,
-    pub amendments: Vec<Record>,
-    pub restores: Vec<Record>,
+    pub answers: Vec<KeptLine<LoggedAnswer>>,
+    pub amendments: Vec<KeptLine<LoggedAmendment>>,
+    pub restores: Vec<KeptLine<LoggedRestore>>,
     /// Lines past the limit of the three lists above.
     pub events_omitted: u64,
+}
+
+/// The JSON form of the report has the whole line, and the Markdown is written from its event.
+#[derive(Serialize)]
+pub struct KeptLine<T> {
+    #[serde(flatten)]
+    pub line: LogLine,
+    #[serde(skip)]
+    pub event: T,
 }
 
 #[derive(Serialize)]
@@ -35,55 +46,39 @@ pub struct Refused {
 }
 
 #[derive(Clone, PartialEq, Eq, Hash, Serialize)]
-#[serde(rename_all = "camelCase")]
 pub struct Attempt {
-    pub path: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    path_bytes: Option<String>,
+    #[serde(flatten)]
+    pub path: JsonPath,
     pub op: String,
     pub rule: String,
     pub process: String,
 }
 
 impl Trail {
-    pub fn read(mut reader: Reader, contract: &str) -> Result<Self> {
+    pub fn read(mut reader: LogReader, contract: &str) -> Result<Self> {
         let mut trail = Self::default();
         let mut positions = HashMap::new();
         reader.read(|line| {
-            let Some(mut record) = Record::parse(line) else { return ControlFlow::Continue(()) };
-            record.fields.shift_remove("prev");
-            let is_ours = record.text("id") == Some(contract);
-            let list = match record.kind.as_str() {
-                "contract/start" if is_ours => {
-                    trail.logged = true;
-                    None
-                }
-                _ if !trail.logged => None,
-                "contract/start" | "contract/close" => return ControlFlow::Break(()),
-                "denied" => {
-                    trail.count(&record, &mut positions);
-                    None
-                }
-                "answer" => Some(&mut trail.answers),
-                "contract/amend" => Some(&mut trail.amendments),
-                "restore" => Some(&mut trail.restores),
-                _ => None,
-            };
-            match list {
-                Some(list) if list.len() < MAX_ENTRIES => list.push(record),
-                Some(_) => trail.events_omitted += 1,
-                None => {}
+            let omitted = &mut trail.events_omitted;
+            match parse_line(line) {
+                Some(LogEvent::ContractStart { id, .. }) if id == contract => trail.logged = true,
+                _ if !trail.logged => {}
+                Some(LogEvent::ContractStart { .. } | LogEvent::ContractClose { .. }) => return ControlFlow::Break(()),
+                Some(LogEvent::Denied(denied)) => trail.count(denied, &mut positions),
+                Some(LogEvent::Answer(event)) => keep(&mut trail.answers, omitted, line, event),
+                Some(LogEvent::ContractAmend(event)) => keep(&mut trail.amendments, omitted, line, event),
+                Some(LogEvent::Restore(event)) => keep(&mut trail.restores, omitted, line, event),
+                _ => {}
             }
             ControlFlow::Continue(())
         })?;
         Ok(trail)
     }
 
-    fn count(&mut self, denied: &Record, positions: &mut HashMap<Attempt, usize>) {
-        let [path, op, rule, process] =
-            ["path", "op", "rule", "process"].map(|field| denied.text(field).unwrap_or_default().to_owned());
-        let what = Attempt { path, path_bytes: denied.text("pathBytes").map(String::from), op, rule, process };
-        let total = if denied.flag("various") || (positions.len() == MAX_ENTRIES && !positions.contains_key(&what)) {
+    fn count(&mut self, denied: DeniedCount, positions: &mut HashMap<Attempt, usize>) {
+        let Denied { path, op, rule, process, .. } = denied.latest;
+        let what = Attempt { path, op, rule, process };
+        let total = if denied.various || (positions.len() == MAX_ENTRIES && !positions.contains_key(&what)) {
             &mut self.refusals_omitted
         } else {
             let position = *positions.entry(what.clone()).or_insert_with(|| {
@@ -92,6 +87,14 @@ impl Trail {
             });
             &mut self.refusals[position].count
         };
-        *total = total.saturating_add(denied.count());
+        *total = total.saturating_add(denied.count.unwrap_or(1));
+    }
+}
+
+fn keep<T>(list: &mut Vec<KeptLine<T>>, omitted: &mut u64, line: &[u8], event: T) {
+    if list.len() < MAX_ENTRIES {
+        list.extend(parse_line(line).map(|line: LogLine| KeptLine { line: line.without_prev(), event }));
+    } else {
+        *omitted += 1;
     }
 }

@@ -73,7 +73,7 @@ impl Sheet {
     }
 }
 
-/// Colour is decided for each stream by itself.
+/// A plain style that knows its stream, since only one of the two may be a terminal that takes colour.
 pub fn pen(for_stderr: bool) -> Style {
     if for_stderr { Style::new().for_stderr() } else { Style::new() }
 }

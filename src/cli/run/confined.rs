@@ -167,7 +167,7 @@ fn conclude(workspace: &Path, ending: Ending, summary: Option<Summary>, json: bo
 
 /// Standard output is the command's.
 fn json_aside(value: &serde_json::Value) {
-    note!("{}", crate::audit::inert_json(value).unwrap_or_default());
+    note!("{}", crate::text::json(value));
 }
 
 /// Holds the files that are placed inside for the agent. It ends with the run.

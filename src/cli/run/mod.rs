@@ -18,7 +18,7 @@ use crate::error::{Code, Error, Result};
 use crate::settings::Settings;
 
 #[derive(Debug, clap::Subcommand)]
-pub enum Command {
+pub enum RunCommand {
     /// Guard the workspace for one command, then say what it changed
     ///
     /// The command and all that it starts see the workspace through the guard, and everything else read-only, except
@@ -40,7 +40,7 @@ pub enum Command {
     #[command(after_long_help = "Examples:
   safe-workflow mount --allow 'src/**' && cd \"$PWD\"
   sudo safe-workflow -C /workspace mount --allow-other --foreground")]
-    Mount(mount::Args),
+    Mount(mount::MountArgs),
     /// End the guard that mount started, and say what changed
     ///
     /// It succeeds while the workspace is in use, and also clears the mount of a guard that was killed.
@@ -51,12 +51,12 @@ pub enum Command {
     Doctor,
 }
 
-pub fn run(command: Command, global: &Global) -> Result<ExitCode> {
+pub fn run(command: RunCommand, global: &Global) -> Result<ExitCode> {
     match command {
-        Command::Run(args) => Ok(confined::run(args, global)),
-        Command::Mount(args) => mount::mount(&args, global),
-        Command::Unmount => mount::unmount(global),
-        Command::Doctor => doctor::run(global),
+        RunCommand::Run(args) => Ok(confined::run(args, global)),
+        RunCommand::Mount(args) => mount::mount(&args, global),
+        RunCommand::Unmount => mount::unmount(global),
+        RunCommand::Doctor => doctor::run(global),
     }
 }
 

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::ExitCode;
 
-use serde_json::json;
+use serde::Serialize;
 
 use super::banner::Sheet;
 use super::insiders::{self, Insider};
@@ -19,7 +19,7 @@ use crate::sandbox;
 use crate::text;
 
 #[derive(Debug, clap::Args)]
-pub struct Args {
+pub struct MountArgs {
     /// Stay in the foreground, and unmount on SIGTERM, SIGINT or SIGHUP
     #[arg(long)]
     foreground: bool,
@@ -30,16 +30,35 @@ pub struct Args {
     rules: RuleFlags,
 }
 
-pub fn mount(args: &Args, global: &Global) -> Result<ExitCode> {
+#[derive(Serialize)]
+struct MountReply<'a> {
+    #[serde(flatten)]
+    sheet: &'a Sheet,
+    bypassing: &'a [Insider],
+}
+
+#[derive(Serialize)]
+struct UnmountReply<'a> {
+    #[serde(flatten)]
+    summary: &'a Summary,
+    stranded: &'a [Insider],
+}
+
+/// The result of `unmount` when the guard had died.
+#[derive(Serialize)]
+struct ClearedReply<'a> {
+    cleared: bool,
+    stranded: &'a [Insider],
+}
+
+pub fn mount(args: &MountArgs, global: &Global) -> Result<ExitCode> {
     let settings = super::settings(&args.rules, global)?;
     let insiders = insiders::of(&settings.workspace);
     let (allow_other, runtime_dir) = (args.allow_other, control::runtime_dir()?);
     let options = StartOptions { mode: Mode::Mount, agent: None, allow_other, single_id: false, runtime_dir };
     let announce = |serving: &Serving| {
         let sheet = Sheet::new(&settings, serving);
-        let mut result = json!(sheet);
-        result["bypassing"] = json!(insiders);
-        global.show(&result, |_| {
+        global.show(&MountReply { sheet: &sheet, bypassing: &insiders }, |_| {
             say!("{}", sheet.render(false));
             warn_of(&insiders, "were in the directory already, and bypass the guard");
         });
@@ -51,7 +70,7 @@ pub fn mount(args: &Args, global: &Global) -> Result<ExitCode> {
         serve::announce_questions(&running);
         announce(&Serving::of(&running));
         running.wait();
-        conclude(&settings.workspace, &program, &running.finish(), &[], global);
+        show_unmounted(&settings.workspace, &program, &running.finish(), &[], global);
     } else {
         let (_, serving) = serve::fork(&settings, options, |running, _| {
             sandbox::silence(3)?;
@@ -73,7 +92,7 @@ pub fn unmount(global: &Global) -> Result<ExitCode> {
         Ok(mut client) => {
             let guard = client.send(&Hello {})?.pid;
             insiders.retain(|insider| insider.pid != guard);
-            conclude(&workspace, &program, &client.send(&Stop {})?, &insiders, global);
+            show_unmounted(&workspace, &program, &client.send(&Stop {})?, &insiders, global);
         }
         Err(error) if error.code == Code::NoGuard => clear(&workspace, &insiders, global)?,
         Err(error) => return Err(error),
@@ -86,7 +105,7 @@ fn clear(workspace: &Path, insiders: &[Insider], global: &Global) -> Result<()> 
     let place = workspace.display();
     let cleared = safe_workflow_fuse::clear_dead(workspace);
     if cleared.map_err(|cause| Error::new(Code::Io, cause.to_string(), cause.fix()))? {
-        global.show(&json!({ "cleared": true, "stranded": insiders }), |_| {
+        global.show(&ClearedReply { cleared: true, stranded: insiders }, |_| {
             say!("Removed the mount that a dead guard left on {}", text::line(&place.to_string()));
             warn_of(insiders, STRANDED);
         });
@@ -106,10 +125,8 @@ fn clear(workspace: &Path, insiders: &[Insider], global: &Global) -> Result<()> 
 
 const STRANDED: &str = "were in the mount, and have lost their place";
 
-fn conclude(workspace: &Path, program: &str, summary: &Summary, insiders: &[Insider], global: &Global) {
-    let mut result = json!(summary);
-    result["stranded"] = json!(insiders);
-    global.show(&result, |_| {
+fn show_unmounted(workspace: &Path, program: &str, summary: &Summary, insiders: &[Insider], global: &Global) {
+    global.show(&UnmountReply { summary, stranded: insiders }, |_| {
         say!("Unmounted {}", text::line(&workspace.to_string_lossy()));
         say!("{}", summary::render(program, summary, false));
         warn_of(insiders, STRANDED);

@@ -54,7 +54,7 @@ pub fn announce_questions(running: &Running) {
 }
 
 /// Forks a guard and waits until it serves. It has a session of its own, so nothing that is aimed at the shell's job
-/// reaches it: it answers `approve` while the job is suspended. `attend` is the rest of its life.
+/// reaches it: it answers `approve` while the job is suspended. The child then runs `attend`, and exits when that returns.
 pub fn fork(
     settings: &Settings,
     options: StartOptions,

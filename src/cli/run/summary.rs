@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::banner::{pen, quoted};
 use crate::cli::{Global, words};
-use crate::control::protocol::{Refusal, Summary};
+use crate::control::protocol::Summary;
 use crate::text::{self, counted};
 
 /// Of each list, this many lines.
@@ -21,8 +21,8 @@ pub fn render(program: &str, summary: &Summary, for_stderr: bool) -> String {
     } else {
         lines.push(heading(format!("Changed {}", words::tally(&summary.changes))));
         let (changes, gits) = words::apart_from_git(&summary.changes);
-        let mut items = words::outline(&changes, SHOWN);
-        let omitted = items.drain(items.len().min(SHOWN)..).map(|item| item.paths).sum();
+        let items = words::outline(&changes, SHOWN);
+        let omitted = changes.len() - items.iter().map(|item| item.paths).sum::<usize>();
         lines.extend(items.iter().map(|item| format!("  {} {}", words::letter(item.status).0, item.text)));
         lines.extend(words::remainder(items.len(), 0, gits).map(|rest| format!("  {rest}")));
         lines.extend(more(omitted, &format!("{program} diff {start} --stat")));
@@ -31,9 +31,9 @@ pub fn render(program: &str, summary: &Summary, for_stderr: bool) -> String {
     let refused = summary.refusals.len() + summary.refusals_omitted;
     if refused > 0 {
         lines.push(heading(format!("Refused {}", counted(refused, "operation"))));
-        lines.extend(summary.refusals.iter().take(SHOWN).map(refusal));
+        lines.extend(summary.refusals.iter().take(SHOWN).map(|refusal| format!("  {}", words::refusal(refusal))));
         lines.extend(more(refused.saturating_sub(SHOWN), &format!("{program} log")));
-        // No rule is at fault when a change cannot be recorded, so the line does not show the fix.
+        // A change that could not be recorded was refused by no rule, so its fix needs a line of its own.
         let unrecorded = summary.refusals.iter().find(|refusal| refusal.op == "change");
         lines.extend(unrecorded.and_then(|refusal| Some(text::line(refusal.operator_hint.as_ref()?).into_owned())));
     }
@@ -61,11 +61,6 @@ pub fn render(program: &str, summary: &Summary, for_stderr: bool) -> String {
         lines.push(format!("To undo it: {program} restore {start}"));
     }
     lines.join("\n")
-}
-
-fn refusal(Refusal { path, op, rule, process, count, .. }: &Refusal) -> String {
-    let times = if *count > 1 { format!(", {count} times") } else { String::new() };
-    format!("  {op} {path} by {}{times}: {}", text::line(process), text::line(rule))
 }
 
 fn more(omitted: usize, command: &str) -> Option<String> {

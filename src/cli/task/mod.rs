@@ -15,7 +15,7 @@ use crate::error::{Code, Error, Result};
 use crate::text::{self, counted};
 
 #[derive(Debug, clap::Subcommand)]
-pub enum Command {
+pub enum TaskCommand {
     /// Open a task: what it is for, what it may change, and what must pass
     ///
     /// The task's contract narrows the guard's rules and never widens them. It begins with a checkpoint, which `start`
@@ -40,7 +40,7 @@ pub enum Command {
     #[command(after_long_help = "Examples:
   safe-workflow verify
   safe-workflow verify 'cargo test parser' --timeout 600")]
-    Verify(verify::Args),
+    Verify(verify::VerifyArgs),
     /// End the task, if every check has passed on the files as they are now
     ///
     /// The files stay as they are, whichever way the task ends. It prints the `restore` command that puts them back.
@@ -97,25 +97,25 @@ pub struct StartArgs {
 /// The guard's own hint names the tool's action, which is no help in a shell.
 const HOW_TO_START: &str = "Begin one with `safe-workflow start`.";
 
-pub fn run(command: Command, global: &Global) -> Result<ExitCode> {
+pub fn run(command: TaskCommand, global: &Global) -> Result<ExitCode> {
     act(command, global).map_err(|error| match error.code {
         Code::NoContract => Error { hint: HOW_TO_START.into(), ..error },
         _ => error,
     })
 }
 
-fn act(command: Command, global: &Global) -> Result<ExitCode> {
+fn act(command: TaskCommand, global: &Global) -> Result<ExitCode> {
     match command {
-        Command::Start(args) => start(args, global)?,
-        Command::Status => global.show(&send(global, &Status {})?, status::print),
-        Command::Checkpoint { label } => global.show(&send(global, &TakeCheckpoint { label })?, |reply| {
+        TaskCommand::Start(args) => start(args, global)?,
+        TaskCommand::Status => global.show(&send(global, &Status {})?, status::print),
+        TaskCommand::Checkpoint { label } => global.show(&send(global, &TakeCheckpoint { label })?, |reply| {
             let checkpoint = &reply.checkpoint;
             let changed = counted(checkpoint.entries.len() + checkpoint.entries_omitted, "path");
             say!("Took checkpoint {}: {}", checkpoint.id, text::line(&checkpoint.label));
             say!("{changed} changed since the one before.");
         }),
-        Command::Verify(args) => return verify::run(args, global),
-        Command::Close { abandon, force } => global.show(&send(global, &Close { abandon, force })?, |reply| {
+        TaskCommand::Verify(args) => return verify::run(args, global),
+        TaskCommand::Close { abandon, force } => global.show(&send(global, &Close { abandon, force })?, |reply| {
             if let Some(contract) = &reply.contract {
                 let (state, tone) = words::contract_state(contract);
                 say!("Task {} is {}: {}", text::line(&contract.id), tone.paint(state), text::line(&contract.title));
@@ -123,7 +123,7 @@ fn act(command: Command, global: &Global) -> Result<ExitCode> {
             print_note(reply);
             print_undo(reply, global);
         }),
-        Command::Amend { reason, rules } => {
+        TaskCommand::Amend { reason, rules } => {
             let amend = Amend { reason, rules: Some(rules.overrides()?), ..Amend::default() };
             global.show(&send(global, &amend)?, |reply| print_contract("Amended.", reply));
         }

@@ -6,7 +6,7 @@ use console::style;
 
 use crate::cli::output::{self, say};
 use crate::cli::words::{self, Tone};
-use crate::control::protocol::{CheckState, Contract, Refusal, StatusReply};
+use crate::control::protocol::{CheckState, Contract, StatusReply};
 use crate::text::{self, counted};
 
 const SHOWN_CHANGES: usize = 20;
@@ -22,7 +22,7 @@ pub fn print(status: &StatusReply) {
     print_section("Changes", changes(status));
 
     let earlier = (status.refusals_omitted > 0).then(|| format!("and {} earlier", status.refusals_omitted));
-    print_section("Refused", status.refusals.iter().map(refusal).chain(earlier));
+    print_section("Refused", status.refusals.iter().map(words::refusal).chain(earlier));
     print_section("To close", status.blockers.iter().map(|blocker| text::line(blocker)));
     if status.pending_questions > 0 {
         print_section("Waiting", [Tone::Attention.paint(counted(status.pending_questions, "question"))]);
@@ -92,10 +92,4 @@ fn changes(status: &StatusReply) -> Vec<String> {
     let unlisted = changes.len().saturating_sub(SHOWN_CHANGES) + status.changes_omitted;
     lines.extend(words::remainder(changes.len(), unlisted, git));
     lines
-}
-
-fn refusal(refusal: &Refusal) -> String {
-    let times = if refusal.count > 1 { format!(", {} times", refusal.count) } else { String::new() };
-    let (op, process, rule) = (text::line(&refusal.op), text::line(&refusal.process), text::line(&refusal.rule));
-    format!("{op} {} by {process}{times}: {rule}", refusal.path)
 }

@@ -15,7 +15,7 @@ use crate::error::Result;
 use crate::text;
 
 #[derive(Debug, clap::Args)]
-pub struct Args {
+pub struct VerifyArgs {
     /// A shell command, as one argument [default: every check]
     #[arg(value_name = "CMD")]
     command: Option<String>,
@@ -24,7 +24,7 @@ pub struct Args {
     timeout: Option<u64>,
 }
 
-pub fn run(args: Args, global: &Global) -> Result<ExitCode> {
+pub fn run(args: VerifyArgs, global: &Global) -> Result<ExitCode> {
     let verify = Verify { command: args.command, timeout_ms: args.timeout.map(|seconds| seconds.saturating_mul(1000)) };
     let mut transcript = Transcript::default();
     let reply = Client::connect(&global.workspace()?)?.send_with(&verify, &mut |event| match event {

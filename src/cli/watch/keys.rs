@@ -6,7 +6,7 @@ use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
 use super::model::Model;
 use super::page::{Page, Purpose};
-use super::worker::Job;
+use super::worker::WorkerJob;
 use crate::cli::words::Tone;
 use crate::control::protocol::{Answer, Question, Topic};
 use crate::text;
@@ -18,7 +18,7 @@ const READING_TIME: Duration = Duration::from_millis(400);
 pub enum Action {
     Quit,
     Answer(Answer),
-    Work(Job),
+    Work(WorkerJob),
 }
 
 pub fn press(model: &mut Model, key: KeyEvent) -> Option<Action> {
@@ -95,7 +95,7 @@ fn on_page(model: &mut Model, code: KeyCode) -> Option<Action> {
     let page = model.page.as_mut()?;
     match (code, &page.purpose) {
         (KeyCode::Enter, Purpose::Restore { checkpoint, on_conflict }) => {
-            let job = Job::Restore { checkpoint: checkpoint.clone(), on_conflict: *on_conflict };
+            let job = WorkerJob::Restore { checkpoint: checkpoint.clone(), on_conflict: *on_conflict };
             model.page = None;
             return work(model, "Restoring…", job);
         }
@@ -123,18 +123,18 @@ fn on_overview(model: &mut Model, code: KeyCode) -> Option<Action> {
         KeyCode::PageDown | KeyCode::Char(' ') => model.feed_back = model.feed_back.saturating_sub(model.visible_lines),
         KeyCode::Home => model.feed_back = model.feed.len(),
         KeyCode::End | KeyCode::Esc => model.feed_back = 0,
-        KeyCode::Enter => return work(model, "Comparing…", Job::Diff { from: id(index)?, to: None }),
+        KeyCode::Enter => return work(model, "Comparing…", WorkerJob::Diff { from: id(index)?, to: None }),
         KeyCode::Char('s') => match id(index + 1) {
-            Some(from) => return work(model, "Comparing…", Job::Diff { from, to: id(index) }),
+            Some(from) => return work(model, "Comparing…", WorkerJob::Diff { from, to: id(index) }),
             None => model.notice = Some(("No earlier checkpoint is listed.".into(), Tone::Plain)),
         },
-        KeyCode::Char('r') => return work(model, "Planning…", Job::PreviewRestore(id(index)?)),
+        KeyCode::Char('r') => return work(model, "Planning…", WorkerJob::PreviewRestore(id(index)?)),
         _ => {}
     }
     None
 }
 
-fn work(model: &mut Model, notice: &str, job: Job) -> Option<Action> {
+fn work(model: &mut Model, notice: &str, job: WorkerJob) -> Option<Action> {
     model.notice = Some((notice.into(), Tone::Quiet));
     Some(Action::Work(job))
 }

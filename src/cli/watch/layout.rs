@@ -19,7 +19,7 @@ pub fn toned(text: impl Into<String>, tone: Tone) -> Span<'static> {
     }
 }
 
-/// A rule with a title and a remark, then `lines`, each cut to fit. There are no side borders: columns are scarce.
+/// A horizontal line with a title and a remark, then `lines`, each cut to fit. There are no side borders: columns are scarce.
 pub fn section(frame: &mut Frame, area: Rect, title: Span<'static>, remark: &str, lines: Vec<Line<'static>>) {
     let width = usize::from(area.width);
     let title = fit(Line::from(vec!["─".dim(), " ".into(), title.bold(), " ".into()]), width);

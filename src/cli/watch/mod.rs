@@ -1,6 +1,6 @@
 //! `watch`: the live view of a guard.
 //!
-//! One thread owns the [`Model`] and the screen. Keys, signals and the guard's news reach it as [`Message`]s from
+//! One thread owns the [`Model`] and the screen. Keys, signals and the guard's news reach it as [`ScreenInput`]s from
 //! threads of their own ([`sources`]), and what it wants done goes to a [`worker`]. So a slow diff never keeps a person
 //! from answering or leaving.
 
@@ -22,8 +22,8 @@ use ratatui::crossterm::event::{DisableBracketedPaste, EnableBracketedPaste};
 use ratatui::crossterm::execute;
 
 use self::keys::Action;
-use self::model::{Message, Model};
-use self::worker::Job;
+use self::model::{Model, ScreenInput};
+use self::worker::WorkerJob;
 use super::output::note;
 use super::words::Tone;
 use super::{Global, log, questions};
@@ -35,7 +35,7 @@ use crate::text;
 /// The least time between two frames.
 const FRAME: Duration = Duration::from_millis(20);
 
-enum Ending {
+enum WatchEnd {
     Quit,
     Signal(i32),
     GuardEnded,
@@ -67,9 +67,9 @@ pub fn run(global: &Global) -> Result<ExitCode> {
     let ending = show(&mut screen.0, &mut model, &messages, &to_worker, &mut answers);
     drop(screen);
     Ok(match ending? {
-        Ending::Quit => ExitCode::SUCCESS,
-        Ending::Signal(number) => ExitCode::from(128 + number as u8),
-        Ending::GuardEnded => {
+        WatchEnd::Quit => ExitCode::SUCCESS,
+        WatchEnd::Signal(number) => ExitCode::from(128 + number as u8),
+        WatchEnd::GuardEnded => {
             note!("The guard of {} has ended.", text::line(&workspace.to_string_lossy()));
             ExitCode::SUCCESS
         }
@@ -79,28 +79,28 @@ pub fn run(global: &Global) -> Result<ExitCode> {
 fn show(
     terminal: &mut DefaultTerminal,
     model: &mut Model,
-    messages: &Receiver<Message>,
-    worker: &Sender<Job>,
+    messages: &Receiver<ScreenInput>,
+    worker: &Sender<WorkerJob>,
     answers: &mut Client,
-) -> Result<Ending> {
+) -> Result<WatchEnd> {
     loop {
         terminal.draw(|frame| view::draw(frame, model)).cannot(|| "draw on the terminal")?;
         std::thread::sleep(FRAME);
-        let Ok(first) = messages.recv() else { return Ok(Ending::Quit) };
+        let Ok(first) = messages.recv() else { return Ok(WatchEnd::Quit) };
         for message in std::iter::once(first).chain(messages.try_iter().take(messages.len())) {
             let action = match message {
-                Message::Ended(ending) => return Ok(ending),
-                Message::Key(key) => keys::press(model, key),
-                Message::Paste(pasted) => keys::paste(model, &pasted),
-                Message::Resized => None,
-                Message::News(news) => {
+                ScreenInput::Ended(ending) => return Ok(ending),
+                ScreenInput::Key(key) => keys::press(model, key),
+                ScreenInput::Paste(pasted) => keys::paste(model, &pasted),
+                ScreenInput::Resized => None,
+                ScreenInput::News(news) => {
                     model.learn(news);
                     None
                 }
             };
             match action {
                 None => {}
-                Some(Action::Quit) => return Ok(Ending::Quit),
+                Some(Action::Quit) => return Ok(WatchEnd::Quit),
                 Some(Action::Work(job)) => drop(worker.send(job)),
                 Some(Action::Answer(answer)) => {
                     model.notice = Some(match answers.send(&answer) {

@@ -5,28 +5,28 @@ use std::time::Instant;
 
 use ratatui::crossterm::event::KeyEvent;
 
-use super::Ending;
+use super::WatchEnd;
 use super::page::{Page, Purpose};
 use crate::api::Checkpoint;
-use crate::audit::Record;
+use crate::audit::LogLine;
 use crate::cli::words::Tone;
 use crate::control::protocol::{CheckpointsReply, HelloReply, Question, QuestionId, StatusReply};
 
 /// How many lines of the log are kept.
 const FEED: usize = 2000;
 
-pub enum Message {
+pub enum ScreenInput {
     Key(KeyEvent),
     Paste(String),
     Resized,
     News(News),
-    Ended(Ending),
+    Ended(WatchEnd),
 }
 
 pub enum News {
     Asked(Box<Question>),
     Answered(QuestionId),
-    Logged(Vec<Record>),
+    Logged(Vec<LogLine>),
     State(Box<StatusReply>, CheckpointsReply),
     Page(Page),
     /// Escaped.
@@ -43,7 +43,7 @@ pub struct Model {
     /// The chosen checkpoint, by id so that a new one does not move the choice. `None` follows the newest.
     pub chosen: Option<String>,
     /// Oldest first.
-    pub feed: VecDeque<Record>,
+    pub feed: VecDeque<LogLine>,
     /// How many of the feed's newest lines are scrolled out of sight.
     pub feed_back: usize,
     /// The first is on the screen.

@@ -1,6 +1,8 @@
 //! A text that takes the screen and scrolls: a diff, the plan of a restore, a whole question, the keys.
 
-use crate::api::{ChangeKind, Difference, OnConflict};
+use std::collections::HashSet;
+
+use crate::api::{Difference, OnConflict};
 use crate::cli::words::{self, Tone};
 use crate::control::protocol::{DiffReply, Question, RestoreReply};
 use crate::text::{self, counted};
@@ -55,7 +57,8 @@ impl Page {
     pub fn restore(plan: &RestoreReply) -> Self {
         let checkpoint = plan.checkpoint.id.clone();
         let title = format!("Restore {checkpoint} ({})?", text::line(&plan.checkpoint.label));
-        let is_free = |change: &&Difference| !plan.conflicts.iter().any(|conflict| conflict.path == change.path);
+        let in_conflict: HashSet<_> = plan.conflicts.iter().map(|conflict| &conflict.path).collect();
+        let is_free = |change: &&Difference| !in_conflict.contains(&change.path);
         let changes: Vec<_> = plan.changes.iter().filter(is_free).cloned().collect();
         let mut lines = Vec::new();
         if !plan.conflicts.is_empty() {
@@ -70,11 +73,7 @@ impl Page {
         lines.push(plain(format!("This changes {}, and can be undone:", counted(changes.len(), "path"))));
         let (listed, git) = words::apart_from_git(&changes);
         lines.extend(listed.iter().map(|change| {
-            let verb = match change.status {
-                ChangeKind::Added => "bring back",
-                ChangeKind::Modified => "revert",
-                ChangeKind::Deleted => "remove",
-            };
+            let verb = words::restore_verb(change.status);
             (format!("{verb:<11} {}", words::changed_path(change)), words::letter(change.status).1)
         }));
         lines.extend(words::remainder(listed.len(), 0, git).map(plain));

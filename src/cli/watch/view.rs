@@ -16,8 +16,8 @@ use super::keys::takes_a_pattern;
 use super::layout::{columns, indented, legend, section, toned, wrap};
 use super::model::Model;
 use super::page::{Page, Purpose};
-use crate::api::{Checkpoint, CheckpointKind};
-use crate::audit::Record;
+use crate::api::{Checkpoint, CheckpointKind, LogEvent};
+use crate::audit::LogLine;
 use crate::cli::log::describe;
 use crate::cli::questions;
 use crate::cli::words::{self, Tone};
@@ -208,12 +208,12 @@ fn draw_feed(frame: &mut Frame, area: Rect, model: &mut Model) {
     section(frame, area, "Activity".into(), &remark, lines);
 }
 
-fn feed_line(record: &Record) -> Line<'static> {
+fn feed_line(record: &LogLine) -> Line<'static> {
     let (words, tone) = describe(record);
-    let kind = match record.kind.as_str() {
-        "verification" => "verify".into(),
-        "guard/start" | "guard/stop" => "guard".into(),
-        other => text::line(other.rsplit('/').next().unwrap_or(other)),
+    let kind = match record.event() {
+        Some(LogEvent::Verification { .. }) => "verify".into(),
+        Some(LogEvent::GuardStart { .. } | LogEvent::GuardStop { .. }) => "guard".into(),
+        _ => text::line(record.kind.rsplit('/').next().unwrap_or_default()),
     };
     Line::from(vec![toned(clock(record.at), Tone::Quiet), toned(format!(" {kind:<10} "), tone), words.into()])
 }

@@ -1,6 +1,6 @@
 //! The thread that asks the guard for things, and reads the audit log.
 //!
-//! `status` makes the guard compare files, which holds up the agent's writes. So it is asked for only after activity,
+//! `status` makes the guard compare files, which takes processor time from the agent. So it is asked for only after activity,
 //! and never for more than a fifth of the time.
 
 use std::ops::ControlFlow;
@@ -8,10 +8,10 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 
-use super::model::{Message, News};
+use super::model::{News, ScreenInput};
 use super::page::Page;
-use crate::api::OnConflict;
-use crate::audit::{Reader, Record};
+use crate::api::{LogEvent, OnConflict};
+use crate::audit::{LogLine, LogReader, parse_line};
 use crate::cli::words::Tone;
 use crate::control::Client;
 use crate::control::protocol::{Checkpoints, Diff, Restore, Status};
@@ -25,7 +25,7 @@ const IDLE_REFRESH: Duration = Duration::from_secs(3);
 const LOG_TAIL: u64 = 256 << 10;
 const CHECKPOINTS: usize = 200;
 
-pub enum Job {
+pub enum WorkerJob {
     Refresh,
     /// `to` is `None` for now.
     Diff {
@@ -39,12 +39,17 @@ pub enum Job {
     },
 }
 
-pub fn start(mut client: Client, mut log: Reader, jobs: Receiver<Job>, screen: Sender<Message>) -> Result<()> {
+pub fn start(
+    mut client: Client,
+    mut log: LogReader,
+    jobs: Receiver<WorkerJob>,
+    screen: Sender<ScreenInput>,
+) -> Result<()> {
     log.skip_to_last(LOG_TAIL)?;
     super::sources::spawn(move || {
         let tell = |news: Result<News>| {
             let news = news.unwrap_or_else(|error| News::Notice(text::line(&error.message).into_owned(), Tone::Bad));
-            screen.send(Message::News(news)).ok();
+            screen.send(ScreenInput::News(news)).ok();
         };
         let (mut is_outdated, mut rested_at) = (true, Instant::now());
         loop {
@@ -69,10 +74,11 @@ pub fn start(mut client: Client, mut log: Reader, jobs: Receiver<Job>, screen: S
     })
 }
 
-fn new_records(log: &mut Reader) -> Vec<Record> {
+fn new_records(log: &mut LogReader) -> Vec<LogLine> {
     let mut records = Vec::new();
     let keep = |line: &[u8]| {
-        records.extend(Record::parse(line).filter(|record| record.kind != "session/event"));
+        records
+            .extend(parse_line(line).filter(|record: &LogLine| !matches!(record.event(), Some(LogEvent::Session(_)))));
         ControlFlow::Continue(())
     };
     // It cannot be read while the guard is ending. The next pass takes up where this one stopped.
@@ -84,16 +90,16 @@ fn refresh(client: &mut Client) -> Result<News> {
     Ok(News::State(Box::new(client.send(&Status {})?), client.send(&Checkpoints { limit: Some(CHECKPOINTS) })?))
 }
 
-fn work(client: &mut Client, job: Job) -> Result<Option<News>> {
+fn work(client: &mut Client, job: WorkerJob) -> Result<Option<News>> {
     Ok(Some(match job {
-        Job::Refresh => return Ok(None),
-        Job::Diff { from, to } => {
+        WorkerJob::Refresh => return Ok(None),
+        WorkerJob::Diff { from, to } => {
             News::Page(Page::diff(&client.send(&Diff { checkpoint_id: Some(from), to, ..Diff::default() })?))
         }
-        Job::PreviewRestore(checkpoint_id) => {
+        WorkerJob::PreviewRestore(checkpoint_id) => {
             News::Page(Page::restore(&client.send(&Restore { checkpoint_id, dry_run: true, ..Restore::default() })?))
         }
-        Job::Restore { checkpoint, on_conflict } => {
+        WorkerJob::Restore { checkpoint, on_conflict } => {
             let done = client.send(&Restore { checkpoint_id: checkpoint, on_conflict, ..Restore::default() })?;
             let undo =
                 done.undo_checkpoint_id.map(|id| format!(" Restoring {id} takes that back.")).unwrap_or_default();
