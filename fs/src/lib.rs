@@ -1,12 +1,15 @@
-//! The real filesystem, as every other part sees it: paths inside the workspace, the root's descriptor, and `stat`.
+//! The real filesystem, as every other part sees it: paths inside the workspace, the root's descriptor, `stat`, and
+//! the mount table.
 //!
 //! This package is a part of `safe-workflow` and changes with it: depend on the command, not on these items.
 #![doc(hidden)]
 
+mod mounts;
 mod path;
 mod root;
 mod stat;
 
+pub use mounts::{MountEntry, mount_table};
 pub use path::WsPath;
 pub use root::{Entry, Root, fd_path};
 pub use rustix::io::Errno;

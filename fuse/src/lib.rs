@@ -15,6 +15,6 @@ mod warden;
 
 pub use caches::Caches;
 pub use descriptors::original_file_limit;
-pub use mount::{Mount, MountError, Mounted, Options, clear_dead, mounted_at, mounts};
+pub use mount::{FS_TYPE, Mount, MountError, Options, clear_dead, mounted_at, mounts};
 pub use sys::{is_open_for_writing, release_freed_memory};
 pub use warden::{Access, Admission, Caller, Edit, Mutation, Subject, Visibility, Waiter, Warden};

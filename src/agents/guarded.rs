@@ -11,7 +11,7 @@ use crate::error::{Code, Context, Error, Result};
 /// Connects to the guard whose mount `directory` lies in. Unlike other hints, these name the command that starts a
 /// guard: only the model can bring it to the person, and it loosens nothing.
 pub fn connect(directory: &Path) -> Result<Client> {
-    // Nothing can be resolved on a dead mount.
+    // A path on a dead mount cannot be resolved, so it is taken as it is spelled.
     let directory = directory.canonicalize().unwrap_or_else(|_| directory.to_owned());
     let mounts = safe_workflow_fuse::mounts().cannot(|| "read the mount table")?;
     let Some(mount) = mounts.into_iter().rfind(|mount| directory.starts_with(&mount.at)) else {
@@ -39,7 +39,7 @@ pub fn connect(directory: &Path) -> Result<Client> {
 /// The workspace of the guard that `SAFE_WORKFLOW_SOCKET` names, if its mount is seen from here.
 pub fn named_workspace() -> Option<PathBuf> {
     let socket = PathBuf::from(std::env::var_os("SAFE_WORKFLOW_SOCKET")?);
-    // `run` may show the socket in another directory. Its name is its workspace's alone.
+    // `run` may show the socket in another directory. Its file name still identifies the workspace.
     let name = socket.file_name()?;
     let mounts = safe_workflow_fuse::mounts().ok()?.into_iter();
     // A git directory outside the workspace has a mount too, but no guard of its own.
@@ -56,7 +56,8 @@ fn unguarded(directory: &Path) -> Error {
     )
 }
 
-/// A guard's flags end with it, and whatever was in its mount stays in the dead one.
+/// The hint asks for two things: a new guard does not remember the old one's flags, and a process that was in the dead
+/// mount stays in it until it is restarted.
 fn dead(workspace: &Path) -> Error {
     let start = format!("safe-workflow -C {}", quoted(workspace));
     Error::new(

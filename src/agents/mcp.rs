@@ -28,7 +28,7 @@ const INSTRUCTIONS: &str = "Before you change any file, start a contract with th
 pub fn serve(directory: PathBuf) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().cannot(|| "start the server")?;
     let served = runtime.block_on(async {
-        match (Server { directory }).serve(rmcp::transport::stdio()).await {
+        match (McpServer { directory }).serve(rmcp::transport::stdio()).await {
             Ok(session) => session.waiting().await.map(drop).map_err(failed),
             Err(ServerInitializeError::ConnectionClosed(_)) => Ok(()),
             Err(cause) => Err(failed(cause)),
@@ -47,11 +47,11 @@ fn failed(cause: impl std::fmt::Display) -> Error {
     )
 }
 
-struct Server {
+struct McpServer {
     directory: PathBuf,
 }
 
-impl ServerHandler for Server {
+impl ServerHandler for McpServer {
     fn get_info(&self) -> ServerConfig {
         ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
             .with_server_info(Implementation::new(env!("CARGO_PKG_NAME"), env!("CARGO_PKG_VERSION")))
@@ -87,7 +87,7 @@ impl ServerHandler for Server {
     }
 }
 
-impl Server {
+impl McpServer {
     async fn call(&self, arguments: Value, context: &RequestContext<RoleServer>) -> Result<Value> {
         let directory = self.directory.clone();
         let mut client = tokio::task::spawn_blocking(move || guarded::connect(&directory)).await.map_err(failed)??;

@@ -1,9 +1,18 @@
-//! The agents' side of the guard: thin clients of the control socket, which decide nothing themselves.
+//! The agents' side of the guard. Each agent has a module of facts, from which `run` opens its state. The hook, the MCP
+//! server and the DSH plugin are thin clients of the control socket, and decide nothing themselves.
 
-mod claude_files;
+mod agent;
+mod aider;
+mod claude;
+mod codex;
 pub mod dsh;
+mod gemini;
 mod guarded;
 pub mod hook;
-pub mod launch;
 pub mod mcp;
+mod opencode;
 pub mod setup;
+mod state;
+
+pub use agent::Agent;
+pub use state::AgentState;

@@ -92,6 +92,9 @@ pub fn main() -> ExitCode {
     if std::env::args_os().nth(1).is_some_and(|first| first == crate::sandbox::HELPER_ARG) {
         return crate::sandbox::helper();
     }
+    if std::env::args_os().nth(1).is_some_and(|first| first == crate::agents::dsh::FIND_MOUNT_ARG) {
+        return crate::agents::dsh::find_mount(std::env::args_os().nth(2).unwrap_or_default().as_ref());
+    }
     let Cli { command, global } = match manual::command().try_get_matches().and_then(|it| Cli::from_arg_matches(&it)) {
         Ok(cli) => cli,
         Err(fault) => return explain_usage(&fault),

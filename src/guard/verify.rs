@@ -185,7 +185,6 @@ impl Guard {
             user: User { uid: session.peer.uid, gid: session.peer.gid },
             writable: sandbox::Openings::from(&*self.settings()),
             socket: serving.socket.clone(),
-            env: Vec::new(),
             confined,
         })
     }

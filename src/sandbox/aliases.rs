@@ -1,10 +1,10 @@
 //! Finds the other paths to a workspace's files: second mounts of it, of a directory above it, or of a part of it.
 
-use std::ffi::OsString;
-use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
+use safe_workflow_fs::{MountEntry, mount_table};
+use safe_workflow_fuse::FS_TYPE;
 
 use crate::error::{Code, Context, Error, Result};
 
@@ -12,28 +12,16 @@ use crate::error::{Code, Context, Error, Result};
 const KERNEL_FILESYSTEMS: &[&str] = &["proc", "sysfs", "devtmpfs", "devpts", "cgroup", "cgroup2", "mqueue", "nsfs"];
 
 /// `path` shows the same real files as `inside`, a path in the workspace, but without the guard.
-#[derive(Debug, PartialEq, Eq)]
 pub struct Alias {
     pub path: PathBuf,
     pub inside: PathBuf,
 }
 
-/// A line of `mountinfo`: the directory `root` of the filesystem `device` appears at `at`.
-struct Mount {
-    id: u64,
-    parent: u64,
-    device: String,
-    root: PathBuf,
-    at: PathBuf,
-    kind: String,
-}
-
 /// Fails unless a guard is mounted on `workspace`.
 pub fn of(workspace: &Path) -> Result<Vec<Alias>> {
-    let table = std::fs::read("/proc/self/mountinfo").cannot(|| "read the mount table")?;
-    let mounts: Vec<Mount> = table.split(|byte| *byte == b'\n').filter_map(parse).collect();
-    let shows = |mount: &Mount, path: &Path| mount_id(path) == Some(mount.id);
-    let guard = mounts.iter().find(|mount| mount.kind == "fuse.safe-workflow" && shows(mount, workspace));
+    let mounts = mount_table().cannot(|| "read the mount table")?;
+    let shows = |mount: &MountEntry, path: &Path| mount_id(path) == Some(mount.id);
+    let guard = mounts.iter().find(|mount| mount.fs_type == FS_TYPE && shows(mount, workspace));
     let Some(beneath) = guard.and_then(|guard| mounts.iter().find(|mount| mount.id == guard.parent)) else {
         let message = format!("no guard covers {}", workspace.display());
         return Err(Error::new(
@@ -45,8 +33,8 @@ pub fn of(workspace: &Path) -> Result<Vec<Alias>> {
 
     // The real directory, and each filesystem that is mounted in it.
     let mut parts = vec![(beneath, rebase(workspace, &beneath.at, &beneath.root), workspace)];
-    let is_part = |mount: &&Mount| {
-        mount.at.starts_with(workspace) && mount.at != workspace && !KERNEL_FILESYSTEMS.contains(&mount.kind.as_str())
+    let is_part = |mount: &&MountEntry| {
+        mount.at.starts_with(workspace) && mount.at != workspace && !KERNEL_FILESYSTEMS.contains(&&*mount.fs_type)
     };
     parts.extend(mounts.iter().filter(is_part).map(|mount| (mount, Some(mount.root.clone()), mount.at.as_path())));
 
@@ -71,29 +59,4 @@ fn rebase(path: &Path, from: &Path, to: &Path) -> Option<PathBuf> {
 fn mount_id(path: &Path) -> Option<u64> {
     let flags = AtFlags::STATX_DONT_SYNC | AtFlags::SYMLINK_NOFOLLOW | AtFlags::NO_AUTOMOUNT;
     statx(CWD, path, flags, StatxFlags::MNT_ID).ok().map(|found| found.stx_mnt_id)
-}
-
-fn parse(line: &[u8]) -> Option<Mount> {
-    let mut fields = line.split(|byte| *byte == b' ');
-    let text = |field: &[u8]| String::from_utf8_lossy(field).into_owned();
-    Some(Mount {
-        id: text(fields.next()?).parse().ok()?,
-        parent: text(fields.next()?).parse().ok()?,
-        device: text(fields.next()?),
-        root: unescape(fields.next()?),
-        at: unescape(fields.next()?),
-        kind: text(fields.skip_while(|field| *field != b"-").nth(1)?),
-    })
-}
-
-/// The kernel writes spaces, tabs, line feeds and backslashes as `\` and three octal digits.
-fn unescape(mut field: &[u8]) -> PathBuf {
-    let mut bytes = Vec::new();
-    while let [first, rest @ ..] = field {
-        let code = rest.get(..3).and_then(|digits| u8::from_str_radix(str::from_utf8(digits).ok()?, 8).ok());
-        let (byte, length) = code.filter(|_| *first == b'\\').map_or((*first, 1), |code| (code, 4));
-        bytes.push(byte);
-        field = &field[length..];
-    }
-    OsString::from_vec(bytes).into()
 }

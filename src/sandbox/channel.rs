@@ -1,4 +1,4 @@
-//! A forked child and the line to it. Either side learns of the other's death when the line closes.
+//! A forked child and the channel to it. Either side learns of the other's death when the channel closes.
 
 use std::io::{Read, Write};
 use std::net::Shutdown;
@@ -6,6 +6,8 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use nix::sys::signal::Signal;
+use nix::sys::signalfd::{SfdFlags, SignalFd};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Pid, WaitOptions, WaitStatus, waitpid};
 use serde::Serialize;
@@ -76,6 +78,11 @@ impl Forked {
 /// The status that a shell would report; `None` if the process has not ended.
 pub fn shell_status(status: WaitStatus) -> Option<u8> {
     status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal)).map(|status| status as u8)
+}
+
+/// Becomes readable when a child ends or stops. The caller has `SIGCHLD` blocked.
+pub fn child_signals() -> Result<SignalFd> {
+    SignalFd::with_flags(&Signal::SIGCHLD.into(), SfdFlags::SFD_CLOEXEC).cannot(|| "await signals")
 }
 
 /// Waits until one of `sources` can be read or has closed, and gives the index of the first that has.

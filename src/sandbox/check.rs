@@ -1,6 +1,6 @@
 //! Starts a verification command, confined as `run` confines its own.
 //!
-//! The guard has threads and cannot fork, so it starts this program again as a helper, which plays the front.
+//! The guard has threads and cannot fork, so it starts this program again as a helper, which acts as the front.
 
 use std::io::Write;
 use std::os::unix::process::CommandExt;
@@ -13,7 +13,8 @@ use rustix::process::{Resource, Rlimit, Signal, getppid, getrlimit, set_parent_p
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Confined, Ending, Job, NOT_STARTED, Openings, Plan, Proc, User, View, descriptors, namespaces, unconfined,
+    CommandEnd, Confined, Invocation, Layout, NOT_STARTED, Openings, ProcMount, Sandbox, User, descriptors, namespaces,
+    unconfined,
 };
 use crate::error::{Code, Context, Error, Result};
 
@@ -34,15 +35,13 @@ pub struct Check {
     pub writable: Openings,
     /// The guard's control socket.
     pub socket: PathBuf,
-    /// Added to the guard's environment.
-    pub env: Vec<(String, String)>,
     /// False only where [`available`] has failed, and the person was told so.
     pub confined: bool,
 }
 
 /// The helper's input.
 #[derive(Serialize, Deserialize)]
-enum Task {
+enum HelperRequest {
     Probe,
     Check { check: Box<Check>, guard: u32, file_limit: Option<u64> },
 }
@@ -55,8 +54,8 @@ impl Check {
         let names = std::env::vars_os().map(|(name, _)| name);
         for name in names {
             let upper = name.to_string_lossy().to_uppercase();
-            let is_roots = self.user.is_another() && upper.starts_with("XDG_");
-            if is_roots || SECRET_WORDS.iter().any(|word| upper.contains(word)) {
+            let names_roots_directory = self.user.is_another() && upper.starts_with("XDG_");
+            if names_roots_directory || SECRET_WORDS.iter().any(|word| upper.contains(word)) {
                 helper.env_remove(name);
             }
         }
@@ -64,48 +63,43 @@ impl Check {
             let (name, home) = self.user.account().unwrap_or_else(|| (self.user.uid.to_string(), "/tmp".into()));
             helper.env("HOME", home).env("USER", &name).env("LOGNAME", &name);
         }
-        // The guard has raised its own, past what `select` can take.
+        // The guard has raised its limit on open files beyond what `select` can take, so the check gets the original.
         let file_limit = safe_workflow_fuse::original_file_limit().current;
-        start(helper, &Task::Check { check: Box::new(self.clone()), guard: std::process::id(), file_limit })
+        start(helper, &HelperRequest::Check { check: Box::new(self.clone()), guard: std::process::id(), file_limit })
     }
 
+    /// Runs in the helper.
     fn run(self, guard: u32) -> Result<u8> {
-        let mut job = Job {
-            command: ["/bin/sh", "-c", &self.command].map(Into::into).into(),
-            cwd: self.cwd,
-            env: self.env.into_iter().map(|(name, value)| (name.into(), value.into())).collect(),
-            user: self.user,
-        };
-        if !self.confined {
-            job.env.extend(self.writable.env(&self.socket));
-            end_with(guard)?;
-            return unconfined::run(&job);
+        let Self { command, workspace, user, writable: openings, socket, confined, cwd } = self;
+        let command = ["/bin/sh", "-c", &command].map(Into::into).into();
+        let invocation = Invocation { command, cwd };
+        let sandbox = Sandbox { workspace, socket, user, openings, binds: Vec::new() };
+        if !confined {
+            die_with(guard)?;
+            return unconfined::run(&sandbox, &invocation);
         }
-        namespaces::isolate()?;
-        let Self { workspace, user, writable, socket, .. } = self;
-        let plan =
-            Plan::new(&View { workspace: &workspace, user, openings: &writable, binds: Vec::new(), socket: &socket })?;
-        job.env.extend(writable.env(&plan.socket));
-        end_with(guard)?;
-        match Confined::prepare(&plan, &job)?.run(None)? {
-            Ending::Exited(status) => Ok(status),
+        namespaces::enter_mount_namespace()?;
+        let confined = Confined::prepare(&sandbox, &invocation)?;
+        die_with(guard)?;
+        match confined.run(None)? {
+            CommandEnd::Exited(status) => Ok(status),
             _ => Err(Error::new(Code::Cancelled, "the workspace was moved, so the check was ended", "Move it back.")),
         }
     }
 }
 
-fn start(mut helper: Command, task: &Task) -> Result<Child> {
-    let task = serde_json::to_vec(task).cannot(|| "describe the check")?;
+fn start(mut helper: Command, request: &HelperRequest) -> Result<Child> {
+    let request = serde_json::to_vec(request).cannot(|| "describe the check")?;
     helper.arg0("safe-workflow").arg(HELPER_ARG).current_dir("/").stdin(Stdio::piped()).stdout(Stdio::piped());
     let mut child = helper.spawn().cannot(|| "start the check")?;
     // If the helper has died, its exit status says so.
-    child.stdin.take().map(|mut input| input.write_all(&task));
+    child.stdin.take().map(|mut input| input.write_all(&request));
     Ok(child)
 }
 
 /// Whether checks can be confined on this machine, and if not, why.
 pub fn available() -> Result<()> {
-    static ANSWER: OnceLock<Proc> = OnceLock::new();
+    static ANSWER: OnceLock<ProcMount> = OnceLock::new();
     // A failure is not kept: it may pass, and must not leave every later check unconfined.
     if ANSWER.get().is_none() {
         ANSWER.set(probe()?).ok();
@@ -114,8 +108,8 @@ pub fn available() -> Result<()> {
 }
 
 /// Seals a set of namespaces, with no command in them, to see whether that works.
-pub fn probe() -> Result<Proc> {
-    let output = start(Command::new("/proc/self/exe"), &Task::Probe)?.wait_with_output();
+pub fn probe() -> Result<ProcMount> {
+    let output = start(Command::new("/proc/self/exe"), &HelperRequest::Probe)?.wait_with_output();
     let output = output.cannot(|| "try the namespaces")?;
     serde_json::from_slice(&output.stdout).unwrap_or_else(|_| {
         let message = format!("the process that tried the namespaces ended with {}", output.status);
@@ -132,21 +126,24 @@ pub fn helper() -> ExitCode {
     }))
 }
 
-fn perform(task: Task) -> Result<u8> {
+fn perform(request: HelperRequest) -> Result<u8> {
     descriptors::silence(1)?;
     descriptors::close_inherited(false)?;
-    // Away from the terminal of a guard in the foreground.
+    // A guard in the foreground has a terminal, which the check must not get.
     rustix::process::setsid().cannot(|| "start a session")?;
     SigSet::empty().thread_set_mask().cannot(|| "unblock signals")?;
-    match task {
-        Task::Probe => {
-            let job = Job { command: Vec::new(), cwd: "/".into(), env: Vec::new(), user: User::current() };
-            let proc = namespaces::isolate().and_then(|_| Confined::prepare(&Plan::default(), &job));
-            let proc = proc.and_then(|confined| Ok((confined.proc, confined.run(None)?).0));
+    match request {
+        HelperRequest::Probe => {
+            let nothing = Invocation { command: Vec::new(), cwd: "/".into() };
+            let proc = namespaces::enter_mount_namespace().and_then(|_| {
+                let confined = Confined::seal(Layout::empty(User::current()), &nothing)?;
+                let proc = confined.proc();
+                confined.run(None).map(|_| proc)
+            });
             let answer = serde_json::to_string(&proc).cannot(|| "answer")?;
             writeln!(std::io::stdout(), "{answer}").cannot(|| "answer").map(|()| 0)
         }
-        Task::Check { check, guard, file_limit } => {
+        HelperRequest::Check { check, guard, file_limit } => {
             nix::unistd::dup2_stderr(std::io::stdout()).cannot(|| "join the output streams")?;
             if file_limit.is_some() {
                 let limit = Rlimit { current: file_limit, ..getrlimit(Resource::Nofile) };
@@ -157,8 +154,9 @@ fn perform(task: Task) -> Result<u8> {
     }
 }
 
-/// The kernel forgets this request whenever the process's credentials change, so it comes after all such changes.
-fn end_with(guard: u32) -> Result<()> {
+/// Has the kernel kill this process when the guard ends. The kernel forgets that whenever the process's credentials
+/// change, so this comes after all such changes.
+fn die_with(guard: u32) -> Result<()> {
     set_parent_process_death_signal(Some(Signal::KILL)).cannot(|| "follow the guard")?;
     if getppid().is_some_and(|parent| parent.as_raw_pid().cast_unsigned() == guard) {
         return Ok(());

@@ -25,9 +25,9 @@ pub fn close_inherited(keep_pipes: bool) -> Result<()> {
                 || found.file_type().is_char_device() && link.read_link().is_ok_and(|name| is_terminal_name(&name))
         })
     };
-    let doomed = entries.flatten().filter(|entry| !(keep_pipes && leads_nowhere(&entry.path())));
-    let doomed: Vec<RawFd> = doomed.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
-    doomed.into_iter().for_each(sys::close_inherited);
+    let to_close = entries.flatten().filter(|entry| !(keep_pipes && leads_nowhere(&entry.path())));
+    let to_close: Vec<RawFd> = to_close.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    to_close.into_iter().for_each(sys::close_inherited);
     Ok(())
 }
 
@@ -50,13 +50,13 @@ fn replace(stream: RawFd, file: &File) -> io::Result<()> {
 }
 
 /// A standard stream that must be opened again, through the seal.
-pub struct Exposed {
+pub struct StreamToReopen {
     stream: RawFd,
     path: PathBuf,
     offset: u64,
 }
 
-impl Exposed {
+impl StreamToReopen {
     pub fn streams() -> Vec<Self> {
         let (stdin, stdout, stderr) = (io::stdin(), io::stdout(), io::stderr());
         (0..).zip([stdin.as_fd(), stdout.as_fd(), stderr.as_fd()]).filter_map(Self::of).collect()

@@ -12,9 +12,9 @@ use rustix::process::getpgrp;
 use rustix::termios::Termios;
 
 use super::channel::first_ready;
-use super::init::{self, Order, Report};
+use super::init::{self, FromInit, ToInit};
 use super::terminal::Terminal;
-use super::{Forked, Job, Plan, Proc, namespaces};
+use super::{Forked, Invocation, Layout, ProcMount, Sandbox, namespaces};
 use crate::error::{Code, Context, Error, Result};
 
 /// What a terminal or a shell sends to a whole job.
@@ -31,7 +31,7 @@ const FOR_THE_COMMAND: [Signal; 4] = [Signal::SIGTERM, Signal::SIGUSR1, Signal::
 const OWN_GROUP: Pid = Pid::from_raw(0);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ending {
+pub enum CommandEnd {
     /// The command ended, with this status.
     Exited(u8),
     /// The guard ended first, so the command was killed.
@@ -44,35 +44,48 @@ pub enum Ending {
 /// signals only through [`Confined::run`].
 pub struct Confined {
     init: Forked,
-    pub proc: Proc,
+    layout: Layout,
+    proc: ProcMount,
 }
 
 impl Confined {
-    /// Call [`isolate`](super::isolate) first.
-    pub fn prepare(plan: &Plan, job: &Job) -> Result<Self> {
+    /// Applies `sandbox`. Call [`enter_mount_namespace`](super::enter_mount_namespace) first.
+    pub fn prepare(sandbox: &Sandbox, invocation: &Invocation) -> Result<Self> {
+        Self::seal(Layout::new(sandbox)?, invocation)
+    }
+
+    pub(super) fn seal(layout: Layout, invocation: &Invocation) -> Result<Self> {
         let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK).cannot(|| "block signals")?;
         unshare(CloneFlags::CLONE_NEWPID).map_err(|cause| namespaces::refused("make a pid namespace", cause))?;
-        let init = Forked::start(|front| init::main(&front, plan, job, mask))?;
+        let init = Forked::start(|front| init::main(&front, &layout, invocation, mask))?;
         let error = match init.channel.receive() {
-            Some(Report::Sealed(proc)) => return Ok(Self { init, proc }),
-            Some(Report::Failed(error)) => error,
+            Some(FromInit::Sealed(proc)) => return Ok(Self { init, layout, proc }),
+            Some(FromInit::Failed(error)) => error,
             _ => Error::new(Code::Io, "the confining process died", "Try again."),
         };
         init.reap();
         Err(error)
     }
 
+    pub fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    pub fn proc(&self) -> ProcMount {
+        self.proc
+    }
+
     /// Starts the command and returns once all its processes are gone. They are killed if `guard` becomes readable.
-    pub fn run(self, guard: Option<BorrowedFd<'_>>) -> Result<Ending> {
+    pub fn run(self, guard: Option<BorrowedFd<'_>>) -> Result<CommandEnd> {
         let interactive = std::io::stdin().is_terminal() && std::io::stdout().is_terminal();
         let terminal = guard.and_then(|_| Terminal::controlling());
         let mut job = JobControl { init: &self.init, terminal, wanted: interactive, lent: false, modes: None };
-        let early = job.attend(guard);
+        let early = job.relay(guard);
         self.init.channel.hang_up();
         let status = self.init.reap();
-        let ending = early.map(|early| early.unwrap_or(Ending::Exited(status)));
+        let ending = early.map(|early| early.unwrap_or(CommandEnd::Exited(status)));
         // A program that was killed had no chance to put the terminal back as it found it.
-        job.finish(!matches!(ending, Ok(Ending::Exited(..=128))));
+        job.finish(!matches!(ending, Ok(CommandEnd::Exited(..=128))));
         ending
     }
 }
@@ -84,24 +97,26 @@ struct JobControl<'a> {
     /// since a pager may need it more.
     wanted: bool,
     lent: bool,
-    /// As they were when the terminal was first lent.
+    /// The terminal's modes as they were when the terminal was first lent.
     modes: Option<Termios>,
 }
 
 impl JobControl<'_> {
-    /// Returns `None` when init has exited.
-    fn attend(&mut self, guard: Option<BorrowedFd<'_>>) -> Result<Option<Ending>> {
+    /// Passes signals and stops on until the command ends. Returns `None` if that is because init has exited.
+    fn relay(&mut self, guard: Option<BorrowedFd<'_>>) -> Result<Option<CommandEnd>> {
         let passed_on: SigSet = FOR_THE_GROUP.into_iter().chain(FOR_THE_COMMAND).collect();
         let signals = SignalFd::with_flags(&passed_on, SfdFlags::SFD_CLOEXEC).cannot(|| "await signals")?;
         let sources: Vec<_> = [self.init.channel.as_fd(), signals.as_fd()].into_iter().chain(guard).collect();
-        self.go();
+        self.resume();
         loop {
             match first_ready(&sources)? {
                 0 => match self.init.channel.receive() {
-                    Some(Report::Stopped(signal)) => self.stopped(Signal::try_from(signal).unwrap_or(Signal::SIGSTOP)),
-                    Some(Report::WorkspaceMoved) => return Ok(Some(Ending::WorkspaceMoved)),
-                    Some(Report::Failed(error)) => return Err(error),
-                    Some(Report::Sealed(_)) | None => return Ok(None),
+                    Some(FromInit::Stopped(signal)) => {
+                        self.stopped(Signal::try_from(signal).unwrap_or(Signal::SIGSTOP))
+                    }
+                    Some(FromInit::WorkspaceMoved) => return Ok(Some(CommandEnd::WorkspaceMoved)),
+                    Some(FromInit::Failed(error)) => return Err(error),
+                    Some(FromInit::Sealed(_)) | None => return Ok(None),
                 },
                 1 => {
                     let received = signals.read_signal().cannot(|| "await signals")?;
@@ -109,7 +124,7 @@ impl JobControl<'_> {
                         self.signalled(signal);
                     }
                 }
-                _ => return Ok(Some(Ending::GuardGone)),
+                _ => return Ok(Some(CommandEnd::GuardGone)),
             }
         }
     }
@@ -118,15 +133,16 @@ impl JobControl<'_> {
         self.terminal.as_ref().is_some_and(Terminal::is_ours)
     }
 
-    fn go(&mut self) {
+    /// Starts or continues the command, with the terminal if it should have it.
+    fn resume(&mut self) {
         self.lent = self.wanted && self.is_in_foreground();
         if self.lent && self.modes.is_none() {
             self.modes = self.terminal.as_ref().and_then(Terminal::modes);
         }
-        self.init.channel.send(&Order::Go { with_terminal: self.lent });
+        self.init.channel.send(&ToInit::Go { with_terminal: self.lent });
     }
 
-    /// Whether it had been lent.
+    /// Takes the terminal back from the command, and says whether the command had it.
     fn take_back(&mut self) -> bool {
         let was_lent = std::mem::take(&mut self.lent);
         if let (true, Some(terminal)) = (was_lent, &self.terminal) {
@@ -140,9 +156,9 @@ impl JobControl<'_> {
             // Another member of the pipeline was stopped for using it.
             kill(OWN_GROUP, Signal::SIGCONT).ok();
         } else if FOR_THE_GROUP.contains(&signal) {
-            self.init.channel.send(&Order::SignalGroup(signal as i32));
+            self.init.channel.send(&ToInit::SignalGroup(signal as i32));
         } else {
-            self.init.channel.send(&Order::Signal(signal as i32));
+            self.init.channel.send(&ToInit::Signal(signal as i32));
         }
     }
 
@@ -150,16 +166,16 @@ impl JobControl<'_> {
         if asks_for_terminal(signal) {
             self.wanted = true;
             if self.is_in_foreground() {
-                return self.go();
+                return self.resume();
             }
         }
         // Ctrl-Z reached only the command's group, and the shell waits for all of ours, such as a script around us.
         let whole_job = self.take_back();
         if !stop(signal, whole_job) && asks_for_terminal(signal) {
             // No shell is left to bring the job forward, and the command would only stop again.
-            self.init.channel.send(&Order::SignalGroup(Signal::SIGHUP as i32));
+            self.init.channel.send(&ToInit::SignalGroup(Signal::SIGHUP as i32));
         }
-        self.go();
+        self.resume();
     }
 
     fn finish(&mut self, restore_modes: bool) {

@@ -1,42 +1,26 @@
 //! Process 1 of the command's pid namespace. It seals, starts the command, and then only reaps and takes orders.
 //! When it exits, for whatever reason, the kernel kills every process in the namespace.
 
-use std::ffi::OsString;
-use std::io::{ErrorKind, Write};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
+use landlock::{Ruleset, RulesetAttr, Scope};
 use nix::sched::{CloneFlags, unshare};
-use nix::sys::signal::{SigSet, Signal as Blockable};
-use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::sys::signal::SigSet;
 use rustix::fs::inotify;
 use rustix::process::{DumpableBehavior, Pid, Signal, WaitOptions, getpid, kill_process, kill_process_group, setpgid};
 use serde::{Deserialize, Serialize};
 
-use super::channel::{first_ready, shell_status};
-use super::descriptors::Exposed;
+use super::channel::{child_signals, first_ready, shell_status};
+use super::descriptors::StreamToReopen;
 use super::terminal::{self, Terminal};
-use super::{Channel, Forked, NOT_STARTED, Plan, Proc, User, namespaces, seal, sys};
+use super::{Channel, Forked, Invocation, Layout, NOT_STARTED, ProcMount, namespaces, seal};
 use crate::error::{Context, Error, Result};
-use crate::text;
 
-/// The command to confine.
-pub struct Job {
-    pub command: Vec<OsString>,
-    /// Entered afresh, through the seal.
-    pub cwd: PathBuf,
-    /// Added to this process's environment.
-    pub env: Vec<(OsString, OsString)>,
-    pub user: User,
-}
-
-/// From the front.
 #[derive(Serialize, Deserialize)]
-pub enum Order {
+pub enum ToInit {
     /// The first starts the command, and later ones continue it.
     Go {
         with_terminal: bool,
@@ -45,69 +29,76 @@ pub enum Order {
     SignalGroup(i32),
 }
 
-/// To the front.
 #[derive(Serialize, Deserialize)]
-pub enum Report {
-    Sealed(Proc),
+pub enum FromInit {
+    Sealed(ProcMount),
     Failed(Error),
     Stopped(i32),
     WorkspaceMoved,
 }
 
 /// Runs with every signal blocked, and gives the command's exit status. `mask` is the command's signal mask.
-pub fn main(front: &Channel, plan: &Plan, job: &Job, mask: SigSet) -> u8 {
-    let served = prepare(plan, job.user).and_then(|(proc, moves)| {
-        front.send(&Report::Sealed(proc));
-        serve(front, plan, job, mask, moves.as_ref())
+pub fn main(front: &Channel, layout: &Layout, invocation: &Invocation, mask: SigSet) -> u8 {
+    let served = confine_self(layout).and_then(|(proc, renames)| {
+        front.send(&FromInit::Sealed(proc));
+        serve(front, layout, invocation, mask, renames.as_ref())
     });
     served.unwrap_or_else(|error| {
-        front.send(&Report::Failed(error));
+        front.send(&FromInit::Failed(error));
         NOT_STARTED
     })
 }
 
-fn prepare(plan: &Plan, user: User) -> Result<(Proc, Option<Moves<'_>>)> {
+fn confine_self(layout: &Layout) -> Result<(ProcMount, Option<RenameWatch<'_>>)> {
     setpgid(None, None).cannot(|| "start a process group")?;
-    let exposed = Exposed::streams();
+    let exposed = StreamToReopen::streams();
     std::env::set_current_dir("/").cannot(|| "enter /")?;
     unshare(CloneFlags::CLONE_NEWNS).map_err(|cause| namespaces::refused("make a mount namespace", cause))?;
-    let moves = (!plan.movable.is_empty()).then(|| Moves::watch(&plan.movable)).transpose()?;
-    let proc = seal::seal(plan, user)?;
-    namespaces::descend()?;
-    exposed.iter().try_for_each(Exposed::reopen)?;
+    let renames = (!layout.movable.is_empty()).then(|| RenameWatch::watch(&layout.movable)).transpose()?;
+    let proc = seal::seal(layout)?;
+    namespaces::enter_user_namespace()?;
+    exposed.iter().try_for_each(StreamToReopen::reopen)?;
 
-    // This process still has its program, and a line to the front, from before the seal.
+    // Through /proc/1 the command could otherwise reach what was opened before the seal: this program's file, and the
+    // channel to the front.
     rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable).cannot(|| "close /proc/1")?;
     rustix::thread::set_no_new_privs(true).cannot(|| "give up set-uid programs")?;
     terminal::forbid_typing().cannot(|| "install a seccomp filter")?;
-    // Older kernels cannot, as docs/security.md says.
-    sys::scope_abstract_sockets().ok();
-    Ok((proc, moves))
+    // This cuts off the abstract sockets that were bound outside. Kernels before 6.12 cannot, as docs/security.md says.
+    // The ruleset must not handle file access, since that would forbid the mounts of a tool's own sandbox.
+    Ruleset::default().scope(Scope::AbstractUnixSocket).and_then(|rules| rules.create()?.restrict_self()).ok();
+    Ok((proc, renames))
 }
 
-fn serve(front: &Channel, plan: &Plan, job: &Job, mask: SigSet, moves: Option<&Moves<'_>>) -> Result<u8> {
-    let children =
-        SignalFd::with_flags(&Blockable::SIGCHLD.into(), SfdFlags::SFD_CLOEXEC).cannot(|| "await signals")?;
+fn serve(
+    front: &Channel,
+    layout: &Layout,
+    invocation: &Invocation,
+    mask: SigSet,
+    renames: Option<&RenameWatch<'_>>,
+) -> Result<u8> {
+    let children = child_signals()?;
     let terminal = Terminal::controlling();
     let lend = |wanted: bool, group: Pid| terminal.iter().filter(|_| wanted).for_each(|it| it.give_to(group));
 
-    let Some(Order::Go { with_terminal }) = front.receive() else { return Ok(NOT_STARTED) };
+    let Some(ToInit::Go { with_terminal }) = front.receive() else { return Ok(NOT_STARTED) };
     let command = Forked::start(|_| {
         // In a group of its own, `kill 0` reaches nothing outside.
         setpgid(None, None).ok();
         lend(with_terminal, getpid());
         mask.thread_set_mask().ok();
-        job.exec(&plan.unset)
+        invocation.exec(layout)
     })?;
-    // The channel closes on exec. Until then the group may not exist.
+    // Wait for the exec, which closes the channel. Until then the command's process group may not exist.
     command.channel.receive::<()>();
     let command = command.pid;
 
-    let sources: Vec<_> = [children.as_fd(), front.as_fd()].into_iter().chain(moves.map(|it| it.fd.as_fd())).collect();
+    let sources: Vec<_> =
+        [children.as_fd(), front.as_fd()].into_iter().chain(renames.map(|it| it.fd.as_fd())).collect();
     loop {
         let ready = first_ready(&sources)?;
-        if moves.is_some_and(Moves::happened) {
-            front.send(&Report::WorkspaceMoved);
+        if renames.is_some_and(RenameWatch::happened) {
+            front.send(&FromInit::WorkspaceMoved);
             return Ok(NOT_STARTED);
         }
         if ready == 0 {
@@ -115,7 +106,7 @@ fn serve(front: &Channel, plan: &Plan, job: &Job, mask: SigSet, moves: Option<&M
             while let Ok(Some((pid, status))) = rustix::process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
                 match (pid == command, shell_status(status), status.stopping_signal()) {
                     (true, Some(status), _) => return Ok(status),
-                    (true, _, Some(signal)) => front.send(&Report::Stopped(signal)),
+                    (true, _, Some(signal)) => front.send(&FromInit::Stopped(signal)),
                     _ => {}
                 }
             }
@@ -124,9 +115,9 @@ fn serve(front: &Channel, plan: &Plan, job: &Job, mask: SigSet, moves: Option<&M
             // The command may just have ended, which the next round will show.
             let _ = match front.receive() {
                 None => return Ok(NOT_STARTED),
-                Some(Order::Signal(number)) => named(number).and_then(|signal| kill_process(command, signal)),
-                Some(Order::SignalGroup(number)) => named(number).and_then(|it| kill_process_group(command, it)),
-                Some(Order::Go { with_terminal }) => {
+                Some(ToInit::Signal(number)) => named(number).and_then(|signal| kill_process(command, signal)),
+                Some(ToInit::SignalGroup(number)) => named(number).and_then(|it| kill_process_group(command, it)),
+                Some(ToInit::Go { with_terminal }) => {
                     lend(with_terminal, command);
                     kill_process_group(command, Signal::CONT)
                 }
@@ -135,40 +126,15 @@ fn serve(front: &Channel, plan: &Plan, job: &Job, mask: SigSet, moves: Option<&M
     }
 }
 
-impl Job {
-    /// Becomes the command. If it cannot, it says why and gives the status that a shell would.
-    pub(super) fn exec(&self, unset: &[&str]) -> u8 {
-        let complain = |message: &str, status| {
-            writeln!(std::io::stderr(), "safe-workflow: {}", text::line(message)).ok();
-            status
-        };
-        let enter = || std::env::set_current_dir(&self.cwd).cannot(|| format!("enter {}", self.cwd.display()));
-        if let Err(error) = self.user.assume().and_then(|()| enter()) {
-            return complain(&error.message, NOT_STARTED);
-        }
-        let Some((program, arguments)) = self.command.split_first() else { return 0 };
-        let mut command = Command::new(program);
-        for variable in unset {
-            command.env_remove(variable);
-        }
-        match command.args(arguments).envs(self.env.iter().cloned()).exec() {
-            cause if cause.kind() == ErrorKind::NotFound => {
-                complain(&format!("{}: command not found", program.display()), 127)
-            }
-            cause => complain(&format!("cannot run {}: {cause}", program.display()), 126),
-        }
-    }
-}
-
 /// Notices that the workspace, or a directory above it, is renamed.
 ///
 /// They are all mount points here, but the kernel refuses such a rename only within the namespace that has the mounts.
-struct Moves<'a> {
+struct RenameWatch<'a> {
     fd: OwnedFd,
     watched: Vec<(i32, &'a Path)>,
 }
 
-impl<'a> Moves<'a> {
+impl<'a> RenameWatch<'a> {
     fn watch(paths: &'a [PathBuf]) -> Result<Self> {
         let fd = inotify::init(inotify::CreateFlags::CLOEXEC | inotify::CreateFlags::NONBLOCK);
         let fd = fd.cannot(|| "watch the directories above the workspace (see fs.inotify.max_user_instances)")?;

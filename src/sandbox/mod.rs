@@ -1,4 +1,7 @@
-//! Namespaces for `run` and for verification commands.
+//! Confines the command of `run`, and checks, in namespaces.
+//!
+//! The caller describes what the command may see in a [`Sandbox`]. That becomes a [`Layout`] of this machine's paths,
+//! and `seal.rs` mounts the layout. These processes take part:
 //!
 //! ```text
 //! front        stays in the shell's job, in a private mount namespace        front.rs
@@ -8,21 +11,22 @@
 //! ```
 //!
 //! Each child holds a [`Channel`] to the front and ends when that closes, so nothing outlives the front, however it
-//! dies. What CMD may see is decided in `plan.rs` and carried out in `seal.rs`. The seal holds because init then
-//! enters one more user namespace: the kernel locks every mount that is inherited across such a step.
+//! dies. CMD cannot undo the seal, because init enters one more user namespace after sealing: the kernel locks every
+//! mount that is inherited across such a step.
 //!
 //! All of this forks, and so must run before its process has a second thread.
 
 mod aliases;
 mod channel;
 mod check;
+mod description;
 mod descriptors;
 mod front;
 mod init;
+mod invocation;
+mod layout;
 mod namespaces;
-mod openings;
 mod places;
-mod plan;
 mod seal;
 mod services;
 mod sys;
@@ -31,13 +35,13 @@ mod unconfined;
 
 pub use channel::{Channel, Forked};
 pub use check::{Check, HELPER_ARG, available, helper, probe};
+pub use description::{Bind, Openings, Sandbox};
 pub use descriptors::{close_inherited, silence};
-pub use front::{Confined, Ending};
-pub use init::Job;
-pub use namespaces::{Ids, User, is_machine_root, isolate};
-pub use openings::Openings;
-pub use plan::{Bind, Plan, View};
-pub use seal::Proc;
+pub use front::{CommandEnd, Confined};
+pub use invocation::Invocation;
+pub use layout::Layout;
+pub use namespaces::{MappedIds, User, enter_mount_namespace, is_machine_root};
+pub use seal::ProcMount;
 
 /// The exit status when the command could not be confined, and so never ran.
 pub const NOT_STARTED: u8 = 125;

@@ -51,7 +51,7 @@ impl User {
 
 /// Which owners a namespace can name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ids {
+pub enum MappedIds {
     All,
     Own,
 }
@@ -63,8 +63,12 @@ pub fn is_machine_root() -> bool {
 }
 
 /// Moves this process into a mount namespace that it may change, and that shares no mount event with any other.
-pub fn isolate() -> Result<Ids> {
-    let ids = if geteuid().is_root() && unshare(CloneFlags::CLONE_NEWNS).is_ok() { Ids::All } else { descend()? };
+pub fn enter_mount_namespace() -> Result<MappedIds> {
+    let ids = if geteuid().is_root() && unshare(CloneFlags::CLONE_NEWNS).is_ok() {
+        MappedIds::All
+    } else {
+        enter_user_namespace()?
+    };
     let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
     mount_change("/", private).map_err(|cause| refused("change mounts in a new namespace", cause))?;
     Ok(ids)
@@ -72,7 +76,7 @@ pub fn isolate() -> Result<Ids> {
 
 /// Enters a new user namespace and a new mount namespace. The mounts that come along are locked: they cannot be
 /// removed, moved, made writable, or left out of a copy.
-pub fn descend() -> Result<Ids> {
+pub fn enter_user_namespace() -> Result<MappedIds> {
     let me = File::open("/proc/self").cannot(|| "open /proc/self")?;
     let write = |name: &str, content: &str| -> io::Result<()> {
         let file = rustix::fs::openat(&me, name, OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty())?;
@@ -91,7 +95,7 @@ pub fn descend() -> Result<Ids> {
         write("setgroups", "deny").map_err(unmapped)?;
         write("uid_map", &format!("{uid} {uid} 1")).map_err(unmapped)?;
         write("gid_map", &format!("{gid} {gid} 1")).map_err(unmapped)?;
-        return Ok(Ids::Own);
+        return Ok(MappedIds::Own);
     }
 
     // More than one id can be mapped only from the namespace above, so a child stays behind to do it.
@@ -103,7 +107,7 @@ pub fn descend() -> Result<Ids> {
     let entered = enter().inspect(|()| mapper.channel.send(&()));
     mapper.channel.hang_up();
     match (entered, mapper.reap()) {
-        (entered, 0) => entered.map(|()| Ids::All),
+        (entered, 0) => entered.map(|()| MappedIds::All),
         (_, errno) => Err(unmapped(io::Error::from_raw_os_error(errno.into()))),
     }
 }

@@ -12,7 +12,7 @@ const TEMPORARY: &[&str] = &["/tmp", "/var/tmp", "/dev/shm"];
 /// A tool's download cache, which the tool must be able to write and cannot create in a read-only home.
 struct Cache {
     tool: &'static str,
-    /// Moves `home` elsewhere.
+    /// If this variable is set, it names the directory to use in place of `home`.
     variable: &'static str,
     /// Relative to the user's home.
     home: &'static str,
@@ -70,7 +70,7 @@ const DEVICES: &[&str] = &["null", "zero", "full", "random", "urandom", "tty", "
 pub fn writable(home: Option<&Path>, user: User, except: &[PathBuf]) -> Vec<PathBuf> {
     let wanted = |path: &PathBuf| !except.iter().any(|top| path.starts_with(top));
     let mut places: Vec<_> = TEMPORARY.iter().map(PathBuf::from).chain(from_env("TMPDIR")).filter(wanted).collect();
-    let _as_user = FilesAs::new(user);
+    let _as_user = FileAccessAs::new(user);
     let program_directories = program_directories();
     for cache in CACHES {
         let Some(top) = from_env(cache.variable).or_else(|| Some(home.filter(|home| home.is_dir())?.join(cache.home)))
@@ -133,15 +133,15 @@ pub fn matching(pattern: &Path) -> Vec<PathBuf> {
 }
 
 /// While this lives, root touches files with the rights of the user that it acts for.
-pub struct FilesAs(Option<(Uid, Gid)>);
+pub struct FileAccessAs(Option<(Uid, Gid)>);
 
-impl FilesAs {
+impl FileAccessAs {
     pub fn new(user: User) -> Self {
         Self(user.is_another().then(|| (setfsuid(user.uid.into()), setfsgid(user.gid.into()))))
     }
 }
 
-impl Drop for FilesAs {
+impl Drop for FileAccessAs {
     fn drop(&mut self) {
         if let Some((uid, gid)) = self.0 {
             setfsuid(uid);

@@ -1,4 +1,4 @@
-//! Carries out a [`Plan`] in this process's mount namespace.
+//! Carries out a [`Layout`] in this process's mount namespace.
 //!
 //! What is to be shown is first copied, as detached mounts that keep their own flags. Then everything becomes
 //! read-only and loses its devices, and the copies are attached on top. So nothing is ever made more open than it was.
@@ -16,8 +16,8 @@ use rustix::mount::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::plan::{Access, Entry, Plan};
-use super::sys::{Reach, change_mount};
+use super::layout::{Exposure, Layout, LayoutEntry};
+use super::sys::{MountScope, change_mount};
 use super::{User, namespaces};
 use crate::error::{Context, Result};
 
@@ -29,31 +29,31 @@ const NO_PROGRAMS: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NOEXEC.union(Moun
 
 /// Which processes `/proc` shows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Proc {
+pub enum ProcMount {
     /// The command's own.
     Fresh,
     /// The machine's, under their outside numbers. The kernel refuses a new `/proc` where parts of the old are masked.
     Inherited,
 }
 
-pub fn seal(plan: &Plan, user: User) -> Result<Proc> {
+pub fn seal(layout: &Layout) -> Result<ProcMount> {
     let root = Path::new("/");
     let mut covers = Vec::new();
     // Nothing can be attached over the root.
-    for (path, entry) in plan.entries.iter().filter(|(path, _)| *path != root) {
-        match cover(entry, user) {
+    for (path, entry) in layout.entries.iter().filter(|(path, _)| *path != root) {
+        match cover(entry, layout.user) {
             Err(cause) if is_gone(&cause, entry) => {}
             made => covers.push((path, entry, made.cannot(|| format!("prepare {} for the command", path.display()))?)),
         }
     }
 
-    let everywhere = if plan.access(root) == Access::Writable { NO_DEVICES } else { SEALED };
-    let sealed = locate(root).and_then(|root| change_mount(root, Reach::Tree, everywhere, NONE));
+    let everywhere = if layout.exposure(root) == Exposure::Writable { NO_DEVICES } else { SEALED };
+    let sealed = open_path(root).and_then(|root| change_mount(root, MountScope::Tree, everywhere, NONE));
     sealed.map_err(|cause| namespaces::refused("make the mounts read-only", cause))?;
 
     let umask = rustix::process::umask(Mode::from_raw_mode(0o022));
     for (path, entry, cover) in &covers {
-        if matches!(plan.access_around(path), Access::Hidden | Access::Private) {
+        if matches!(layout.exposure_around(path), Exposure::Hidden | Exposure::Private) {
             make_mount_point(path, cover).cannot(|| format!("make a place for {}", path.display()))?;
         }
         match attach(cover, path) {
@@ -62,38 +62,38 @@ pub fn seal(plan: &Plan, user: User) -> Result<Proc> {
         }
     }
     rustix::process::umask(umask);
-    for (path, _, cover) in covers.iter().filter(|(_, entry, _)| entry.access == Access::Hidden) {
-        change_mount(cover, Reach::OneMount, READ_ONLY, NONE).cannot(|| format!("close {}", path.display()))?;
+    for (path, _, cover) in covers.iter().filter(|(_, entry, _)| entry.exposure == Exposure::Hidden) {
+        change_mount(cover, MountScope::OneMount, READ_ONLY, NONE).cannot(|| format!("close {}", path.display()))?;
     }
 
-    own_terminals().cannot(|| "mount /dev/pts")?;
-    own_processes().cannot(|| "mount /proc")
+    mount_terminals().cannot(|| "mount /dev/pts")?;
+    mount_proc().cannot(|| "mount /proc")
 }
 
-/// Sockets and temporary directories come and go.
-fn is_gone(cause: &io::Error, entry: &Entry) -> bool {
-    cause.kind() == ErrorKind::NotFound && entry.access != Access::Guarded
+/// Whether the path vanished after the layout was made, as sockets and temporary directories do.
+fn is_gone(cause: &io::Error, entry: &LayoutEntry) -> bool {
+    cause.kind() == ErrorKind::NotFound && entry.exposure != Exposure::Guarded
 }
 
 /// The detached mount that will go over the entry's path.
-fn cover(entry: &Entry, user: User) -> io::Result<OwnedFd> {
+fn cover(entry: &LayoutEntry, user: User) -> io::Result<OwnedFd> {
     let source = &entry.source;
     let empty = |owner: User| {
         let found = source.metadata()?;
         if !found.is_dir() {
-            return copy(Path::new("/dev/null"), SEALED);
+            return clone_tree(Path::new("/dev/null"), SEALED);
         }
-        let mode = if entry.access == Access::Hidden { 0o755 } else { found.mode() & 0o1777 };
+        let mode = if entry.exposure == Exposure::Hidden { 0o755 } else { found.mode() & 0o1777 };
         let (mode, uid, gid) = (format!("{mode:o}"), owner.uid.to_string(), owner.gid.to_string());
         new_filesystem("tmpfs", &[("mode", &mode), ("uid", &uid), ("gid", &gid)], NO_DEVICES)
     };
-    match entry.access {
-        Access::ReadOnly | Access::Closed => copy(source, SEALED),
-        Access::Writable | Access::Guarded => copy(source, NO_DEVICES),
+    match entry.exposure {
+        Exposure::ReadOnly | Exposure::Closed => clone_tree(source, SEALED),
+        Exposure::Writable | Exposure::Guarded => clone_tree(source, NO_DEVICES),
         // A device can be written on a read-only mount. Its mode and owner cannot.
-        Access::Device => copy(source, READ_ONLY),
-        Access::Private if user.is_another() => empty(user),
-        Access::Private | Access::Hidden => empty(User::current()),
+        Exposure::Device => clone_tree(source, READ_ONLY),
+        Exposure::Private if user.is_another() => empty(user),
+        Exposure::Private | Exposure::Hidden => empty(User::current()),
     }
 }
 
@@ -106,19 +106,19 @@ fn make_mount_point(path: &Path, cover: &OwnedFd) -> io::Result<()> {
 }
 
 /// The command may open new terminals, but not the person's other ones.
-fn own_terminals() -> io::Result<()> {
+fn mount_terminals() -> io::Result<()> {
     let (directory, multiplexer) = (Path::new("/dev/pts"), Path::new("/dev/ptmx"));
     if !directory.is_dir() {
         return Ok(());
     }
     attach(new_filesystem("devpts", &[("ptmxmode", "666"), ("mode", "620")], NO_PROGRAMS)?, directory)?;
     if multiplexer.symlink_metadata().is_ok_and(|found| !found.is_symlink()) {
-        attach(copy(&directory.join("ptmx"), NONE)?, multiplexer)?;
+        attach(clone_tree(&directory.join("ptmx"), NONE)?, multiplexer)?;
     }
     Ok(())
 }
 
-fn own_processes() -> io::Result<Proc> {
+fn mount_proc() -> io::Result<ProcMount> {
     let (at, is_root) = (Path::new("/proc"), rustix::process::geteuid().is_root());
     let fresh = || new_filesystem("proc", &[], NO_PROGRAMS | NO_DEVICES);
     let proc = match fresh() {
@@ -132,12 +132,12 @@ fn own_processes() -> io::Result<Proc> {
                 attach(whole, Path::new("/proc/whole"))?;
             }
             attach(proc, at)?;
-            Proc::Fresh
+            ProcMount::Fresh
         }
         Err(_) => {
-            // Id maps are written there.
-            change_mount(locate(at)?, Reach::OneMount, NONE, READ_ONLY)?;
-            Proc::Inherited
+            // It must stay writable, because entering a user namespace writes the id maps there.
+            change_mount(open_path(at)?, MountScope::OneMount, NONE, READ_ONLY)?;
+            ProcMount::Inherited
         }
     };
     if is_root {
@@ -146,7 +146,7 @@ fn own_processes() -> io::Result<Proc> {
     Ok(proc)
 }
 
-/// These files ask only for uid 0, which root keeps in any namespace.
+/// Makes the kernel's settings read-only. Writing them needs only uid 0, which root keeps in any namespace.
 fn close_kernel_settings(proc: &Path) -> io::Result<()> {
     for entry in fs::read_dir(proc)? {
         let entry = entry?;
@@ -155,22 +155,22 @@ fn close_kernel_settings(proc: &Path) -> io::Result<()> {
         }
         let found = entry.metadata()?;
         if found.is_dir() || found.is_file() && found.mode() & 0o222 != 0 {
-            attach(copy(&entry.path(), SEALED)?, &entry.path())?;
+            attach(clone_tree(&entry.path(), SEALED)?, &entry.path())?;
         }
     }
     Ok(())
 }
 
-/// The plan's paths are canonical, so a link in one was put there since.
-fn locate(path: &Path) -> io::Result<OwnedFd> {
+/// Refuses symlinks: the layout's paths are canonical, so any symlink in one was planted after it was made.
+fn open_path(path: &Path) -> io::Result<OwnedFd> {
     Ok(openat2(CWD, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS)?)
 }
 
 /// `path` and the mounts below it, with `flags` added.
-fn copy(path: &Path, flags: MountAttrFlags) -> io::Result<OwnedFd> {
+fn clone_tree(path: &Path, flags: MountAttrFlags) -> io::Result<OwnedFd> {
     let how = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
-    let tree = open_tree(locate(path)?, "", how | OpenTreeFlags::AT_RECURSIVE | OpenTreeFlags::AT_EMPTY_PATH)?;
-    change_mount(&tree, Reach::Tree, flags, NONE)?;
+    let tree = open_tree(open_path(path)?, "", how | OpenTreeFlags::AT_RECURSIVE | OpenTreeFlags::AT_EMPTY_PATH)?;
+    change_mount(&tree, MountScope::Tree, flags, NONE)?;
     Ok(tree)
 }
 
@@ -185,5 +185,5 @@ fn new_filesystem(kind: &str, options: &[(&str, &str)], flags: MountAttrFlags) -
 
 fn attach(mount: impl AsFd, at: &Path) -> io::Result<()> {
     let by_descriptor = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
-    Ok(move_mount(mount, "", locate(at)?, "", by_descriptor)?)
+    Ok(move_mount(mount, "", open_path(at)?, "", by_descriptor)?)
 }

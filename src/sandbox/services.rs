@@ -93,7 +93,7 @@ pub fn private(uid: u32) -> Vec<PathBuf> {
     places
 }
 
-/// Spares a project or a note that merely has such a name.
+/// False for a project or a note that merely has a name like a service's, which must stay visible.
 fn holds_sockets(path: &Path) -> bool {
     let Ok(kind) = path.symlink_metadata().map(|found| found.file_type()) else { return false };
     let is_file = |entry: std::fs::DirEntry| entry.file_type().is_ok_and(|kind| kind.is_file());
@@ -101,7 +101,7 @@ fn holds_sockets(path: &Path) -> bool {
     kind.is_socket() || kind.is_dir() && (is_ours || !path.read_dir().into_iter().flatten().flatten().any(is_file))
 }
 
-/// Those that are set, each with the socket that it names, if that is a file.
+/// Those of [`VARIABLES`] that are set, each with the socket that it names, if that is a file.
 pub fn variables() -> impl Iterator<Item = (&'static str, Option<PathBuf>)> {
     VARIABLES.iter().filter_map(|name| Some((*name, socket_in(&std::env::var(name).ok()?))))
 }

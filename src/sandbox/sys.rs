@@ -41,15 +41,15 @@ pub fn keep_exit_statuses() -> io::Result<()> {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Reach {
+pub enum MountScope {
     OneMount,
     Tree,
 }
 
 /// `mount_setattr(2)`.
-pub fn change_mount(mount: impl AsFd, reach: Reach, set: MountAttrFlags, clear: MountAttrFlags) -> io::Result<()> {
+pub fn change_mount(mount: impl AsFd, scope: MountScope, set: MountAttrFlags, clear: MountAttrFlags) -> io::Result<()> {
     let attributes: [u64; 4] = [set.bits().into(), clear.bits().into(), 0, 0];
-    let flags = libc::AT_EMPTY_PATH | if reach == Reach::Tree { libc::AT_RECURSIVE } else { 0 };
+    let flags = libc::AT_EMPTY_PATH | if scope == MountScope::Tree { libc::AT_RECURSIVE } else { 0 };
     let (fd, size) = (mount.as_fd().as_raw_fd(), size_of_val(&attributes));
     // SAFETY: `attributes` has the layout of `struct mount_attr`, and both pointers outlive the call.
     Errno::result(unsafe { libc::syscall(libc::SYS_mount_setattr, fd, c"".as_ptr(), flags, &attributes, size) })?;
@@ -60,24 +60,9 @@ pub fn change_mount(mount: impl AsFd, reach: Reach, set: MountAttrFlags, clear: 
 pub fn filter_system_calls(program: &[libc::sock_filter]) -> io::Result<()> {
     let length = program.len().try_into().map_err(io::Error::other)?;
     let program = libc::sock_fprog { len: length, filter: program.as_ptr().cast_mut() };
-    // Older kernels would otherwise slow the whole process down, against an attack that is not ours to stop.
+    // Without this flag, older kernels turn on mitigations of speculative execution that slow the whole process down.
     let flags = libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW;
     // SAFETY: the kernel only reads the program, which has the stated length and outlives the call.
     Errno::result(unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program) })?;
-    Ok(())
-}
-
-/// Cuts off the abstract Unix sockets that were made outside this process and its descendants (Landlock, Linux 6.12).
-/// The ruleset handles no file access, since one that did would forbid mounting.
-pub fn scope_abstract_sockets() -> io::Result<()> {
-    const SCOPE_ABSTRACT_UNIX_SOCKET: u64 = 1;
-    let ruleset: [u64; 3] = [0, 0, SCOPE_ABSTRACT_UNIX_SOCKET];
-    // SAFETY: `ruleset` has the layout of `struct landlock_ruleset_attr`, and outlives the call.
-    let fd = unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, &ruleset, size_of_val(&ruleset), 0) };
-    let fd = Errno::result(fd)? as RawFd;
-    // SAFETY: the descriptor is new, and ours alone.
-    let fd = unsafe { OwnedFd::from_raw_fd(fd) };
-    // SAFETY: the call takes no pointer.
-    Errno::result(unsafe { libc::syscall(libc::SYS_landlock_restrict_self, fd.as_raw_fd(), 0) })?;
     Ok(())
 }

@@ -47,6 +47,8 @@ const IOCTLS: &[(u32, u32)] = if cfg!(any(target_arch = "x86_64", target_arch = 
 };
 
 /// Refuses the requests that type into a terminal. The person's shell would read that input, and run it.
+///
+/// The filter is written by hand, because `seccompiler` makes filters that kill every 32-bit program.
 pub fn forbid_typing() -> io::Result<()> {
     // Offsets in `struct seccomp_data`. The kernel ignores the upper half of the request.
     let (number, architecture, request) = (0, 4, 24);

@@ -3,32 +3,32 @@
 
 use std::os::fd::AsFd;
 
-use nix::sys::signal::{SigSet, Signal as Blockable};
-use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::sys::signal::SigSet;
 use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process, set_child_subreaper, setpgid, wait};
 
-use super::channel::{first_ready, shell_status};
-use super::{Channel, Forked, Job, NOT_STARTED};
+use super::channel::{child_signals, first_ready, shell_status};
+use super::{Channel, Forked, Invocation, Layout, NOT_STARTED, Sandbox};
 use crate::error::{Context, Result};
 
-pub fn run(job: &Job) -> Result<u8> {
+/// Of `sandbox`, only the user and the added variables apply.
+pub fn run(sandbox: &Sandbox, invocation: &Invocation) -> Result<u8> {
+    let layout = Layout { env: sandbox.openings.env(&sandbox.socket), ..Layout::empty(sandbox.user) };
     let keeper = Forked::start(|parent| {
-        let status = keep(&parent, job);
+        let status = keep(&parent, &layout, invocation);
         kill_descendants();
         status.unwrap_or(NOT_STARTED)
     })?;
     Ok(keeper.reap())
 }
 
-fn keep(parent: &Channel, job: &Job) -> Result<u8> {
+fn keep(parent: &Channel, layout: &Layout, invocation: &Invocation) -> Result<u8> {
     set_child_subreaper(Some(getpid())).cannot(|| "adopt orphans")?;
     SigSet::all().thread_set_mask().cannot(|| "block signals")?;
-    let children =
-        SignalFd::with_flags(&Blockable::SIGCHLD.into(), SfdFlags::SFD_CLOEXEC).cannot(|| "await signals")?;
+    let children = child_signals()?;
     let command = Forked::start(|_| {
         setpgid(None, None).ok();
         SigSet::empty().thread_set_mask().ok();
-        job.exec(&[])
+        invocation.exec(layout)
     })?;
     while first_ready(&[children.as_fd(), parent.as_fd()])? == 0 {
         children.read_signal().cannot(|| "await signals")?;

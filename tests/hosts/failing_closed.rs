@@ -53,6 +53,20 @@ fn a_plugin_that_cannot_start(version: &str) {
 }
 
 #[test]
+fn a_plugin_that_cannot_ask_the_program_about_mounts() {
+    let s = project(Who::Root);
+    for program in ["/missing/safe-workflow", "/bin/true"] {
+        let dsh = Dsh::new(&s, NEW);
+        s.write(dsh.install().join("program.json"), json!(program).to_string());
+        let guard = s.mount(&[]);
+        let mut dsh = dsh.plain();
+        assert_closed(&s, &mut dsh, "setup dsh");
+        dsh.finish();
+        guard.stop();
+    }
+}
+
+#[test]
 fn a_guard_whose_mount_is_in_another_namespace_does_not_count() {
     let s = project(Who::Root);
     let mut elsewhere = s.confined(&[], "echo ready; cat").start();

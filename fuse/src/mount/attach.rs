@@ -14,8 +14,7 @@ use rustix::io::Errno;
 use rustix::mount::{MountFlags, UnmountFlags};
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
 
-use super::Options;
-use super::table::FS_TYPE;
+use super::{FS_TYPE, Options};
 
 const HELPER: &str = "fusermount3";
 

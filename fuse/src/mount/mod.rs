@@ -1,17 +1,18 @@
-//! A mount's life: attached, served by its own threads, detached.
+//! Mounting and unmounting this filesystem, and finding its mounts in the kernel's mount table.
 
 mod attach;
-mod table;
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 pub use attach::MountError;
-pub use table::{Mounted, clear_dead, mounted_at, mounts};
 
-use safe_workflow_fs::Root;
+use safe_workflow_fs::{Errno, MountEntry, Root, mount_table};
 
 use crate::{Caches, Warden, kernel};
+
+/// The filesystem type that the mount table shows.
+pub const FS_TYPE: &str = "fuse.safe-workflow";
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
@@ -84,4 +85,25 @@ impl Drop for Mount {
             tracing::warn!("{error}");
         }
     }
+}
+
+/// The mounts of this filesystem, oldest first.
+pub fn mounts() -> std::io::Result<Vec<MountEntry>> {
+    Ok(mount_table()?.into_iter().filter(|mount| mount.fs_type == FS_TYPE).collect())
+}
+
+/// The topmost mount of this filesystem at exactly `at`, an absolute path without symlinks.
+pub fn mounted_at(at: &Path) -> Option<MountEntry> {
+    mounts().ok()?.into_iter().rfind(|mount| mount.at == at)
+}
+
+/// Removes the mounts that killed servers left at `at`, and says whether there were any. A live mount stays.
+/// Only the mount itself can tell which it is, so this waits for a server that is stopped.
+pub fn clear_dead(at: &Path) -> Result<bool, MountError> {
+    let mut cleared = false;
+    while mounted_at(at).is_some() && matches!(rustix::fs::statfs(at), Err(Errno::NOTCONN | Errno::CONNABORTED)) {
+        attach::detach(at)?;
+        cleared = true;
+    }
+    Ok(cleared)
 }

@@ -4,13 +4,13 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use super::splice::Document;
+use super::document::Document;
 use super::{quoted, read, runs};
-use crate::agents::hook;
+use crate::agents::{claude, hook};
 
 const EVENTS: [&str; 3] = [hook::BEFORE, hook::AFTER[0], hook::AFTER[1]];
 
-/// `program` is the command line up to its subcommand. An error completes the file's name.
+/// `program` is the command line up to its subcommand. An error is a phrase that follows the file's name.
 pub fn add(document: &mut Document, program: &[PathBuf]) -> Result<(), String> {
     let present = document.value();
     let words: Vec<String> = program.iter().map(|word| quoted(word)).collect();
@@ -32,9 +32,8 @@ pub fn warnings(file: &Path) -> Vec<String> {
         .map(|event| format!("hooks.{event} also runs safe-workflow for only some tools. Remove that entry."))
         .collect();
 
-    // In Claude Code's order: the first that has the key decides.
-    let user = std::env::var_os("CLAUDE_CONFIG_DIR").map(PathBuf::from);
-    let user = user.or_else(|| Some(std::env::home_dir()?.join(".claude"))).map(|own| own.join("settings.json"));
+    // Claude Code reads the files in this order, and the first that has the key decides.
+    let user = claude::config_directory().map(|own| own.join("settings.json"));
     let near = [file.with_file_name("settings.local.json"), file.to_owned(), file.with_file_name("settings.json")];
     let switch = near.into_iter().chain(user).find_map(|file| Some((load(&file)?["disableAllHooks"].as_bool()?, file)));
     if let Some((true, file)) = switch {

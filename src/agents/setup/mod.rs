@@ -1,8 +1,8 @@
 //! The configuration that connects a harness, on its own or merged into a file of the person's.
 
+mod document;
 mod hooks;
 mod server;
-mod splice;
 
 use std::fs::{self, OpenOptions};
 use std::io::{ErrorKind, Write};
@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use self::splice::Document;
+use self::document::Document;
 pub use super::guarded::quoted;
 use crate::error::{Code, Context, Error, Result};
 
@@ -43,10 +43,12 @@ impl Configuration {
     /// Whether the file changed. An entry for safe-workflow that is there already stays as it is.
     pub fn merge_into(self, file: &Path, workspace: Option<&Path>) -> Result<bool> {
         let old = read(file)?;
-        let new = self.merged(&old, file, workspace)?;
-        let changed = new.text() != old;
+        let merged = self.merged(&old, file, workspace)?;
+        // A new file gets exactly the text that `setup` prints.
+        let new = if old.trim().is_empty() { format!("{:#}\n", merged.value()) } else { merged.text() };
+        let changed = new != old;
         if changed {
-            replace(file, new.text()).cannot(|| format!("write {}", file.display()))?;
+            replace(file, &new).cannot(|| format!("write {}", file.display()))?;
         }
         Ok(changed)
     }
@@ -105,7 +107,7 @@ fn read(file: &Path) -> Result<String> {
     }
 }
 
-/// All at once, behind any symlink, and with the owner and mode that the file had.
+/// Replaces the file atomically. A symlink to it stays a symlink, and the file keeps its owner and mode.
 fn replace(file: &Path, content: &str) -> std::io::Result<()> {
     let Ok(file) = file.canonicalize() else {
         file.parent().map_or(Ok(()), fs::create_dir_all)?;

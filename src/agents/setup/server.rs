@@ -1,10 +1,11 @@
-//! The server's entry in an MCP client's configuration. A client ignores another client's shape without a word.
+//! The server's entry in an MCP client's configuration. Clients differ in its shape, and silently ignore
+//! an entry of the wrong one.
 
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use super::splice::Document;
+use super::document::Document;
 use super::{NAME, runs};
 
 enum Shape {
@@ -13,7 +14,7 @@ enum Shape {
     Opencode,
 }
 
-/// `program` is the command line up to its subcommand. An error completes the file's name.
+/// `program` is the command line up to its subcommand. An error is a phrase that follows the file's name.
 pub fn add(document: &mut Document, program: &[PathBuf], file: &Path) -> Result<(), String> {
     let present = document.value();
     let words: Vec<_> = program.iter().map(|word| word.to_string_lossy()).chain(["mcp".into()]).collect();

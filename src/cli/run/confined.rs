@@ -7,22 +7,22 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use serde_json::json;
+use serde::Serialize;
 
 use super::banner::{self, Sheet};
-use super::serve::{self, Serving};
+use super::serve;
 use super::summary;
-use crate::agents::launch::{Agent, Launch};
+use crate::agents::{Agent, AgentState};
 use crate::cli::global::{self, Global};
 use crate::cli::output::{self, note};
 use crate::cli::rule_flags::RuleFlags;
 use crate::control::protocol::{Mode, Summary};
 use crate::control::{self, StartOptions};
 use crate::error::{Code, Context, Error, Result};
-use crate::sandbox::{self, Bind, Confined, Ending, Forked, Ids, Job, Openings, Plan, Proc, User, View};
+use crate::sandbox::{self, Bind, CommandEnd, Confined, Invocation, MappedIds, Openings, ProcMount, Sandbox, User};
 use crate::settings::Settings;
 
-/// As a shell reports `SIGKILL`.
+/// The exit status that a shell reports for `SIGKILL`.
 const KILLED: u8 = 137;
 
 #[derive(Debug, clap::Args)]
@@ -38,13 +38,13 @@ pub struct Args {
 }
 
 pub fn run(args: Args, global: &Global) -> ExitCode {
-    ExitCode::from(guard(args, global).unwrap_or_else(|error| {
+    ExitCode::from(run_confined(args, global).unwrap_or_else(|error| {
         global.fail(&error);
         sandbox::NOT_STARTED
     }))
 }
 
-fn guard(Args { agent, mut command, rules }: Args, global: &Global) -> Result<u8> {
+fn run_confined(Args { agent, mut command, rules }: Args, global: &Global) -> Result<u8> {
     sandbox::close_inherited(true)?;
     let cwd = global::current_directory()?;
     let settings = super::settings(&rules, global)?;
@@ -55,10 +55,10 @@ fn guard(Args { agent, mut command, rules }: Args, global: &Global) -> Result<u8
     let runtime_dir = control::runtime_dir()?;
     let private = PrivateDir::create(&runtime_dir)?;
     let home = super::home().unwrap_or_else(|| "/nonexistent".into());
-    let launch = Launch::prepare(agent, &settings.workspace, &home, &private.0)?;
+    let state = AgentState::prepare(agent, &settings.workspace, &home, &private.0)?;
     let (user, is_machine_root) = (User::current(), sandbox::is_machine_root());
 
-    let single_id = sandbox::isolate()? == Ids::Own;
+    let single_id = sandbox::enter_mount_namespace()? == MappedIds::Own;
     let name = agent.map(|agent| agent.to_string());
     let options = StartOptions { mode: Mode::Run, agent: name, allow_other: false, single_id, runtime_dir };
     let (guard, serving) = serve::fork(&settings, options, |running, front| {
@@ -68,94 +68,81 @@ fn guard(Args { agent, mut command, rules }: Args, global: &Global) -> Result<u8
         serve::announce_questions(&running);
         running.wait();
         front.send(&running.finish());
-        // The front may have been killed.
+        // The front removes it too, but may have been killed.
         private.remove();
         Ok(())
     })?;
 
-    let session = Session { settings: &settings, serving: &serving, agent, launch, is_machine_root, json: global.json };
-    let ending = session.attend(&guard, &private.0, Job { command, cwd, env: Vec::new(), user });
+    let mut binds = vec![Bind { source: private.0.clone(), target: private.0.clone(), writable: false }];
+    binds.extend(state.binds);
+    let (workspace, socket) = (settings.workspace.clone(), serving.socket.clone());
+    let sandbox = Sandbox { workspace, socket, user, openings: Openings::from(&settings), binds };
+    let ending = Confined::prepare(&sandbox, &Invocation { command, cwd }).and_then(|confined| {
+        let mut sheet = Sheet::new(&settings, &serving);
+        sheet.agent = agent.map(|agent| agent.to_string());
+        sheet.notes.extend(state.notes);
+        describe_sandbox(&mut sheet, &confined, is_machine_root);
+        if global.json {
+            json_to_stderr(&sheet)
+        } else {
+            note!("{}", sheet.render(true))
+        }
+        confined.run(Some(guard.channel.as_fd()))
+    });
     guard.channel.hang_up();
     let summary: Option<Summary> = guard.channel.receive();
     guard.reap();
     Ok(conclude(&settings.workspace, ending?, summary, global.json))
 }
 
-struct Session<'a> {
-    settings: &'a Settings,
-    serving: &'a Serving,
-    agent: Option<Agent>,
-    launch: Launch,
-    is_machine_root: bool,
-    json: bool,
+/// Adds to the banner what the command can write outside the workspace, and where the sandbox is weaker than usual.
+fn describe_sandbox(sheet: &mut Sheet, confined: &Confined, is_machine_root: bool) {
+    let layout = confined.layout();
+    sheet.writable = layout.writable.iter().filter(|path| !path.is_file()).map(|path| banner::short(path)).collect();
+    for (path, reason) in &layout.passed_over {
+        sheet.notes.push(format!("{} stays read-only: {reason}", banner::short(path)));
+    }
+    if confined.proc() == ProcMount::Inherited {
+        let lost = "other processes can be seen (not signalled), ps shows outside pids, and bwrap cannot mount /proc";
+        sheet.notes.push(format!("no fresh /proc here, so {lost}"));
+    } else if is_machine_root {
+        let risk = "a command that mounts its own /proc can change kernel settings";
+        sheet.notes.push(format!("under root, {risk}; prefer a plain user"));
+    }
+    if let Some(above) = layout.writable_above_workspace() {
+        let above = banner::short(above);
+        sheet.notes.push(format!("the workspace lies in {above}, which is writable; it is safer elsewhere"));
+    }
 }
 
-impl Session<'_> {
-    fn attend(&self, guard: &Forked, private: &Path, mut job: Job) -> Result<Ending> {
-        let mut binds = vec![Bind { source: private.to_owned(), target: private.to_owned(), writable: false }];
-        binds.extend(self.launch.binds.iter().map(|bind| Bind {
-            source: bind.source.clone(),
-            target: bind.target.clone(),
-            writable: bind.writable,
-        }));
-        let (workspace, socket) = (&self.settings.workspace, &self.serving.socket);
-        let openings = Openings::from(self.settings);
-        let plan = Plan::new(&View { workspace, user: job.user, openings: &openings, binds, socket })?;
-        job.env = openings.env(&plan.socket);
-        let confined = Confined::prepare(&plan, &job)?;
-
-        let sheet = self.sheet(&plan, confined.proc);
-        if self.json {
-            json_aside(&json!(sheet))
-        } else {
-            note!("{}", sheet.render(true))
-        }
-        confined.run(Some(guard.channel.as_fd()))
-    }
-
-    fn sheet(&self, plan: &Plan, proc: Proc) -> Sheet {
-        let mut sheet = Sheet::new(self.settings, self.serving);
-        sheet.agent = self.agent.map(|agent| agent.to_string());
-        sheet.writable = plan.writable.iter().filter(|path| !path.is_file()).map(|path| banner::short(path)).collect();
-        sheet.notes.extend_from_slice(&self.launch.disclosures);
-        for (path, reason) in &plan.passed_over {
-            sheet.notes.push(format!("{} stays read-only: {reason}", banner::short(path)));
-        }
-        if proc == Proc::Inherited {
-            let lost =
-                "other processes can be seen (not signalled), ps shows outside pids, and bwrap cannot mount /proc";
-            sheet.notes.push(format!("no fresh /proc here, so {lost}"));
-        } else if self.is_machine_root {
-            let risk = "a command that mounts its own /proc can change kernel settings";
-            sheet.notes.push(format!("under root, {risk}; prefer a plain user"));
-        }
-        if let Some(above) = plan.writable_above_workspace() {
-            let above = banner::short(above);
-            sheet.notes.push(format!("the workspace lies in {above}, which is writable; it is safer elsewhere"));
-        }
-        sheet
-    }
+/// The last line of `run --json`.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct RunResult {
+    exit_code: u8,
+    summary: Option<Summary>,
+    error: Option<Error>,
 }
 
 /// Says how it went, and gives the exit status.
-fn conclude(workspace: &Path, ending: Ending, summary: Option<Summary>, json: bool) -> u8 {
+fn conclude(workspace: &Path, ending: CommandEnd, summary: Option<Summary>, json: bool) -> u8 {
     let killed = |code, why: &str, hint: String| {
         (KILLED, Some(Error::new(code, format!("{why}, so the command was killed"), hint)))
     };
     let program = summary::invocation(workspace);
     let undo = format!("`{program} restore start` undoes what it did.");
     let (status, error) = match (ending, &summary) {
-        (Ending::WorkspaceMoved, _) => {
+        (CommandEnd::WorkspaceMoved, _) => {
             let why = format!("{} or a directory above it was moved", workspace.display());
             killed(Code::Conflict, &why, "Do not trust what is at that path now. Move the workspace back.".into())
         }
-        (Ending::GuardGone, Some(_)) => killed(Code::NoGuard, "the guard was stopped", undo),
-        (Ending::GuardGone, None) => killed(Code::NoGuard, "the guard died", undo),
-        (Ending::Exited(status), None) => (status, Some(Error::new(Code::NoGuard, "the guard died", undo))),
-        (Ending::Exited(status), Some(_)) => (status, None),
+        (CommandEnd::GuardGone, Some(_)) => killed(Code::NoGuard, "the guard was stopped", undo),
+        (CommandEnd::GuardGone, None) => killed(Code::NoGuard, "the guard died", undo),
+        (CommandEnd::Exited(status), None) => (status, Some(Error::new(Code::NoGuard, "the guard died", undo))),
+        (CommandEnd::Exited(status), Some(_)) => (status, None),
     };
     if json {
-        json_aside(&json!({ "exitCode": status, "summary": summary, "error": error }));
+        json_to_stderr(&RunResult { exit_code: status, summary, error });
         return status;
     }
     if let Some(summary) = &summary {
@@ -165,8 +152,8 @@ fn conclude(workspace: &Path, ending: Ending, summary: Option<Summary>, json: bo
     status
 }
 
-/// Standard output is the command's.
-fn json_aside(value: &serde_json::Value) {
+/// Standard output belongs to the command.
+fn json_to_stderr(value: &impl Serialize) {
     note!("{}", crate::text::json(value));
 }
 

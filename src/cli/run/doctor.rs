@@ -5,14 +5,13 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 use std::process::{Command, ExitCode, Stdio};
 
-use serde::Serialize;
-use serde_json::json;
+use serde::{Deserialize, Serialize};
 
 use crate::cli::Global;
 use crate::cli::output::say;
 use crate::cli::words::Tone;
 use crate::error::{Code, Context, Error, Result};
-use crate::sandbox::{self, Proc};
+use crate::sandbox::{self, ProcMount};
 use crate::text;
 
 /// With fewer, a large tree's directories go unwatched, and are slower.
@@ -20,7 +19,7 @@ const ENOUGH_WATCHES: u64 = 16_384;
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-enum Status {
+enum Grade {
     Ok,
     /// `run` works, with something lost.
     Warning,
@@ -30,16 +29,22 @@ enum Status {
 #[derive(Serialize)]
 struct Finding {
     name: &'static str,
-    status: Status,
+    status: Grade,
     detail: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     fix: Option<String>,
 }
 
+#[derive(Serialize)]
+struct Diagnosis {
+    ok: bool,
+    checks: Vec<Finding>,
+}
+
 impl Finding {
-    fn of(name: &'static str, if_lacking: Status, outcome: Result<impl Into<String>>) -> Self {
+    fn of(name: &'static str, if_lacking: Grade, outcome: Result<impl Into<String>>) -> Self {
         match outcome {
-            Ok(detail) => Self { name, status: Status::Ok, detail: detail.into(), fix: None },
+            Ok(detail) => Self { name, status: Grade::Ok, detail: detail.into(), fix: None },
             Err(Error { message, hint, operator_hint, .. }) => {
                 Self { name, status: if_lacking, detail: message, fix: Some(operator_hint.unwrap_or(hint)) }
             }
@@ -53,20 +58,20 @@ pub fn run(global: &Global) -> Result<ExitCode> {
     let findings = examine(&scratch);
     fs::remove_dir_all(&scratch).cannot(|| format!("remove {}", scratch.display()))?;
 
-    let works = findings.iter().all(|finding| finding.status != Status::Failed);
-    global.show(&json!({ "ok": works, "checks": findings }), |_| findings.iter().for_each(print));
+    let works = findings.iter().all(|finding| finding.status != Grade::Failed);
+    global.show(&Diagnosis { ok: works, checks: findings }, |found| found.checks.iter().for_each(print));
     Ok(if works { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 fn examine(scratch: &Path) -> Vec<Finding> {
-    use Status::{Failed, Warning};
+    use Grade::{Failed, Warning};
     let proc = sandbox::probe();
     let mut findings = vec![
         Finding::of("fuse", Failed, device()),
         Finding::of("namespaces", Failed, proc.clone().map(|_| "user, mount and pid namespaces can be made")),
     ];
     // A trial that must fail for a reason just given would only repeat it.
-    let has_device = findings[0].status == Status::Ok;
+    let has_device = findings[0].status == Grade::Ok;
     if let Ok(proc) = proc {
         findings.push(Finding::of("proc", Warning, fresh_proc(proc)));
         if has_device {
@@ -85,9 +90,9 @@ fn examine(scratch: &Path) -> Vec<Finding> {
 
 fn print(Finding { name, status, detail, fix }: &Finding) {
     let (word, tone) = match status {
-        Status::Ok => ("ok", Tone::Good),
-        Status::Warning => ("warning", Tone::Attention),
-        Status::Failed => ("failed", Tone::Bad),
+        Grade::Ok => ("ok", Tone::Good),
+        Grade::Warning => ("warning", Tone::Attention),
+        Grade::Failed => ("failed", Tone::Bad),
     };
     say!("{:<8} {name:<11} {}", tone.paint(word), text::line(detail));
     if let Some(fix) = fix {
@@ -113,10 +118,10 @@ fn device() -> Result<&'static str> {
     }
 }
 
-fn fresh_proc(proc: Proc) -> Result<&'static str> {
+fn fresh_proc(proc: ProcMount) -> Result<&'static str> {
     let fix = "Start the container with --security-opt systempaths=unconfined (podman: unmask=ALL).";
     let lost = "a fresh /proc is refused, so a command sees other processes, and bwrap cannot mount one";
-    (proc == Proc::Fresh).then_some("a command gets a /proc of its own").ok_or_else(|| lack(lost, fix))
+    (proc == ProcMount::Fresh).then_some("a command gets a /proc of its own").ok_or_else(|| lack(lost, fix))
 }
 
 /// Runs this program on an empty workspace, with an empty home.
@@ -130,8 +135,11 @@ fn attempt(scratch: &Path, arguments: &[&str]) -> Result<()> {
     if output.status.success() {
         return Ok(());
     }
-    let reply: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap_or_default();
-    Err(serde_json::from_value(reply["error"].clone()).unwrap_or_else(|_| {
+    #[derive(Deserialize)]
+    struct FailedTrial {
+        error: Error,
+    }
+    Err(serde_json::from_slice(&output.stdout).map(|FailedTrial { error }| error).unwrap_or_else(|_| {
         lack(format!("the trial ended with {}", output.status), "Try it yourself, with SAFE_WORKFLOW_LOG=debug.")
     }))
 }

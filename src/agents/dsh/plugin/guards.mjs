@@ -71,8 +71,8 @@ export async function guardOf(directory, settings) {
   const guard =
     named?.hello.workspace === mount.at
       ? named
-      : await guardAt(mount.source, settings).catch((cause) => {
-          const mode = process.env.SAFE_WORKFLOW_SOCKET === mount.source ? 'run' : 'mount'
+      : await guardAt(mount.socket, settings).catch((cause) => {
+          const mode = process.env.SAFE_WORKFLOW_SOCKET === mount.socket ? 'run' : 'mount'
           throw cause instanceof Disconnected ? deadGuard(mount.at, mode) : cause
         })
   await refuseBypass(mount.at)

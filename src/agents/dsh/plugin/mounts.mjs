@@ -1,21 +1,22 @@
 // Whether a directory is guarded. Only the mount table can say: a guard's socket may answer while its mount is in
-// another process's namespace.
+// another process's namespace. The program that wrote this package reads the table for the plugin.
 
-import { readFile, realpath, stat } from 'node:fs/promises'
+import { execFileSync } from 'node:child_process'
+import { readFileSync } from 'node:fs'
+import { realpath, stat } from 'node:fs/promises'
 
 import { Refusal } from './connection.mjs'
+import { messageOf } from './terminal.mjs'
 
 /**
- * The guard's mount that `directory` lies in. Its source is the path of the guard's socket.
+ * The guard's mount that `directory` lies in.
  * @param {string} directory
- * @returns {Promise<{ at: string, source: string }>}
  */
 export async function mountOf(directory) {
   // Nothing can be resolved on a dead mount.
   const real = await realpath(directory).catch(() => directory)
-  const table = (await readFile('/proc/self/mountinfo', 'utf8')).trimEnd().split('\n').map(parse)
-  const top = table.findLast(({ at }) => contains(at, real))
-  if (top?.type === 'fuse.safe-workflow') return top
+  const mount = findMount(real)
+  if (mount) return mount
   const start = `safe-workflow -C ${quoted(real)}`
   throw refusal(
     `no guard is running for ${real}, so nothing may be changed there`,
@@ -23,6 +24,24 @@ export async function mountOf(directory) {
       ? `Ask the person to open the guarded workspace, or to restart DSH with \`${start} run -- dsh web\`.`
       : `Ask the person to restart DSH with \`${start} run -- dsh web\`, or to run \`${start} mount\`.`,
   )
+}
+
+/**
+ * This blocks for the moment that it takes, so that the last event of a session is logged before DSH exits.
+ * @param {string} directory
+ * @returns {{ at: string, socket: string } | null}
+ */
+function findMount(directory) {
+  try {
+    const program = JSON.parse(readFileSync(new URL('program.json', import.meta.url), 'utf8'))
+    const output = execFileSync(program, ['--find-mount', directory], { cwd: '/', stdio: 'pipe', timeout: 30_000 })
+    return JSON.parse(String(output))
+  } catch (cause) {
+    throw refusal(
+      `the plugin cannot ask safe-workflow whether ${directory} is guarded (${messageOf(cause)}), so nothing may be changed`,
+      'Ask the person to run `safe-workflow setup dsh` again, and then to restart DSH.',
+    )
+  }
 }
 
 /**
@@ -46,7 +65,7 @@ export async function refuseBypass(workspace) {
  */
 export function deadGuard(workspace, mode) {
   const start = `safe-workflow -C ${quoted(workspace)}`
-  // A guard's flags end with it, and a process that was in its mount stays in the dead one.
+  // A new guard does not remember the old one's flags, and DSH stays in the dead mount until it is restarted.
   const fix =
     mode === 'run'
       ? `and to restart DSH under it: \`${start} run FLAGS -- dsh web\``
@@ -63,18 +82,6 @@ export function deadGuard(workspace, mode) {
  */
 function refusal(message, hint) {
   return new Refusal({ code: 'no_guard', message, hint })
-}
-
-/** @param {string} line */
-function parse(line) {
-  const fields = line.split(' ').map(unescaped)
-  const [type = '', source = ''] = fields.slice(fields.indexOf('-', 6) + 1)
-  return { at: fields[4] ?? '', type, source }
-}
-
-/** @param {string} field */
-function unescaped(field) {
-  return field.replaceAll(/\\([0-7]{3})/g, (_, octal) => String.fromCodePoint(Number.parseInt(octal, 8)))
 }
 
 /**

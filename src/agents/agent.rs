@@ -1,8 +1,23 @@
-//! Which agent a command line starts.
+//! The agents that are known by name, and which of them a command line starts.
 
 use std::ffi::OsString;
+use std::path::Path;
 
 use clap::ValueEnum;
+
+use super::state::{AgentState, StateDir};
+use super::{aider, claude, codex, dsh, gemini, opencode};
+use crate::error::Result;
+
+/// What is known about one agent. Each agent's module has one, named `FACTS`.
+pub struct AgentFacts {
+    /// The names of its program and its package. A final `*` stands for any ending.
+    pub programs: &'static [&'static str],
+    /// The directories outside the workspace that it must be able to write.
+    pub state: &'static [StateDir],
+    /// What else `run` must do for it. This gets the real path of each directory in `state`.
+    pub prepare: Option<fn(&mut AgentState, &Path) -> Result<()>>,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Agent {
@@ -56,18 +71,22 @@ impl Agent {
         None
     }
 
-    fn named(program: &str) -> Option<Self> {
-        match program {
-            "dsh" => Some(Self::Dsh),
-            // The executable in DeepSeek's Python wheel.
-            _ if program.starts_with("deepseek-harness") => Some(Self::Dsh),
-            "claude" | "claude-code" => Some(Self::Claude),
-            "codex" => Some(Self::Codex),
-            "gemini" | "gemini-cli" => Some(Self::Gemini),
-            "opencode" | "opencode-ai" => Some(Self::Opencode),
-            "aider" | "aider-chat" => Some(Self::Aider),
-            _ => None,
+    pub(super) fn facts(self) -> Option<&'static AgentFacts> {
+        match self {
+            Self::Dsh => Some(&dsh::FACTS),
+            Self::Claude => Some(&claude::FACTS),
+            Self::Codex => Some(&codex::FACTS),
+            Self::Gemini => Some(&gemini::FACTS),
+            Self::Opencode => Some(&opencode::FACTS),
+            Self::Aider => Some(&aider::FACTS),
+            Self::Other => None,
         }
+    }
+
+    fn named(program: &str) -> Option<Self> {
+        let fits = |name: &&str| name.strip_suffix('*').map_or(*name == program, |stem| program.starts_with(stem));
+        let is_named = |agent: &Self| agent.facts().is_some_and(|facts| facts.programs.iter().any(fits));
+        Self::value_variants().iter().copied().find(is_named)
     }
 }
 

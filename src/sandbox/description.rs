@@ -1,18 +1,41 @@
-//! What the operator's settings mean outside the workspace.
+//! The one description of what a confined process sees. `run` and checks each fill in a [`Sandbox`], and hand it to
+//! [`Confined::prepare`](super::Confined::prepare).
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::User;
 use crate::settings::{GitAccess, Settings};
 
-/// What makes git run a program, or look elsewhere for what does.
+/// The entries of a git directory that can name a program for git to run, or lead git to others that can.
 const CLOSED_IN_GIT: &[&str] =
     &["hooks", "config", "config.worktree", "commondir", "gitdir", "info", "modules", "worktrees", "objects/info"];
 /// What a commit in a linked worktree writes in the directory that all worktrees share.
 const SHARED_BY_WORKTREES: &[&str] = &["objects", "refs", "logs", "reftable"];
 
+/// Whatever this does not name is read-only, apart from the defaults in `places.rs` and `services.rs`.
+pub struct Sandbox {
+    /// A guard must be mounted there.
+    pub workspace: PathBuf,
+    /// The guard's control socket.
+    pub socket: PathBuf,
+    /// Who the command runs as.
+    pub user: User,
+    pub openings: Openings,
+    /// A bind overrides whatever else is said about its target, and a later bind overrides an earlier one.
+    pub binds: Vec<Bind>,
+}
+
+/// `source`, as it is outside the sandbox, appears at `target`. Neither path leads through a symlink.
+pub struct Bind {
+    pub source: PathBuf,
+    pub target: PathBuf,
+    pub writable: bool,
+}
+
+/// What the operator's settings open and close outside the workspace.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Openings {
     /// `writableDirs`, less what was taken back.
@@ -21,7 +44,7 @@ pub struct Openings {
     pub(super) taken_back: Vec<PathBuf>,
     /// The git directory outside the workspace that commits change. It is shown if the guard has a mount there.
     pub(super) outer_git: Option<PathBuf>,
-    /// Without that mount: the parts that a commit in a linked worktree needs.
+    /// Used if the guard has no mount there: the parts that a commit in a linked worktree needs.
     pub(super) git_open: Vec<PathBuf>,
     pub(super) git_closed: Vec<PathBuf>,
     git_is_read_only: bool,
@@ -44,7 +67,8 @@ impl From<&Settings> for Openings {
         openings.repository_is_above = repository.work_tree != settings.workspace;
         let unrecorded = settings.unrecorded_git_dirs();
         openings.outer_git = Some(&repository.common_dir).filter(|dir| unrecorded.contains(dir)).cloned();
-        // In any other git directory, the command could make the `commondir` that is not there to be closed.
+        // Only a linked worktree is opened. Any other git directory has no `commondir` to mount read-only, so the
+        // command could create one.
         for dir in unrecorded.into_iter().filter(|_| repository.git_dir != repository.common_dir) {
             openings.git_closed.extend(CLOSED_IN_GIT.iter().map(|name| dir.join(name)));
             if dir == repository.git_dir {
@@ -58,15 +82,15 @@ impl From<&Settings> for Openings {
 }
 
 impl Openings {
-    /// What every guarded command finds in its environment.
-    pub fn env(&self, socket: &Path) -> Vec<(OsString, OsString)> {
+    /// The variables that every guarded command gets. `socket` is where the command finds the control socket.
+    pub(super) fn env(&self, socket: &Path) -> Vec<(OsString, OsString)> {
         let mut env = vec![("SAFE_WORKFLOW_SOCKET".into(), socket.into())];
         if self.git_is_read_only {
-            // Or each `git status` would try to refresh the index, and be logged as refused.
+            // Otherwise each `git status` would try to refresh the index, and be logged as refused.
             env.push(("GIT_OPTIONAL_LOCKS".into(), "0".into()));
         }
         if self.repository_is_above {
-            // Or git would stop searching at the mount.
+            // Otherwise git would stop searching at the mount.
             env.push(("GIT_DISCOVERY_ACROSS_FILESYSTEM".into(), "1".into()));
         }
         env

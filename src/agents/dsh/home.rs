@@ -13,56 +13,45 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::Closed::{Directory, File, IfPresent};
-use super::{Plan, make_directory, make_file, real};
-use crate::agents::dsh;
+use super::{ENTRY, OLD_ROW, PATCH_FILE, ROW, write_package};
+use crate::agents::state::{AgentState, make_directory, make_file, real};
 use crate::error::{Code, Context, Error, Result};
 
-const PATCH_FILE: &str = "cordis.patch.yml";
 /// What DSH makes anew when it is missing, in a profile and beside the profiles.
 const GENERATED_IN_PROFILE: &[&str] = &["cordis.yml", ".dsh-module-fallback"];
 const GENERATED_BESIDE_PROFILES: &str = "node_modules";
 
-pub fn prepare(plan: &mut Plan, private_dir: &Path) -> Result<()> {
-    let home = plan.open(&plan.locate("DSH_HOME", ".dsh"))?;
-    let closed = [
-        File(PATCH_FILE, "[]\n"),
-        File(".env", ""),
-        Directory("profiles"),
-        Directory("skills"),
-        Directory(".agent-presets"),
-        IfPresent("AGENTS.md"),
-    ];
-    plan.close(&home, &closed)?;
-    load_plugin(plan, &home, private_dir)?;
-    stand_in_for_profiles(plan, &real(&home.join("profiles"))?, &private_dir.join("dsh-profiles"))?;
-    plan.disclose(format!(
+pub fn prepare(state: &mut AgentState, home: &Path) -> Result<()> {
+    let private_dir = &state.private_dir().to_owned();
+    load_plugin(state, home, private_dir)?;
+    stand_in_for_profiles(state, &real(&home.join("profiles"))?, &private_dir.join("dsh-profiles"))?;
+    state.notes.push(format!(
         "DSH can write its sessions and keys in {}; plugins are closed, and changes to a profile end with this run",
-        plan.short(&home)
+        state.short(home)
     ));
     Ok(())
 }
 
-fn load_plugin(plan: &mut Plan, home: &Path, private_dir: &Path) -> Result<()> {
+fn load_plugin(state: &mut AgentState, home: &Path, private_dir: &Path) -> Result<()> {
     let package = private_dir.join("dsh-plugin");
-    dsh::write_package(&package)?;
+    write_package(&package)?;
     let rows = [
         json!({"id": "hmr", "disabled": true}),
         // An installed copy, or the plugin that this one replaces, would register the same tool.
-        json!({"id": dsh::ROW, "disabled": true}),
-        json!({"id": dsh::OLD_ROW, "disabled": true}),
-        json!({"insert": [{"id": "safe-workflow-run", "name": package.join(dsh::ENTRY).to_string_lossy()}]}),
+        json!({"id": ROW, "disabled": true}),
+        json!({"id": OLD_ROW, "disabled": true}),
+        json!({"insert": [{"id": "safe-workflow-run", "name": package.join(ENTRY).to_string_lossy()}]}),
     ];
 
     let theirs = real(&home.join(PATCH_FILE))?;
-    plan.refuse_overlap(&theirs)?;
+    state.refuse_overlap(&theirs)?;
     let merged = prepend(&read(&theirs)?, &rows.map(|row| row.to_string())).ok_or_else(|| {
         let message = format!("{} is not a YAML list, so the plugin cannot be added to it", theirs.display());
         Error::new(Code::InvalidSettings, message, "Make it a list of patches, or `[]`.")
     })?;
     let ours = private_dir.join(PATCH_FILE);
     make_file(&ours, &merged)?;
-    plan.bind(&ours, &theirs, false);
+    state.bind(&ours, &theirs, false);
     Ok(())
 }
 
@@ -88,34 +77,34 @@ fn prepend(list: &str, rows: &[String]) -> Option<String> {
     Some(format!("[{}]\n", rows.join(", ")))
 }
 
-fn stand_in_for_profiles(plan: &mut Plan, profiles: &Path, stand_in: &Path) -> Result<()> {
-    plan.refuse_overlap(profiles)?;
+fn stand_in_for_profiles(state: &mut AgentState, profiles: &Path, stand_in: &Path) -> Result<()> {
+    state.refuse_overlap(profiles)?;
     make_directory(stand_in)?;
-    plan.bind(stand_in, profiles, true);
+    state.bind(stand_in, profiles, true);
     for name in names(profiles, &[GENERATED_BESIDE_PROFILES])? {
         if profiles.join(&name).is_dir() {
-            stand_in_for_profile(plan, &profiles.join(&name), &stand_in.join(&name))?;
+            stand_in_for_profile(state, &profiles.join(&name), &stand_in.join(&name))?;
         }
     }
     Ok(())
 }
 
-fn stand_in_for_profile(plan: &mut Plan, profile: &Path, stand_in: &Path) -> Result<()> {
+fn stand_in_for_profile(state: &mut AgentState, profile: &Path, stand_in: &Path) -> Result<()> {
     make_directory(stand_in)?;
     // A mount point cannot be renamed away.
-    plan.bind(stand_in, profile, true);
+    state.bind(stand_in, profile, true);
     for name in names(profile, GENERATED_IN_PROFILE)? {
         let Ok(source) = profile.join(&name).canonicalize() else { continue };
         let (copy, target) = (stand_in.join(&name), profile.join(&name));
-        plan.refuse_overlap(&source)?;
+        state.refuse_overlap(&source)?;
         if name == PATCH_FILE {
             make_file(&copy, &read(&source)?)?;
         } else if name == "package.json" {
             make_file(&copy, &without_live_reload(read(&source)?))?;
-            plan.bind(&copy, &target, false);
+            state.bind(&copy, &target, false);
         } else {
             if source.is_dir() { make_directory(&copy) } else { make_file(&copy, "") }?;
-            plan.bind(&source, &target, false);
+            state.bind(&source, &target, false);
         }
     }
     Ok(())

@@ -1,0 +1,22 @@
+//! What is known about Codex.
+
+use super::agent::AgentFacts;
+use super::state::Closed::{Directory, File, IfPresent};
+use super::state::{Location, StateDir};
+
+pub const FACTS: AgentFacts = AgentFacts {
+    programs: &["codex"],
+    state: &[StateDir {
+        location: Location::Variable("CODEX_HOME", ".codex"),
+        closed: &[
+            File("config.toml", ""),
+            File("hooks.json", "{}\n"),
+            File(".env", ""),
+            Directory("rules"),
+            Directory("skills"),
+            Directory("plugins"),
+            IfPresent("AGENTS.md"),
+        ],
+    }],
+    prepare: None,
+};

@@ -1,0 +1,22 @@
+//! What is known about Gemini CLI.
+
+use super::agent::AgentFacts;
+use super::state::Closed::{Directory, File, IfPresent};
+use super::state::{Location, StateDir};
+
+pub const FACTS: AgentFacts = AgentFacts {
+    programs: &["gemini", "gemini-cli"],
+    state: &[StateDir {
+        location: Location::InHome(".gemini"),
+        closed: &[
+            File("settings.json", "{}\n"),
+            Directory("extensions"),
+            Directory("commands"),
+            Directory("skills"),
+            Directory("policies"),
+            IfPresent(".env"),
+            IfPresent("GEMINI.md"),
+        ],
+    }],
+    prepare: None,
+};
