@@ -58,6 +58,11 @@ impl serde_json::ser::Formatter for EscapeActive {
     }
 }
 
+/// As one word of a shell command. Not yet escaped for a terminal.
+pub fn quoted(word: impl AsRef<std::ffi::OsStr>) -> String {
+    shlex::try_quote(&word.as_ref().to_string_lossy()).unwrap_or_default().into_owned()
+}
+
 /// `count` with its noun: "1 path", "2 paths".
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })

@@ -4,7 +4,7 @@ use std::path::{Component, Path, PathBuf};
 
 use super::agent::AgentFacts;
 use super::state::Closed::{Directory, File, IfPresent};
-use super::state::{AgentState, Location, StateDir, make_file, real};
+use super::state::{AgentState, StateDir, StateLocation, make_file, real};
 use crate::error::Result;
 
 const CONFIG_VARIABLE: &str = "CLAUDE_CONFIG_DIR";
@@ -13,7 +13,7 @@ const CONFIG_IN_HOME: &str = ".claude";
 pub const FACTS: AgentFacts = AgentFacts {
     programs: &["claude", "claude-code"],
     state: &[StateDir {
-        location: Location::Variable(CONFIG_VARIABLE, CONFIG_IN_HOME),
+        location: StateLocation::Variable(CONFIG_VARIABLE, CONFIG_IN_HOME),
         closed: &[
             File("settings.json", "{}\n"),
             File("settings.local.json", "{}\n"),

@@ -2,12 +2,12 @@
 
 use super::agent::AgentFacts;
 use super::state::Closed::{Directory, File, IfPresent};
-use super::state::{Location, StateDir};
+use super::state::{StateDir, StateLocation};
 
 pub const FACTS: AgentFacts = AgentFacts {
     programs: &["codex"],
     state: &[StateDir {
-        location: Location::Variable("CODEX_HOME", ".codex"),
+        location: StateLocation::Variable("CODEX_HOME", ".codex"),
         closed: &[
             File("config.toml", ""),
             File("hooks.json", "{}\n"),

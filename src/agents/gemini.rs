@@ -2,12 +2,12 @@
 
 use super::agent::AgentFacts;
 use super::state::Closed::{Directory, File, IfPresent};
-use super::state::{Location, StateDir};
+use super::state::{StateDir, StateLocation};
 
 pub const FACTS: AgentFacts = AgentFacts {
     programs: &["gemini", "gemini-cli"],
     state: &[StateDir {
-        location: Location::InHome(".gemini"),
+        location: StateLocation::InHome(".gemini"),
         closed: &[
             File("settings.json", "{}\n"),
             Directory("extensions"),

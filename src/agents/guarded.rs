@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use crate::control::Client;
 use crate::error::{Code, Context, Error, Result};
+use crate::text::quoted;
 
 /// Connects to the guard whose mount `directory` lies in. Unlike other hints, these name the command that starts a
 /// guard: only the model can bring it to the person, and it loosens nothing.
@@ -68,10 +69,4 @@ fn dead(workspace: &Path) -> Error {
              and to restart the agent."
         ),
     )
-}
-
-/// As one word of a shell command.
-pub fn quoted(path: &Path) -> String {
-    let text = path.to_string_lossy();
-    shlex::try_quote(&text).map_or_else(|_| text.to_string(), String::from)
 }

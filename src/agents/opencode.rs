@@ -2,14 +2,14 @@
 
 use super::agent::AgentFacts;
 use super::state::Closed::Directory;
-use super::state::{Location, StateDir};
+use super::state::{StateDir, StateLocation};
 
 pub const FACTS: AgentFacts = AgentFacts {
     programs: &["opencode", "opencode-ai"],
     state: &[
-        StateDir { location: Location::InVariable("XDG_STATE_HOME", ".local/state", "opencode"), closed: &[] },
+        StateDir { location: StateLocation::InVariable("XDG_STATE_HOME", ".local/state", "opencode"), closed: &[] },
         StateDir {
-            location: Location::InVariable("XDG_DATA_HOME", ".local/share", "opencode"),
+            location: StateLocation::InVariable("XDG_DATA_HOME", ".local/share", "opencode"),
             closed: &[Directory("bin")],
         },
     ],

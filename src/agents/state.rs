@@ -15,12 +15,12 @@ use crate::sandbox::Bind;
 
 /// A directory in which an agent keeps its state.
 pub struct StateDir {
-    pub location: Location,
+    pub location: StateLocation,
     pub closed: &'static [Closed],
 }
 
 /// Where a [`StateDir`] is. Each default is relative to the home directory.
-pub enum Location {
+pub enum StateLocation {
     InHome(&'static str),
     /// The directory that a variable names, or else a default.
     Variable(&'static str, &'static str),
@@ -71,16 +71,16 @@ impl AgentState {
         &self.private_dir
     }
 
-    fn locate(&self, location: &Location) -> PathBuf {
+    fn locate(&self, location: &StateLocation) -> PathBuf {
         let named = |variable: &str, default: &str| {
             let value = std::env::var_os(variable).filter(|value| !value.as_encoded_bytes().trim_ascii().is_empty());
             let Some(path) = value.map(PathBuf::from) else { return self.home.join(default) };
             path.strip_prefix("~").map_or(path.clone(), |rest| self.home.join(rest))
         };
         match *location {
-            Location::InHome(name) => self.home.join(name),
-            Location::Variable(variable, default) => named(variable, default),
-            Location::InVariable(variable, default, name) => named(variable, default).join(name),
+            StateLocation::InHome(name) => self.home.join(name),
+            StateLocation::Variable(variable, default) => named(variable, default),
+            StateLocation::InVariable(variable, default, name) => named(variable, default).join(name),
         }
     }
 

@@ -8,10 +8,10 @@ use serde::Serialize;
 
 use super::Global;
 use super::output::{self, note, say};
-use crate::agents::setup::{Configuration, quoted};
+use crate::agents::setup::Configuration;
 use crate::agents::{dsh, hook, mcp};
 use crate::error::{Code, Context, Error, Result};
-use crate::text;
+use crate::text::{self, quoted};
 
 /// The only status on which a harness blocks the call.
 const BLOCK: u8 = 2;
@@ -110,9 +110,8 @@ fn answer_hook(global: &Global) -> ExitCode {
 }
 
 fn write_plugin(package: Option<PathBuf>, global: &Global) -> Result<()> {
-    let configured = std::env::var_os("XDG_DATA_HOME").map(PathBuf::from).filter(|data| data.is_absolute());
-    let data = configured.or_else(|| Some(std::env::home_dir()?.join(".local/share")));
-    let package = package.or_else(|| Some(data?.join("safe-workflow/dsh-plugin")));
+    let package =
+        package.or_else(|| Some(crate::settings::xdg_dir("XDG_DATA_HOME", ".local/share")?.join("dsh-plugin")));
     let package = package.ok_or_else(|| Error::new(Code::Usage, "there is no home directory", "Name a directory."))?;
     dsh::write_package(&package)?;
     let package = package.canonicalize().cannot(|| format!("find {}", package.display()))?;

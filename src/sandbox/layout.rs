@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use super::{Bind, Openings, Sandbox, User, aliases, places, services};
 use crate::error::Result;
+use crate::settings;
 
 /// How a path appears to the command. If two are claimed for one path, the one that is listed later here wins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -63,7 +64,7 @@ impl Layout {
             guarded.push((top.to_owned(), top.to_owned()));
             guarded.extend(aliases::of(top)?.into_iter().map(|alias| (alias.path, alias.inside)));
         }
-        let home = places::from_env("HOME");
+        let home = settings::dir_from_env("HOME");
         let home = home.as_deref();
         let mut layout = Self::empty(sandbox.user);
 
@@ -82,7 +83,7 @@ impl Layout {
             layout.entries.insert(target.clone(), LayoutEntry { exposure, source: source.clone() });
         }
         layout.claim_all(Exposure::Closed, std::env::current_exe().ok());
-        layout.close_settings(home);
+        layout.close_settings();
         layout.show_programs();
         let socket = layout.show_socket(&sandbox.socket);
         layout.env = sandbox.openings.env(&socket);
@@ -162,14 +163,15 @@ impl Layout {
 
     /// Makes the user's settings for the guard read-only. Only what exists can be mounted on, so their directory is
     /// created if the command could otherwise create it.
-    fn close_settings(&mut self, home: Option<&Path>) {
-        let Some(settings) = places::settings_directory(home) else { return };
+    fn close_settings(&mut self) {
+        let Some(file) = settings::user_path() else { return };
+        let Some(settings) = file.parent() else { return };
         let nearest = settings.ancestors().find_map(|above| above.canonicalize().ok());
         if nearest.is_some_and(|nearest| self.exposure(&nearest) == Exposure::Writable) {
             let _as_user = places::FileAccessAs::new(self.user);
-            std::fs::create_dir_all(&settings).ok();
+            std::fs::create_dir_all(settings).ok();
         }
-        self.claim_all(Exposure::Closed, [settings.join("config.toml"), settings]);
+        self.claim_all(Exposure::Closed, [&file, settings]);
     }
 
     /// Version managers put directories on `PATH` that lie in the runtime directory, which the command sees empty.

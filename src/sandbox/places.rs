@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use nix::unistd::{Gid, Uid, setfsgid, setfsuid};
 
 use super::User;
+use crate::settings::dir_from_env;
 
 const TEMPORARY: &[&str] = &["/tmp", "/var/tmp", "/dev/shm"];
 
@@ -69,11 +70,12 @@ const DEVICES: &[&str] = &["null", "zero", "full", "random", "urandom", "tty", "
 /// The temporary directories and caches that lie in none of `except`. Those of installed tools are made if missing.
 pub fn writable(home: Option<&Path>, user: User, except: &[PathBuf]) -> Vec<PathBuf> {
     let wanted = |path: &PathBuf| !except.iter().any(|top| path.starts_with(top));
-    let mut places: Vec<_> = TEMPORARY.iter().map(PathBuf::from).chain(from_env("TMPDIR")).filter(wanted).collect();
+    let mut places: Vec<_> = TEMPORARY.iter().map(PathBuf::from).chain(dir_from_env("TMPDIR")).filter(wanted).collect();
     let _as_user = FileAccessAs::new(user);
     let program_directories = program_directories();
     for cache in CACHES {
-        let Some(top) = from_env(cache.variable).or_else(|| Some(home.filter(|home| home.is_dir())?.join(cache.home)))
+        let Some(top) =
+            dir_from_env(cache.variable).or_else(|| Some(home.filter(|home| home.is_dir())?.join(cache.home)))
         else {
             continue;
         };
@@ -103,11 +105,6 @@ pub fn read_only(home: Option<&Path>) -> Vec<PathBuf> {
     places
 }
 
-/// Where the user's settings for the guard are, or would be.
-pub fn settings_directory(home: Option<&Path>) -> Option<PathBuf> {
-    Some(from_env("XDG_CONFIG_HOME").or_else(|| Some(home?.join(".config")))?.join("safe-workflow"))
-}
-
 pub fn devices() -> Vec<PathBuf> {
     DEVICES.iter().flat_map(|name| matching(&Path::new("/dev").join(name))).collect()
 }
@@ -115,10 +112,6 @@ pub fn devices() -> Vec<PathBuf> {
 pub fn program_directories() -> Vec<PathBuf> {
     let path = std::env::var_os("PATH").unwrap_or_default();
     std::env::split_paths(&path).filter(|directory| directory.is_absolute()).collect()
-}
-
-pub fn from_env(variable: &str) -> Option<PathBuf> {
-    std::env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute())
 }
 
 /// Expands a final `*`. Links are passed over, since anyone can plant one in `/tmp`.

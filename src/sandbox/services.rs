@@ -5,7 +5,8 @@
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
-use super::places::{from_env, matching};
+use super::places::matching;
+use crate::settings::dir_from_env;
 
 const SYSTEM: &[&str] = &[
     // Every user's service manager, session bus, display, rootless containers and guards.
@@ -85,11 +86,11 @@ pub fn hidden(home: Option<&Path>) -> Vec<PathBuf> {
 /// What is shown empty but writable, so that the command can start such a service of its own.
 pub fn private(uid: u32) -> Vec<PathBuf> {
     let mut places = vec![PathBuf::from(format!("/run/user/{uid}"))];
-    for temporary in [Some("/tmp".into()), from_env("TMPDIR"), from_env("TMUX_TMPDIR")].into_iter().flatten() {
+    for temporary in [Some("/tmp".into()), dir_from_env("TMPDIR"), dir_from_env("TMUX_TMPDIR")].into_iter().flatten() {
         let patterns = IN_TEMPORARY.iter().map(|name| temporary.join(name.replace("UID", &uid.to_string())));
         places.extend(patterns.flat_map(|pattern| matching(&pattern)).filter(|path| holds_sockets(path)));
     }
-    places.extend(from_env("XDG_RUNTIME_DIR"));
+    places.extend(dir_from_env("XDG_RUNTIME_DIR"));
     places
 }
 

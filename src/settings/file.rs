@@ -18,9 +18,9 @@ use crate::error::{Context, Error, Result};
 
 const MAX_SIZE: u64 = 256 << 10;
 
-pub(super) fn user_path() -> Option<PathBuf> {
-    let configured = std::env::var_os("XDG_CONFIG_HOME").map(PathBuf::from).filter(|dir| dir.is_absolute());
-    Some(configured.or_else(|| Some(std::env::home_dir()?.join(".config")))?.join("safe-workflow/config.toml"))
+/// Where the user's file is, or would be.
+pub fn user_path() -> Option<PathBuf> {
+    Some(super::xdg_dir("XDG_CONFIG_HOME", ".config")?.join("config.toml"))
 }
 
 pub(super) fn user_state_dir_name() -> Option<String> {

@@ -19,6 +19,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 pub use case::fold;
+pub use file::user_path;
 pub use keys::KEYS;
 pub use overrides::Overrides;
 pub use pattern::Pattern;
@@ -257,6 +258,17 @@ impl Settings {
 /// [`Settings::load`] to report.
 pub fn state_dir_name() -> String {
     file::user_state_dir_name().unwrap_or_else(|| DEFAULT_STATE_DIR.into())
+}
+
+/// The directory that a variable names. A relative path counts as none, as the XDG specification has it.
+pub fn dir_from_env(variable: &str) -> Option<PathBuf> {
+    std::env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute())
+}
+
+/// This program's directory in one of the XDG base directories, whose default is `in_home`.
+pub fn xdg_dir(variable: &str, in_home: &str) -> Option<PathBuf> {
+    let base = dir_from_env(variable).or_else(|| Some(std::env::home_dir()?.join(in_home)));
+    Some(base.filter(|base| base.is_absolute())?.join("safe-workflow"))
 }
 
 fn spelled(list: &[ListedPattern]) -> impl Iterator<Item = String> {

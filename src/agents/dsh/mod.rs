@@ -7,13 +7,13 @@ pub use package::{FIND_MOUNT_ARG, find_mount, write_package};
 
 use super::agent::AgentFacts;
 use super::state::Closed::{Directory, File, IfPresent};
-use super::state::{Location, StateDir};
+use super::state::{StateDir, StateLocation};
 
 pub const FACTS: AgentFacts = AgentFacts {
     // The second is the executable in DeepSeek's Python wheel.
     programs: &["dsh", "deepseek-harness*"],
     state: &[StateDir {
-        location: Location::Variable("DSH_HOME", ".dsh"),
+        location: StateLocation::Variable("DSH_HOME", ".dsh"),
         closed: &[
             File(PATCH_FILE, "[]\n"),
             File(".env", ""),

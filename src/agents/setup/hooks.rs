@@ -5,15 +5,16 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 
 use super::document::Document;
-use super::{quoted, read, runs};
+use super::{read, runs};
 use crate::agents::{claude, hook};
+use crate::text::quoted;
 
 const EVENTS: [&str; 3] = [hook::BEFORE, hook::AFTER[0], hook::AFTER[1]];
 
 /// `program` is the command line up to its subcommand. An error is a phrase that follows the file's name.
 pub fn add(document: &mut Document, program: &[PathBuf]) -> Result<(), String> {
     let present = document.value();
-    let words: Vec<String> = program.iter().map(|word| quoted(word)).collect();
+    let words: Vec<String> = program.iter().map(quoted).collect();
     // Any other status, such as the shell's for a missing program, would let the call run.
     let command = format!("{} hook || exit 2", words.join(" "));
     let handler = json!({"type": "command", "command": command, "timeout": hook::TIME_LIMIT.as_secs()});

@@ -12,7 +12,6 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use self::document::Document;
-pub use super::guarded::quoted;
 use crate::error::{Code, Context, Error, Result};
 
 const NAME: &str = env!("CARGO_PKG_NAME");

@@ -45,7 +45,7 @@ pub fn page(cli: &Command) -> String {
     let mut rules = <RuleFlags as clap::Args>::augment_args(Command::new("rules"));
     rules.build();
 
-    let mut page = Page { blocks: vec![INTRODUCTION.into()], rules: &rules, described: HashMap::new() };
+    let mut page = ReferencePage { blocks: vec![INTRODUCTION.into()], rules: &rules, described: HashMap::new() };
     page.blocks.push("## Global options".into());
     page.add_arguments("global options", cli.get_arguments().filter(|arg| arg.is_global_set()));
     page.blocks.push(WORKSPACE.into());
@@ -58,7 +58,7 @@ pub fn page(cli: &Command) -> String {
     page.blocks.join("\n\n") + "\n"
 }
 
-struct Page<'a> {
+struct ReferencePage<'a> {
     blocks: Vec<String>,
     /// A command that has the rule flags and nothing else.
     rules: &'a Command,
@@ -66,7 +66,7 @@ struct Page<'a> {
     described: HashMap<String, String>,
 }
 
-impl Page<'_> {
+impl ReferencePage<'_> {
     fn add_command(&mut self, command: &Command, parent: &str) {
         let name = format!("{parent}{command}");
         if command.has_subcommands() {

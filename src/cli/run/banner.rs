@@ -5,10 +5,10 @@ use std::path::Path;
 use console::Style;
 use serde::Serialize;
 
-use super::serve::Serving;
+use super::serve::StartedGuard;
 use crate::control::protocol::Contract;
 use crate::settings::Settings;
-use crate::text;
+use crate::text::{self, quoted};
 
 /// Of the forbidden files, this many are named.
 const SHOWN_FILES: usize = 8;
@@ -33,7 +33,7 @@ pub struct Sheet {
 }
 
 impl Sheet {
-    pub fn new(settings: &Settings, Serving { pid, socket, banner }: &Serving) -> Self {
+    pub fn new(settings: &Settings, StartedGuard { pid, socket, banner }: &StartedGuard) -> Self {
         Self {
             workspace: settings.workspace.to_string_lossy().into_owned(),
             pid: *pid,
@@ -76,11 +76,6 @@ impl Sheet {
 /// A plain style that knows its stream, since only one of the two may be a terminal that takes colour.
 pub fn pen(for_stderr: bool) -> Style {
     if for_stderr { Style::new().for_stderr() } else { Style::new() }
-}
-
-/// As one word for a shell.
-pub fn quoted(word: &str) -> String {
-    text::line(&shlex::try_quote(word).unwrap_or_default()).into_owned()
 }
 
 /// With `~` for the home directory.

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::banner::Sheet;
 use super::insiders::{self, Insider};
-use super::serve::{self, Serving};
+use super::serve::{self, StartedGuard};
 use super::summary;
 use crate::cli::Global;
 use crate::cli::output::{self, say};
@@ -56,7 +56,7 @@ pub fn mount(args: &MountArgs, global: &Global) -> Result<ExitCode> {
     let insiders = insiders::of(&settings.workspace);
     let (allow_other, runtime_dir) = (args.allow_other, control::runtime_dir()?);
     let options = StartOptions { mode: Mode::Mount, agent: None, allow_other, single_id: false, runtime_dir };
-    let announce = |serving: &Serving| {
+    let announce = |serving: &StartedGuard| {
         let sheet = Sheet::new(&settings, serving);
         global.show(&MountReply { sheet: &sheet, bypassing: &insiders }, |_| {
             say!("{}", sheet.render(false));
@@ -68,7 +68,7 @@ pub fn mount(args: &MountArgs, global: &Global) -> Result<ExitCode> {
         let program = summary::invocation(&settings.workspace);
         let running = serve::start(&settings, options)?;
         serve::announce_questions(&running);
-        announce(&Serving::of(&running));
+        announce(&StartedGuard::of(&running));
         running.wait();
         show_unmounted(&settings.workspace, &program, &running.finish(), &[], global);
     } else {

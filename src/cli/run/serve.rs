@@ -14,13 +14,13 @@ use crate::settings::Settings;
 
 /// What a guard tells the process that forked it, once it serves.
 #[derive(Serialize, Deserialize)]
-pub struct Serving {
+pub struct StartedGuard {
     pub pid: u32,
     pub socket: PathBuf,
     pub banner: Banner,
 }
 
-impl Serving {
+impl StartedGuard {
     pub fn of(running: &Running) -> Self {
         Self { pid: std::process::id(), socket: running.socket().to_owned(), banner: running.banner() }
     }
@@ -59,12 +59,12 @@ pub fn fork(
     settings: &Settings,
     options: StartOptions,
     attend: impl FnOnce(Running, Channel) -> Result<()>,
-) -> Result<(Forked, Serving)> {
+) -> Result<(Forked, StartedGuard)> {
     let guard = Forked::start(|parent| {
         let detached = rustix::process::setsid().cannot(|| "start a session");
         let detached = detached.and_then(|_| sandbox::silence(2)).and_then(|()| sandbox::close_inherited(false));
         let running = detached.and_then(|()| start(settings, options));
-        parent.send(&running.as_ref().map(Serving::of));
+        parent.send(&running.as_ref().map(StartedGuard::of));
         running.and_then(|running| attend(running, parent)).is_err().into()
     })?;
     let died = || Err(Error::new(Code::NoGuard, "the guard died as it started", "Run `safe-workflow doctor`."));

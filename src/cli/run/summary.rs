@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
-use super::banner::{pen, quoted};
+use super::banner::pen;
 use crate::cli::{Global, words};
 use crate::control::protocol::Summary;
-use crate::text::{self, counted};
+use crate::text::{self, counted, quoted};
 
 /// Of each list, this many lines.
 const SHOWN: usize = 12;
@@ -40,7 +40,7 @@ pub fn render(program: &str, summary: &Summary, for_stderr: bool) -> String {
     for pattern in &summary.scratch_suggestions {
         lines.push(format!(
             "git ignores a path that was refused. --allow {0} opens it; --scratch {0} also keeps no history of it",
-            quoted(pattern)
+            text::line(&quoted(pattern))
         ));
     }
     if !summary.leftovers.is_empty() {
@@ -72,5 +72,5 @@ pub fn invocation(workspace: &Path) -> String {
     if Global::default().workspace().is_ok_and(|implied| implied == workspace) {
         return "safe-workflow".into();
     }
-    format!("safe-workflow -C {}", quoted(&workspace.to_string_lossy()))
+    format!("safe-workflow -C {}", text::line(&quoted(workspace)))
 }
