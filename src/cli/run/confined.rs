@@ -20,7 +20,6 @@ use crate::control::protocol::{Mode, Summary};
 use crate::control::{self, StartOptions};
 use crate::error::{Code, Context, Error, Result};
 use crate::sandbox::{self, Bind, CommandEnd, Confined, Invocation, MappedIds, Openings, ProcMount, Sandbox, User};
-use crate::settings::Settings;
 
 /// The exit status that a shell reports for `SIGKILL`.
 const KILLED: u8 = 137;

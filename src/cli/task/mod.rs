@@ -8,11 +8,10 @@ use std::process::ExitCode;
 use super::output::{self, say};
 use super::rule_flags::RuleFlags;
 use super::{Global, questions, words};
-use crate::agents::setup::quoted;
 use crate::control::Client;
 use crate::control::protocol::{Amend, Close, ContractReply, Op, Start, Status, TakeCheckpoint};
 use crate::error::{Code, Error, Result};
-use crate::text::{self, counted};
+use crate::text::{self, counted, quoted};
 
 #[derive(Debug, clap::Subcommand)]
 pub enum TaskCommand {
