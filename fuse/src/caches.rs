@@ -6,6 +6,7 @@ use std::sync::{Arc, Weak};
 use rustix::fs::OFlags;
 use safe_workflow_fs::Kind;
 
+use crate::Exclusion;
 use crate::fs::Fs;
 
 /// These calls wait for requests to be served, so make them with no lock held that the warden takes, and never from the
@@ -29,6 +30,11 @@ impl Caches {
         if let Some(fs) = self.fs.upgrade() {
             fs.refresh();
         }
+    }
+
+    /// Begins an exclusion that holds no path yet.
+    pub fn exclude(&self) -> Exclusion {
+        Exclusion::new(&self.fs)
     }
 
     /// Symlink targets are the only content that the kernel hands out without an `open`.

@@ -4,17 +4,22 @@
 #![doc(hidden)]
 
 mod caches;
+mod claims;
 mod descriptors;
+mod exclusion;
 mod fs;
 mod kernel;
 mod locks;
 mod mount;
 mod outside;
+mod retry;
 mod sys;
 mod warden;
 
 pub use caches::Caches;
 pub use descriptors::original_file_limit;
+pub use exclusion::Exclusion;
 pub use mount::{FS_TYPE, Mount, MountError, Options, clear_dead, mounted_at, mounts};
+pub use retry::Retry;
 pub use sys::{is_open_for_writing, release_freed_memory};
 pub use warden::{Access, Admission, Caller, Edit, Mutation, Subject, Visibility, Waiter, Warden};

@@ -6,6 +6,8 @@ use std::os::fd::BorrowedFd;
 use rustix::io::{Errno, Result};
 use safe_workflow_fs::{Kind, Stat, WsPath};
 
+use crate::Retry;
+
 /// Decides what may happen, and sees it happen. It is called on request threads, so it never waits for a person and
 /// never touches the mount.
 pub trait Warden: Send + Sync + 'static {
@@ -16,8 +18,14 @@ pub trait Warden: Send + Sync + 'static {
     fn open(&self, caller: Caller, file: &Subject<'_>, access: Access) -> Admission;
 
     /// The only way in which anything changes. Calls `act` once and returns its result, or refuses without calling it.
-    /// No rename runs meanwhile, so the paths in `mutation` hold.
-    fn mutate(&self, caller: Caller, mutation: &Mutation<'_>, act: &mut dyn FnMut() -> Result<()>) -> Result<()>;
+    /// No name of the files in `mutation` is moved or removed through the mount meanwhile. Slow work goes to `retry`.
+    fn mutate(
+        &self,
+        caller: Caller,
+        mutation: &Mutation<'_>,
+        retry: &mut Retry,
+        act: &mut dyn FnMut() -> Result<()>,
+    ) -> Result<()>;
 
     /// A client's `fsync` is about to be answered.
     fn sync(&self) -> Result<()>;
@@ -85,8 +93,8 @@ pub enum Mutation<'a> {
     Remove { path: &'a WsPath, file: Subject<'a> },
     /// `other` is what is at `to`, never the same file as `file`. With `exchange` it is there, and moves to `from`.
     Rename { from: &'a WsPath, to: &'a WsPath, file: Subject<'a>, other: Option<Subject<'a>>, exchange: bool },
-    /// A change in place.
-    Edit { file: Subject<'a>, edit: Edit },
+    /// A change in place. `data` is the bytes of a plain write.
+    Edit { file: Subject<'a>, edit: Edit, data: Option<&'a [u8]> },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -1,7 +1,7 @@
 //! Carries a plan out: the person's yes, then history's record, then the change, then what the gate must remember.
 
 use safe_workflow_fs::{Errno, Kind};
-use safe_workflow_fuse::{Caller, Edit, Mutation};
+use safe_workflow_fuse::{Caller, Edit, Mutation, Retry};
 
 use super::grants::Asked;
 use super::plan::{Judged, Plan, Step, Stop};
@@ -13,15 +13,20 @@ use crate::settings::ApprovalMode;
 type Act<'a> = &'a mut dyn FnMut() -> Result<(), Errno>;
 
 impl Plan<'_> {
-    pub fn commit(self, caller: Caller, mutation: &Mutation<'_>, act: Act<'_>) -> Judged<()> {
-        self.clear_question(caller, mutation)?;
+    pub fn commit(self, caller: Caller, mutation: &Mutation<'_>, retry: &mut Retry, act: Act<'_>) -> Judged<()> {
+        // The yes that an earlier attempt used up still counts, unless the paths have changed since.
+        let asked = self.question(false).map(|question| Asked::from(&question));
+        if asked != retry.take() {
+            self.clear_question(caller, mutation)?;
+        }
+        asked.into_iter().for_each(|asked| retry.keep(asked));
         let gate = self.gate;
         let recorded = match self.staged {
-            None => self.record(act)?,
+            None => self.record(retry, act)?,
             Some(path) => {
                 let was_staged = gate.staging.holds(path);
                 let expected = gate.staging.expect(path).map_err(|error| Stop::Unrecordable(path.clone(), error));
-                let recorded = expected.and_then(|()| self.record(act));
+                let recorded = expected.and_then(|()| self.record(retry, act));
                 gate.staging.settle(path, recorded.is_ok() || was_staged);
                 recorded?
             }
@@ -58,7 +63,7 @@ impl Plan<'_> {
     fn clear_question(&self, caller: Caller, mutation: &Mutation<'_>) -> Judged<()> {
         let Some((path, basis)) = self.asks.first() else { return Ok(()) };
         let grants = &self.gate.grants;
-        if let Mutation::Edit { file, edit } = mutation
+        if let Mutation::Edit { file, edit, .. } = mutation
             && grants.is_open_with_approval(file, *edit == Edit::Truncate(0))
         {
             return Ok(());
@@ -78,11 +83,11 @@ impl Plan<'_> {
         Err(self.refuse(path, *basis))
     }
 
-    fn record(&self, act: Act<'_>) -> Judged<Recorded> {
+    fn record(&self, retry: &mut Retry, act: Act<'_>) -> Judged<Recorded> {
         let recorded = match &self.steps[..] {
             [] => return act().map(|()| Recorded::default()).map_err(Stop::Failed),
-            [step] => self.gate.history.record(&[intent(step)], act),
-            steps => self.gate.history.record(&steps.iter().map(intent).collect::<Vec<_>>(), act),
+            [step] => self.gate.history.record(&[intent(step)], retry, act),
+            steps => self.gate.history.record(&steps.iter().map(intent).collect::<Vec<_>>(), retry, act),
         };
         recorded.map_err(|failure| match failure {
             RecordError::Act(errno) => Stop::Failed(errno),
@@ -106,15 +111,12 @@ impl Plan<'_> {
             }
             Mutation::Remove { path, file } => {
                 gate.staging.release(path);
-                gate.links.note_unlinked(&file.stat);
+                gate.unlinked.add(file.stat.id);
             }
-            Mutation::Rename { from, to, file, other, exchange } => {
+            Mutation::Rename { from, to, other, exchange, .. } => {
                 if !exchange {
                     gate.staging.release(from);
-                    other.iter().for_each(|replaced| gate.links.note_unlinked(&replaced.stat));
-                }
-                if file.stat.is_dir() || other.as_ref().is_some_and(|other| other.stat.is_dir()) {
-                    gate.links.note_tree_moved();
+                    other.iter().for_each(|replaced| gate.unlinked.add(replaced.stat.id));
                 }
                 gate.survey.note_change(to);
             }

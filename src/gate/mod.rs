@@ -9,7 +9,6 @@ mod commit;
 mod explain;
 mod git_index;
 mod grants;
-mod links;
 mod markers;
 mod observer;
 mod open;
@@ -21,13 +20,14 @@ mod standing;
 mod suggestions;
 mod survey;
 mod tracked;
+mod unlinked;
 
 use std::sync::Arc;
 
 use parking_lot::RwLock;
 use rustix::io::Errno;
-use safe_workflow_fs::{Kind, Root, WsPath};
-use safe_workflow_fuse::{Access, Admission, Caller, Mutation, Subject, Visibility, Warden};
+use safe_workflow_fs::{Kind, Links, Root, WsPath};
+use safe_workflow_fuse::{Access, Admission, Caller, Mutation, Retry, Subject, Visibility, Warden};
 
 pub use explain::{Explanation, Permit, explain_unguarded};
 pub use observer::*;
@@ -38,11 +38,11 @@ use crate::history::History;
 use crate::rules::{Basis, Class, RuleKind, Rules};
 use crate::store::StoreDir;
 use grants::Grants;
-use links::Links;
 use plan::{Plan, Stop};
 use provisional::{Parents, Staging};
 use suggestions::Suggestions;
 use survey::Survey;
+use unlinked::Unlinked;
 
 /// The gate's own directory in the store.
 const STATE_DIR: &str = "gate";
@@ -53,6 +53,7 @@ pub struct Gate {
     rules: RwLock<Arc<Rules>>,
     survey: Survey,
     links: Links,
+    unlinked: Unlinked,
     staging: Staging,
     parents: Parents,
     grants: Arc<Grants>,
@@ -70,10 +71,11 @@ impl Gate {
         let state = Arc::new(store.subdir(STATE_DIR)?);
         Ok(Self {
             staging: Staging::load(Arc::clone(&state), &root)?,
+            links: Links::new(Arc::clone(&root)).skipping(WsPath::root().join(&rules.settings().state_dir_name)),
             survey: Survey::new(root, &rules, Some(state))?,
             grants: Arc::new(Grants::new(Arc::clone(&observer))),
             rules: RwLock::new(Arc::new(rules)),
-            links: Links::default(),
+            unlinked: Unlinked::default(),
             parents: Parents::default(),
             suggestions: Suggestions::default(),
             history,
@@ -181,11 +183,12 @@ impl Warden for Gate {
         &self,
         caller: Caller,
         mutation: &Mutation<'_>,
+        retry: &mut Retry,
         act: &mut dyn FnMut() -> Result<(), Errno>,
     ) -> Result<(), Errno> {
         let rules = self.rules();
         let planned = Plan::of(self, &rules, mutation).map_err(|stop| stop.unless_moot(mutation, &self.survey.root));
-        planned.and_then(|plan| plan.commit(caller, mutation, act)).map_err(|stop| self.report(caller, stop))
+        planned.and_then(|plan| plan.commit(caller, mutation, retry, act)).map_err(|stop| self.report(caller, stop))
     }
 
     fn sync(&self) -> Result<(), Errno> {

@@ -14,7 +14,7 @@ impl Gate {
     pub(super) fn admit(&self, caller: Caller, file: &Subject<'_>, access: Access) -> Judged<Admission> {
         let rules = self.rules();
         // A file that lost its names from outside may have been forbidden. On ESTALE the kernel looks the path up again.
-        if file.names.is_empty() && !file.has_writer && !self.links.was_unlinked(file.stat.id) {
+        if file.names.is_empty() && !file.has_writer && !self.unlinked.holds(file.stat.id) {
             return Err(Stop::Failed(Errno::STALE));
         }
         let deferred = match access.write {

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use safe_workflow_fs::{Errno, Kind, Root, WsPath};
-use safe_workflow_fuse::{Access, Admission, Caller, Mutation, Subject, Visibility, Warden};
+use safe_workflow_fuse::{Access, Admission, Caller, Mutation, Retry, Subject, Visibility, Warden};
 
 use super::plan::{Judged, Stop, op_of};
 use super::{Gate, Op, Refusal};
@@ -107,6 +107,7 @@ impl Warden for OuterGit {
         &self,
         caller: Caller,
         mutation: &Mutation<'_>,
+        _: &mut Retry,
         act: &mut dyn FnMut() -> Result<(), Errno>,
     ) -> Result<(), Errno> {
         self.judge(mutation).map_err(|stop| self.gate.report(caller, stop.unless_moot(mutation, &self.root)))?;

@@ -85,7 +85,7 @@ impl<'a> Plan<'a> {
                 plan.exchange((from, file), (to, other))?;
             }
             Mutation::Rename { from, to, file, other, .. } => plan.rename(from, to, file, other.as_ref())?,
-            Mutation::Edit { file, edit } => plan.edit(file, edit)?,
+            Mutation::Edit { file, edit, .. } => plan.edit(file, edit)?,
         }
         Ok(plan)
     }
@@ -156,7 +156,7 @@ impl<'a> Plan<'a> {
         if file.stat.is_dir() || file.names.len() >= file.stat.nlink as usize {
             return Ok(known.map(|(name, standing)| (Cow::Borrowed(name), standing)));
         }
-        let names = self.gate.links.names_of(file, &self.gate.survey.root, self.rules);
+        let names = self.gate.links.names(file.stat.id, file.stat.nlink, file.names).map_err(Stop::Failed)?;
         let found = self.strictest(&names, &file.stat)?;
         // pnpm sets the mode of each program at every install, and its files are links into its store.
         let is_installed = |name| self.rules.judge(name, false, &self.facts()).basis.kind == RuleKind::Packages;
@@ -184,7 +184,8 @@ impl<'a> Plan<'a> {
     /// has had its names found already, and cargo unlinks hard links in every build.
     pub fn recorded_alias(&self, path: &WsPath, file: &'a Subject<'a>) -> Option<Cow<'a, WsPath>> {
         let is_alias = |name: &WsPath| name != path && !self.is_scratch(name);
-        let found = || self.gate.links.found_earlier(file, &self.gate.survey.root).into_iter().find(is_alias);
+        let has_more = !file.stat.is_dir() && file.names.len() < file.stat.nlink as usize;
+        let found = || has_more.then(|| self.gate.links.names_seen(file.stat.id))?.into_iter().find(is_alias);
         file.names.iter().find(|name| is_alias(name)).map(Cow::Borrowed).or_else(|| found().map(Cow::Owned))
     }
 

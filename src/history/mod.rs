@@ -100,6 +100,7 @@ impl History {
     pub fn record(
         &self,
         intents: &[Intent<'_>],
+        _retry: &mut safe_workflow_fuse::Retry,
         act: &mut dyn FnMut() -> rustix::io::Result<()>,
     ) -> Result<Recorded, RecordError> {
         self.syncer.get_or_init(|| {

@@ -8,8 +8,8 @@ use safe_workflow_fs::{Kind, Stat, Time, fd_path};
 
 use super::resolve::Located;
 use super::route::Permit;
-use super::{Attributes, Fs, HandleId, NodeId, Topology};
-use crate::{Caller, Edit};
+use super::{Attributes, Claimed, Fs, HandleId, Need, NodeId, Operation};
+use crate::Edit;
 
 /// The most that Linux allows for a value, and for a list of names.
 const XATTR_LIMIT: usize = 64 * 1024;
@@ -80,30 +80,29 @@ fn set_id_bits(stat: &Stat) -> u32 {
 }
 
 impl Fs {
-    pub fn attributes(&self, node: NodeId) -> Result<Attributes> {
-        Ok(self.show(node, self.stat(node)?))
+    pub fn attributes(&self, op: &Operation, node: NodeId) -> Result<Attributes> {
+        Ok(self.show(node, self.stat(op, node)?))
     }
 
     pub fn set_attributes(
         &self,
-        caller: Caller,
+        op: &Operation,
         node: NodeId,
         handle: Option<HandleId>,
         changes: &Changes,
     ) -> Result<Attributes> {
         let open = handle.map(|handle| self.file_of(&*self.handle(handle)?)).transpose()?;
-        let held = self.still();
-        let _content = self.hold_content(node);
+        let held = self.claim(op, &[Need::Paths(node), Need::Content(node)])?;
         let mut file = self.locate(&held, node, open)?;
         let edit = match changes.size {
             Some(size) => {
-                self.clear_set_id(&held, caller, node, &mut file, changes.unprivileged)?;
+                self.clear_set_id(&held, node, &mut file, changes.unprivileged)?;
                 Edit::Truncate(size)
             }
             None if changes.mode.is_some() || changes.sets_owner() || changes.sets_times() => Edit::Attributes,
             None => return Ok(self.show(node, file.stat)),
         };
-        self.edit(&held, caller, node, &mut file, edit, |permit, file| changes.apply(permit, file))?;
+        self.edit(&held, node, &mut file, edit, None, |permit, file| changes.apply(permit, file))?;
         Ok(self.show(node, file.stat))
     }
 
@@ -111,8 +110,7 @@ impl Fs {
     /// edit of its own so that the warden learns of it.
     pub(super) fn clear_set_id(
         &self,
-        held: &Topology,
-        caller: Caller,
+        held: &Claimed,
         node: NodeId,
         file: &mut Located,
         unprivileged: bool,
@@ -120,7 +118,7 @@ impl Fs {
         if !unprivileged || set_id_bits(&file.stat) == 0 {
             return Ok(());
         }
-        self.edit(held, caller, node, file, Edit::Attributes, |permit, file| {
+        self.edit(held, node, file, Edit::Attributes, None, |permit, file| {
             match permit.set_mode(&file.file, file.stat.mode & !set_id_bits(&file.stat)) {
                 // Then we are not privileged either, and the write itself clears them.
                 Err(Errno::PERM) => Ok(()),
@@ -131,8 +129,8 @@ impl Fs {
         Ok(())
     }
 
-    pub fn xattr(&self, node: NodeId, name: &OsStr) -> Result<Vec<u8>> {
-        let file = self.any_file(node)?;
+    pub fn xattr(&self, op: &Operation, node: NodeId, name: &OsStr) -> Result<Vec<u8>> {
+        let file = self.any_file(op, node)?;
         let mut value = Vec::with_capacity(XATTR_LIMIT);
         match rustix::fs::fgetxattr(&file, name, rustix::buffer::spare_capacity(&mut value)) {
             Err(Errno::BADF) => rustix::fs::getxattr(fd_path(&file), name, rustix::buffer::spare_capacity(&mut value)),
@@ -142,30 +140,30 @@ impl Fs {
     }
 
     /// Each name ends with a NUL.
-    pub fn xattr_names(&self, caller: Caller, node: NodeId) -> Result<Vec<u8>> {
-        let file = self.any_file(node)?;
+    pub fn xattr_names(&self, op: &Operation, node: NodeId) -> Result<Vec<u8>> {
+        let file = self.any_file(op, node)?;
         let mut names = Vec::with_capacity(XATTR_LIMIT);
         rustix::fs::listxattr(fd_path(&file), rustix::buffer::spare_capacity(&mut names))?;
-        let shown = names.split_inclusive(|&b| b == 0).filter(|name| caller.uid == 0 || !name.starts_with(b"trusted."));
+        let shown =
+            names.split_inclusive(|&b| b == 0).filter(|name| op.caller().uid == 0 || !name.starts_with(b"trusted."));
         Ok(shown.flatten().copied().collect())
     }
 
     /// Removes the attribute if there is no value.
     pub fn set_xattr(
         &self,
-        caller: Caller,
+        op: &Operation,
         node: NodeId,
         name: &OsStr,
         value: Option<(&[u8], XattrFlags)>,
     ) -> Result<()> {
-        let held = self.still();
-        let _content = self.hold_content(node);
+        let held = self.claim(op, &[Need::Paths(node), Need::Content(node)])?;
         let mut file = self.locate(&held, node, None)?;
         let act = |permit: &Permit, file: &Located| permit.set_xattr(&file.file, name, value);
-        self.edit(&held, caller, node, &mut file, Edit::Attributes, act)
+        self.edit(&held, node, &mut file, Edit::Attributes, None, act)
     }
 
-    pub fn space(&self, node: NodeId) -> Result<StatVfs> {
-        self.any_file(node).map_or_else(|_| rustix::fs::fstatvfs(&*self.root), rustix::fs::fstatvfs)
+    pub fn space(&self, op: &Operation, node: NodeId) -> Result<StatVfs> {
+        self.any_file(op, node).map_or_else(|_| rustix::fs::fstatvfs(&*self.root), rustix::fs::fstatvfs)
     }
 }

@@ -10,7 +10,7 @@ use rustix::io::{Errno, Result};
 use smallvec::SmallVec;
 
 use super::resolve::reopen;
-use super::{Fs, NodeId};
+use super::{Fs, NodeId, Operation};
 use crate::descriptors::Held;
 use crate::locks::SharedMemory;
 
@@ -86,11 +86,11 @@ impl Fs {
         self.handles.lock().by_id.get(&id).cloned().ok_or(Errno::BADF)
     }
 
-    /// Takes the topology lock if the handle is parked.
+    /// Makes a claim if the handle is parked.
     pub fn file_of(&self, handle: &Handle) -> Result<Held> {
         match handle.file.get() {
             Some(file) => Ok(file.clone()),
-            None => Ok(self.budget.hold(reopen(self.any_file(handle.node)?, handle.access)?)),
+            None => Ok(self.budget.hold(reopen(self.any_file(&Operation::internal(), handle.node)?, handle.access)?)),
         }
     }
 

@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use rustix::fs::{Mode, OFlags, RawDir, SeekFrom};
 use rustix::io::{Errno, Result};
-use safe_workflow_fs::{Kind, Stat};
+use safe_workflow_fs::{Kind, Stat, WsPath};
 
 use super::resolve::Directory;
-use super::{Fs, NodeId};
+use super::{Fs, Need, NodeId, Operation};
 use crate::Visibility;
 use crate::descriptors::Held;
 
@@ -51,8 +51,8 @@ pub(crate) enum Listed {
 
 impl Fs {
     /// `Ok(Err(_))` is an absence that the kernel may remember for so long.
-    pub fn lookup(&self, parent: NodeId, name: &OsStr) -> Result<std::result::Result<Found, Duration>> {
-        let held = self.still();
+    pub fn lookup(&self, op: &Operation, parent: NodeId, name: &OsStr) -> Result<std::result::Result<Found, Duration>> {
+        let held = self.claim(op, &[Need::Entry(parent, name)])?;
         let dir = self.directory(&held, parent)?;
         let visibility = self.warden.visibility(&dir.path.join(name));
         // Read first: an absence seen before the watch began must not be remembered for long.
@@ -69,7 +69,11 @@ impl Fs {
         let (id, node) = nodes.remember(&stat);
         node.unlisted = unlisted;
         let (generation, wants_watch) = (node.generation, stat.is_dir() && node.watch.is_none() && !unlisted);
-        nodes.add_name(id, dir.node, name);
+        // A directory has one name. If a restore has moved it since `stat` was read, the old name must not come back.
+        let is_renamed = stat.is_dir() && node.names.iter().any(|known| !known.is(dir.node, name));
+        if !is_renamed || Stat::at(dir, name).is_ok_and(|now| now.id == stat.id) {
+            nodes.add_name(id, dir.node, name);
+        }
         let lifetime = if unlisted { Duration::ZERO } else { lifetime(nodes.is_watched(dir.node)) };
         self.tidy(nodes);
 
@@ -83,6 +87,28 @@ impl Fs {
             stat = Stat::of(&opened).unwrap_or(stat);
         }
         Found { node: id, generation, attributes: self.show(id, stat), lifetime }
+    }
+
+    /// If the kernel knows what is at `path`, gives it that name. The directories on the way get nodes if need be.
+    pub fn rebind(&self, path: &WsPath) -> Result<()> {
+        if self.root.stat(path)?.and_then(|stat| self.nodes.lock().find(stat.id)).is_none() {
+            return Ok(());
+        }
+        let (mut dir, mut visited) = (Directory::root(&self.root), Vec::new());
+        let bound = path.components().try_for_each(|name| {
+            let visibility = self.warden.visibility(&dir.path.join(name));
+            if visibility == Visibility::Hidden {
+                return Err(Errno::NOENT);
+            }
+            let file =
+                rustix::fs::openat(&dir, name, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())?;
+            let node = self.found(&dir, name, Stat::of(&file)?, visibility == Visibility::Unlisted).node;
+            visited.push((node, 1));
+            dir.enter(name, node, file);
+            Ok(())
+        });
+        self.forget(visited);
+        bound
     }
 
     pub(super) fn show(&self, id: NodeId, mut stat: Stat) -> Attributes {
@@ -121,12 +147,13 @@ impl Fs {
     /// whether they fitted. Cookies are the real filesystem's, so no state is kept between calls.
     pub fn list(
         &self,
+        op: &Operation,
         node: NodeId,
         cookie: u64,
         room: usize,
         mut add: impl FnMut(&OsStr, u64, &Listed) -> bool,
     ) -> Result<()> {
-        let held = self.still();
+        let held = self.claim(op, &[Need::Paths(node)])?;
         let dir = self.open_directory(&held, node, OFlags::RDONLY)?;
         if cookie != 0 {
             rustix::fs::seek(&dir, SeekFrom::Start(cookie))?;

@@ -1,6 +1,6 @@
 //! The filesystem's logic: one method for each request, returning a `Result`.
 //!
-//! Locks are taken in this order: `topology`, one of `contents`, the warden's own, and last any one of the tables
+//! Locks are taken in this order: a claim, the warden's own, and last any one of the tables
 //! (nodes, handles, echoes, locks). No kernel notice that can wait for another request is sent with a lock held.
 
 mod attributes;
@@ -11,27 +11,29 @@ mod lookup;
 mod names;
 mod nodes;
 mod open;
+mod operation;
 mod resolve;
 mod route;
 
-use std::hash::BuildHasher;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use crossbeam_channel::{Receiver, Sender};
-use parking_lot::{Mutex, MutexGuard, RwLock};
+use parking_lot::Mutex;
 use safe_workflow_fs::{Root, Stat};
 
 pub(crate) use attributes::{Changes, SetTime};
 pub(crate) use backing::Template;
-pub(crate) use data::Write;
+pub(crate) use data::{Write, Written};
 pub(crate) use handles::{Handle, HandleId, Handles};
 pub(crate) use lookup::{Attributes, Found, Listed};
 pub(crate) use nodes::{NodeId, Nodes, Stamp, WatchId};
 pub(crate) use open::{Asked, OpenRequest, Opened};
-pub(crate) use resolve::{Located, Topology, reopen};
+pub(crate) use operation::{Claimed, Need, Operation};
+pub(crate) use resolve::{Located, reopen};
 
 use crate::Warden;
+use crate::claims::Claims;
 use crate::descriptors::Budget;
 use crate::kernel::Notices;
 use crate::locks::Locks;
@@ -51,10 +53,7 @@ pub(crate) struct Fs {
     pub budget: Budget,
     /// Set once the kernel has been greeted, before the first request.
     pub notices: OnceLock<Notices>,
-    /// Held for writing by whatever moves names, so that a path which was resolved under it stays true.
-    topology: RwLock<()>,
-    /// Each keeps the content of some nodes from changing through the mount.
-    contents: [Mutex<()>; 256],
+    pub claims: Claims,
     errands: (Sender<Option<Errand>>, Receiver<Option<Errand>>),
     /// Our effective user and group.
     own_ids: (u32, u32),
@@ -72,8 +71,7 @@ impl Fs {
             watcher: Watcher::new(at)?,
             budget: Budget::claim(),
             notices: OnceLock::new(),
-            topology: RwLock::default(),
-            contents: [const { Mutex::new(()) }; _],
+            claims: Claims::default(),
             errands: crossbeam_channel::unbounded(),
             own_ids: (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw()),
             single_id,
@@ -84,10 +82,6 @@ impl Fs {
 
     pub fn notices(&self) -> &Notices {
         self.notices.wait()
-    }
-
-    pub fn hold_content(&self, node: NodeId) -> MutexGuard<'_, ()> {
-        self.contents[rustc_hash::FxBuildHasher.hash_one(node) as usize % self.contents.len()].lock()
     }
 
     /// Has `errand` run soon, off the request threads.

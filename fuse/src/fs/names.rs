@@ -9,9 +9,9 @@ use safe_workflow_fs::{Kind, Stat, WsPath};
 
 use super::resolve::{Directory, Located};
 use super::route::Permit;
-use super::{Found, Fs, NodeId, OpenRequest, Opened, Template, Topology};
+use super::{Claimed, Found, Fs, Need, NodeId, OpenRequest, Opened, Operation, Template};
 use crate::outside::Echo;
-use crate::{Caller, Mutation, Visibility};
+use crate::{Mutation, Visibility};
 
 /// A name in a directory, in use or not.
 struct Place<'a> {
@@ -34,14 +34,14 @@ impl Place<'_> {
 }
 
 impl Fs {
-    fn place<'a>(&'a self, held: &Topology, parent: NodeId, name: &'a OsStr) -> Result<Place<'a>> {
+    fn place<'a>(&'a self, held: &Claimed, parent: NodeId, name: &'a OsStr) -> Result<Place<'a>> {
         let dir = self.directory(held, parent)?;
         let path = dir.path.join(name);
         Ok(Place { dir, name, visibility: self.warden.visibility(&path), path })
     }
 
     /// What is at `place`, with the other names that the kernel knows for it.
-    fn occupant(&self, held: &Topology, place: &Place) -> Result<Option<Located>> {
+    fn occupant(&self, held: &Claimed, place: &Place) -> Result<Option<Located>> {
         let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
         let file = match rustix::fs::openat(&place.dir, place.name, flags, Mode::empty()) {
             _ if place.visibility == Visibility::Hidden => return Ok(None),
@@ -64,13 +64,12 @@ impl Fs {
     /// [`Fs::mutate`] for a change of names, whose events the watcher is told to expect.
     fn change_names<T>(
         &self,
-        held: &Topology,
-        caller: Caller,
+        held: &Claimed,
         mutation: &Mutation<'_>,
         echoes: &[(&Place, Echo)],
         act: impl FnOnce(&Permit) -> Result<T>,
     ) -> Result<T> {
-        self.mutate(held, caller, mutation, |permit| {
+        self.mutate(held, mutation, |permit| {
             if echoes.iter().any(|(place, _)| place.visibility == Visibility::Hidden) {
                 return Err(Errno::PERM);
             }
@@ -90,41 +89,48 @@ impl Fs {
 
     fn make(
         &self,
-        caller: Caller,
+        op: &Operation,
         (parent, name): (NodeId, &OsStr),
         (kind, mode): (Kind, u32),
         act: impl FnOnce(&Permit, &Directory) -> Result<()>,
     ) -> Result<Found> {
-        let held = self.still();
+        let held = self.claim(op, &[Need::Entry(parent, name)])?;
         let place = self.place(&held, parent, name)?;
         place.vacant()?;
         let mutation = Mutation::Create { path: &place.path, kind, mode, exclusive: true };
-        self.change_names(&held, caller, &mutation, &[(&place, Echo::Came)], |permit| act(permit, &place.dir))?;
+        self.change_names(&held, &mutation, &[(&place, Echo::Came)], |permit| act(permit, &place.dir))?;
         Ok(self.made(&place, Stat::at(&place.dir, name)?))
     }
 
     pub fn make_node(
         &self,
-        caller: Caller,
+        op: &Operation,
         at: (NodeId, &OsStr),
         kind: Kind,
         new: Template,
         dev: u64,
     ) -> Result<Found> {
-        self.make(caller, at, (kind, new.mode), |permit, dir| permit.make_node(dir, at.1, kind, new, dev))
+        self.make(op, at, (kind, new.mode), |permit, dir| permit.make_node(dir, at.1, kind, new, dev))
     }
 
-    pub fn symlink(&self, caller: Caller, at: (NodeId, &OsStr), target: &Path) -> Result<Found> {
-        self.make(caller, at, (Kind::Symlink, 0o777), |permit, dir| permit.symlink(dir, at.1, target))
+    pub fn symlink(&self, op: &Operation, at: (NodeId, &OsStr), target: &Path) -> Result<Found> {
+        self.make(op, at, (Kind::Symlink, 0o777), |permit, dir| permit.symlink(dir, at.1, target))
     }
 
-    pub fn create(&self, parent: NodeId, name: &OsStr, new: Template, open: OpenRequest) -> Result<(Found, Opened)> {
-        let held = self.still();
+    pub fn create(
+        &self,
+        op: &Operation,
+        parent: NodeId,
+        name: &OsStr,
+        new: Template,
+        open: OpenRequest,
+    ) -> Result<(Found, Opened)> {
+        let held = self.claim(op, &[Need::Entry(parent, name)])?;
         let place = self.place(&held, parent, name)?;
         let exclusive = open.flags.contains(OFlags::EXCL);
         let mutation = Mutation::Create { path: &place.path, kind: Kind::File, mode: new.mode, exclusive };
         let created = place.vacant().and_then(|()| {
-            self.change_names(&held, open.caller, &mutation, &[(&place, Echo::Came)], |permit| {
+            self.change_names(&held, &mutation, &[(&place, Echo::Came)], |permit| {
                 permit.create(&place.dir, name, open.access() | OFlags::CREATE | OFlags::EXCL, new)
             })
         });
@@ -139,10 +145,16 @@ impl Fs {
         self.open_new(&held, found, Located { file, stat, names: [place.path].into(), has_writer: false }, open)
     }
 
-    pub fn create_nameless(&self, parent: NodeId, new: Template, open: OpenRequest) -> Result<(Found, Opened)> {
-        let held = self.still();
+    pub fn create_nameless(
+        &self,
+        op: &Operation,
+        parent: NodeId,
+        new: Template,
+        open: OpenRequest,
+    ) -> Result<(Found, Opened)> {
+        let held = self.claim(op, &[Need::Paths(parent)])?;
         let flags = open.access() | (open.flags & OFlags::EXCL);
-        let file = self.budget.hold(self.make_nameless(open.caller, self.directory(&held, parent)?, flags, new)?);
+        let file = self.budget.hold(self.make_nameless(op.caller(), self.directory(&held, parent)?, flags, new)?);
         let stat = Stat::of(&file)?;
         let mut nodes = self.nodes.lock();
         let (node, known) = nodes.remember(&stat);
@@ -152,19 +164,18 @@ impl Fs {
         self.open_new(&held, found, Located { file, stat, names: Default::default(), has_writer: false }, open)
     }
 
-    pub fn link(&self, caller: Caller, node: NodeId, parent: NodeId, name: &OsStr) -> Result<Found> {
-        let held = self.still();
-        let _content = self.hold_content(node);
+    pub fn link(&self, op: &Operation, node: NodeId, parent: NodeId, name: &OsStr) -> Result<Found> {
+        let held = self.claim(op, &[Need::Paths(node), Need::Content(node), Need::Entry(parent, name)])?;
         let (file, place) = (self.locate(&held, node, None)?, self.place(&held, parent, name)?);
         place.vacant()?;
         let mutation = Mutation::Link { file: file.subject(), to: &place.path };
         let act = |permit: &Permit| permit.link(&file.file, &place.dir, name);
-        self.change_names(&held, caller, &mutation, &[(&place, Echo::Came)], act)?;
+        self.change_names(&held, &mutation, &[(&place, Echo::Came)], act)?;
         Ok(self.made(&place, self.note_own_change(node, &file)?))
     }
 
-    pub fn remove(&self, caller: Caller, parent: NodeId, name: &OsStr, directory: bool) -> Result<()> {
-        let held = self.still();
+    pub fn remove(&self, op: &Operation, parent: NodeId, name: &OsStr, directory: bool) -> Result<()> {
+        let held = self.claim(op, &[Need::Move(parent, name)])?;
         let place = self.place(&held, parent, name)?;
         let file = self.occupant(&held, &place)?.ok_or(Errno::NOENT)?;
         if file.stat.is_dir() != directory {
@@ -172,14 +183,14 @@ impl Fs {
         }
         let mutation = Mutation::Remove { path: &place.path, file: file.subject() };
         let act = |permit: &Permit| permit.remove(&place.dir, name, directory);
-        self.change_names(&held, caller, &mutation, &[(&place, Echo::Went)], act)?;
+        self.change_names(&held, &mutation, &[(&place, Echo::Went)], act)?;
         self.note_unlinked(&place, file);
         Ok(())
     }
 
     pub fn rename(
         &self,
-        caller: Caller,
+        op: &Operation,
         from: (NodeId, &OsStr),
         to: (NodeId, &OsStr),
         flags: RenameFlags,
@@ -188,7 +199,7 @@ impl Fs {
             return Err(Errno::INVAL);
         }
         let exchange = flags.contains(RenameFlags::EXCHANGE);
-        let held = self.alone();
+        let held = self.claim(op, &[Need::Move(from.0, from.1), Need::Move(to.0, to.1)])?;
         let (from, to) = (self.place(&held, from.0, from.1)?, self.place(&held, to.0, to.1)?);
         let (file, other) = (self.occupant(&held, &from)?.ok_or(Errno::NOENT)?, self.occupant(&held, &to)?);
         match &other {
@@ -206,7 +217,7 @@ impl Fs {
             exchange,
         };
         let echoes = [(&from, Echo::Went), (&to, Echo::Came), (&to, Echo::Went), (&from, Echo::Came)];
-        self.change_names(&held, caller, &mutation, &echoes[..if exchange { 4 } else { 2 }], |permit| {
+        self.change_names(&held, &mutation, &echoes[..if exchange { 4 } else { 2 }], |permit| {
             let rename = |flags| permit.rename((&from.dir, from.name), (&to.dir, to.name), flags);
             if other.is_some() || !flags.is_empty() {
                 return rename(flags);
@@ -229,7 +240,13 @@ impl Fs {
 
     fn note_moved(&self, file: &Located, from: &Place, to: &Place) {
         let mut nodes = self.nodes.lock();
-        let Some(node) = nodes.find(file.stat.id) else { return };
+        let node = nodes.find(file.stat.id);
+        let names = node.and_then(|node| nodes.get(node)).map(|node| &node.names[..]).unwrap_or_default();
+        if !names.iter().any(|known| known.is(from.dir.node, from.name)) {
+            // The kernel had another file in mind, and has just given the new name to that one.
+            self.watcher.expire_soon(to.dir.node, to.name.into());
+        }
+        let Some(node) = node else { return };
         nodes.add_name(node, to.dir.node, to.name);
         nodes.remove_name(node, from.dir.node, from.name);
         self.tidy(nodes);

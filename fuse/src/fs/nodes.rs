@@ -42,6 +42,12 @@ pub(crate) struct Name {
     pub name: Box<OsStr>,
 }
 
+impl Name {
+    pub fn is(&self, parent: NodeId, name: &OsStr) -> bool {
+        self.parent == parent && *self.name == *name
+    }
+}
+
 pub(crate) struct Node {
     pub file: FileId,
     pub kind: Kind,
@@ -202,7 +208,7 @@ impl Nodes {
     }
 
     pub fn add_name(&mut self, id: NodeId, parent: NodeId, name: &OsStr) {
-        let is_known = |node: &Node| node.names.iter().any(|known| known.parent == parent && *known.name == *name);
+        let is_known = |node: &Node| node.names.iter().any(|known| known.is(parent, name));
         if id == parent || self.get(id).is_none_or(is_known) {
             return;
         }
@@ -219,7 +225,7 @@ impl Nodes {
 
     pub fn remove_name(&mut self, id: NodeId, parent: NodeId, name: &OsStr) {
         let Some(node) = self.get_mut(id) else { return };
-        if let Some(index) = node.names.iter().position(|known| known.parent == parent && *known.name == *name) {
+        if let Some(index) = node.names.iter().position(|known| known.is(parent, name)) {
             node.names.swap_remove(index);
             self.forget(parent, 1);
         }

@@ -8,7 +8,7 @@ use rustix::io::{Errno, Result};
 use safe_workflow_fs::{Kind, Stat};
 
 use super::resolve::{Located, reopen};
-use super::{Found, Fs, Handle, HandleId, NodeId, Stamp, Topology};
+use super::{Claimed, Found, Fs, Handle, HandleId, Need, NodeId, Operation, Stamp};
 use crate::{Access, Admission, Caller, Edit, Waiter};
 
 /// A file up to this size is sent to the kernel when it is first opened for reading, which saves two requests.
@@ -16,7 +16,6 @@ const PREFILL_LIMIT: u64 = 128 * 1024;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct OpenRequest {
-    pub caller: Caller,
     pub flags: OFlags,
     /// A truncation clears the set-id bits.
     pub unprivileged: bool,
@@ -60,20 +59,19 @@ impl Fs {
         }
     }
 
-    pub fn read_link(&self, caller: Caller, node: NodeId, approved: bool) -> Result<Asked<Vec<u8>>> {
-        let held = self.still();
-        let asking = (caller, Access { read: true, write: false }, approved);
+    pub fn read_link(&self, op: &Operation, node: NodeId, approved: bool) -> Result<Asked<Vec<u8>>> {
+        let held = self.claim(op, &[Need::Paths(node)])?;
+        let asking = (op.caller(), Access { read: true, write: false }, approved);
         self.ask(asking, self.locate(&held, node, None)?, |link| {
             Ok(rustix::fs::readlinkat(&link.file, c"", Vec::new())?.into_bytes())
         })
     }
 
-    pub fn open(&self, node: NodeId, request: OpenRequest, approved: bool) -> Result<Asked<Opened>> {
+    pub fn open(&self, op: &Operation, node: NodeId, request: OpenRequest, approved: bool) -> Result<Asked<Opened>> {
         let truncate = request.flags.contains(OFlags::TRUNC);
         let mode = request.access();
         let access = Access { read: mode != OFlags::WRONLY, write: mode != OFlags::RDONLY || truncate };
-        let held = self.still();
-        let _content = self.hold_content(node);
+        let held = self.claim(op, &[Need::Paths(node), Need::Content(node)])?;
         // Nothing is opened for writing before the warden agrees.
         let readable = if access.write { None } else { self.locate_for_reading(&held, node) };
         let is_open = readable.is_some();
@@ -81,7 +79,11 @@ impl Fs {
         if file.stat.kind != Kind::File {
             return Err(Errno::STALE);
         }
-        self.ask((request.caller, access, approved), file, |mut file| {
+        if access.write {
+            held.require_names_of(&file.subject())?;
+        }
+        // A repeat was admitted before its truncation was put off, and the truncation is judged again.
+        self.ask((op.caller(), access, approved || op.is_repeat()), file, |mut file| {
             if !is_open {
                 file.file = self.budget.hold(reopen(&file.file, mode)?);
             }
@@ -91,7 +93,7 @@ impl Fs {
 
     pub(super) fn open_new(
         &self,
-        held: &Topology,
+        held: &Claimed,
         found: Found,
         file: Located,
         request: OpenRequest,
@@ -103,22 +105,22 @@ impl Fs {
 
     fn open_admitted(
         &self,
-        held: &Topology,
+        held: &Claimed,
         id: NodeId,
         mut file: Located,
         request: OpenRequest,
         truncate: bool,
     ) -> Result<Opened> {
         let access = request.access();
-        let claim = self.claim_shared_memory(request.caller, id, &file, access)?;
+        let claim = self.claim_shared_memory(held.caller(), id, &file, access)?;
         let park = !self.budget.is_ample() && self.can_reopen(&file, access);
         if !park && self.budget.is_spent() {
             return Err(Errno::NFILE);
         }
         if truncate {
-            self.clear_set_id(held, request.caller, id, &mut file, request.unprivileged)?;
+            self.clear_set_id(held, id, &mut file, request.unprivileged)?;
             let act = |permit: &super::route::Permit, file: &Located| permit.truncate(&file.file, 0);
-            self.edit(held, request.caller, id, &mut file, Edit::Truncate(0), act)?;
+            self.edit(held, id, &mut file, Edit::Truncate(0), None, act)?;
         }
 
         let alone = self.handles.lock().of(id).is_empty();

@@ -3,22 +3,15 @@
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-use parking_lot::{RwLockReadGuard, RwLockWriteGuard};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::{Errno, Result};
 use safe_workflow_fs::{FileId, Stat, WsPath, fd_path};
 use smallvec::SmallVec;
 
 use super::nodes::Name;
-use super::{Fs, NodeId};
+use super::{Claimed, Fs, Need, NodeId, Operation};
 use crate::Subject;
 use crate::descriptors::Held;
-
-/// Proof that no name moves through the mount meanwhile. Never take a second.
-pub(crate) enum Topology<'a> {
-    Shared { _guard: RwLockReadGuard<'a, ()> },
-    Exclusive { _guard: RwLockWriteGuard<'a, ()> },
-}
 
 /// A real file, with those of its known names that still lead to it.
 pub(crate) struct Located {
@@ -41,6 +34,16 @@ pub(crate) struct Directory<'a> {
     opened: Option<OwnedFd>,
 }
 
+impl<'a> Directory<'a> {
+    pub fn root(root: &'a impl AsFd) -> Self {
+        Self { node: NodeId::ROOT, path: WsPath::root(), root: root.as_fd(), opened: None }
+    }
+
+    pub fn enter(&mut self, name: &std::ffi::OsStr, node: NodeId, opened: OwnedFd) {
+        (self.node, self.path, self.opened) = (node, self.path.join(name), Some(opened));
+    }
+}
+
 impl AsFd for Directory<'_> {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.opened.as_ref().map_or(self.root, AsFd::as_fd)
@@ -53,20 +56,17 @@ pub(crate) fn reopen(file: impl AsFd, access: OFlags) -> Result<OwnedFd> {
 }
 
 impl Fs {
-    pub fn still(&self) -> Topology<'_> {
-        Topology::Shared { _guard: self.topology.read() }
-    }
-
-    pub fn alone(&self) -> Topology<'_> {
-        Topology::Exclusive { _guard: self.topology.write() }
-    }
-
     /// Opened with `O_PATH`, for the `*at` calls.
-    pub fn directory(&self, held: &Topology, node: NodeId) -> Result<Directory<'_>> {
+    pub fn directory(&self, held: &Claimed, node: NodeId) -> Result<Directory<'_>> {
         self.open_directory(held, node, OFlags::PATH)
     }
 
-    pub fn open_directory(&self, _: &Topology, node: NodeId, access: OFlags) -> Result<Directory<'_>> {
+    /// As [`Fs::directory`], for the filesystem's own work. It may be moved as soon as this returns.
+    pub fn current_directory(&self, node: NodeId) -> Result<Directory<'_>> {
+        self.directory(&self.claim(&Operation::internal(), &[Need::Paths(node)])?, node)
+    }
+
+    pub fn open_directory(&self, _: &Claimed, node: NodeId, access: OFlags) -> Result<Directory<'_>> {
         let root = self.root.as_fd();
         if node == NodeId::ROOT {
             let opened = (access != OFlags::PATH).then(|| self.root.open(&WsPath::root(), access)).transpose()?;
@@ -93,7 +93,7 @@ impl Fs {
     }
 
     /// The node's file, opened for reading if it has a single name that leads there. Any doubt gives `None`.
-    pub fn locate_for_reading(&self, _: &Topology, node: NodeId) -> Option<Located> {
+    pub fn locate_for_reading(&self, _: &Claimed, node: NodeId) -> Option<Located> {
         let (file, path) = {
             let nodes = self.nodes.lock();
             let known = nodes.get(node)?;
@@ -108,7 +108,7 @@ impl Fs {
     }
 
     /// The node's file, perhaps only with `O_PATH`. `open` is a descriptor of it that the caller already has.
-    pub fn locate(&self, held: &Topology, node: NodeId, open: Option<Held>) -> Result<Located> {
+    pub fn locate(&self, held: &Claimed, node: NodeId, open: Option<Held>) -> Result<Located> {
         let (file, candidates, pin) = {
             let nodes = self.nodes.lock();
             let known = nodes.get(node).ok_or(Errno::STALE)?;
@@ -156,7 +156,7 @@ impl Fs {
     }
 
     /// A name whose directory has moved is not wrong, only out of reach until the move is seen.
-    fn drop_stale_name(&self, held: &Topology, node: NodeId, Name { parent, name }: Name) {
+    fn drop_stale_name(&self, held: &Claimed, node: NodeId, Name { parent, name }: Name) {
         if matches!(self.directory(held, parent), Ok(_) | Err(Errno::NOENT)) {
             let mut nodes = self.nodes.lock();
             nodes.remove_name(node, parent, &name);
@@ -166,20 +166,20 @@ impl Fs {
     }
 
     /// The real attributes, by the shortest way.
-    pub fn stat(&self, node: NodeId) -> Result<Stat> {
+    pub fn stat(&self, op: &Operation, node: NodeId) -> Result<Stat> {
         if node == NodeId::ROOT {
             return Stat::of(&*self.root);
         }
         let open = self.handles.lock().any_file(node);
         match open {
             Some(file) => Stat::of(file),
-            None => Ok(self.locate(&self.still(), node, None)?.stat),
+            None => Ok(self.locate(&self.claim(op, &[Need::Paths(node)])?, node, None)?.stat),
         }
     }
 
     /// Some descriptor of the node's file, when its names do not matter.
-    pub fn any_file(&self, node: NodeId) -> Result<Held> {
+    pub fn any_file(&self, op: &Operation, node: NodeId) -> Result<Held> {
         let open = self.handles.lock().any_file(node);
-        open.map_or_else(|| Ok(self.locate(&self.still(), node, None)?.file), Ok)
+        open.map_or_else(|| Ok(self.locate(&self.claim(op, &[Need::Paths(node)])?, node, None)?.file), Ok)
     }
 }

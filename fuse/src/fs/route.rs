@@ -9,7 +9,7 @@ use rustix::io::{Errno, Result};
 use safe_workflow_fs::Stat;
 
 use super::resolve::Located;
-use super::{Fs, NodeId, Stamp, Template, Topology};
+use super::{Claimed, Fs, NodeId, Stamp, Template};
 use crate::{Caller, Edit, Mutation};
 
 pub(super) struct Permit {
@@ -21,14 +21,13 @@ pub(super) struct Permit {
 impl Fs {
     pub(super) fn mutate<T>(
         &self,
-        _: &Topology,
-        caller: Caller,
+        held: &Claimed,
         mutation: &Mutation<'_>,
         act: impl FnOnce(&Permit) -> Result<T>,
     ) -> Result<T> {
         let (mut act, mut done) = (Some(act), None);
-        let verdict = self.warden.mutate(caller, mutation, &mut || {
-            done = Some(act.take().ok_or(Errno::IO)?(&self.permit(caller))?);
+        let verdict = held.ask(&*self.warden, mutation, &mut || {
+            done = Some(act.take().ok_or(Errno::IO)?(&self.permit(held.caller()))?);
             Ok(())
         });
         // What was done must be reported as done, or the kernel's caches would part from the directory.
@@ -48,15 +47,15 @@ impl Fs {
     /// A change in place. The caller holds the node's content from before it located `file`, whose `stat` is renewed.
     pub(super) fn edit<T>(
         &self,
-        held: &Topology,
-        caller: Caller,
+        held: &Claimed,
         node: NodeId,
         file: &mut Located,
         edit: Edit,
+        data: Option<&[u8]>,
         act: impl FnOnce(&Permit, &Located) -> Result<T>,
     ) -> Result<T> {
-        let mutation = Mutation::Edit { file: file.subject(), edit };
-        let done = self.mutate(held, caller, &mutation, |permit| act(permit, file))?;
+        let mutation = Mutation::Edit { file: file.subject(), edit, data };
+        let done = self.mutate(held, &mutation, |permit| act(permit, file))?;
         file.stat = self.note_own_change(node, file)?;
         Ok(done)
     }

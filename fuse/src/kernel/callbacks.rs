@@ -1,4 +1,4 @@
-//! fuser's callbacks. Each translates its arguments, calls one method of [`Fs`](crate::fs::Fs) and replies.
+//! fuser's callbacks. Each translates its arguments, calls one method of [`Fs`] and replies.
 //!
 //! A request without a callback here is answered with `ENOSYS`, after which the kernel does without it.
 
@@ -7,7 +7,7 @@ use std::ffi::OsStr;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use fuser::*;
 use rustix::fs::{self as real, OFlags, SeekFrom};
@@ -16,7 +16,7 @@ use safe_workflow_fs::Kind;
 use super::Server;
 use super::replies::{self, Answer};
 use crate::Caller;
-use crate::fs::{Changes, HandleId, Listed, NodeId, OpenRequest, SetTime, Template, Write};
+use crate::fs::{Changes, Fs, HandleId, NodeId, OpenRequest, Operation, SetTime, Template, Write, Written};
 use crate::locks::{Hold, LockRequest, OwnerId, Span};
 
 /// Counts, traces and paces one request. After a panic the dropped reply says `EIO`, and the thread serves on.
@@ -29,6 +29,18 @@ macro_rules! serve {
     }};
 }
 
+/// Serves a request that makes a claim. It may move to another thread, so `$attempt` owns what it uses.
+macro_rules! perform {
+    ($server:ident, $name:literal, $node:expr, $req:ident, $reply:ident, $attempt:expr) => {
+        serve!(
+            $server,
+            $name,
+            $node,
+            $server.perform(Operation::new(caller($req)), $attempt, |done| $reply.answer(done))
+        )
+    };
+}
+
 fn caller(req: &Request) -> Caller {
     Caller { pid: req.pid(), uid: req.uid().unwrap_or(u32::MAX), gid: req.gid().unwrap_or(u32::MAX) }
 }
@@ -37,8 +49,8 @@ fn id(req: &Request) -> super::RequestId {
     super::RequestId(req.request_id().0)
 }
 
-fn opening(req: &Request, flags: i32, unprivileged: bool) -> OpenRequest {
-    OpenRequest { caller: caller(req), flags: OFlags::from_bits_retain(flags as u32), unprivileged }
+fn opening(flags: i32, unprivileged: bool) -> OpenRequest {
+    OpenRequest { flags: OFlags::from_bits_retain(flags as u32), unprivileged }
 }
 
 fn template(mode: u32, umask: u32) -> Template {
@@ -87,8 +99,9 @@ impl Filesystem for Server {
         Ok(())
     }
 
-    fn lookup(&self, _: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
-        serve!(self, "lookup", parent, reply.answer(self.fs.lookup(NodeId(parent.0), name)))
+    fn lookup(&self, req: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
+        let name = name.to_owned();
+        perform!(self, "lookup", parent, req, reply, move |fs, op| fs.lookup(op, NodeId(parent.0), &name))
     }
 
     fn forget(&self, _: &Request, ino: INodeNo, count: u64) {
@@ -100,8 +113,8 @@ impl Filesystem for Server {
         serve!(self, "forget", INodeNo(0), self.fs.forget(references))
     }
 
-    fn getattr(&self, _: &Request, ino: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
-        serve!(self, "getattr", ino, reply.answer(self.fs.attributes(NodeId(ino.0))))
+    fn getattr(&self, req: &Request, ino: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
+        perform!(self, "getattr", ino, req, reply, move |fs, op| fs.attributes(op, NodeId(ino.0)))
     }
 
     fn setattr(
@@ -112,12 +125,12 @@ impl Filesystem for Server {
     ) {
         let changes = Changes { mode, uid, gid, size, atime: set_time(atime), mtime: set_time(mtime), unprivileged };
         let handle = fh.map(|fh| HandleId(fh.0));
-        serve!(self, "setattr", ino, reply.answer(self.fs.set_attributes(caller(req), NodeId(ino.0), handle, &changes)))
+        perform!(self, "setattr", ino, req, reply, move |fs, op| fs.set_attributes(op, NodeId(ino.0), handle, &changes))
     }
 
     fn readlink(&self, req: &Request, ino: INodeNo, reply: ReplyData) {
-        let (caller, node) = (caller(req), NodeId(ino.0));
-        serve!(self, "readlink", ino, self.ask(id(req), reply, move |fs, yes| fs.read_link(caller, node, yes)))
+        let (asker, node) = ((id(req), caller(req)), NodeId(ino.0));
+        serve!(self, "readlink", ino, self.ask(asker, reply, move |fs, op, yes| fs.read_link(op, node, yes)))
     }
 
     fn mknod(
@@ -125,58 +138,73 @@ impl Filesystem for Server {
         reply: ReplyEntry,
     ) {
         let kind = Kind::from_file_type(real::FileType::from_raw_mode(mode)).unwrap_or(Kind::File);
-        let (at, new) = ((NodeId(parent.0), name), template(mode, umask));
-        serve!(self, "mknod", parent, reply.answer(self.fs.make_node(caller(req), at, kind, new, rdev.into())))
+        let new = template(mode, umask);
+        let name = name.to_owned();
+        perform!(self, "mknod", parent, req, reply, move |fs, op| {
+            fs.make_node(op, (NodeId(parent.0), &name), kind, new, rdev.into())
+        })
     }
 
     fn mkdir(&self, req: &Request, parent: INodeNo, name: &OsStr, mode: u32, umask: u32, _: Owner, reply: ReplyEntry) {
-        let (at, new) = ((NodeId(parent.0), name), template(mode, umask));
-        serve!(self, "mkdir", parent, reply.answer(self.fs.make_node(caller(req), at, Kind::Directory, new, 0)))
+        let new = template(mode, umask);
+        let name = name.to_owned();
+        perform!(self, "mkdir", parent, req, reply, move |fs, op| {
+            fs.make_node(op, (NodeId(parent.0), &name), Kind::Directory, new, 0)
+        })
     }
 
     fn symlink(&self, req: &Request, parent: INodeNo, name: &OsStr, target: &Path, _: Owner, reply: ReplyEntry) {
-        serve!(self, "symlink", parent, reply.answer(self.fs.symlink(caller(req), (NodeId(parent.0), name), target)))
+        let (name, target) = (name.to_owned(), target.to_owned());
+        perform!(self, "symlink", parent, req, reply, move |fs, op| fs.symlink(op, (NodeId(parent.0), &name), &target))
     }
 
     fn link(&self, req: &Request, ino: INodeNo, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
-        serve!(self, "link", ino, reply.answer(self.fs.link(caller(req), NodeId(ino.0), NodeId(parent.0), name)))
+        let name = name.to_owned();
+        perform!(self, "link", ino, req, reply, move |fs, op| fs.link(op, NodeId(ino.0), NodeId(parent.0), &name))
     }
 
     fn unlink(&self, req: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
-        serve!(self, "unlink", parent, reply.answer(self.fs.remove(caller(req), NodeId(parent.0), name, false)))
+        let name = name.to_owned();
+        perform!(self, "unlink", parent, req, reply, move |fs, op| fs.remove(op, NodeId(parent.0), &name, false))
     }
 
     fn rmdir(&self, req: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
-        serve!(self, "rmdir", parent, reply.answer(self.fs.remove(caller(req), NodeId(parent.0), name, true)))
+        let name = name.to_owned();
+        perform!(self, "rmdir", parent, req, reply, move |fs, op| fs.remove(op, NodeId(parent.0), &name, true))
     }
 
     fn rename(
         &self, req: &Request, parent: INodeNo, name: &OsStr, new_parent: INodeNo, new_name: &OsStr, flags: RenameFlags,
         _: Option<Owner>, reply: ReplyEmpty,
     ) {
-        let (from, to) = ((NodeId(parent.0), name), (NodeId(new_parent.0), new_name));
         let flags = real::RenameFlags::from_bits_retain(flags.bits());
-        serve!(self, "rename", parent, reply.answer(self.fs.rename(caller(req), from, to, flags)))
+        let (name, new_name) = (name.to_owned(), new_name.to_owned());
+        perform!(self, "rename", parent, req, reply, move |fs, op| {
+            fs.rename(op, (NodeId(parent.0), &name), (NodeId(new_parent.0), &new_name), flags)
+        })
     }
 
     fn open(&self, req: &Request, ino: INodeNo, flags: OpenFlags, unprivileged: bool, reply: ReplyOpen) {
-        let (node, request) = (NodeId(ino.0), opening(req, flags.0, unprivileged));
-        serve!(self, "open", ino, self.ask(id(req), reply, move |fs, yes| fs.open(node, request, yes)))
+        let (asker, node, request) = ((id(req), caller(req)), NodeId(ino.0), opening(flags.0, unprivileged));
+        serve!(self, "open", ino, self.ask(asker, reply, move |fs, op, yes| fs.open(op, node, request, yes)))
     }
 
     fn create(
         &self, req: &Request, parent: INodeNo, name: &OsStr, mode: u32, umask: u32, flags: i32, _: bool, _: Owner,
         reply: ReplyCreate,
     ) {
-        let (new, request) = (template(mode, umask), opening(req, flags, false));
-        serve!(self, "create", parent, reply.answer(self.fs.create(NodeId(parent.0), name, new, request)))
+        let (new, request) = (template(mode, umask), opening(flags, false));
+        let name = name.to_owned();
+        perform!(self, "create", parent, req, reply, move |fs, op| fs.create(op, NodeId(parent.0), &name, new, request))
     }
 
     fn tmpfile(
         &self, req: &Request, parent: INodeNo, mode: u32, umask: u32, flags: i32, _: bool, _: Owner, reply: ReplyCreate,
     ) {
-        let (new, request) = (template(mode, umask), opening(req, flags, false));
-        serve!(self, "tmpfile", parent, reply.answer(self.fs.create_nameless(NodeId(parent.0), new, request)))
+        let (new, request) = (template(mode, umask), opening(flags, false));
+        perform!(self, "tmpfile", parent, req, reply, move |fs, op| {
+            fs.create_nameless(op, NodeId(parent.0), new, request)
+        })
     }
 
     fn read(
@@ -197,19 +225,30 @@ impl Filesystem for Server {
     ) {
         let (append, mapped) = (flags.0 & libc::O_APPEND != 0, how.contains(WriteFlags::FUSE_WRITE_CACHE));
         let unprivileged = how.contains(WriteFlags::FUSE_WRITE_KILL_SUIDGID);
-        let write = Write { offset, data, append, mapped, unprivileged };
-        serve!(self, "write", ino, match self.fs.write(caller(req), HandleId(fh.0), &write) {
-            Ok(written) if written.overtaken => self.fs.later(move |fs| {
+        let write = move |fs: &Fs, op: &Operation, data: &[u8]| {
+            fs.write(op, HandleId(fh.0), &Write { offset, data, append, mapped, unprivileged })
+        };
+        let finish = move |fs: &Fs, written: rustix::io::Result<Written>| match written {
+            Ok(written) if written.overtaken => fs.later(move |fs| {
                 fs.notices().drop_range(NodeId(ino.0), offset, written.length);
                 reply.answer(Ok(written.length));
             }),
             written => reply.answer(written.map(|written| written.length)),
+        };
+        let op = Operation::new(caller(req));
+        // The data is copied only if the write has to wait.
+        serve!(self, "write", ino, match write(&self.fs, &op, data) {
+            _ if op.is_blocked() => {
+                let data = data.to_owned();
+                self.hand_off(op, move |fs, op| finish(fs, write(fs, op, &data)));
+            }
+            written => finish(&self.fs, written),
         })
     }
 
     fn fallocate(&self, req: &Request, ino: INodeNo, fh: FileHandle, at: u64, len: u64, mode: i32, reply: ReplyEmpty) {
         let mode = real::FallocateFlags::from_bits_retain(mode as u32);
-        serve!(self, "fallocate", ino, reply.answer(self.fs.allocate(caller(req), HandleId(fh.0), mode, (at, len))))
+        perform!(self, "fallocate", ino, req, reply, move |fs, op| fs.allocate(op, HandleId(fh.0), mode, (at, len)))
     }
 
     fn copy_file_range(
@@ -217,7 +256,7 @@ impl Filesystem for Server {
         to_offset: u64, length: u64, _: CopyFileRangeFlags, reply: ReplyWrite,
     ) {
         let (from, to) = ((HandleId(from.0), from_offset), (HandleId(to.0), to_offset));
-        serve!(self, "copy_file_range", ino, reply.answer(self.fs.copy(caller(req), from, to, length)))
+        perform!(self, "copy_file_range", ino, req, reply, move |fs, op| fs.copy(op, from, to, length))
     }
 
     fn lseek(&self, _: &Request, ino: INodeNo, fh: FileHandle, offset: i64, whence: i32, reply: ReplyLseek) {
@@ -251,31 +290,28 @@ impl Filesystem for Server {
         serve!(self, "opendir", ino, reply.error(Errno::ENOSYS))
     }
 
-    fn readdirplus(&self, _: &Request, ino: INodeNo, _: FileHandle, cookie: u64, mut reply: ReplyDirectoryPlus) {
-        serve!(self, "readdirplus", ino, {
-            let listed = self.fs.list(NodeId(ino.0), cookie, reply.remaining_capacity(), |name, next, entry| {
-                let (attr, lifetimes, generation) = match entry {
-                    Listed::Bare { ino, kind } => (replies::bare(*ino, *kind), [Duration::ZERO; 2], Generation(0)),
-                    Listed::Found(found) => {
-                        let shown = &found.attributes;
-                        (replies::attr(shown), [shown.lifetime, found.lifetime], replies::generation(found))
-                    }
-                };
-                !reply.add_with_ttls(attr.ino, next, name, &lifetimes[0], &lifetimes[1], &attr, generation)
-            });
-            match listed {
-                Ok(()) => reply.ok(),
-                Err(errno) => reply.error(replies::errno(errno)),
-            }
+    fn readdirplus(&self, req: &Request, ino: INodeNo, _: FileHandle, cookie: u64, mut reply: ReplyDirectoryPlus) {
+        let list = move |fs: &Fs, op: &Operation, reply: &mut ReplyDirectoryPlus| {
+            fs.list(op, NodeId(ino.0), cookie, reply.remaining_capacity(), |name, next, entry| {
+                replies::add_entry(reply, name, next, entry)
+            })
+        };
+        let op = Operation::new(caller(req));
+        serve!(self, "readdirplus", ino, match list(&self.fs, &op, &mut reply) {
+            _ if op.is_blocked() => self.hand_off(op, move |fs, op| {
+                let listed = list(fs, op, &mut reply);
+                reply.answer(listed);
+            }),
+            listed => reply.answer(listed),
         })
     }
 
-    fn fsyncdir(&self, _: &Request, ino: INodeNo, _: FileHandle, _: bool, reply: ReplyEmpty) {
-        serve!(self, "fsyncdir", ino, reply.answer(self.fs.sync_directory(NodeId(ino.0))))
+    fn fsyncdir(&self, req: &Request, ino: INodeNo, _: FileHandle, _: bool, reply: ReplyEmpty) {
+        perform!(self, "fsyncdir", ino, req, reply, move |fs, op| fs.sync_directory(op, NodeId(ino.0)))
     }
 
-    fn statfs(&self, _: &Request, ino: INodeNo, reply: ReplyStatfs) {
-        serve!(self, "statfs", ino, reply.answer(self.fs.space(NodeId(ino.0))))
+    fn statfs(&self, req: &Request, ino: INodeNo, reply: ReplyStatfs) {
+        perform!(self, "statfs", ino, req, reply, move |fs, op| fs.space(op, NodeId(ino.0)))
     }
 
     /// None is passed on, since any could change the file. `isatty` asks, so this is as common as `open` for some.
@@ -285,22 +321,29 @@ impl Filesystem for Server {
         serve!(self, "ioctl", ino, reply.error(Errno::ENOTTY))
     }
 
-    fn getxattr(&self, _: &Request, ino: INodeNo, name: &OsStr, room: u32, reply: ReplyXattr) {
-        serve!(self, "getxattr", ino, reply.answer(self.fs.xattr(NodeId(ino.0), name).map(|value| (value, room))))
+    fn getxattr(&self, req: &Request, ino: INodeNo, name: &OsStr, room: u32, reply: ReplyXattr) {
+        let name = name.to_owned();
+        perform!(self, "getxattr", ino, req, reply, move |fs, op| {
+            fs.xattr(op, NodeId(ino.0), &name).map(|value| (value, room))
+        })
     }
 
     fn listxattr(&self, req: &Request, ino: INodeNo, room: u32, reply: ReplyXattr) {
         let node = NodeId(ino.0);
-        serve!(self, "listxattr", ino, reply.answer(self.fs.xattr_names(caller(req), node).map(|names| (names, room))))
+        perform!(self, "listxattr", ino, req, reply, move |fs, op| fs.xattr_names(op, node).map(|names| (names, room)))
     }
 
     fn setxattr(&self, req: &Request, ino: INodeNo, name: &OsStr, value: &[u8], flags: i32, _: u32, reply: ReplyEmpty) {
-        let value = Some((value, real::XattrFlags::from_bits_retain(flags as u32)));
-        serve!(self, "setxattr", ino, reply.answer(self.fs.set_xattr(caller(req), NodeId(ino.0), name, value)))
+        let flags = real::XattrFlags::from_bits_retain(flags as u32);
+        let (name, value) = (name.to_owned(), value.to_owned());
+        perform!(self, "setxattr", ino, req, reply, move |fs, op| {
+            fs.set_xattr(op, NodeId(ino.0), &name, Some((&value, flags)))
+        })
     }
 
     fn removexattr(&self, req: &Request, ino: INodeNo, name: &OsStr, reply: ReplyEmpty) {
-        serve!(self, "removexattr", ino, reply.answer(self.fs.set_xattr(caller(req), NodeId(ino.0), name, None)))
+        let name = name.to_owned();
+        perform!(self, "removexattr", ino, req, reply, move |fs, op| fs.set_xattr(op, NodeId(ino.0), &name, None))
     }
 
     fn getlk(

@@ -9,7 +9,7 @@ use rustix::io::{Errno, Result};
 
 use super::replies::Answer;
 use super::{RequestId, Server};
-use crate::fs::{Asked, Fs};
+use crate::fs::{Asked, Fs, Operation};
 
 struct Question {
     /// Repeats the request as approved, or fails it.
@@ -52,36 +52,63 @@ impl Drop for Verdict {
 }
 
 impl Server {
+    /// Calls `attempt` until it has a result for `finish`. If it has to wait for long, it does so on a thread of its own.
+    pub(super) fn perform<T>(
+        &self,
+        op: Operation,
+        attempt: impl Fn(&Fs, &Operation) -> Result<T> + Send + 'static,
+        finish: impl FnOnce(Result<T>) + Send + 'static,
+    ) {
+        match op.run(|op| attempt(&self.fs, op)) {
+            _ if op.is_blocked() => self.hand_off(op, move |fs, op| finish(op.run(|op| attempt(fs, op)))),
+            result => finish(result),
+        }
+    }
+
+    /// If no thread starts, the dropped reply says `EIO`.
+    pub(super) fn hand_off(&self, op: Operation, go_on: impl FnOnce(&Fs, &Operation) + Send + 'static) {
+        let fs = Arc::clone(&self.fs);
+        let _ = super::spawn("fs-waiting", move || go_on(&fs, &op.waiting()));
+    }
+
     /// `attempt` is called again, with `true`, if the warden defers and then agrees.
     pub(super) fn ask<T>(
         &self,
-        id: RequestId,
+        (id, caller): (RequestId, crate::Caller),
         reply: impl Answer<T> + Send + 'static,
-        attempt: impl Fn(&Fs, bool) -> Result<Asked<T>> + Send + 'static,
+        attempt: impl Fn(&Fs, &Operation, bool) -> Result<Asked<T>> + Copy + Send + 'static,
     ) {
-        let start = match attempt(&self.fs, false) {
-            Ok(Asked::Deferred(start)) => start,
-            Ok(Asked::Done(value)) => return reply.answer(Ok(value)),
-            Err(errno) => return reply.answer(Err(errno)),
-        };
-        let fs = Arc::clone(&self.fs);
-        let finish = Box::new(move |verdict: Result<()>| {
-            reply.answer(verdict.and_then(|()| match attempt(&fs, true)? {
-                Asked::Done(value) => Ok(value),
-                Asked::Deferred(_) => Err(Errno::PERM),
-            }));
-        });
-        self.deferred.0.lock().insert(id, Question { finish, withdraw: None });
-        let verdict = Verdict(Arc::clone(&self.deferred), id);
-        let withdraw = start(Box::new(move |granted| verdict.give(granted)));
-        let mut questions = self.deferred.0.lock();
-        match questions.get_mut(&id) {
-            Some(question) => question.withdraw = Some(withdraw),
-            None => {
-                // Answered or interrupted already. Withdrawing an answered question does nothing.
-                drop(questions);
-                withdraw();
-            }
-        }
+        let (fs, questions) = (Arc::clone(&self.fs), Arc::clone(&self.deferred));
+        self.perform(
+            Operation::new(caller),
+            move |fs, op| attempt(fs, op, false),
+            move |asked| {
+                let start = match asked {
+                    Ok(Asked::Deferred(start)) => start,
+                    Ok(Asked::Done(value)) => return reply.answer(Ok(value)),
+                    Err(errno) => return reply.answer(Err(errno)),
+                };
+                let finish = Box::new(move |verdict: Result<()>| {
+                    reply.answer(verdict.and_then(|()| {
+                        match Operation::new(caller).waiting().run(|op| attempt(&fs, op, true))? {
+                            Asked::Done(value) => Ok(value),
+                            Asked::Deferred(_) => Err(Errno::PERM),
+                        }
+                    }));
+                });
+                questions.0.lock().insert(id, Question { finish, withdraw: None });
+                let verdict = Verdict(Arc::clone(&questions), id);
+                let withdraw = start(Box::new(move |granted| verdict.give(granted)));
+                let mut questions = questions.0.lock();
+                match questions.get_mut(&id) {
+                    Some(question) => question.withdraw = Some(withdraw),
+                    None => {
+                        // Answered or interrupted already. Withdrawing an answered question does nothing.
+                        drop(questions);
+                        withdraw();
+                    }
+                }
+            },
+        );
     }
 }

@@ -1,16 +1,17 @@
 //! From the filesystem's results to fuser's replies.
 
+use std::ffi::OsStr;
 use std::time::{Duration, SystemTime};
 
 use fuser::{
-    FileAttr, FileHandle, FileType, FopenFlags, Generation, INodeNo, ReplyAttr, ReplyCreate, ReplyData, ReplyEmpty,
-    ReplyEntry, ReplyLock, ReplyLseek, ReplyOpen, ReplyStatfs, ReplyWrite, ReplyXattr,
+    FileAttr, FileHandle, FileType, FopenFlags, Generation, INodeNo, ReplyAttr, ReplyCreate, ReplyData,
+    ReplyDirectoryPlus, ReplyEmpty, ReplyEntry, ReplyLock, ReplyLseek, ReplyOpen, ReplyStatfs, ReplyWrite, ReplyXattr,
 };
 use rustix::fs::StatVfs;
 use rustix::io::{Errno, Result};
 use safe_workflow_fs::{Kind, Time};
 
-use crate::fs::{Attributes, Found, Opened};
+use crate::fs::{Attributes, Found, Listed, Opened};
 use crate::locks::{Hold, Span};
 
 pub(super) trait Answer<T> {
@@ -18,7 +19,7 @@ pub(super) trait Answer<T> {
 }
 
 /// The one place where an error leaves for the kernel.
-pub(super) fn errno(errno: Errno) -> fuser::Errno {
+fn errno(errno: Errno) -> fuser::Errno {
     tracing::trace!(%errno);
     // The kernel would take `ENOSYS` to mean that it need never ask again, and for some requests as success.
     fuser::Errno::from_i32(if errno == Errno::NOSYS { Errno::OPNOTSUPP } else { errno }.raw_os_error())
@@ -40,6 +41,7 @@ macro_rules! answers {
 
 answers! {
     ReplyEmpty: () => |reply, ()| reply.ok();
+    ReplyDirectoryPlus: () => |reply, ()| reply.ok();
     ReplyData: Vec<u8> => |reply, data| reply.data(&data);
     ReplyData: &[u8] => |reply, data| reply.data(data);
     ReplyWrite: usize => |reply, length| reply.written(length as u32);
@@ -73,6 +75,17 @@ answers! {
     };
 }
 
+/// Says whether the entry fitted. `next` is the cookie after it.
+pub(super) fn add_entry(reply: &mut ReplyDirectoryPlus, name: &OsStr, next: u64, entry: &Listed) -> bool {
+    let (attr, lifetimes, generation) = match entry {
+        Listed::Bare { ino, kind } => (bare(*ino, *kind), [Duration::ZERO; 2], Generation(0)),
+        Listed::Found(found) => {
+            (attr(&found.attributes), [found.attributes.lifetime, found.lifetime], generation(found))
+        }
+    };
+    !reply.add_with_ttls(attr.ino, next, name, &lifetimes[0], &lifetimes[1], &attr, generation)
+}
+
 fn open_flags(opened: &Opened) -> FopenFlags {
     let mut flags = FopenFlags::empty();
     flags.set(FopenFlags::FOPEN_KEEP_CACHE, opened.keep_cache);
@@ -81,11 +94,11 @@ fn open_flags(opened: &Opened) -> FopenFlags {
     flags
 }
 
-pub(super) fn generation(found: &Found) -> Generation {
+fn generation(found: &Found) -> Generation {
     Generation(found.generation.into())
 }
 
-pub(super) fn attr(&Attributes { ino, ref stat, .. }: &Attributes) -> FileAttr {
+fn attr(&Attributes { ino, ref stat, .. }: &Attributes) -> FileAttr {
     FileAttr {
         size: stat.size,
         blocks: stat.blocks,
@@ -103,7 +116,7 @@ pub(super) fn attr(&Attributes { ino, ref stat, .. }: &Attributes) -> FileAttr {
     }
 }
 
-pub(super) fn bare(ino: u64, kind: Kind) -> FileAttr {
+fn bare(ino: u64, kind: Kind) -> FileAttr {
     let kind = match kind {
         Kind::File => FileType::RegularFile,
         Kind::Directory => FileType::Directory,

@@ -80,7 +80,7 @@ impl Fs {
             claim.real.upgrade().map_or(Ok(()), |real| Span::RELEASE_ALL.set(&*real))?;
         }
         let claim = if access == OFlags::RDWR {
-            self.claim(file, database).map(Some)
+            self.take_shared_memory(file, database).map(Some)
         } else {
             IN_USE.obstacle(&file.file).and_then(|user| user.map_or(Ok(None), |_| Err(Errno::AGAIN)))
         };
@@ -95,7 +95,7 @@ impl Fs {
         claim
     }
 
-    fn claim(&self, file: &Located, database: WsPath) -> Result<Arc<SharedMemory>> {
+    fn take_shared_memory(&self, file: &Located, database: WsPath) -> Result<Arc<SharedMemory>> {
         let stand_in = self.budget.hold(rustix::fs::memfd_create(c"shm-locks", MemfdFlags::CLOEXEC)?);
         // The handle's own description serves where a new file's mode forbids opening it again.
         let real = reopen(&file.file, OFlags::RDWR).map_or_else(|_| file.file.clone(), |real| self.budget.hold(real));

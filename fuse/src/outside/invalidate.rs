@@ -11,7 +11,7 @@ use rustc_hash::FxHashSet;
 use safe_workflow_fs::{Kind, Stat, WsPath};
 
 use super::batch::{Batch, Names};
-use crate::fs::{Fs, NodeId, Stamp};
+use crate::fs::{Fs, Need, NodeId, Operation, Stamp};
 
 /// Before Linux 6.13, changes within one clock tick can get the same time.
 const TICK: Duration = Duration::from_millis(10);
@@ -70,7 +70,7 @@ impl Fs {
     /// Drops the caches of the named files, unless we made their last change ourselves.
     fn examine(&self, names: &Names, repeats: &mut Repeats) {
         for (&parent, names) in names {
-            let dir = self.directory(&self.still(), parent);
+            let dir = self.current_directory(parent);
             for name in names {
                 let stat = dir.as_ref().ok().and_then(|dir| Stat::at(dir, &**name).ok());
                 let nodes = self.nodes.lock();
@@ -122,7 +122,7 @@ impl Fs {
         directories.iter().for_each(|&directory| self.notices().drop_pages(directory));
         batch.displaced.extend(&directories);
         for directory in directories {
-            let entries = self.directory(&self.still(), directory).and_then(|dir| self.root.list(&dir.path));
+            let entries = self.current_directory(directory).and_then(|dir| self.root.list(&dir.path));
             let names = entries.into_iter().flatten().map(|entry| Box::<OsStr>::from(entry.name));
             changed.entry(directory).or_default().extend(names);
         }
@@ -157,9 +157,10 @@ impl Fs {
 
     /// Marks the node's caches as on their way out if its stamp is wrong, or if it is `suspect` all the same.
     fn begin_dropping(&self, id: NodeId, suspect: impl FnOnce(&Stat, bool) -> bool) -> bool {
-        let Ok(file) = self.any_file(id) else { return false };
+        let op = Operation::internal();
+        let Ok(file) = self.any_file(&op, id) else { return false };
         // An edit of our own is not seen half done.
-        let _content = self.hold_content(id);
+        let _content = self.claim(&op, &[Need::Content(id)]);
         let Ok(stat) = Stat::of(&file) else { return false };
         let is_open = !self.handles.lock().of(id).is_empty();
         let mut nodes = self.nodes.lock();

@@ -185,7 +185,7 @@ impl Fs {
     pub fn refresh(&self) {
         if self.drain(true) {
             // Once the requests that may have read the old state are over.
-            drop(self.alone());
+            self.claims.wait_for_granted();
             self.drain(false);
         }
         self.watcher.wake();

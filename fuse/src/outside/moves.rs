@@ -21,11 +21,11 @@ impl Fs {
         while !pending.is_empty() {
             let before = pending.len();
             pending.retain(|&(&parent, names)| {
-                let held = self.alone();
-                let Ok(dir) = self.directory(&held, parent) else { return true };
+                let Ok(dir) = self.current_directory(parent) else { return true };
                 for name in names {
-                    let Ok(stat) = Stat::at(&dir, &**name) else { continue };
+                    // Read under the lock, so that a rename through the mount notes its new name after this one.
                     let mut nodes = self.nodes.lock();
+                    let Ok(stat) = Stat::at(&dir, &**name) else { continue };
                     let known = nodes.find(stat.id);
                     // A dead node that nothing pins may only share its number with this file.
                     let alive = |&id: &NodeId| nodes.get(id).is_some_and(|node| !node.dead);
@@ -48,7 +48,7 @@ impl Fs {
     pub(super) fn find_strays(&self, batch: &Batch) -> Vec<WsPath> {
         let mut lost = FxHashMap::default();
         for &id in &batch.displaced {
-            if matches!(self.directory(&self.still(), id), Err(Errno::STALE)) {
+            if matches!(self.current_directory(id), Err(Errno::STALE)) {
                 lost.extend(self.nodes.lock().get(id).map(|node| (node.file.ino, node.names.first().cloned())));
             }
         }
@@ -57,7 +57,7 @@ impl Fs {
         }
         let mut tops = Vec::new();
         for (&parent, names) in &batch.changed {
-            if let Ok(dir) = self.directory(&self.still(), parent) {
+            if let Ok(dir) = self.current_directory(parent) {
                 tops.extend(names.iter().map(|name| dir.path.join(name)));
             }
         }

@@ -4,3 +4,4 @@ mod caches;
 mod mutations;
 mod opens;
 mod rig;
+mod waiting;

@@ -19,6 +19,9 @@ use safe_workflow_fuse::*;
 pub struct Spy {
     log: Mutex<Vec<String>>,
     pub refusing: AtomicBool,
+    /// An edit of a file named `slow` waits for this: inside the warden, or with `puts_off` as work for a retry.
+    pub brake: Arc<Mutex<()>>,
+    pub puts_off: AtomicBool,
     /// Opens of files named `ask`.
     pub waiters: Arc<Mutex<Vec<Waiter>>>,
     pub withdrawn: Arc<AtomicUsize>,
@@ -51,7 +54,13 @@ impl Warden for Spy {
         if closed { Admission::Refused(Errno::PERM) } else { Admission::Granted }
     }
 
-    fn mutate(&self, _: Caller, mutation: &Mutation<'_>, act: &mut dyn FnMut() -> Result<()>) -> Result<()> {
+    fn mutate(
+        &self,
+        _: Caller,
+        mutation: &Mutation<'_>,
+        retry: &mut Retry,
+        act: &mut dyn FnMut() -> Result<()>,
+    ) -> Result<()> {
         self.log.lock().push(match mutation {
             Mutation::Create { path, kind, .. } => format!("create {path} {kind:?}"),
             Mutation::Link { file, to } => format!("link {} {to}", names(file)),
@@ -62,8 +71,20 @@ impl Warden for Spy {
                 let verb = if *exchange { "exchange" } else { "rename" };
                 format!("{verb} {from} {to}{}", if other.is_some() { " taken" } else { "" })
             }
-            Mutation::Edit { file, edit } => format!("{edit:?} {}", names(file)),
+            Mutation::Edit { file, edit, .. } => format!("{edit:?} {}", names(file)),
         });
+        if let Mutation::Edit { file, data, .. } = mutation
+            && file.names.iter().any(|path| path.name() == "slow")
+        {
+            let brake = Arc::clone(&self.brake);
+            if retry.is_repeat() {
+                self.log.lock().push(format!("kept {:?}", retry.take::<Vec<u8>>()));
+            } else if self.puts_off.load(SeqCst) {
+                retry.keep(data.unwrap_or_default().to_vec());
+                return Err(retry.after(move || drop(brake.lock())));
+            }
+            drop(brake.lock());
+        }
         if self.refusing.load(SeqCst) { Err(Errno::PERM) } else { act() }
     }
 
