@@ -61,6 +61,17 @@ impl Error {
     pub fn for_operator(self, hint: impl Into<String>) -> Self {
         Self { operator_hint: Some(hint.into()), ..self }
     }
+
+    /// Without what only a person may be told.
+    pub fn for_agent(self) -> Self {
+        Self { operator_hint: None, ..self }
+    }
+}
+
+/// What stands in JSON in place of a result.
+#[derive(Serialize, Deserialize)]
+pub struct Failure {
+    pub error: Error,
 }
 
 /// Says what was being done when a system call failed.

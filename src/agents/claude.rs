@@ -6,6 +6,7 @@ use super::agent::AgentFacts;
 use super::state::Closed::{Directory, File, IfPresent};
 use super::state::{AgentState, StateDir, StateLocation, make_file, real};
 use crate::error::Result;
+use crate::settings::with_tilde;
 
 const CONFIG_VARIABLE: &str = "CLAUDE_CONFIG_DIR";
 const CONFIG_IN_HOME: &str = ".claude";
@@ -66,7 +67,7 @@ fn open_state_file(state: &mut AgentState, directory: &Path) -> Result<()> {
         state.refuse_overlap(&file)?;
         state.bind(&file, &file, true);
     }
-    state.notes.push(format!("Claude Code must write {}, which also lists its MCP servers", state.short(&file)));
+    state.notes.push(format!("Claude Code must write {}, which also lists its MCP servers", with_tilde(&file)));
     Ok(())
 }
 

@@ -62,8 +62,7 @@ enum HookOutput {
 /// What to print, if anything. An error must end in exit status 2.
 pub fn answer(input: impl Read, workspace: Option<&Path>) -> Result<Option<HookAnswer>> {
     let event = read(input)?;
-    let is_before = event.hook_event_name == BEFORE;
-    if !is_before && !AFTER.contains(&event.hook_event_name.as_str()) {
+    if event.hook_event_name != BEFORE && !AFTER.contains(&event.hook_event_name.as_str()) {
         return Ok(None);
     }
     let tool = event.tool_name.clone().filter(|tool| !tool.is_empty()).ok_or_else(|| invalid("it has no tool_name"))?;
@@ -73,9 +72,9 @@ pub fn answer(input: impl Read, workspace: Option<&Path>) -> Result<Option<HookA
 
     let hook_event_name = event.hook_event_name.clone();
     let (done, result) = std::sync::mpsc::channel();
-    let talk =
-        move || done.send(if is_before { before(&event, tool, &directory) } else { after(&event, tool, &directory) });
-    std::thread::Builder::new().spawn(talk).cannot(|| "start a thread")?;
+    std::thread::Builder::new()
+        .spawn(move || done.send(ask_guard(event, tool, &directory)))
+        .cannot(|| "start a thread")?;
     let late = |_| Error::new(Code::NotApproved, "no answer came in time", "Ask the person, then try again.");
     let output = result.recv_timeout(GIVE_UP_AFTER).map_err(late)??;
     Ok(output.map(|output| HookAnswer { hook_specific_output: EventOutput { hook_event_name, output } }))
@@ -96,17 +95,22 @@ fn invalid(cause: impl std::fmt::Display) -> Error {
     Error::new(Code::InvalidJson, format!("the hook's event is not valid: {cause}"), hint)
 }
 
-fn before(event: &HookEvent, tool: String, directory: &Path) -> Result<Option<HookOutput>> {
+fn ask_guard(event: HookEvent, tool: String, directory: &Path) -> Result<Option<HookOutput>> {
+    let is_before = event.hook_event_name == BEFORE;
     let is = |tools: &[&str]| tools.iter().any(|name| name.eq_ignore_ascii_case(&tool));
     let argument = |name: &str| event.tool_input[name].as_str().map(String::from);
     let path = argument("file_path").or_else(|| argument("notebook_path")).filter(|_| is(claude::FILE_TOOLS));
-    if tool.ends_with("__safe_workflow") || path.as_deref().is_some_and(claude::is_own_file) {
+    if is_before && (tool.ends_with("__safe_workflow") || path.as_deref().is_some_and(claude::is_own_file)) {
         return Ok(None);
     }
     let mut client = match guarded::connect(directory) {
         Err(_) if is(claude::HARMLESS_TOOLS) => return Ok(None),
         client => client?,
     };
+    if !is_before {
+        let reply = client.send(&AfterTool { tool, call_id: event.tool_use_id })?;
+        return Ok(reply.text.map(|additional_context| HookOutput::Tell { additional_context }));
+    }
     let reply = client.send(&BeforeTool {
         call_id: event.tool_use_id.clone(),
         command: argument("command").or_else(|| path.is_none().then(|| abridged(&event.tool_input))),
@@ -119,15 +123,6 @@ fn before(event: &HookEvent, tool: String, directory: &Path) -> Result<Option<Ho
     // The answer is never "allow", which would skip the harness's own permission check.
     let ask = |question| HookOutput::Ask { permission_decision: "ask", permission_decision_reason: question };
     Ok(reply.ask.map(ask))
-}
-
-fn after(event: &HookEvent, tool: String, directory: &Path) -> Result<Option<HookOutput>> {
-    let mut client = match guarded::connect(directory) {
-        Err(_) if claude::HARMLESS_TOOLS.iter().any(|name| name.eq_ignore_ascii_case(&tool)) => return Ok(None),
-        client => client?,
-    };
-    let reply = client.send(&AfterTool { tool, call_id: event.tool_use_id.clone() })?;
-    Ok(reply.text.map(|additional_context| HookOutput::Tell { additional_context }))
 }
 
 fn abridged(arguments: &Value) -> String {

@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 
 use super::guarded;
 use crate::control::protocol::{self, Event};
-use crate::error::{Code, Context, Error, Result};
+use crate::error::{Code, Context, Error, Failure, Result};
 use crate::text;
 
 /// Clients give up on a silent call, often after a minute, and a check or a person can take longer.
@@ -79,7 +79,7 @@ impl ServerHandler for McpServer {
         let result = match self.call(request.arguments.unwrap_or_default().into(), &context).await {
             Ok(result) => CallToolResult::structured(result),
             Err(error) => {
-                let refusal = json!({"error": Error { operator_hint: None, ..error }});
+                let refusal = json!(Failure { error: error.for_agent() });
                 CallToolResult::error(vec![ContentBlock::text(refusal.to_string())])
             }
         };

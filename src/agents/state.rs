@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 use super::Agent;
 use crate::error::{Code, Context, Error, Result};
 use crate::sandbox::Bind;
+use crate::settings::{self, expand_tilde, with_tilde};
 
 /// A directory in which an agent keeps its state.
 pub struct StateDir {
@@ -51,8 +52,9 @@ pub struct AgentState {
 
 impl AgentState {
     /// `private_dir` belongs to this run, and is read-only inside the sandbox.
-    pub fn prepare(agent: Option<Agent>, workspace: &Path, home: &Path, private_dir: &Path) -> Result<Self> {
-        let [workspace, home, private_dir] = [workspace, home, private_dir].map(Path::to_owned);
+    pub fn prepare(agent: Option<Agent>, workspace: &Path, private_dir: &Path) -> Result<Self> {
+        let (workspace, private_dir) = (workspace.to_owned(), private_dir.to_owned());
+        let home = settings::home().unwrap_or_else(|| "/nonexistent".into());
         let mut state = Self { binds: Vec::new(), notes: Vec::new(), workspace, home, private_dir };
         let Some(facts) = agent.and_then(Agent::facts) else { return Ok(state) };
         for StateDir { location, closed } in facts.state {
@@ -74,8 +76,7 @@ impl AgentState {
     fn locate(&self, location: &StateLocation) -> PathBuf {
         let named = |variable: &str, default: &str| {
             let value = std::env::var_os(variable).filter(|value| !value.as_encoded_bytes().trim_ascii().is_empty());
-            let Some(path) = value.map(PathBuf::from) else { return self.home.join(default) };
-            path.strip_prefix("~").map_or(path.clone(), |rest| self.home.join(rest))
+            value.map_or_else(|| self.home.join(default), |path| expand_tilde(path.as_ref()))
         };
         match *location {
             StateLocation::InHome(name) => self.home.join(name),
@@ -112,7 +113,7 @@ impl AgentState {
             let (Closed::Directory(name) | Closed::File(name, _) | Closed::IfPresent(name)) = entry;
             let path = directory.join(name);
             if path.is_symlink() {
-                self.notes.push(format!("{} is a symlink, which the agent could replace", self.short(&path)));
+                self.notes.push(format!("{} is a symlink, which the agent could replace", with_tilde(&path)));
             } else if let Closed::Directory(_) = entry {
                 make_directory(&path)?;
             } else if let Closed::File(_, nothing) = entry {
@@ -128,11 +129,6 @@ impl AgentState {
 
     pub(super) fn bind(&mut self, source: &Path, target: &Path, writable: bool) {
         self.binds.push(Bind { source: source.to_owned(), target: target.to_owned(), writable });
-    }
-
-    /// With `~` for the home directory.
-    pub(super) fn short(&self, path: &Path) -> String {
-        path.strip_prefix(&self.home).map_or(path.to_owned(), |rest| Path::new("~").join(rest)).display().to_string()
     }
 }
 

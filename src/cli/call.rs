@@ -12,7 +12,7 @@ use serde_json::Value;
 use super::{Global, output, questions};
 use crate::control::Client;
 use crate::control::protocol::{self, Event, LIMITS};
-use crate::error::{Code, Context, Error, Result};
+use crate::error::{Code, Context, Error, Failure, Result};
 
 #[derive(Debug, clap::Args)]
 pub struct CallArgs {
@@ -25,7 +25,7 @@ pub fn run(args: CallArgs, global: &Global) -> Result<ExitCode> {
     let outcome = call(args, global);
     match &outcome {
         Ok(result) => output::json(result),
-        Err(error) => output::json_error(Error { operator_hint: None, ..error.clone() }),
+        Err(error) => output::json(&Failure { error: error.clone().for_agent() }),
     }
     Ok(if outcome.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -6,9 +6,10 @@ use std::process::ExitCode;
 use safe_workflow_fs::{Errno, WsPath};
 use serde::Serialize;
 
-use super::output;
+use super::{output, questions};
 use crate::control::Client;
-use crate::error::{Code, Context, Error, Result};
+use crate::control::protocol::Op;
+use crate::error::{Code, Context, Error, Failure, Result};
 use crate::settings;
 
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -46,6 +47,11 @@ impl Global {
         })
     }
 
+    /// Makes one request, with or without a running guard. A question that it raises is announced.
+    pub fn send<O: Op>(&self, op: &O) -> Result<O::Reply> {
+        Client::connect_or_open(&self.workspace()?)?.send_with(op, &mut questions::on_event)
+    }
+
     /// Prints `result` as JSON if that was asked for, and otherwise leaves it to `for_people`.
     pub fn show<T: Serialize>(&self, result: &T, for_people: impl FnOnce(&T)) {
         if self.json { output::json(result) } else { for_people(result) }
@@ -54,7 +60,7 @@ impl Global {
     /// Reports an error, and gives the exit status for it.
     pub fn fail(&self, error: &Error) -> ExitCode {
         if self.json {
-            output::json_error(output::for_reader(error));
+            output::json(&Failure { error: output::for_reader(error) });
         } else {
             output::error(error);
         }

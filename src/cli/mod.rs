@@ -11,7 +11,6 @@ mod manual;
 mod output;
 mod questions;
 mod report;
-mod rule_flags;
 mod run;
 mod task;
 mod watch;

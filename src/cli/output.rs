@@ -79,15 +79,6 @@ pub fn json(value: &impl Serialize) {
     buffered(|stdout| text::write_json(&mut *stdout, value).and_then(|()| writeln!(stdout)));
 }
 
-/// `{"error": …}` on standard output.
-pub fn json_error(error: Error) {
-    #[derive(Serialize)]
-    struct Failed {
-        error: Error,
-    }
-    json(&Failed { error });
-}
-
 /// `error:` and `hint:` on standard error.
 pub fn error(error: &Error) {
     let error = for_reader(error);
@@ -97,7 +88,7 @@ pub fn error(error: &Error) {
 
 /// Drops the operator's hint inside `run`, where a model is reading.
 pub fn for_reader(error: &Error) -> Error {
-    Error { operator_hint: error.operator_hint.clone().filter(|_| !is_inside_run()), ..error.clone() }
+    if is_inside_run() { error.clone().for_agent() } else { error.clone() }
 }
 
 /// This only chooses the wording. It grants nothing, since the guard tells the roles apart by itself.

@@ -8,7 +8,6 @@ use console::style;
 
 use super::Global;
 use super::output::{self, say};
-use super::rule_flags::RuleFlags;
 use crate::control::Client;
 use crate::control::protocol::Why;
 use crate::error::Result;
@@ -36,17 +35,16 @@ pub struct WhyArgs {
     /// A path in the workspace
     path: PathBuf,
     #[command(flatten)]
-    rules: RuleFlags,
+    rules: Overrides,
 }
 
 pub fn run(WhyCommand::Why(args): WhyCommand, global: &Global) -> Result<ExitCode> {
     let workspace = global.workspace()?;
     let path = global.path(&workspace, &args.path)?;
     let is_dir = args.path.as_os_str().as_bytes().ends_with(b"/");
-    let overrides = args.rules.overrides()?;
-    let mut explanation = match overrides == Overrides::default() {
+    let mut explanation = match args.rules == Overrides::default() {
         true => Client::connect_or_open(&workspace)?.send(&Why { path: (&path).into(), is_dir })?,
-        false => explain_unguarded(&Rules::new(&Settings::load(&workspace, &overrides)?, None)?, &path, is_dir)?,
+        false => explain_unguarded(&Rules::new(&Settings::load(&workspace, &args.rules)?, None)?, &path, is_dir)?,
     };
     explanation.operator_hint.take_if(|_| output::is_inside_run());
     global.show(&explanation, present);

@@ -51,8 +51,7 @@ impl Check {
     /// all end when it is killed, or when the thread that called this ends.
     pub fn spawn(&self) -> Result<Child> {
         let mut helper = Command::new("/proc/self/exe");
-        let names = std::env::vars_os().map(|(name, _)| name);
-        for name in names {
+        for (name, _) in std::env::vars_os() {
             let upper = name.to_string_lossy().to_uppercase();
             let names_roots_directory = self.user.is_another() && upper.starts_with("XDG_");
             if names_roots_directory || SECRET_WORDS.iter().any(|word| upper.contains(word)) {

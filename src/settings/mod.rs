@@ -4,6 +4,7 @@
 //! set, and what they mean together is left to [`crate::rules`].
 
 mod case;
+mod dirs;
 mod file;
 mod keys;
 mod overrides;
@@ -19,6 +20,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 pub use case::fold;
+pub use dirs::{dir_from_env, expand_tilde, home, with_tilde, xdg_dir};
 pub use file::user_path;
 pub use keys::KEYS;
 pub use overrides::Overrides;
@@ -227,10 +229,7 @@ impl Settings {
 
     fn add_writable_dir(&mut self, text: &str) -> Result<()> {
         let (taken_back, text) = split_negation(text);
-        let path = match (Path::new(text).strip_prefix("~"), std::env::home_dir()) {
-            (Ok(below), Some(home)) => home.join(below),
-            _ => PathBuf::from(text),
-        };
+        let path = expand_tilde(Path::new(text));
         if !path.is_absolute() {
             return Err(invalid(format!("{text:?} is not an absolute path"), "Begin it with / or ~/."));
         }
@@ -258,17 +257,6 @@ impl Settings {
 /// [`Settings::load`] to report.
 pub fn state_dir_name() -> String {
     file::user_state_dir_name().unwrap_or_else(|| DEFAULT_STATE_DIR.into())
-}
-
-/// The directory that a variable names. A relative path counts as none, as the XDG specification has it.
-pub fn dir_from_env(variable: &str) -> Option<PathBuf> {
-    std::env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute())
-}
-
-/// This program's directory in one of the XDG base directories, whose default is `in_home`.
-pub fn xdg_dir(variable: &str, in_home: &str) -> Option<PathBuf> {
-    let base = dir_from_env(variable).or_else(|| Some(std::env::home_dir()?.join(in_home)));
-    Some(base.filter(|base| base.is_absolute())?.join("safe-workflow"))
 }
 
 fn spelled(list: &[ListedPattern]) -> impl Iterator<Item = String> {

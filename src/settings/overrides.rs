@@ -1,26 +1,52 @@
-//! Settings given as flags, at a guard's start or in the operator's `amend`.
+//! Settings given as flags, to `run`, `mount`, `amend` and `why`. The comments on the fields are their help.
 
 use serde::{Deserialize, Serialize};
 
 use super::{ApprovalMode, GitAccess, PackageAccess, Settings, Source, at, parse_list};
 use crate::error::Result;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::Args)]
 #[serde(rename_all = "camelCase", default, deny_unknown_fields)]
+#[command(next_help_heading = "Rules")]
 pub struct Overrides {
+    /// Let only matching paths change; repeat it for more. A leading ! takes a pattern back
+    #[arg(long = "allow", value_name = "PATTERN")]
     pub allowed_paths: Vec<String>,
+    /// Let matching paths be neither read nor changed
+    #[arg(long = "forbid", value_name = "PATTERN")]
     pub forbidden_paths: Vec<String>,
+    /// Let matching forbidden paths be read
+    #[arg(long = "readable", value_name = "PATTERN")]
     pub readable_paths: Vec<String>,
+    /// Let matching paths change freely, with no history kept of them
+    #[arg(long = "scratch", value_name = "PATTERN")]
     pub scratch_paths: Vec<String>,
+    /// Let matching paths change only when a person says so
+    #[arg(long = "ask", value_name = "PATTERN")]
     pub ask_paths: Vec<String>,
+    /// Empty the default forbidden, readable and scratch lists
+    #[arg(long)]
     pub no_default_rules: bool,
+    /// What git may do [default: read-only]
+    #[arg(long, value_name = "ACCESS")]
     pub git: Option<GitAccess>,
+    /// What package managers may do [default: read-only]
+    #[arg(long, value_name = "ACCESS")]
     pub packages: Option<PackageAccess>,
+    /// A command that must pass before any task can close
+    #[arg(long = "check", value_name = "CMD")]
     pub checks: Vec<String>,
+    /// A directory outside the workspace that stays writable
+    #[arg(long = "writable", value_name = "DIR", value_parser = absolute)]
     pub writable_dirs: Vec<String>,
+    /// What happens to a call that needs approval [default: ask]
+    #[arg(long, value_name = "MODE")]
     pub approval_mode: Option<ApprovalMode>,
-    /// In seconds.
+    /// How long a question waits; no answer is a no [default: 120]
+    #[arg(long, value_name = "SECONDS")]
     pub approval_timeout: Option<u64>,
+    /// How large history may grow [default: 10GiB]
+    #[arg(long, value_name = "SIZE")]
     pub max_store_size: Option<String>,
 }
 
@@ -54,4 +80,14 @@ impl Overrides {
         }
         Ok(())
     }
+}
+
+/// A relative directory is made absolute here, because the guard that gets it has another current directory.
+fn absolute(typed: &str) -> std::io::Result<String> {
+    let (mark, dir) = typed.strip_prefix('!').map_or(("", typed), |dir| ("!", dir));
+    if dir.starts_with(['/', '~']) {
+        return Ok(typed.into());
+    }
+    let path = std::fs::canonicalize(dir).or_else(|_| std::path::absolute(dir))?;
+    Ok(format!("{mark}{}", path.display()))
 }

@@ -16,6 +16,7 @@ use serde_json::{Value, json};
 use super::{ENTRY, OLD_ROW, PATCH_FILE, ROW, write_package};
 use crate::agents::state::{AgentState, make_directory, make_file, real};
 use crate::error::{Code, Context, Error, Result};
+use crate::settings::with_tilde;
 
 /// What DSH makes anew when it is missing, in a profile and beside the profiles.
 const GENERATED_IN_PROFILE: &[&str] = &["cordis.yml", ".dsh-module-fallback"];
@@ -27,7 +28,7 @@ pub fn prepare(state: &mut AgentState, home: &Path) -> Result<()> {
     stand_in_for_profiles(state, &real(&home.join("profiles"))?, &private_dir.join("dsh-profiles"))?;
     state.notes.push(format!(
         "DSH can write its sessions and keys in {}; plugins are closed, and changes to a profile end with this run",
-        state.short(home)
+        with_tilde(home)
     ));
     Ok(())
 }

@@ -4,9 +4,9 @@ mod document;
 mod hooks;
 mod server;
 
-use std::fs::{self, OpenOptions};
+use std::fs;
 use std::io::{ErrorKind, Write};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
+use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
@@ -113,15 +113,13 @@ fn replace(file: &Path, content: &str) -> std::io::Result<()> {
         return fs::write(file, content);
     };
     let old = file.metadata()?;
-    let staged = file.with_added_extension(format!("{}.tmp", std::process::id()));
-    let mut new = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&staged)?;
+    let mut new = tempfile::NamedTempFile::new_in(file.parent().unwrap_or(&file))?;
     // Only root can give a file away, and for anyone else the content matters more.
     fchown(&new, Some(old.uid()), Some(old.gid())).ok();
-    new.write_all(content.as_bytes())
-        .and_then(|()| new.set_permissions(old.permissions()))
-        .and_then(|()| new.sync_all())
-        .and_then(|()| fs::rename(&staged, &file))
-        .inspect_err(|_| drop(fs::remove_file(&staged)))
+    new.write_all(content.as_bytes())?;
+    new.as_file().set_permissions(old.permissions())?;
+    new.as_file().sync_all()?;
+    Ok(new.persist(file).map(drop)?)
 }
 
 fn unusable(file: &Path, fault: String) -> Error {

@@ -7,7 +7,6 @@ use console::style;
 use crate::api::Checkpoint;
 use crate::cli::Global;
 use crate::cli::output::{self, say};
-use crate::control::Client;
 use crate::control::protocol::{Checkpoints, CheckpointsReply};
 use crate::error::Result;
 use crate::text::{self, counted};
@@ -20,7 +19,7 @@ pub struct CheckpointsArgs {
 }
 
 pub fn run(args: &CheckpointsArgs, global: &Global) -> Result<ExitCode> {
-    let reply = Client::connect_or_open(&global.workspace()?)?.send(&Checkpoints { limit: args.limit })?;
+    let reply = global.send(&Checkpoints { limit: args.limit })?;
     global.show(&reply, show);
     Ok(ExitCode::SUCCESS)
 }

@@ -6,7 +6,6 @@ use bytesize::ByteSize;
 
 use crate::cli::Global;
 use crate::cli::output::{self, say};
-use crate::control::Client;
 use crate::control::protocol::{Fsck, Gc};
 use crate::error::Result;
 use crate::text::{self, counted};
@@ -19,7 +18,7 @@ pub struct GcArgs {
 }
 
 pub fn gc(args: &GcArgs, global: &Global) -> Result<ExitCode> {
-    let reclaimed = Client::connect_or_open(&global.workspace()?)?.send(&Gc { all: args.all })?;
+    let reclaimed = global.send(&Gc { all: args.all })?;
     global.show(&reclaimed, |it| {
         let (merged, dropped) = (
             counted(it.merged_checkpoints, "automatic checkpoint"),
@@ -38,7 +37,7 @@ pub fn gc(args: &GcArgs, global: &Global) -> Result<ExitCode> {
 }
 
 pub fn fsck(global: &Global) -> Result<ExitCode> {
-    let checked = Client::connect_or_open(&global.workspace()?)?.send(&Fsck {})?;
+    let checked = global.send(&Fsck {})?;
     global.show(&checked, |it| {
         it.problems.iter().for_each(|problem| say!("{}", text::line(problem)));
         let verdict = if it.problems.is_empty() {

@@ -8,7 +8,6 @@ use std::collections::HashMap;
 use clap::{Arg, ArgAction, Command};
 
 use super::groups;
-use crate::cli::rule_flags::RuleFlags;
 use crate::settings;
 
 const INTRODUCTION: &str = "\
@@ -42,7 +41,7 @@ const ENVIRONMENT: &str = "\
 pub fn page(cli: &Command) -> String {
     let mut cli = cli.clone().disable_help_subcommand(true);
     cli.build();
-    let mut rules = <RuleFlags as clap::Args>::augment_args(Command::new("rules"));
+    let mut rules = <settings::Overrides as clap::Args>::augment_args(Command::new("rules"));
     rules.build();
 
     let mut page = ReferencePage { blocks: vec![INTRODUCTION.into()], rules: &rules, described: HashMap::new() };

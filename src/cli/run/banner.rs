@@ -1,7 +1,5 @@
 //! What `run` and `mount` say before anything else: what is guarded, and by which rules.
 
-use std::path::Path;
-
 use console::Style;
 use serde::Serialize;
 
@@ -15,7 +13,7 @@ const SHOWN_FILES: usize = 8;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Sheet {
+pub struct GuardBanner {
     workspace: String,
     /// The guard's.
     pid: u32,
@@ -32,7 +30,7 @@ pub struct Sheet {
     pub notes: Vec<String>,
 }
 
-impl Sheet {
+impl GuardBanner {
     pub fn new(settings: &Settings, StartedGuard { pid, socket, banner }: &StartedGuard) -> Self {
         Self {
             workspace: settings.workspace.to_string_lossy().into_owned(),
@@ -67,20 +65,13 @@ impl Sheet {
 
         let agent = self.agent.as_ref().map(|agent| format!(" for {agent}")).unwrap_or_default();
         let title = format!("Guarding {}{agent}", text::line(&self.workspace));
-        let (bold, dim) = (pen(for_stderr).bold(), pen(for_stderr).dim());
+        let (bold, dim) = (style_for(for_stderr).bold(), style_for(for_stderr).dim());
         let line = |(label, value): &(String, String)| format!("\n  {:<10} {}", dim.apply_to(label), text::line(value));
         format!("{}{}", bold.apply_to(title), rows.iter().map(line).collect::<String>())
     }
 }
 
 /// A plain style that knows its stream, since only one of the two may be a terminal that takes colour.
-pub fn pen(for_stderr: bool) -> Style {
+pub fn style_for(for_stderr: bool) -> Style {
     if for_stderr { Style::new().for_stderr() } else { Style::new() }
-}
-
-/// With `~` for the home directory.
-pub fn short(path: &Path) -> String {
-    let in_home = super::home().filter(|home| home.parent().is_some() && home != path);
-    let rest = in_home.and_then(|home| path.strip_prefix(home).ok());
-    rest.map_or_else(|| path.display().to_string(), |rest| format!("~/{}", rest.display()))
 }

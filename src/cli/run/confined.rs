@@ -2,24 +2,25 @@
 
 use std::ffi::OsString;
 use std::os::fd::AsFd;
-use std::os::unix::fs::DirBuilderExt;
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
 use std::process::ExitCode;
 use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::banner::{self, Sheet};
+use super::banner::GuardBanner;
 use super::serve;
 use super::summary;
 use crate::agents::{Agent, AgentState};
 use crate::cli::global::{self, Global};
 use crate::cli::output::{self, note};
-use crate::cli::rule_flags::RuleFlags;
 use crate::control::protocol::{Mode, Summary};
 use crate::control::{self, StartOptions};
 use crate::error::{Code, Context, Error, Result};
 use crate::sandbox::{self, Bind, CommandEnd, Confined, Invocation, MappedIds, Openings, ProcMount, Sandbox, User};
+use crate::settings::{Overrides, with_tilde};
+use crate::text;
 
 /// The exit status that a shell reports for `SIGKILL`.
 const KILLED: u8 = 137;
@@ -33,7 +34,7 @@ pub struct Args {
     #[arg(value_name = "CMD", last = true, value_hint = clap::ValueHint::CommandWithArguments)]
     command: Vec<OsString>,
     #[command(flatten)]
-    rules: RuleFlags,
+    rules: Overrides,
 }
 
 pub fn run(args: Args, global: &Global) -> ExitCode {
@@ -52,9 +53,8 @@ fn run_confined(Args { agent, mut command, rules }: Args, global: &Global) -> Re
     }
     let agent = agent.or_else(|| Agent::detect(&command));
     let runtime_dir = control::runtime_dir()?;
-    let private = PrivateDir::create(&runtime_dir)?;
-    let home = super::home().unwrap_or_else(|| "/nonexistent".into());
-    let state = AgentState::prepare(agent, &settings.workspace, &home, &private.0)?;
+    let private = private_dir(&runtime_dir).cannot(|| format!("create a directory in {}", runtime_dir.display()))?;
+    let state = AgentState::prepare(agent, &settings.workspace, private.path())?;
     let (user, is_machine_root) = (User::current(), sandbox::is_machine_root());
 
     let single_id = sandbox::enter_mount_namespace()? == MappedIds::Own;
@@ -68,24 +68,21 @@ fn run_confined(Args { agent, mut command, rules }: Args, global: &Global) -> Re
         running.wait();
         front.send(&running.finish());
         // The front removes it too, but may have been killed.
-        private.remove();
+        std::fs::remove_dir_all(&private).ok();
         Ok(())
     })?;
 
-    let mut binds = vec![Bind { source: private.0.clone(), target: private.0.clone(), writable: false }];
+    let mut binds = vec![Bind { source: private.path().into(), target: private.path().into(), writable: false }];
     binds.extend(state.binds);
     let (workspace, socket) = (settings.workspace.clone(), serving.socket.clone());
     let sandbox = Sandbox { workspace, socket, user, openings: Openings::from(&settings), binds };
     let ending = Confined::prepare(&sandbox, &Invocation { command, cwd }).and_then(|confined| {
-        let mut sheet = Sheet::new(&settings, &serving);
-        sheet.agent = agent.map(|agent| agent.to_string());
-        sheet.notes.extend(state.notes);
-        describe_sandbox(&mut sheet, &confined, is_machine_root);
-        if global.json {
-            json_to_stderr(&sheet)
-        } else {
-            note!("{}", sheet.render(true))
-        }
+        let mut banner = GuardBanner::new(&settings, &serving);
+        banner.agent = agent.map(|agent| agent.to_string());
+        banner.notes.extend(state.notes);
+        describe_sandbox(&mut banner, &confined, is_machine_root);
+        // Standard output belongs to the command.
+        note!("{}", if global.json { text::json(&banner) } else { banner.render(true) });
         confined.run(Some(guard.channel.as_fd()))
     });
     guard.channel.hang_up();
@@ -95,22 +92,22 @@ fn run_confined(Args { agent, mut command, rules }: Args, global: &Global) -> Re
 }
 
 /// Adds to the banner what the command can write outside the workspace, and where the sandbox is weaker than usual.
-fn describe_sandbox(sheet: &mut Sheet, confined: &Confined, is_machine_root: bool) {
+fn describe_sandbox(banner: &mut GuardBanner, confined: &Confined, is_machine_root: bool) {
     let layout = confined.layout();
-    sheet.writable = layout.writable.iter().filter(|path| !path.is_file()).map(|path| banner::short(path)).collect();
+    banner.writable = layout.writable.iter().filter(|path| !path.is_file()).map(|path| with_tilde(path)).collect();
     for (path, reason) in &layout.passed_over {
-        sheet.notes.push(format!("{} stays read-only: {reason}", banner::short(path)));
+        banner.notes.push(format!("{} stays read-only: {reason}", with_tilde(path)));
     }
     if confined.proc() == ProcMount::Inherited {
         let lost = "other processes can be seen (not signalled), ps shows outside pids, and bwrap cannot mount /proc";
-        sheet.notes.push(format!("no fresh /proc here, so {lost}"));
+        banner.notes.push(format!("no fresh /proc here, so {lost}"));
     } else if is_machine_root {
         let risk = "a command that mounts its own /proc can change kernel settings";
-        sheet.notes.push(format!("under root, {risk}; prefer a plain user"));
+        banner.notes.push(format!("under root, {risk}; prefer a plain user"));
     }
     if let Some(above) = layout.writable_above_workspace() {
-        let above = banner::short(above);
-        sheet.notes.push(format!("the workspace lies in {above}, which is writable; it is safer elsewhere"));
+        let above = with_tilde(above);
+        banner.notes.push(format!("the workspace lies in {above}, which is writable; it is safer elsewhere"));
     }
 }
 
@@ -141,7 +138,7 @@ fn conclude(workspace: &Path, ending: CommandEnd, summary: Option<Summary>, json
         (CommandEnd::Exited(status), Some(_)) => (status, None),
     };
     if json {
-        json_to_stderr(&RunResult { exit_code: status, summary, error });
+        note!("{}", text::json(&RunResult { exit_code: status, summary, error }));
         return status;
     }
     if let Some(summary) = &summary {
@@ -151,29 +148,8 @@ fn conclude(workspace: &Path, ending: CommandEnd, summary: Option<Summary>, json
     status
 }
 
-/// Standard output belongs to the command.
-fn json_to_stderr(value: &impl Serialize) {
-    note!("{}", crate::text::json(value));
-}
-
 /// Holds the files that are placed inside for the agent. It ends with the run.
-struct PrivateDir(PathBuf);
-
-impl PrivateDir {
-    fn create(runtime_dir: &Path) -> Result<Self> {
-        let name = format!("run-{}-{}", std::process::id(), jiff::Timestamp::now().subsec_nanosecond());
-        let path = runtime_dir.canonicalize().cannot(|| format!("find {}", runtime_dir.display()))?.join(name);
-        std::fs::DirBuilder::new().mode(0o700).create(&path).cannot(|| format!("create {}", path.display()))?;
-        Ok(Self(path))
-    }
-
-    fn remove(&self) {
-        std::fs::remove_dir_all(&self.0).ok();
-    }
-}
-
-impl Drop for PrivateDir {
-    fn drop(&mut self) {
-        self.remove();
-    }
+fn private_dir(runtime_dir: &Path) -> std::io::Result<tempfile::TempDir> {
+    let mode = PermissionsExt::from_mode(0o700);
+    tempfile::Builder::new().prefix("run-").permissions(mode).tempdir_in(runtime_dir.canonicalize()?)
 }

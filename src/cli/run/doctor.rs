@@ -1,16 +1,15 @@
 //! `doctor`: what this machine lacks, and the fix. Where it can, it tries the real thing rather than reading a setting.
 
-use std::fs::{self, DirBuilder};
-use std::os::unix::fs::DirBuilderExt;
+use std::fs;
 use std::path::Path;
 use std::process::{Command, ExitCode, Stdio};
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use crate::cli::Global;
 use crate::cli::output::say;
 use crate::cli::words::Tone;
-use crate::error::{Code, Context, Error, Result};
+use crate::error::{Code, Context, Error, Failure, Result};
 use crate::sandbox::{self, ProcMount};
 use crate::text;
 
@@ -53,11 +52,8 @@ impl Finding {
 }
 
 pub fn run(global: &Global) -> Result<ExitCode> {
-    let scratch = std::env::temp_dir().join(format!("safe-workflow-doctor-{}", std::process::id()));
-    DirBuilder::new().mode(0o700).create(&scratch).cannot(|| format!("create {}", scratch.display()))?;
-    let findings = examine(&scratch);
-    fs::remove_dir_all(&scratch).cannot(|| format!("remove {}", scratch.display()))?;
-
+    let scratch = tempfile::TempDir::with_prefix("safe-workflow-doctor-").cannot(|| "create a temporary directory")?;
+    let findings = examine(scratch.path());
     let works = findings.iter().all(|finding| finding.status != Grade::Failed);
     global.show(&Diagnosis { ok: works, checks: findings }, |found| found.checks.iter().for_each(print));
     Ok(if works { ExitCode::SUCCESS } else { ExitCode::FAILURE })
@@ -135,11 +131,7 @@ fn attempt(scratch: &Path, arguments: &[&str]) -> Result<()> {
     if output.status.success() {
         return Ok(());
     }
-    #[derive(Deserialize)]
-    struct FailedTrial {
-        error: Error,
-    }
-    Err(serde_json::from_slice(&output.stdout).map(|FailedTrial { error }| error).unwrap_or_else(|_| {
+    Err(serde_json::from_slice(&output.stdout).map(|Failure { error }| error).unwrap_or_else(|_| {
         lack(format!("the trial ended with {}", output.status), "Try it yourself, with SAFE_WORKFLOW_LOG=debug.")
     }))
 }

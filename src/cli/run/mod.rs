@@ -8,14 +8,12 @@ mod mount;
 mod serve;
 mod summary;
 
-use std::path::PathBuf;
 use std::process::ExitCode;
 
 use super::Global;
-use super::rule_flags::RuleFlags;
 use crate::control;
 use crate::error::{Code, Error, Result};
-use crate::settings::Settings;
+use crate::settings::{Overrides, Settings, home};
 
 #[derive(Debug, clap::Subcommand)]
 pub enum RunCommand {
@@ -61,7 +59,7 @@ pub fn run(command: RunCommand, global: &Global) -> Result<ExitCode> {
 }
 
 /// The settings of a workspace that is fit to be guarded, and free.
-fn settings(rules: &RuleFlags, global: &Global) -> Result<Settings> {
+fn settings(rules: &Overrides, global: &Global) -> Result<Settings> {
     let workspace = global.workspace()?;
     if workspace.parent().is_none() {
         return Err(Error::new(
@@ -79,9 +77,5 @@ fn settings(rules: &RuleFlags, global: &Global) -> Result<Settings> {
         ));
     }
     control::prepare(&workspace)?;
-    Settings::load(&workspace, &rules.overrides()?)
-}
-
-fn home() -> Option<PathBuf> {
-    std::env::home_dir()?.canonicalize().ok()
+    Settings::load(&workspace, rules)
 }

@@ -5,17 +5,17 @@ use std::process::ExitCode;
 
 use serde::Serialize;
 
-use super::banner::Sheet;
+use super::banner::GuardBanner;
 use super::insiders::{self, Insider};
 use super::serve::{self, StartedGuard};
 use super::summary;
 use crate::cli::Global;
 use crate::cli::output::{self, say};
-use crate::cli::rule_flags::RuleFlags;
 use crate::control::protocol::{Hello, Mode, Stop, Summary};
 use crate::control::{self, Client, StartOptions};
 use crate::error::{Code, Error, Result};
 use crate::sandbox;
+use crate::settings::Overrides;
 use crate::text;
 
 #[derive(Debug, clap::Args)]
@@ -27,13 +27,13 @@ pub struct MountArgs {
     #[arg(long)]
     allow_other: bool,
     #[command(flatten)]
-    rules: RuleFlags,
+    rules: Overrides,
 }
 
 #[derive(Serialize)]
 struct MountReply<'a> {
     #[serde(flatten)]
-    sheet: &'a Sheet,
+    banner: &'a GuardBanner,
     bypassing: &'a [Insider],
 }
 
@@ -57,9 +57,9 @@ pub fn mount(args: &MountArgs, global: &Global) -> Result<ExitCode> {
     let (allow_other, runtime_dir) = (args.allow_other, control::runtime_dir()?);
     let options = StartOptions { mode: Mode::Mount, agent: None, allow_other, single_id: false, runtime_dir };
     let announce = |serving: &StartedGuard| {
-        let sheet = Sheet::new(&settings, serving);
-        global.show(&MountReply { sheet: &sheet, bypassing: &insiders }, |_| {
-            say!("{}", sheet.render(false));
+        let banner = GuardBanner::new(&settings, serving);
+        global.show(&MountReply { banner: &banner, bypassing: &insiders }, |_| {
+            say!("{}", banner.render(false));
             warn_of(&insiders, "were in the directory already, and bypass the guard");
         });
     };

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::banner::pen;
+use super::banner::style_for;
 use crate::cli::{Global, words};
 use crate::control::protocol::Summary;
 use crate::text::{self, counted, quoted};
@@ -12,7 +12,7 @@ const SHOWN: usize = 12;
 
 /// `program` is from [`invocation`].
 pub fn render(program: &str, summary: &Summary, for_stderr: bool) -> String {
-    let heading = |text: String| pen(for_stderr).bold().apply_to(text).to_string();
+    let heading = |text: String| style_for(for_stderr).bold().apply_to(text).to_string();
     let start = &summary.checkpoint_id;
     let mut lines = Vec::new();
 
@@ -54,7 +54,7 @@ pub fn render(program: &str, summary: &Summary, for_stderr: bool) -> String {
     if let Some(contract) = &summary.contract {
         lines.push(format!("Contract \"{}\": {}", text::line(&contract.title), words::contract_state(contract).0));
     }
-    let warning = pen(for_stderr).yellow().bold().apply_to("warning:");
+    let warning = style_for(for_stderr).yellow().bold().apply_to("warning:");
     lines.extend(summary.warnings.iter().map(|line| format!("{warning} {}", text::line(line))));
     if !summary.changes.is_empty() {
         lines.push(format!("To see it:  {program} diff {start}"));

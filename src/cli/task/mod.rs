@@ -6,11 +6,10 @@ mod verify;
 use std::process::ExitCode;
 
 use super::output::{self, say};
-use super::rule_flags::RuleFlags;
-use super::{Global, questions, words};
-use crate::control::Client;
-use crate::control::protocol::{Amend, Close, ContractReply, Op, Start, Status, TakeCheckpoint};
+use super::{Global, words};
+use crate::control::protocol::{Amend, Close, ContractReply, Start, Status, TakeCheckpoint};
 use crate::error::{Code, Error, Result};
+use crate::settings::Overrides;
 use crate::text::{self, counted, quoted};
 
 #[derive(Debug, clap::Subcommand)]
@@ -65,7 +64,7 @@ pub enum TaskCommand {
         #[arg(long, value_name = "TEXT")]
         reason: Option<String>,
         #[command(flatten)]
-        rules: Box<RuleFlags>,
+        rules: Box<Overrides>,
     },
 }
 
@@ -106,15 +105,15 @@ pub fn run(command: TaskCommand, global: &Global) -> Result<ExitCode> {
 fn act(command: TaskCommand, global: &Global) -> Result<ExitCode> {
     match command {
         TaskCommand::Start(args) => start(args, global)?,
-        TaskCommand::Status => global.show(&send(global, &Status {})?, status::print),
-        TaskCommand::Checkpoint { label } => global.show(&send(global, &TakeCheckpoint { label })?, |reply| {
+        TaskCommand::Status => global.show(&global.send(&Status {})?, status::print),
+        TaskCommand::Checkpoint { label } => global.show(&global.send(&TakeCheckpoint { label })?, |reply| {
             let checkpoint = &reply.checkpoint;
             let changed = counted(checkpoint.entries.len() + checkpoint.entries_omitted, "path");
             say!("Took checkpoint {}: {}", checkpoint.id, text::line(&checkpoint.label));
             say!("{changed} changed since the one before.");
         }),
         TaskCommand::Verify(args) => return verify::run(args, global),
-        TaskCommand::Close { abandon, force } => global.show(&send(global, &Close { abandon, force })?, |reply| {
+        TaskCommand::Close { abandon, force } => global.show(&global.send(&Close { abandon, force })?, |reply| {
             if let Some(contract) = &reply.contract {
                 let (state, tone) = words::contract_state(contract);
                 say!("Task {} is {}: {}", text::line(&contract.id), tone.paint(state), text::line(&contract.title));
@@ -123,8 +122,8 @@ fn act(command: TaskCommand, global: &Global) -> Result<ExitCode> {
             print_undo(reply, global);
         }),
         TaskCommand::Amend { reason, rules } => {
-            let amend = Amend { reason, rules: Some(rules.overrides()?), ..Amend::default() };
-            global.show(&send(global, &amend)?, |reply| print_contract("Amended.", reply));
+            let amend = Amend { reason, rules: Some(*rules), ..Amend::default() };
+            global.show(&global.send(&amend)?, |reply| print_contract("Amended.", reply));
         }
     }
     Ok(ExitCode::SUCCESS)
@@ -140,15 +139,11 @@ fn start(args: StartArgs, global: &Global) -> Result<()> {
         forbidden_paths: (!args.forbid.is_empty()).then_some(args.forbid),
         require_approval_for: args.require_approval_for,
     };
-    global.show(&send(global, &start)?, |reply| {
+    global.show(&global.send(&start)?, |reply| {
         let checkpoint = reply.contract.as_ref().and_then(|contract| contract.start_checkpoint());
         print_contract(&format!("Started at checkpoint {}.", checkpoint.unwrap_or_default()), reply);
     });
     Ok(())
-}
-
-fn send<O: Op>(global: &Global, op: &O) -> Result<O::Reply> {
-    Client::connect_or_open(&global.workspace()?)?.send_with(op, &mut questions::on_event)
 }
 
 fn print_contract(headline: &str, reply: &ContractReply) {

@@ -28,7 +28,7 @@ use super::output::note;
 use super::words::Tone;
 use super::{Global, log, questions};
 use crate::control::Client;
-use crate::control::protocol::{Hello, Subscribe};
+use crate::control::protocol::{Hello, Mode, Subscribe};
 use crate::error::{Code, Context, Error, Result};
 use crate::text;
 
@@ -48,7 +48,10 @@ pub fn run(global: &Global) -> Result<ExitCode> {
         return Err(Error::new(Code::Usage, "watch needs a terminal", "Use the status action.").for_operator(hint));
     }
     let mut answers = Client::connect(&workspace)?;
-    let mut model = Model::new(answers.send(&Hello {})?);
+    let guard = answers.send(&Hello {})?;
+    let mode = if guard.mode == Some(Mode::Run) { "run" } else { "mount" };
+    let agent = guard.agent.map(|agent| format!(" {agent}")).unwrap_or_default();
+    let mut model = Model::new(text::line(&format!("{mode}{agent}  {}", guard.workspace)).into_owned());
     let mut subscription = Client::connect(&workspace)?;
     subscription.send(&Subscribe { shows_questions: true, activity: true })?;
     let requests = Client::connect(&workspace)?;

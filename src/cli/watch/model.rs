@@ -10,7 +10,7 @@ use super::page::{Page, Purpose};
 use crate::api::Checkpoint;
 use crate::audit::LogLine;
 use crate::cli::words::Tone;
-use crate::control::protocol::{CheckpointsReply, HelloReply, Question, QuestionId, StatusReply};
+use crate::control::protocol::{CheckpointsReply, Question, QuestionId, StatusReply};
 
 /// How many lines of the log are kept.
 const FEED: usize = 2000;
@@ -33,8 +33,10 @@ pub enum News {
     Notice(String, Tone),
 }
 
+#[derive(Default)]
 pub struct Model {
-    pub guard: HelloReply,
+    /// Which guard this is. Escaped.
+    pub title: String,
     pub status: Option<StatusReply>,
     /// Newest first.
     pub checkpoints: Vec<Checkpoint>,
@@ -61,22 +63,8 @@ pub struct Model {
 }
 
 impl Model {
-    pub fn new(guard: HelloReply) -> Self {
-        Self {
-            guard,
-            status: None,
-            checkpoints: Vec::new(),
-            start: None,
-            chosen: None,
-            feed: VecDeque::new(),
-            feed_back: 0,
-            questions: VecDeque::new(),
-            shown: None,
-            pattern: None,
-            page: None,
-            notice: None,
-            visible_lines: 1,
-        }
+    pub fn new(title: String) -> Self {
+        Self { title, visible_lines: 1, ..Self::default() }
     }
 
     pub fn learn(&mut self, news: News) {

@@ -21,7 +21,7 @@ use crate::audit::LogLine;
 use crate::cli::log::describe;
 use crate::cli::questions;
 use crate::cli::words::{self, Tone};
-use crate::control::protocol::{Mode, Question};
+use crate::control::protocol::Question;
 use crate::text::{self, counted};
 
 const SMALLEST: (u16, u16) = (40, 12);
@@ -42,7 +42,8 @@ pub fn draw(frame: &mut Frame, model: &mut Model) {
     let [top, body, asked, bottom] =
         Layout::vertical([Length(1), Fill(1), Length(question_height), Length(1)]).areas(area);
 
-    frame.render_widget(indented(title(model), width).reversed(), top);
+    let title = Line::from(vec!["safe-workflow ".bold(), model.title.clone().into()]);
+    frame.render_widget(indented(title, width).reversed(), top);
     match &mut model.page {
         Some(page) => model.visible_lines = draw_page(frame, body, page),
         None => draw_overview(frame, body, model),
@@ -54,12 +55,6 @@ pub fn draw(frame: &mut Frame, model: &mut Model) {
         model.shown = model.shown.filter(|(id, _)| *id == question.id).or(Some((question.id, Instant::now())));
     }
     frame.render_widget(indented(footer(model, width - 1), width), bottom);
-}
-
-fn title(model: &Model) -> Line<'static> {
-    let mode = if model.guard.mode == Some(Mode::Run) { "run" } else { "mount" };
-    let agent = model.guard.agent.as_ref().map(|agent| format!(" {}", text::line(agent))).unwrap_or_default();
-    Line::from(vec!["safe-workflow ".bold(), format!("{mode}{agent}  {}", text::line(&model.guard.workspace)).into()])
 }
 
 fn footer(model: &Model, width: usize) -> Line<'static> {
