@@ -78,6 +78,11 @@ impl Links {
         found.names
     }
 
+    /// The names of every file, by inode number, for finding files of which no name is known. This always scans.
+    pub fn all_names(&self) -> Result<FxHashMap<u64, Vec<WsPath>>> {
+        self.scan(|_| true).map(|scan| scan.files)
+    }
+
     fn scan(&self, is_wanted: impl Fn(u64) -> bool) -> Result<Scan> {
         let started = Instant::now();
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().saturating_sub(CLOCK_LAG);

@@ -99,6 +99,19 @@ fn is_name(name: &[u8]) -> bool {
     !matches!(name, b"" | b"." | b"..") && !name.contains(&0)
 }
 
+/// As bytes, for the journal.
+impl serde::Serialize for WsPath {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(&self.0)
+    }
+}
+
+impl<'de> serde::Deserialize<'de> for WsPath {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::new(<&[u8]>::deserialize(deserializer)?).ok_or_else(|| serde::de::Error::custom("not a workspace path"))
+    }
+}
+
 /// Lossy, and not escaped for a terminal. The root is `.`.
 impl fmt::Display for WsPath {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -1,12 +1,15 @@
 //! What the real filesystem says of a file.
+//!
+//! The journal stores [`FileId`], [`Time`] and [`Kind`] by position, so their fields and variants keep their order.
 
 use std::os::fd::AsFd;
 
 use rustix::fs::{AtFlags, FileType, StatxFlags, StatxTimestamp};
 use rustix::io::Result;
+use serde::{Deserialize, Serialize};
 
 /// Which file this is. Inode numbers are reused at once, so the birth time is a part of it where there is one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct FileId {
     pub dev: u64,
     pub ino: u64,
@@ -14,10 +17,17 @@ pub struct FileId {
     pub birth: i64,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Time {
     pub secs: i64,
     pub nanos: u32,
+}
+
+impl Time {
+    pub fn now() -> Self {
+        let now = rustix::time::clock_gettime(rustix::time::ClockId::Realtime);
+        Self { secs: now.tv_sec, nanos: now.tv_nsec as u32 }
+    }
 }
 
 impl From<StatxTimestamp> for Time {
@@ -26,7 +36,7 @@ impl From<StatxTimestamp> for Time {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Kind {
     File,
     Directory,
@@ -49,6 +59,18 @@ impl Kind {
             FileType::BlockDevice => Self::BlockDevice,
             FileType::Unknown => return None,
         })
+    }
+
+    /// The word for it in results.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::File => "file",
+            Self::Directory => "directory",
+            Self::Symlink => "symlink",
+            Self::Fifo => "fifo",
+            Self::Socket => "socket",
+            Self::CharDevice | Self::BlockDevice => "device",
+        }
     }
 
     pub fn file_type(self) -> FileType {

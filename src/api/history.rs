@@ -21,7 +21,7 @@ pub enum CheckpointKind {
     AfterRestore,
 }
 
-/// The end of the audit log at some moment.
+/// The end of the audit log at some moment. The journal stores its fields by position.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct AuditHead {
     /// The log's length in bytes.

@@ -60,6 +60,7 @@ impl Guard {
     }
 
     pub fn mounted(&self, caches: Caches) {
+        self.history.attach(caches.clone());
         self.caches.set(caches).ok();
     }
 

@@ -1,69 +1,45 @@
-//! The journal, its pre-images and checkpoints, and what is made from them: diff and restore. Needs no mount.
+//! Everything that makes a change reversible. It needs no mount.
 //!
-//! A checkpoint is only a marker. Before a change is made, [`recorder`] writes what reverses it. To see a checkpoint,
-//! [`rewind`] undoes the records after it in an overlay on the real tree ([`past`]); [`scope`] and [`plan`] turn the
-//! difference into steps, and [`apply`] takes them as recorded changes. `docs/store.md` has the format.
-//!
-//! One lock orders all recorded changes, so the journal's order is the order in which they happened.
+//! - [`journal`] is the record on disk. A checkpoint is only a marker in it.
+//! - [`capture`] is the one writer: before a change is made, it appends what reverses it.
+//! - [`snapshot`] shows the workspace at any checkpoint, and never holds the writer up.
+//! - [`diff`] and [`restore`] read a snapshot. A restore makes its changes through the writer, like anyone else.
 
-mod api;
-mod apply;
-mod blobs;
 mod capture;
-mod content;
-mod coverage;
 mod diff;
-mod disk;
-mod durability;
-mod epoch;
-mod frame;
-mod fsck;
-#[cfg(test)]
-mod fuzz;
-mod git_objects;
-mod import;
 mod journal;
-mod pairs;
-mod past;
-mod patch;
-mod plan;
 mod ranges;
-mod reclaim;
-mod record;
-mod recorder;
-mod recovery;
+mod request;
 mod restore;
-mod rewind;
-mod scope;
-mod target;
+mod snapshot;
 mod tree;
-mod usage;
 
 use std::fs::File;
 use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 
-pub use api::*;
-use apply::Applier;
-use disk::Disk;
-use durability::Shared;
-use journal::Journal;
-use parking_lot::MutexGuard;
-use record::{Number, Record, Seq};
-use recorder::Recorder;
+use capture::{Preparation, Writer};
+use journal::Disk;
+use journal::record::{CheckpointId, Seq};
+use parking_lot::Mutex;
+pub use request::*;
+use restore::Applier;
 use safe_workflow_fs::{Root, Stat, WsPath};
+use safe_workflow_fuse::{Caches, Exclusion, Retry};
 use tree::Tree;
 
 use crate::api::*;
-use crate::error::{Code, Context, Error, Result};
+use crate::error::{Context, Result};
 use crate::store::StoreDir;
 
 pub struct History {
-    shared: Arc<Shared>,
-    /// Started at the first change.
-    syncer: OnceLock<Option<JoinHandle<()>>>,
-    /// Where the journal stood after its last clean exit, so that reading it adds nothing.
-    closed_at: Option<Seq>,
+    writer: Arc<Writer>,
+    /// Runs [`Writer::keep_up`], from the first change on.
+    background: OnceLock<Option<JoinHandle<()>>>,
+    /// The mount that a restore has to keep away, once there is one.
+    mount: OnceLock<Caches>,
+    /// Where the journal stood after its last clean exit, so that only reading it adds nothing.
+    last_exit: Option<Seq>,
 }
 
 impl History {
@@ -73,110 +49,94 @@ impl History {
 
     /// Recovers from a crash. [`History::finish_restore`] comes next.
     pub fn open(root: Arc<Root>, store: &StoreDir, max_size: u64) -> Result<Self> {
-        let (disk, is_new) = Disk::open(store)?;
-        if is_new {
-            Journal::create(&disk)?;
-        }
-        let tree = Tree::new(root, &Stat::of(store).cannot(|| format!("read {}", store.path().display()))?);
-        let (journal, crashed) = recovery::open_journal(Arc::new(disk), &tree)?;
-        let closed_at = (!crashed).then(|| journal.next_seq());
-        let recorder = Recorder::new(tree, journal, max_size);
-        Ok(Self { shared: Arc::new(Shared::new(recorder)?), syncer: OnceLock::new(), closed_at })
+        let stat = Stat::of(store).cannot(|| format!("read {}", store.path().display()))?;
+        let tree = Tree::new(root, &stat, store.path().file_name().unwrap_or_default());
+        let (journal, crashed) = journal::open(store, max_size, &tree)?;
+        let last_exit = (!crashed).then(|| journal.end().next_seq);
+        let writer = Arc::new(Writer::new(tree, journal)?);
+        Ok(Self { writer, background: OnceLock::new(), mount: OnceLock::new(), last_exit })
     }
 
-    fn lock(&self) -> MutexGuard<'_, Recorder> {
-        self.shared.recorder.lock()
+    /// Call it before the mount serves its first request.
+    pub fn attach(&self, mount: Caches) {
+        self.mount.get_or_init(|| mount);
     }
 
-    fn lock_for_writing(&self) -> Result<MutexGuard<'_, Recorder>> {
-        let recorder = self.lock();
-        if self.shared.is_closed() {
-            return Err(Error::new(Code::NoGuard, "the guard is stopping", "Start it again."));
-        }
-        Ok(recorder)
+    fn exclusion(&self) -> Exclusion {
+        self.mount.get().map(Caches::exclude).unwrap_or_default()
     }
 
-    /// Makes a change that can be undone, or does not make it.
+    /// Makes a change that can be undone, or does not make it. Slow work is left to `retry`.
     pub fn record(
         &self,
         intents: &[Intent<'_>],
-        _retry: &mut safe_workflow_fuse::Retry,
+        retry: &mut Retry,
         act: &mut dyn FnMut() -> rustix::io::Result<()>,
     ) -> Result<Recorded, RecordError> {
-        self.syncer.get_or_init(|| {
-            let shared = self.shared.clone();
-            std::thread::Builder::new().name("history".into()).spawn(move || shared.keep_up()).ok()
+        self.background.get_or_init(|| {
+            let writer = self.writer.clone();
+            std::thread::Builder::new().name("history".into()).spawn(move || writer.keep_up()).ok()
         });
-        let mut recorder = self.lock_for_writing().map_err(RecordError::Store)?;
-        let recorded = recorder.record(intents, act);
-        self.shared.note_activity();
-        recorded
+        let kept = retry.take::<Arc<Mutex<Preparation>>>();
+        let mut preparation = kept.map(|kept| std::mem::take(&mut *kept.lock())).unwrap_or_default();
+        self.writer.record(intents, &mut preparation, act)?.ok_or_else(|| {
+            let (writer, kept) = (self.writer.clone(), Arc::new(Mutex::new(preparation)));
+            retry.keep(kept.clone());
+            RecordError::Act(retry.after(move || writer.prepare(&mut kept.lock())))
+        })
     }
 
     /// Returns once it is on the disk.
     pub fn checkpoint(&self, kind: CheckpointKind, label: &str, audit: AuditHead) -> Result<Checkpoint> {
-        let marker = self.durably(|recorder| {
-            if kind == CheckpointKind::Run && recorder.journal.latest > Number(0) {
-                recorder.pay_owed_marker()?;
-                recorder.journal.roll()?;
-            }
-            recorder.mark(kind, label, &audit, None)
-        })?;
-        Ok(marker.checkpoint())
-    }
-
-    fn durably<T>(&self, work: impl FnOnce(&mut Recorder) -> Result<T>) -> Result<T> {
-        let result = work(&mut *self.lock_for_writing()?);
-        let synced = self.sync();
-        result.and_then(|value| synced.map(|()| value))
+        Ok(self.writer.in_turn(|| self.writer.mark(kind, label, &audit, |_| None))?.checkpoint())
     }
 
     /// Newest first.
     pub fn checkpoints(&self, limit: usize) -> Result<Vec<Checkpoint>> {
-        self.lock().journal.markers().take(limit).map(|marker| Ok(marker?.checkpoint())).collect()
+        self.writer.view().markers().take(limit).map(|marker| Ok(marker?.checkpoint())).collect()
     }
 
     pub fn find(&self, id: &str) -> Result<Checkpoint> {
-        Ok(self.lock().marker(id)?.checkpoint())
+        Ok(self.writer.view().marker(id)?.checkpoint())
     }
 
     pub fn latest_run(&self) -> Result<Option<Checkpoint>> {
-        let marker = self.lock().journal.find_marker(|marker| marker.kind == CheckpointKind::Run)?;
+        let marker = self.writer.view().find_marker(|marker| marker.kind == CheckpointKind::Run)?;
         Ok(marker.map(|marker| marker.checkpoint()))
     }
 
     /// The audit log's end, as of the latest checkpoint.
     pub fn audit_head(&self) -> Result<Option<AuditHead>> {
-        let marker = self.lock().journal.find_marker(|_| true)?;
-        Ok(marker.map(|marker| AuditHead { length: marker.audit_length, hash: marker.audit_hash }))
+        Ok(self.writer.view().find_marker(|_| true)?.map(|marker| marker.audit))
     }
 
     /// Keeps the open contract's start from being reclaimed.
     pub fn pin(&self, id: Option<&str>) {
-        let mut recorder = self.lock();
-        recorder.pinned = id.and_then(Number::parse);
-        recorder.usage.is_exhausted = false;
+        self.writer.pin(id.and_then(CheckpointId::parse));
     }
 
-    pub fn diff(&self, request: &DiffRequest<'_>) -> Result<api::Diff> {
-        self.lock().diff(request)
+    /// It works on a full disk too.
+    pub fn diff(&self, request: &DiffRequest<'_>) -> Result<request::Diff> {
+        diff::diff(&self.writer.snapshot().0, request)
     }
 
     pub fn restore(&self, request: &RestoreRequest<'_>) -> Result<Restored> {
-        self.durably(|recorder| recorder.restore(request))
+        self.writer.in_turn(|| restore::restore(&self.writer, &self.exclusion(), request, None))
     }
 
     /// Finishes the restore that a crash interrupted, if there is one.
-    pub fn finish_restore(&self, is_scratch: &dyn Fn(&WsPath, bool) -> bool) -> Result<Option<Restored>> {
-        self.durably(|recorder| recorder.resume_restore(is_scratch))
+    pub fn finish_restore(&self, is_scratch: IsScratch<'_>) -> Result<Option<Restored>> {
+        self.writer.in_turn(|| restore::resume(&self.writer, is_scratch))
     }
 
     /// Removes paths and all below them, as recorded changes.
     pub fn remove(&self, paths: &[WsPath]) -> Result<()> {
-        self.durably(|recorder| {
-            Applier::plain(recorder)
-                .unlimited(|applier| paths.iter().try_for_each(|path| applier.remove_tree(path)))?;
-            recorder.settle()
+        self.writer.in_turn(|| {
+            let (exclusion, view) = (self.exclusion(), self.writer.view());
+            exclusion.extend(paths.iter().cloned());
+            let applier = Applier::new(&self.writer, &exclusion, &view);
+            paths.iter().try_for_each(|path| applier.remove_tree(path))?;
+            self.writer.settle()
         })
     }
 
@@ -188,35 +148,25 @@ impl History {
         open: &dyn Fn(&WsPath) -> Result<(File, u32)>,
         audit: AuditHead,
     ) -> Result<Restored> {
-        self.durably(|recorder| recorder.import(label, files, open, &audit))
+        self.writer.in_turn(|| restore::import(&self.writer, &self.exclusion(), label, files, open, &audit))
     }
 
     pub fn gc(&self, all: bool) -> Result<Reclaimed> {
-        self.durably(|recorder| recorder.collect_garbage(all))
+        self.writer.reclaim(|reclaimer| reclaimer.collect_garbage(all))
     }
 
     pub fn fsck(&self) -> Result<Checked> {
-        self.lock().check()
+        self.writer.check_present()?;
+        journal::check(&self.writer.view())
     }
 
     pub fn sync(&self) -> Result<()> {
-        self.shared.sync()
+        self.writer.sync()
     }
 
     /// Marks a clean exit. Changes fail from here on.
     pub fn close(&self) -> Result<()> {
-        if self.shared.is_closed() {
-            return Ok(());
-        }
-        self.shared.stop();
-        let mut recorder = self.lock();
-        recorder.pay_owed_marker()?;
-        recorder.settle()?;
-        if self.closed_at != Some(recorder.journal.next_seq()) {
-            recorder.write(Record::Closed)?;
-        }
-        drop(recorder);
-        self.sync()
+        self.writer.close(self.last_exit)
     }
 }
 
@@ -225,6 +175,6 @@ impl Drop for History {
         if let Err(error) = self.close() {
             tracing::warn!(%error, "the journal could not be closed; the next start recovers it");
         }
-        self.syncer.take().flatten().map(JoinHandle::join);
+        self.background.take().flatten().map(JoinHandle::join);
     }
 }

@@ -9,9 +9,9 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
 use rustix::fs::{Mode, OFlags};
-use safe_workflow_fs::{Entry, Errno, Kind, Root, Stat, WsPath, fd_path};
+use safe_workflow_fs::{Entry, Errno, Kind, Links, Root, Stat, WsPath, fd_path};
 
-use super::record::Attributes;
+use super::journal::record::Attributes;
 use crate::error::{Context, Result};
 
 pub const READ: u32 = 0o400;
@@ -24,10 +24,12 @@ const XATTR_MAX: usize = 64 * 1024;
 #[derive(Clone)]
 pub struct Tree {
     root: Arc<Root>,
+    links: Arc<Links>,
     maps_every_id: bool,
+    may_lend: bool,
     /// The store's user and group, when root works from another user's store. That user could have written anything
     /// into it, so no privilege is restored from it.
-    pub untrusted_owner: Option<(u32, u32)>,
+    untrusted_owner: Option<(u32, u32)>,
 }
 
 /// A file that is held open by `O_PATH`.
@@ -37,10 +39,25 @@ pub struct Found {
 }
 
 impl Tree {
-    pub fn new(root: Arc<Root>, store: &Stat) -> Self {
+    pub fn new(root: Arc<Root>, store: &Stat, store_name: &OsStr) -> Self {
         let map = std::fs::read_to_string("/proc/self/uid_map").unwrap_or_default();
         let untrusted_owner = (store.uid != rustix::process::geteuid().as_raw()).then_some((store.uid, store.gid));
-        Self { root, maps_every_id: map.split_whitespace().nth(2).is_none_or(|count| count != "1"), untrusted_owner }
+        let maps_every_id = map.split_whitespace().nth(2).is_none_or(|count| count != "1");
+        let links = Arc::new(Links::new(root.clone()).skipping(WsPath::root().join(store_name)));
+        Self { root, links, maps_every_id, may_lend: true, untrusted_owner }
+    }
+
+    /// For use outside the recorder's lock, where a lent permission could be recorded as the file's own.
+    pub fn without_lending(&self) -> Self {
+        Self { may_lend: false, ..self.clone() }
+    }
+
+    pub fn untrusted_owner(&self) -> Option<(u32, u32)> {
+        self.untrusted_owner
+    }
+
+    pub fn links(&self) -> &Links {
+        &self.links
     }
 
     /// `mode`, less the set-id bits that the store's owner could not have set on a file of `uid`.
@@ -79,13 +96,19 @@ impl Tree {
         self.lending(&[path], READ, || reopen(file, OFlags::RDONLY)).cannot(|| format!("read {path}"))
     }
 
+    pub fn open_regular(&self, path: &WsPath) -> Result<File> {
+        let found = self.get(path)?;
+        let is_file = if found.stat.kind == Kind::File { Ok(()) } else { Err(Errno::STALE) };
+        is_file.cannot(|| format!("read {path}")).and_then(|()| self.reader(path, found.fd.as_fd()))
+    }
+
     pub fn attributes(&self, path: &WsPath, file: BorrowedFd<'_>, stat: &Stat) -> Result<Attributes> {
         let xattrs = self.lending(&[path], READ, || read_xattrs(file));
         let known = |id: u32| (self.maps_every_id || id != OVERFLOW_ID).then_some(id);
         Ok(Attributes {
             uid: known(stat.uid),
             gid: known(stat.gid),
-            atime: stat.atime.into(),
+            atime: stat.atime,
             xattrs: xattrs.cannot(|| format!("read the attributes of {path}"))?,
         })
     }
@@ -126,7 +149,7 @@ impl Tree {
         mut call: impl FnMut() -> rustix::io::Result<T>,
     ) -> rustix::io::Result<T> {
         match call() {
-            Err(Errno::ACCESS) => {}
+            Err(Errno::ACCESS) if self.may_lend => {}
             other => return other,
         }
         let mut loans = Vec::new();

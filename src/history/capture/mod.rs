@@ -1,0 +1,281 @@
+//! The one writer. It saves what reverses a change, makes the change, and notes how it left each file.
+//!
+//! Its locks, in their order:
+//!
+//! 1. `turn`, for whatever makes or removes checkpoints, so that one such thing runs at a time. No change waits for it,
+//!    unless the store is full.
+//! 2. `long_edits`, shared by the large writes and truncations that are under way. Markers and snapshots wait for them.
+//! 3. `head`, while the journal is synced.
+//! 4. `recorder`, over the append and the act of each change. So the journal's order is the order in which things
+//!    happened. Nothing slow is done under it: see [`ahead`].
+//! 5. `followers`, over the same, so that a snapshot never sees an act without its record.
+
+mod ahead;
+mod epoch;
+mod recorder;
+mod save;
+mod tracked;
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::time::{Duration, Instant};
+
+pub use ahead::Preparation;
+pub use epoch::MAX_ENTRIES;
+use parking_lot::{Condvar, Mutex, MutexGuard, RwLock};
+use recorder::Recorder;
+use safe_workflow_fs::Stat;
+use safe_workflow_fuse::Edit;
+pub use save::SMALL_FILE;
+
+use super::journal::record::{CheckpointId, Marker, Record, RestoreNote, Seq};
+use super::journal::{Disk, Head, Journal, Reclaimer, View};
+use super::request::{Intent, RecordError, Recorded};
+use super::snapshot::{Followers, Snapshot};
+use super::tree::Tree;
+use crate::api::{AuditHead, CheckpointKind, Reclaimed};
+use crate::error::{Code, Error, Result};
+
+/// An edit of more bytes than this is made outside the recorder's lock.
+const LONG_EDIT: u64 = 256 << 10;
+/// Outcomes are settled once nothing has changed for this long.
+const QUIET: Duration = Duration::from_millis(50);
+/// With [`QUIET`] and the sync itself, this keeps within a second.
+const SYNC_PERIOD: Duration = Duration::from_millis(800);
+
+pub struct Writer {
+    tree: Tree,
+    disk: Arc<Disk>,
+    turn: Mutex<()>,
+    long_edits: RwLock<()>,
+    head: Mutex<Head>,
+    recorder: Mutex<Recorder>,
+    followers: Followers,
+    /// Wakes [`Writer::keep_up`]. It and the three fields after it are changed under the recorder's lock.
+    wake: Condvar,
+    change_count: AtomicU64,
+    is_asleep: AtomicBool,
+    is_closed: AtomicBool,
+    /// The open contract's start, or 0.
+    pinned: AtomicU64,
+    /// Nothing more can be reclaimed until there is another checkpoint.
+    is_exhausted: AtomicBool,
+}
+
+impl Writer {
+    pub fn new(tree: Tree, journal: Journal) -> Result<Self> {
+        Ok(Self {
+            disk: journal.disk().clone(),
+            turn: Mutex::default(),
+            long_edits: RwLock::default(),
+            head: Mutex::new(Head::open(journal.disk())?),
+            recorder: Mutex::new(Recorder::new(tree.clone(), journal)),
+            followers: Followers::default(),
+            wake: Condvar::new(),
+            change_count: AtomicU64::new(0),
+            is_asleep: AtomicBool::new(false),
+            is_closed: AtomicBool::new(false),
+            pinned: AtomicU64::new(0),
+            is_exhausted: AtomicBool::new(false),
+            tree,
+        })
+    }
+
+    pub fn tree(&self) -> &Tree {
+        &self.tree
+    }
+
+    fn open_recorder(&self) -> Result<MutexGuard<'_, Recorder>> {
+        let recorder = Some(self.recorder.lock()).filter(|_| !self.is_closed.load(Relaxed));
+        recorder.ok_or_else(|| Error::new(Code::NoGuard, "the guard is stopping", "Start it again."))
+    }
+
+    /// Saves what is needed to reverse `intents`, and only then calls `act`. `None` if the change is postponed: then
+    /// call [`Writer::prepare`], and this again.
+    pub fn record(
+        &self,
+        intents: &[Intent<'_>],
+        preparation: &mut Preparation,
+        act: &mut dyn FnMut() -> rustix::io::Result<()>,
+    ) -> Result<Option<Recorded>, RecordError> {
+        let long_edit = is_long_edit(intents).then(|| self.long_edits.read());
+        let mut recorder = self.open_recorder().map_err(RecordError::Store)?;
+        let made = self.followers.holding(|tell| {
+            let Some(group) = recorder.capture(intents, preparation)? else { return Ok(None) };
+            let acted = if long_edit.is_some() { Ok(()) } else { act() };
+            // A failed edit may have been made in part. A failed change of names was not made at all.
+            let is_made = acted.is_ok() || intents.iter().all(|intent| matches!(intent, Intent::Edit { .. }));
+            if !is_made {
+                recorder.roll_back(&group);
+                return Ok(Some((group, acted, false)));
+            }
+            let is_news = recorder.commit(intents, &group);
+            group.iter().filter_map(|captured| captured.record.as_ref()).for_each(tell);
+            Ok(Some((group, acted, is_news)))
+        });
+        let Some((group, mut acted, is_news)) = made.map_err(RecordError::Store)? else { return Ok(None) };
+        if let (Some(_), [edit]) = (&long_edit, &group[..]) {
+            let seq = recorder.begin_flux(edit);
+            acted = MutexGuard::unlocked(&mut recorder, act);
+            recorder.end_flux(edit, seq);
+        }
+        self.change_count.fetch_add(1, Relaxed);
+        if self.is_asleep.swap(false, Relaxed) {
+            self.wake.notify_one();
+        }
+        // Before `group`, whose descriptors may be the last of a large file.
+        drop(recorder);
+        acted.map(|()| Some(Recorded { is_news, reclaimed: preparation.reclaimed() })).map_err(RecordError::Act)
+    }
+
+    /// Does what a postponed change needs. The caller holds no lock that other changes need.
+    pub fn prepare(&self, preparation: &mut Preparation) {
+        let make_room = |reclaimer: &mut Reclaimer<'_>, wanted| {
+            let (reclaimed, is_enough) = reclaimer.make_room(wanted)?;
+            self.is_exhausted.store(!is_enough, Relaxed);
+            Ok(reclaimed)
+        };
+        preparation.run(&self.tree.without_lending(), &self.disk, |wanted| {
+            if self.is_exhausted.load(Relaxed) {
+                return Reclaimed::default();
+            }
+            let reclaimed = self.reclaim(|reclaimer| make_room(reclaimer, wanted));
+            reclaimed.inspect_err(|error| tracing::warn!(%error, "no room could be made")).unwrap_or_default()
+        });
+    }
+
+    /// Runs `work` while nothing else makes or removes checkpoints, and then syncs.
+    pub fn in_turn<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let turn = self.turn.lock();
+        let result = self.open_recorder().map(drop).and_then(|()| work());
+        drop(turn);
+        let synced = self.sync();
+        result.and_then(|value| synced.map(|()| value))
+    }
+
+    pub fn reclaim<T>(&self, work: impl FnOnce(&mut Reclaimer<'_>) -> Result<T>) -> Result<T> {
+        let end = || self.recorder.lock().journal().end();
+        let seal = || {
+            self.open_recorder()?.journal().roll()?;
+            let end = end();
+            self.sync().map(|()| end)
+        };
+        let pinned = || Some(CheckpointId(self.pinned.load(Relaxed))).filter(|id| id.0 > 0);
+        self.in_turn(|| work(&mut Reclaimer::new(&self.disk, end(), &seal, pinned())))
+    }
+
+    /// Keeps a checkpoint from being reclaimed, in place of the one that was pinned before.
+    pub fn pin(&self, id: Option<CheckpointId>) {
+        self.pinned.store(id.unwrap_or_default().0, Relaxed);
+        self.is_exhausted.store(false, Relaxed);
+    }
+
+    /// Runs `work` at a moment when no change is half made.
+    fn between_changes<T>(&self, work: impl FnOnce(&mut Recorder) -> T) -> T {
+        let _no_long_edit = self.long_edits.write();
+        work(&mut self.recorder.lock())
+    }
+
+    /// Call it in turn. `note` is given the new checkpoint's id.
+    pub fn mark(
+        &self,
+        kind: CheckpointKind,
+        label: &str,
+        audit: &AuditHead,
+        note: impl FnOnce(CheckpointId) -> Option<RestoreNote>,
+    ) -> Result<Marker> {
+        self.is_exhausted.store(false, Relaxed);
+        self.between_changes(|recorder| recorder.mark(kind, label, audit, note))
+    }
+
+    /// Call it in turn.
+    pub fn mark_restored(&self, note: RestoreNote, audit: &AuditHead) -> Result<()> {
+        self.between_changes(|recorder| recorder.mark_restored(note, audit.clone()))
+    }
+
+    pub fn settle(&self) -> Result<()> {
+        self.between_changes(Recorder::settle)
+    }
+
+    pub fn check_present(&self) -> Result<()> {
+        self.recorder.lock().journal().check_present()
+    }
+
+    pub fn view(&self) -> View<'_> {
+        View::new(&self.disk, || self.recorder.lock().journal().end())
+    }
+
+    /// Also says whether all outcomes were settled. On a full disk they are not, and conflicts are then less exact.
+    pub fn snapshot(&self) -> (Snapshot<'_>, Result<()>) {
+        let (view, (follower, settled)) = View::with(&self.disk, || {
+            self.between_changes(|recorder| {
+                let settled = recorder.settle();
+                (recorder.journal().end(), (self.followers.follow(), settled))
+            })
+        });
+        (Snapshot::new(view, &self.tree, follower), settled)
+    }
+
+    /// Returns once all that is recorded so far is on the disk.
+    pub fn sync(&self) -> Result<()> {
+        let mut head = self.head.lock();
+        let unsynced = self.recorder.lock().journal().unsynced();
+        head.advance(&self.disk, &unsynced)?;
+        self.recorder.lock().journal().note_synced(&unsynced);
+        Ok(())
+    }
+
+    /// Marks a clean exit, unless the journal still ends where the last one left it. Changes fail from here on.
+    pub fn close(&self, last_exit: Option<Seq>) -> Result<()> {
+        if self.is_closed.load(Relaxed) {
+            return Ok(());
+        }
+        self.in_turn(|| {
+            self.between_changes(|recorder| {
+                self.is_closed.store(true, Relaxed);
+                self.wake.notify_one();
+                recorder.settle()?;
+                let journal = recorder.journal();
+                if last_exit == Some(journal.end().next_seq) { Ok(()) } else { journal.write(Record::Closed) }
+            })
+        })
+    }
+
+    /// The background thread, which settles and syncs. It sets no timer while there is nothing to do.
+    pub fn keep_up(&self) {
+        let (is_open, count) = (|| !self.is_closed.load(Relaxed), || self.change_count.load(Relaxed));
+        let mut recorder = self.recorder.lock();
+        let mut synced_count = 0;
+        while is_open() {
+            if count() == synced_count && !recorder.has_unsettled() {
+                self.is_asleep.store(true, Relaxed);
+                self.wake.wait(&mut recorder);
+                continue;
+            }
+            let due = Instant::now() + SYNC_PERIOD;
+            while Instant::now() < due && is_open() {
+                let before = count();
+                self.wake.wait_for(&mut recorder, QUIET);
+                // A failure here comes up again at the next change, which then fails with it.
+                if count() == before && is_open() && recorder.has_unsettled() {
+                    recorder.settle().ok();
+                }
+            }
+            synced_count = count();
+            if let Err(error) = MutexGuard::unlocked(&mut recorder, || self.sync()) {
+                tracing::warn!(%error, "the store could not be synced");
+            }
+        }
+    }
+}
+
+fn is_long_edit(intents: &[Intent<'_>]) -> bool {
+    match intents {
+        [Intent::Edit { edit: Edit::Write(range), .. }] => range.end.saturating_sub(range.start) > LONG_EDIT,
+        [Intent::Edit { edit: Edit::Truncate(length), file, .. }] => {
+            Stat::of(file).is_ok_and(|stat| stat.size.saturating_sub(*length) > LONG_EDIT)
+        }
+        _ => false,
+    }
+}

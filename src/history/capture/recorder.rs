@@ -1,0 +1,147 @@
+//! The state that all recorded changes share: the journal's end, the tracked files, and the paths for the next marker.
+
+use safe_workflow_fs::Time;
+
+use super::ahead::Preparation;
+use super::epoch::Epoch;
+use super::save::{Captured, Saver, Witness};
+use super::tracked::TrackedFiles;
+use crate::api::{AuditHead, CheckpointKind};
+use crate::error::Result;
+use crate::history::journal::Journal;
+use crate::history::journal::record::{CheckpointId, Marker, Record, RestoreNote, Seq};
+use crate::history::request::Intent;
+use crate::history::tree::Tree;
+
+const MAX_LABEL_CHARS: usize = 200;
+
+pub struct Recorder {
+    tree: Tree,
+    journal: Journal,
+    tracked: TrackedFiles,
+    epoch: Epoch,
+    /// A restore's closing marker, which could not be written then. It goes before any other record.
+    owed_marker: Option<(RestoreNote, AuditHead)>,
+}
+
+impl Recorder {
+    pub fn new(tree: Tree, journal: Journal) -> Self {
+        Self { tree, journal, tracked: TrackedFiles::default(), epoch: Epoch::default(), owed_marker: None }
+    }
+
+    pub fn journal(&mut self) -> &mut Journal {
+        &mut self.journal
+    }
+
+    /// Writes the group that reverses `intents`, and leaves it open for [`Recorder::commit`] or
+    /// [`Recorder::roll_back`]. `None` if the change is postponed.
+    pub fn capture<'a>(
+        &mut self,
+        intents: &[Intent<'a>],
+        preparation: &mut Preparation,
+    ) -> Result<Option<Vec<Captured<'a>>>> {
+        let mut group = Vec::with_capacity(intents.len());
+        let saved = self.save(intents, preparation, &mut group);
+        if saved.is_ok() && !preparation.wants_copies() {
+            return Ok(Some(group));
+        }
+        self.roll_back(&group);
+        match saved {
+            Err(error) if !preparation.ask_for_room(&error) => Err(error),
+            _ => Ok(None),
+        }
+    }
+
+    fn save<'a>(
+        &mut self,
+        intents: &[Intent<'a>],
+        preparation: &mut Preparation,
+        group: &mut Vec<Captured<'a>>,
+    ) -> Result<()> {
+        self.journal.check_present()?;
+        self.pay_owed_marker()?;
+        self.tracked.settle_if_due(&mut self.journal)?;
+        let mut saver = Saver { tree: &self.tree, journal: &mut self.journal, tracked: &mut self.tracked, preparation };
+        for (index, intent) in intents.iter().enumerate() {
+            group.push(saver.capture(intent, index, intents.len())?);
+        }
+        self.journal.flush()
+    }
+
+    /// The change was made. Returns whether one of its paths had not yet changed since the latest checkpoint.
+    pub fn commit(&mut self, intents: &[Intent<'_>], group: &[Captured<'_>]) -> bool {
+        self.journal.commit();
+        let mut is_news = false;
+        for (intent, Captured { record, witness, partner }) in intents.iter().zip(group) {
+            is_news |= record.is_some() && self.epoch.note(intent);
+            for witness in std::iter::once(witness).chain(partner) {
+                if let Witness::Gone { file, .. } = witness {
+                    self.tracked.forget(*file);
+                } else if let Some(stamp) = witness.stamp(&self.tree) {
+                    self.tracked.note(stamp, record.as_ref(), matches!(witness, Witness::Created(_)));
+                }
+            }
+        }
+        is_news
+    }
+
+    /// The change was not made.
+    pub fn roll_back(&mut self, group: &[Captured<'_>]) {
+        self.journal.roll_back();
+        let stamps = group.iter().filter_map(|captured| captured.witness.stamp(&self.tree));
+        stamps.for_each(|stamp| self.tracked.renew(stamp));
+    }
+
+    /// A committed edit is about to be made without the lock. [`Recorder::end_flux`] follows it.
+    pub fn begin_flux(&mut self, edit: &Captured<'_>) -> Option<Seq> {
+        self.tracked.begin_flux(edit.witness.stamp(&self.tree)?.file)
+    }
+
+    pub fn end_flux(&mut self, edit: &Captured<'_>, seq: Option<Seq>) {
+        edit.witness.stamp(&self.tree).inspect(|stamp| self.tracked.end_flux(*stamp, seq));
+    }
+
+    pub fn has_unsettled(&self) -> bool {
+        self.tracked.has_unsettled()
+    }
+
+    /// Writes down all that the journal still lacks.
+    pub fn settle(&mut self) -> Result<()> {
+        self.journal.check_present()?;
+        self.pay_owed_marker()?;
+        self.tracked.settle(&mut self.journal)
+    }
+
+    /// `note` is given the new checkpoint's id.
+    pub fn mark(
+        &mut self,
+        kind: CheckpointKind,
+        label: &str,
+        audit: &AuditHead,
+        note: impl FnOnce(CheckpointId) -> Option<RestoreNote>,
+    ) -> Result<Marker> {
+        self.settle()?;
+        let latest = self.journal.end().latest;
+        if kind == CheckpointKind::Run && latest > CheckpointId(0) {
+            self.journal.roll()?;
+        }
+        let used_up = || self.journal.disk().damaged("its numbers are used up");
+        let id = latest.0.checked_add(1).map(CheckpointId).ok_or_else(used_up)?;
+        let (entries, entries_omitted) = self.epoch.entries();
+        let (label, audit) = (label.chars().take(MAX_LABEL_CHARS).collect(), audit.clone());
+        let marker = Marker { id, kind, label, at: Time::now(), audit, entries, entries_omitted, restore: note(id) };
+        self.journal.write(Record::Marker(marker.clone()))?;
+        (self.tracked, self.epoch) = Default::default();
+        Ok(marker)
+    }
+
+    /// Ends a restore. If the marker cannot be written now, it is written as soon as anything can be.
+    pub fn mark_restored(&mut self, note: RestoreNote, audit: AuditHead) -> Result<()> {
+        let marked = self.mark(CheckpointKind::AfterRestore, "after restore", &audit, |_| Some(note.clone()));
+        marked.map(drop).inspect_err(|_| self.owed_marker = Some((note, audit)))
+    }
+
+    fn pay_owed_marker(&mut self) -> Result<()> {
+        self.owed_marker.take().map_or(Ok(()), |(note, audit)| self.mark_restored(note, audit))
+    }
+}

@@ -1,0 +1,201 @@
+//! The store's files: where they are, their format version, and the two calls by which bytes reach them.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+
+use parking_lot::RwLock;
+use rustix::fs::OFlags;
+use safe_workflow_fs::Stat;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::frame::{self, Fault, Scan};
+use super::record::Seq;
+use super::usage::Usage;
+use crate::error::{Code, Context, Error, Result};
+use crate::store::StoreDir;
+
+pub const FORMAT_VERSION: u32 = 1;
+const FORMAT_FILE: &str = "format";
+const FORMAT_PREFIX: &str = "safe-workflow store ";
+const HEAD_FILE: &str = "head";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct SegmentId(pub u64);
+
+impl SegmentId {
+    pub fn name(self) -> String {
+        format!("{:010}.log", self.0)
+    }
+
+    pub fn next(self) -> Self {
+        Self(self.0.saturating_add(1))
+    }
+}
+
+/// Only the journal's own files reach into this. To the rest of history it is a handle.
+pub struct Disk {
+    pub(super) checkpoints: StoreDir,
+    pub(super) journal: StoreDir,
+    pub(super) blobs: StoreDir,
+    pub(super) usage: Usage,
+    /// Held for reading by each [`View`](super::View), and for writing while something is taken out of the store.
+    /// It guards the oldest segment's id.
+    pub(super) retention: RwLock<SegmentId>,
+    /// The state directory's name, which no recorded path begins with.
+    store_name: OsString,
+}
+
+impl Disk {
+    pub fn exists(store: &StoreDir) -> bool {
+        matches!(store.existing_subdir("checkpoints"), Ok(Some(dir)) if !matches!(dir.read(FORMAT_FILE), Ok(None)))
+    }
+
+    /// Also says whether the store is new; then [`Disk::finish_creating`] must follow.
+    pub(super) fn open(store: &StoreDir, max_size: u64) -> Result<(Self, bool)> {
+        let checkpoints = store.subdir("checkpoints")?;
+        let format = checkpoints.read(FORMAT_FILE)?;
+        if let Some(format) = &format {
+            check_format(&checkpoints, format)?;
+        }
+        let (journal, blobs) = (checkpoints.subdir("journal")?, checkpoints.subdir("blobs")?);
+        let store_name = store.path().file_name().unwrap_or_default().to_owned();
+        let retention = RwLock::new(segments_in(&journal)?.first().copied().unwrap_or(SegmentId(1)));
+        let disk = Self { checkpoints, journal, blobs, usage: Usage::new(max_size), retention, store_name };
+        // A creation that was cut short has got no further than the first segment's header.
+        if format.is_none() && disk.read_head().is_ok_and(|head| head > Seq(0)) {
+            return Err(disk.damaged("its format file is missing"));
+        }
+        if format.is_some() {
+            disk.check_private()?;
+        }
+        Ok((disk, format.is_none()))
+    }
+
+    pub fn finish_creating(&self) -> Result<()> {
+        self.journal.replace(HEAD_FILE, &encode_head(Seq(0)))?;
+        self.checkpoints.replace(FORMAT_FILE, format!("{FORMAT_PREFIX}{FORMAT_VERSION}\n").as_bytes())
+    }
+
+    /// A guard makes its files private, and git cannot. So this tells a store that came with a clone, whose history
+    /// could be anything, except on a filesystem that keeps no modes.
+    fn check_private(&self) -> Result<()> {
+        let is_private = |name| Stat::at(&self.checkpoints, name).is_ok_and(|stat| stat.mode & 0o077 == 0);
+        if is_private(FORMAT_FILE) {
+            return Ok(());
+        }
+        self.checkpoints.create("probe")?;
+        let keeps_modes = is_private("probe");
+        self.checkpoints.remove("probe")?;
+        if !keeps_modes {
+            return Ok(());
+        }
+        Err(self.checkpoints.foreign(FORMAT_FILE, "is readable by others, as after a clone").for_operator(
+            "Move the state directory away, and a new one will be made. If the history in it is your own, \
+             run `chmod -R go=` on it.",
+        ))
+    }
+
+    /// Oldest first.
+    pub fn segments(&self) -> Result<Vec<SegmentId>> {
+        segments_in(&self.journal)
+    }
+
+    pub fn open_segment(&self, id: SegmentId, flags: OFlags) -> Result<File> {
+        self.journal.open(&id.name(), flags)?.ok_or_else(|| self.damaged(&format!("journal/{} is missing", id.name())))
+    }
+
+    /// Reads a segment that may end torn, up to `limit` bytes.
+    pub fn scan(&self, id: SegmentId, limit: u64) -> Result<Scan> {
+        let doing = || format!("read {}", self.journal.path().join(id.name()).display());
+        let file = self.open_segment(id, OFlags::RDONLY)?;
+        let length = Stat::of(&file).cannot(doing)?.size.min(limit);
+        let scan = frame::scan(file, length, &self.store_name).cannot(doing)?;
+        if scan.fault == Some(Fault::Forged) {
+            let fault = format!("journal/{} holds a record that no guard wrote, at byte {}", id.name(), scan.end());
+            return Err(self.damaged(&fault));
+        }
+        Ok(scan)
+    }
+
+    /// The last record that is known to have reached the disk. A journal that ends before it has lost something.
+    pub fn read_head(&self) -> Result<Seq> {
+        let bytes = self.journal.read(HEAD_FILE)?.unwrap_or_default();
+        let seq = bytes.first_chunk().map(|word| Seq(u64::from_le_bytes(*word)));
+        seq.filter(|seq| bytes == encode_head(*seq)).ok_or_else(|| self.damaged("journal/head is missing or altered"))
+    }
+
+    pub fn open_head(&self) -> Result<File> {
+        self.journal.open(HEAD_FILE, OFlags::WRONLY)?.ok_or_else(|| self.damaged("journal/head is missing"))
+    }
+
+    pub fn damaged(&self, fault: &str) -> Error {
+        let message = format!("the store in {} is damaged: {fault}", self.checkpoints.path().display());
+        Error::new(Code::StoreDamaged, message, "Nothing was changed. The person has to look at the store.").for_operator(
+            "Nothing was changed. `safe-workflow fsck` lists the damage; checkpoints after it can still be restored. \
+             To start afresh, move the state directory away.",
+        )
+    }
+}
+
+fn segments_in(journal: &StoreDir) -> Result<Vec<SegmentId>> {
+    let parse = |name: String| name.strip_suffix(".log")?.parse().ok().map(SegmentId).filter(|id| id.name() == name);
+    let mut ids: Vec<_> = journal.list()?.into_iter().filter_map(parse).collect();
+    ids.sort();
+    Ok(ids)
+}
+
+fn check_format(checkpoints: &StoreDir, format: &[u8]) -> Result<()> {
+    let text = String::from_utf8_lossy(format);
+    match text.trim_end().strip_prefix(FORMAT_PREFIX).and_then(|version| version.parse::<u32>().ok()) {
+        Some(FORMAT_VERSION) => Ok(()),
+        Some(version) if version > FORMAT_VERSION => Err(Error::new(
+            Code::StoreTooNew,
+            format!(
+                "the store in {} has format {version}, and this release reads up to format {FORMAT_VERSION}",
+                checkpoints.path().display()
+            ),
+            "Upgrade safe-workflow. Nothing was changed.",
+        )),
+        _ => Err(checkpoints.foreign(FORMAT_FILE, "names no format of safe-workflow")),
+    }
+}
+
+pub fn encode_head(seq: Seq) -> Vec<u8> {
+    let word = seq.0.to_le_bytes();
+    [word, xxh3_64(&word).to_le_bytes()].concat()
+}
+
+pub fn write_at(file: &File, bytes: &[u8], offset: u64) -> io::Result<()> {
+    if let Err(error) = injected_fault() {
+        file.write_all_at(&bytes[..bytes.len() / 2], offset)?;
+        return Err(error);
+    }
+    file.write_all_at(bytes, offset)
+}
+
+pub fn sync(file: &File) -> io::Result<()> {
+    injected_fault()?;
+    file.sync_data()
+}
+
+/// In a debug build, `SAFE_WORKFLOW_FAIL_WRITE=N` fails the Nth write or sync of the store, and `N+` all from it on.
+fn injected_fault() -> io::Result<()> {
+    #[cfg(debug_assertions)]
+    {
+        use std::sync::LazyLock;
+        use std::sync::atomic::{AtomicU64, Ordering};
+        static CALLS: AtomicU64 = AtomicU64::new(0);
+        static FAILING: LazyLock<Option<std::ops::RangeInclusive<u64>>> = LazyLock::new(|| {
+            let setting = std::env::var("SAFE_WORKFLOW_FAIL_WRITE").ok()?;
+            let first = setting.trim_end_matches('+').parse().ok()?;
+            Some(first..=if setting.ends_with('+') { u64::MAX } else { first })
+        });
+        let call = CALLS.fetch_add(1, Ordering::Relaxed) + 1;
+        if FAILING.as_ref().is_some_and(|failing| failing.contains(&call)) {
+            return Err(io::Error::other("injected fault"));
+        }
+    }
+    Ok(())
+}

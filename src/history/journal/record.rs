@@ -1,0 +1,289 @@
+//! What the journal holds. These types are the stored format (`docs/store.md`): postcard writes fields and variants by
+//! position, so reordering or changing one needs a new format version.
+
+use std::ops::Range;
+
+use safe_workflow_fs::{FileId, Kind, Stat, Time, WsPath};
+use serde::{Deserialize, Serialize};
+
+use crate::api::{AuditHead, ChangedPath, Checkpoint, CheckpointKind};
+
+/// A record's place in the journal. It never changes, also when records before it are dropped.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Seq(pub u64);
+
+impl Seq {
+    pub fn next(self) -> Self {
+        Self(self.0.saturating_add(1))
+    }
+}
+
+/// A checkpoint's id, which people see as `cp-7`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct CheckpointId(pub u64);
+
+impl CheckpointId {
+    pub fn parse(id: &str) -> Option<Self> {
+        id.trim().strip_prefix("cp-")?.parse().ok().map(Self)
+    }
+}
+
+impl std::fmt::Display for CheckpointId {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "cp-{}", self.0)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct JournalEntry {
+    pub seq: Seq,
+    /// The next entry belongs to the same system call.
+    pub more: bool,
+    pub record: Record,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Record {
+    /// Begins a segment.
+    Header {
+        latest: CheckpointId,
+    },
+    /// Ends a segment that has a successor.
+    End,
+    Marker(Marker),
+    /// Written before the change is made.
+    Change(Change),
+    /// How each file was left by the change named, and by any unrecorded writes that continued it.
+    Settled(Vec<(Seq, Stamp)>),
+    /// The changes since the last `Settled` were never settled. The guard made none after `until`.
+    Crashed {
+        until: Time,
+    },
+    /// A clean exit.
+    Closed,
+}
+
+impl Record {
+    /// The saved bytes that go with this record.
+    pub fn extent(&self) -> Option<&Extent> {
+        match self {
+            Self::Change(change) => change.extent(),
+            _ => None,
+        }
+    }
+
+    pub fn marker(&self) -> Option<&Marker> {
+        match self {
+            Self::Marker(marker) => Some(marker),
+            _ => None,
+        }
+    }
+}
+
+/// A checkpoint. It holds no content: the changes after it hold what reverses them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Marker {
+    pub id: CheckpointId,
+    pub kind: CheckpointKind,
+    pub label: String,
+    pub at: Time,
+    pub audit: AuditHead,
+    /// Paths changed since the marker before, and whether each exists.
+    pub entries: Vec<(WsPath, bool)>,
+    pub entries_omitted: u64,
+    pub restore: Option<RestoreNote>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum RestoreNote {
+    /// Enough to finish the restore after a crash.
+    Began { target: CheckpointId, paths: Vec<WsPath>, undo_point: CheckpointId, redo: bool },
+    /// `same_as` is the target, if the whole tree went back to it.
+    Ended { undo_point: CheckpointId, same_as: Option<CheckpointId>, redo: bool },
+}
+
+impl Marker {
+    pub fn checkpoint(&self) -> Checkpoint {
+        let entry = |(path, exists): &(WsPath, bool)| ChangedPath { path: path.into(), exists: *exists };
+        let milliseconds = self.at.secs.saturating_mul(1000).saturating_add((self.at.nanos / 1_000_000).into());
+        Checkpoint {
+            id: self.id.to_string(),
+            label: self.label.clone(),
+            created_at: jiff::Timestamp::from_millisecond(milliseconds).unwrap_or_default(),
+            kind: self.kind,
+            entries: self.entries.iter().map(entry).collect(),
+            entries_omitted: self.entries_omitted as usize,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Change {
+    Create {
+        path: WsPath,
+    },
+    Link {
+        path: WsPath,
+        before: Stamp,
+    },
+    /// `image` is left out when no checkpoint has seen the file.
+    Remove {
+        path: WsPath,
+        before: Stamp,
+        alias: Option<WsPath>,
+        image: Option<Image>,
+    },
+    /// `exchanged` is what was at `to`.
+    Rename {
+        from: WsPath,
+        to: WsPath,
+        before: Stamp,
+        exchanged: Option<Stamp>,
+    },
+    /// `attributes` and `saved` are left out when an earlier record since the checkpoint has them.
+    Edit {
+        path: WsPath,
+        before: Stamp,
+        attributes: Option<Attributes>,
+        wrote: bool,
+        saved: Option<Extent>,
+    },
+}
+
+impl Change {
+    /// The name that the change is about; for a rename, the old one.
+    pub fn path(&self) -> &WsPath {
+        match self {
+            Self::Create { path } | Self::Link { path, .. } | Self::Remove { path, .. } | Self::Edit { path, .. } => {
+                path
+            }
+            Self::Rename { from, .. } => from,
+        }
+    }
+
+    pub fn before(&self) -> Option<&Stamp> {
+        match self {
+            Self::Create { .. } => None,
+            Self::Link { before, .. } | Self::Remove { before, .. } => Some(before),
+            Self::Rename { before, .. } | Self::Edit { before, .. } => Some(before),
+        }
+    }
+
+    pub fn extent(&self) -> Option<&Extent> {
+        match self {
+            Self::Edit { saved, .. } | Self::Remove { image: Some(Image { saved, .. }), .. } => saved.as_ref(),
+            _ => None,
+        }
+    }
+
+    pub fn take_extent(&mut self) -> Option<Extent> {
+        match self {
+            Self::Edit { saved, .. } | Self::Remove { image: Some(Image { saved, .. }), .. } => saved.take(),
+            _ => None,
+        }
+    }
+
+    /// Whether a guard could have written this. `store` is the state directory's name.
+    pub fn is_possible(&self, store: &std::ffi::OsStr) -> bool {
+        let inside = |path: &WsPath| path.components().next().is_some_and(|first| first != store);
+        let extent_fits = self.extent().is_none_or(|extent| {
+            let file_size = self.before().filter(|before| before.kind == Kind::File).map(|before| before.size);
+            file_size.is_some_and(|size| extent.offset.checked_add(extent.length).is_some_and(|end| end <= size))
+        });
+        extent_fits
+            && self.before().is_none_or(|before| i64::try_from(before.size).is_ok())
+            && match self {
+                Self::Edit { path, .. } => path.is_root() || inside(path),
+                Self::Create { path } | Self::Link { path, .. } => inside(path),
+                Self::Remove { path, alias, .. } => inside(path) && alias.as_ref().is_none_or(inside),
+                Self::Rename { from, to, .. } => {
+                    inside(from) && inside(to) && !from.starts_with(to) && !to.starts_with(from)
+                }
+            }
+    }
+}
+
+/// All of a removed file that its stamp does not say.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Image {
+    pub attributes: Attributes,
+    /// A symlink's.
+    pub target: Vec<u8>,
+    /// A device's number.
+    pub device: u64,
+    /// A regular file's content, unless it is empty or earlier records since the checkpoint have all of it.
+    pub saved: Option<Extent>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Attributes {
+    /// `None` if the guard's user namespace could not name the id.
+    pub uid: Option<u32>,
+    pub gid: Option<u32>,
+    pub atime: Time,
+    /// Sorted by name.
+    pub xattrs: Vec<(Vec<u8>, Vec<u8>)>,
+}
+
+/// Saved bytes of a file.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Extent {
+    pub offset: u64,
+    pub length: u64,
+    pub storage: Storage,
+    pub hash: u64,
+}
+
+impl Extent {
+    pub fn range(&self) -> Range<u64> {
+        self.offset..self.offset.saturating_add(self.length)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Storage {
+    /// In the record's own frame.
+    Inline,
+    /// Copied into the blob named after the record.
+    Copied,
+    /// The blob is the old inode itself, or a reflink of it. Nothing was read, so the hash is of samples.
+    Shared,
+}
+
+/// Enough of a file's state to tell whether anything has changed it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stamp {
+    pub file: FileId,
+    pub kind: Kind,
+    pub mode: u32,
+    pub links: u32,
+    pub size: u64,
+    pub mtime: Time,
+    pub ctime: Time,
+}
+
+impl Stamp {
+    /// Whether nothing happened between the two.
+    ///
+    /// A directory's times move with its content, so only its mode counts. ctime counts only for the same inode, so
+    /// that a copied workspace keeps its history. It does not count where it moves for other reasons: for a file with
+    /// other names, which come and go unrecorded, or one that must be made readable in order to be read.
+    pub fn continues(&self, later: &Self) -> bool {
+        let same_inode = (self.file.ino, self.file.birth) == (later.file.ino, later.file.birth);
+        let ctime_agrees =
+            self.ctime == later.ctime || !same_inode || self.links.max(later.links) > 1 || self.mode & 0o400 == 0;
+        (self.kind, self.mode) == (later.kind, later.mode)
+            && (self.kind == Kind::Directory || ((self.size, self.mtime) == (later.size, later.mtime) && ctime_agrees))
+    }
+
+    pub fn has_other_names(&self) -> bool {
+        self.kind != Kind::Directory && self.links > 1
+    }
+}
+
+impl From<&Stat> for Stamp {
+    fn from(stat: &Stat) -> Self {
+        let Stat { id, kind, mode, nlink, size, mtime, ctime, .. } = *stat;
+        Self { file: id, kind, mode, links: nlink, size, mtime, ctime }
+    }
+}

@@ -1,0 +1,71 @@
+//! Getting the journal onto the disk, against a power failure. A guard that is only killed needs none of this.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+
+use rustix::fs::OFlags;
+
+use super::disk::{self, Disk, SegmentId};
+use super::record::Seq;
+use super::{Journal, blobs};
+use crate::error::{Context, Result};
+
+/// What has been written and not yet synced. It is synced without the journal at hand, so that writers go on.
+pub struct Unsynced {
+    blobs: Vec<Seq>,
+    segments: Vec<SegmentId>,
+    active: Arc<File>,
+    through: Seq,
+}
+
+impl Journal {
+    pub fn unsynced(&self) -> Unsynced {
+        Unsynced {
+            blobs: self.unsynced_blobs.clone(),
+            segments: self.unsynced_segments.clone(),
+            active: self.file.clone(),
+            through: Seq(self.committed.next_seq.0.saturating_sub(1)),
+        }
+    }
+
+    pub fn note_synced(&mut self, synced: &Unsynced) {
+        self.unsynced_blobs.retain(|seq| *seq > synced.through);
+        self.unsynced_segments.retain(|id| !synced.segments.contains(id));
+    }
+}
+
+/// The file that names the last record which is known to be on the disk.
+pub struct Head {
+    file: File,
+    durable: Seq,
+}
+
+impl Head {
+    pub fn open(disk: &Disk) -> Result<Self> {
+        Ok(Self { file: disk.open_head()?, durable: disk.read_head()? })
+    }
+
+    /// Syncs blobs first, and the newest records last. A file that has been reclaimed meanwhile is skipped.
+    pub fn advance(&mut self, disk: &Disk, unsynced: &Unsynced) -> Result<()> {
+        if unsynced.through <= self.durable {
+            return Ok(());
+        }
+        let doing = || format!("sync {}", disk.checkpoints.path().display());
+        let blobs: Vec<_> = unsynced.blobs.iter().copied().map(blobs::name).collect();
+        let segments: Vec<_> = unsynced.segments.iter().copied().map(SegmentId::name).collect();
+        for (dir, names) in [(&disk.blobs, blobs), (&disk.journal, segments)] {
+            for name in &names {
+                dir.open(name, OFlags::RDONLY)?.as_ref().map(disk::sync).transpose().cannot(doing)?;
+            }
+            if !names.is_empty() {
+                dir.sync()?;
+            }
+        }
+        disk::sync(&unsynced.active).cannot(doing)?;
+        // The head may lag behind the disk but never lead it, so it needs no sync of its own.
+        self.file.write_all_at(&disk::encode_head(unsynced.through), 0).cannot(|| "write the journal's head")?;
+        self.durable = unsynced.through;
+        Ok(())
+    }
+}

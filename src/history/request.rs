@@ -1,0 +1,101 @@
+//! What callers say to [`History`](super::History), and what it answers.
+
+use std::os::fd::BorrowedFd;
+
+use safe_workflow_fs::{Errno, WsPath};
+use safe_workflow_fuse::Edit;
+
+use crate::api::{AuditHead, Difference, OnConflict, Reclaimed};
+use crate::error::Error;
+
+/// Says whether a path is scratch, given whether it is a directory.
+pub type IsScratch<'a> = &'a dyn Fn(&WsPath, bool) -> bool;
+
+/// One part of a change that is about to be made. Parts are listed in the order in which they would happen one by one:
+/// a rename over a file is `Remove` and then `Rename`, and a directory's content is removed before it, created after it.
+#[derive(Debug)]
+pub enum Intent<'a> {
+    /// Something comes to be at `path`: it is new, or it arrives from where nothing is recorded.
+    Create { path: &'a WsPath },
+    /// The recorded file at `from` gets another name.
+    Link { from: &'a WsPath, to: &'a WsPath },
+    /// `path` goes. `lives_on` if the file can still be written afterwards: it is open for writing, or is only moving
+    /// to where nothing is recorded. `alias` is another recorded name of it, if one is known.
+    Remove { path: &'a WsPath, lives_on: bool, alias: Option<&'a WsPath> },
+    /// Both ends are recorded. Without `exchange`, nothing is at `to` by now.
+    Rename { from: &'a WsPath, to: &'a WsPath, exchange: bool },
+    /// A change in place. Use [`Edit::Attributes`] too when only the file's ctime will move, as when a name of it
+    /// that is not recorded comes or goes.
+    Edit { path: &'a WsPath, file: BorrowedFd<'a>, edit: &'a Edit },
+}
+
+#[derive(Debug)]
+pub enum RecordError {
+    /// The change itself failed.
+    Act(Errno),
+    /// It could not be recorded, so it was not made.
+    Store(Error),
+}
+
+/// What recording a change brought about, for the log.
+#[derive(Debug, Default)]
+pub struct Recorded {
+    /// Whether one of its paths had not yet changed since the latest checkpoint.
+    pub is_news: bool,
+    /// History that had to go to make room.
+    pub reclaimed: Option<Reclaimed>,
+}
+
+pub struct DiffRequest<'a> {
+    pub from: &'a str,
+    /// `None` is now.
+    pub to: Option<&'a str>,
+    /// Empty is everything.
+    pub paths: &'a [WsPath],
+    /// With `None`, paths are listed and no lines are counted. Otherwise the patch stops growing at this many bytes.
+    pub patch_limit: Option<usize>,
+    /// Whether binary files are in the patch, as `git apply` takes them, or only named.
+    pub binary: bool,
+    /// Whether the reader may see this file's content.
+    pub may_read: &'a dyn Fn(&WsPath) -> bool,
+    /// As in [`RestoreRequest`]. Scratch that moved with its directory is left out.
+    pub is_scratch: IsScratch<'a>,
+}
+
+#[derive(Debug, Default)]
+pub struct Diff {
+    /// All of them, sorted by path.
+    pub changes: Vec<Difference>,
+    pub patch: Vec<u8>,
+    pub patch_truncated: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Target<'a> {
+    Checkpoint(&'a str),
+    /// The latest checkpoint that differs from now, and further back each time.
+    Undo,
+    /// Just before the latest restore that has not been taken back.
+    Redo,
+}
+
+pub struct RestoreRequest<'a> {
+    pub target: Target<'a>,
+    /// Empty is everything.
+    pub paths: &'a [WsPath],
+    pub on_conflict: OnConflict,
+    /// A dry run reports conflicts and does not fail on them.
+    pub dry_run: bool,
+    /// Scratch goes with a directory that the restore removes.
+    pub is_scratch: IsScratch<'a>,
+    /// Told the steps done and their total.
+    pub progress: &'a dyn Fn(usize, usize),
+    pub audit_head: AuditHead,
+}
+
+/// One path of a checkpoint that was kept elsewhere.
+#[derive(Clone, Debug)]
+pub struct Imported {
+    pub path: WsPath,
+    pub exists: bool,
+}

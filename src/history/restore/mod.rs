@@ -1,0 +1,154 @@
+//! A restore from beginning to end.
+//!
+//! It is planned on a snapshot, while the mount goes on: [`target`] finds the checkpoint, [`scope`] decides each path,
+//! and [`plan`] puts the operations in order. Then the mount is kept away from the plan's paths. If one of them has
+//! changed since the snapshot, the plan is made again. Otherwise [`apply`] carries it out, between two markers.
+//!
+//! The caller holds the writer's turn throughout.
+
+mod apply;
+mod git;
+mod import;
+mod plan;
+mod scope;
+mod target;
+
+pub use apply::Applier;
+pub use import::import;
+use safe_workflow_fs::WsPath;
+use safe_workflow_fuse::Exclusion;
+use scope::{Fate, OBSTACLES, Scope};
+
+use super::capture::{MAX_ENTRIES, Writer};
+use super::journal::record::{CheckpointId, Marker, RestoreNote};
+use super::request::{IsScratch, RestoreRequest, Target};
+use crate::api::*;
+use crate::error::{Code, Error, Result};
+use crate::text;
+
+const CONFLICTS_NAMED: usize = 10;
+/// If the mount outdates this many plans, all of it is held up for the next.
+const MAX_PLANS: usize = 3;
+
+/// Finishes the restore that a crash interrupted, if there is one. Nobody is there to decide a conflict, and files may
+/// have been edited since the crash, so conflicts are kept.
+pub fn resume(writer: &Writer, is_scratch: IsScratch<'_>) -> Result<Option<Restored>> {
+    let Some(marker) = writer.view().find_marker(|_| true)? else { return Ok(None) };
+    let Some(RestoreNote::Began { target, paths, undo_point, redo }) = marker.restore else { return Ok(None) };
+    let request = RestoreRequest {
+        target: Target::Checkpoint(&target.to_string()),
+        paths: &paths,
+        on_conflict: OnConflict::Keep,
+        dry_run: false,
+        is_scratch,
+        progress: &|_, _| {},
+        audit_head: marker.audit,
+    };
+    let resumed = restore(writer, &Exclusion::default(), &request, Some((undo_point, redo)));
+    if resumed.is_err() && writer.view().end().latest == marker.id {
+        writer.mark_restored(RestoreNote::Ended { undo_point, same_as: None, redo }, &request.audit_head).ok();
+    }
+    resumed.map(Some)
+}
+
+/// `resumed` is the undo point of an interrupted restore, and whether that was a redo.
+pub fn restore(
+    writer: &Writer,
+    exclusion: &Exclusion,
+    request: &RestoreRequest<'_>,
+    resumed: Option<(CheckpointId, bool)>,
+) -> Result<Restored> {
+    let mut plans = 0;
+    let (view, target, operations, restored) = loop {
+        let (snapshot, settled) = writer.snapshot();
+        settled?;
+        let mut rewinder = snapshot.rewinder(request.is_scratch)?;
+        let (marker, scope) = target::rewind_to(snapshot.view(), &mut rewinder, request)?;
+        let operations = plan::operations(&scope, &mut rewinder.into_past(), snapshot.view().end().next_seq)?;
+        let restored = outcome(&marker, &scope);
+        if request.dry_run {
+            return Ok(restored);
+        }
+        if request.on_conflict == OnConflict::Refuse && !restored.conflicts.is_empty() {
+            return Err(conflict_error(&restored.conflicts));
+        }
+        let changed = scope.pairs.iter().zip(&scope.fates).filter(|(_, fate)| **fate != Fate::Stay);
+        let paths = || changed.clone().map(|(pair, _)| &pair.path).chain(operations.iter().flat_map(|it| it.paths()));
+        exclusion.extend(paths().cloned());
+        if !snapshot.is_outdated_at(paths()) {
+            break (snapshot.into_view(), marker.id, operations, restored);
+        }
+        plans += 1;
+        exclusion.extend((plans >= MAX_PLANS).then(WsPath::root));
+    };
+
+    let (label, audit) = (format!("before restore to {target}"), &request.audit_head);
+    // An `undo` or `redo` with nothing to do is still recorded, so that the next one goes further.
+    if operations.is_empty() && resumed.is_none() && matches!(request.target, Target::Checkpoint(_)) {
+        let here = writer.mark(CheckpointKind::BeforeRestore, &label, audit, |_| None)?;
+        return Ok(Restored { undo_checkpoint_id: Some(here.id.to_string()), ..restored });
+    }
+    let origin = |here| resumed.unwrap_or((here, request.target == Target::Redo));
+    let began = writer.mark(CheckpointKind::BeforeRestore, &label, audit, |here| {
+        let (undo_point, redo) = origin(here);
+        Some(RestoreNote::Began { target, paths: request.paths.to_vec(), undo_point, redo })
+    })?;
+    let (undo_point, redo) = origin(began.id);
+
+    let mut applier = Applier::new(writer, exclusion, &view);
+    let applied = operations.iter().enumerate().try_for_each(|(done, operation)| {
+        (request.progress)(done, operations.len());
+        applier.apply(operation, request.is_scratch)
+    });
+    (request.progress)(operations.len(), operations.len());
+    let same_as = (applied.is_ok() && request.paths.is_empty()).then_some(target);
+    end(writer, applied, RestoreNote::Ended { undo_point, same_as, redo }, audit)?;
+    Ok(Restored { undo_checkpoint_id: Some(undo_point.to_string()), ..restored })
+}
+
+fn end(writer: &Writer, applied: Result<()>, note: RestoreNote, audit: &AuditHead) -> Result<()> {
+    let marked = writer.mark_restored(note, audit);
+    let hint = "The restore stopped partway, and nothing is lost. Remove the cause and restore again.";
+    applied.map_err(|error| Error::new(error.code, error.message, hint)).and(marked)
+}
+
+fn outcome(marker: &Marker, scope: &Scope) -> Restored {
+    let note = |dir| format!("The objects added to {dir} stay: a branch or index that is not restored may need them.");
+    Restored {
+        checkpoint: with_entries(marker.checkpoint(), &scope.changes),
+        undo_checkpoint_id: None,
+        changes: scope.changes.clone(),
+        conflicts: scope.conflicts.clone(),
+        notes: scope.spared.iter().map(note).collect(),
+    }
+}
+
+fn with_entries(checkpoint: Checkpoint, changes: &[Difference]) -> Checkpoint {
+    let entry =
+        |change: &Difference| ChangedPath { path: change.path.clone(), exists: change.status != ChangeKind::Deleted };
+    let entries: Vec<_> = changes.iter().take(MAX_ENTRIES).map(entry).collect();
+    Checkpoint { entries_omitted: changes.len() - entries.len(), entries, ..checkpoint }
+}
+
+fn conflict_error(conflicts: &[Conflict]) -> Error {
+    let mut named: Vec<_> =
+        conflicts.iter().take(CONFLICTS_NAMED).map(|it| format!("{} ({})", it.path, it.reason)).collect();
+    named.extend(
+        conflicts.get(CONFLICTS_NAMED..).filter(|rest| !rest.is_empty()).map(|rest| format!("and {} more", rest.len())),
+    );
+    let message = format!(
+        "nothing was restored, because of {}: {}",
+        text::counted(conflicts.len(), "conflict"),
+        named.join(", ")
+    );
+    let fix = if conflicts.iter().all(|conflict| OBSTACLES.contains(&conflict.reason.as_str())) {
+        "Add `--on-conflict keep` to restore all but these."
+    } else if conflicts.iter().all(|conflict| conflict.path.path.ends_with(".git/index")) {
+        "Any `git status`, an editor's too, rewrites the index. Unless you staged something yourself, add \
+         `--on-conflict overwrite`."
+    } else {
+        "Add `--on-conflict keep` to restore all but these, or `--on-conflict overwrite` to restore them too \
+         (`redo` brings them back)."
+    };
+    Error::new(Code::Conflict, message, "Restore the other files with `paths`, or ask the person.").for_operator(fix)
+}

@@ -1,0 +1,277 @@
+//! What a restore does with each path: leave it, change it in place, or put another file there.
+
+use std::collections::BTreeMap;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use safe_workflow_fs::{Kind, WsPath};
+
+use super::git;
+use crate::api::{Conflict, Difference, OnConflict};
+use crate::error::Result;
+use crate::history::capture::SMALL_FILE;
+use crate::history::journal::record::Marker;
+use crate::history::snapshot::{CREATED, ObjectId, Pair, Pairs, Past, REMOVED, Rewinder};
+
+/// A file waits under such a name while a restore moves it. If the restore is cut short, the next one moves it on.
+pub const PARKED: &str = ".safe-workflow-moving-";
+
+const INEXACT: &str = "changed from outside the guard, and history holds only a part of it";
+const GONE: &str = "removed from outside the guard, and history holds no whole copy";
+const SHARED: &str = "has a hard link outside the workspace";
+const HOLDS_OTHERS: &str = "holds files that are kept";
+/// Conflicts that even `overwrite` keeps.
+pub const OBSTACLES: [&str; 3] = [INEXACT, GONE, SHARED];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fate {
+    Stay,
+    Amend,
+    Replace,
+}
+
+/// All vectors are parallel to `pairs`, in which `new` is now and `old` is the checkpoint.
+pub struct Scope {
+    pub pairs: Vec<Pair>,
+    pub fates: Vec<Fate>,
+    /// Something at or below the path has to stay where it is.
+    pub is_pinned: Vec<bool>,
+    /// Directories that go back by one rename.
+    pub carried: FxHashSet<ObjectId>,
+    pub now_at: FxHashMap<ObjectId, Vec<usize>>,
+    pub then_at: FxHashMap<ObjectId, Vec<usize>>,
+    pub changes: Vec<Difference>,
+    pub conflicts: Vec<Conflict>,
+    /// Git directories whose new objects stay.
+    pub spared: Vec<WsPath>,
+    is_chosen: Vec<bool>,
+    is_kept: Vec<bool>,
+}
+
+impl Scope {
+    pub fn new(
+        rewinder: &mut Rewinder<'_>,
+        marker: &Marker,
+        paths: &[WsPath],
+        on_conflict: OnConflict,
+    ) -> Result<Self> {
+        let mut walk = Pairs::new(rewinder.past())?;
+        let pairs: Vec<_> = std::iter::from_fn(|| walk.next(rewinder.past()).transpose()).collect::<Result<_>>()?;
+        let places = |side: fn(&Pair) -> Option<ObjectId>| {
+            let mut places = FxHashMap::<_, Vec<_>>::default();
+            for (index, pair) in pairs.iter().enumerate() {
+                side(pair).inspect(|id| places.entry(*id).or_default().push(index));
+            }
+            places
+        };
+        let is_parked =
+            |path: &WsPath| path.components().any(|name| name.as_encoded_bytes().starts_with(PARKED.as_bytes()));
+        let is_chosen =
+            |path: &WsPath| paths.is_empty() || is_parked(path) || paths.iter().any(|top| path.starts_with(top));
+        let mut scope = Self {
+            fates: Vec::new(),
+            is_pinned: Vec::new(),
+            carried: FxHashSet::default(),
+            now_at: places(|pair| pair.new),
+            then_at: places(|pair| pair.old),
+            changes: Vec::new(),
+            conflicts: Vec::new(),
+            spared: Vec::new(),
+            is_chosen: pairs.iter().map(|pair| is_chosen(&pair.path)).collect(),
+            is_kept: vec![false; pairs.len()],
+            pairs,
+        };
+        scope.fates =
+            (0..scope.pairs.len()).map(|index| scope.first_fate(rewinder.past(), index)).collect::<Result<_>>()?;
+        scope.make_way();
+        scope.find_conflicts(rewinder, marker, on_conflict)?;
+        scope.spare_git_objects(rewinder.past(), marker)?;
+        scope.list_changes(rewinder.past());
+        scope.carry_directories(rewinder.past());
+        Ok(scope)
+    }
+
+    fn first_fate(&self, past: &mut Past<'_>, index: usize) -> Result<Fate> {
+        let pair = &self.pairs[index];
+        if !self.is_chosen[index] || pair.is_foreign() || pair.new.or(pair.old).is_none() {
+            return Ok(Fate::Stay);
+        }
+        let Some((x, y)) = pair.new.zip(pair.old) else { return Ok(Fate::Replace) };
+        // The file that is there can become the old one, if it has no other use and both have the same names.
+        let links = past.real_stamp(x).map_or(0, |stamp| stamp.links as usize);
+        let is_twin = past.real_stamp(y).is_none()
+            && !self.then_at.contains_key(&x)
+            && self.now_at[&x] == self.then_at[&y]
+            && self.now_at[&x].len() == links;
+        if x != y && !is_twin && !(past.is_dir(x) && past.is_dir(y)) {
+            return Ok(Fate::Replace);
+        }
+        let delta = past.delta(x, y)?;
+        // Removing a large file is cheaper than saving what would be written over.
+        let is_small = past.real_stamp(x).is_some_and(|stamp| stamp.size <= SMALL_FILE);
+        let are_files = past.kind(x) == Kind::File && past.kind(y) == Kind::File;
+        Ok(match delta.any() {
+            false => Fate::Stay,
+            true if x == y || !delta.body || (are_files && is_small) => Fate::Amend,
+            true => Fate::Replace,
+        })
+    }
+
+    /// A chosen path that comes back needs its directories, chosen or not.
+    fn make_way(&mut self) {
+        for index in (1..self.pairs.len()).rev() {
+            let (pair, parent) = (&self.pairs[index], self.pairs[index].parent);
+            if self.fates[index] == Fate::Replace && pair.old.is_some() && !self.is_chosen[parent] {
+                self.fates[parent] = Fate::Replace;
+            }
+        }
+    }
+
+    fn find_conflicts(&mut self, rewinder: &mut Rewinder<'_>, marker: &Marker, on_conflict: OnConflict) -> Result<()> {
+        let mut reasons = FxHashMap::default();
+        let mut to_keep = Vec::new();
+        for index in 0..self.pairs.len() {
+            let pair = &self.pairs[index];
+            if !self.is_chosen[index] && pair.new.is_some_and(|id| rewinder.past().is_dir(id)) {
+                self.fates[index] = Fate::Stay;
+            }
+            if self.fates[index] == Fate::Stay {
+                continue;
+            }
+            let obstacle = pair.old.map(|id| self.obstacle(rewinder.past(), id)).transpose()?.flatten();
+            let outside = [pair.new, pair.old].into_iter().flatten().find_map(|id| rewinder.conflict(id, marker));
+            let obstacle = obstacle.map(|reason| if outside == Some(REMOVED) { GONE } else { reason });
+            if let Some(reason) = obstacle.or(outside).or(pair.is_unrecorded.then_some(CREATED)) {
+                reasons.insert(index, reason);
+                to_keep.extend((obstacle.is_some() || on_conflict != OnConflict::Overwrite).then_some(index));
+            }
+        }
+        loop {
+            let past = rewinder.past();
+            self.keep(past, to_keep);
+            self.pin();
+            let is_stuck = |index: &usize| {
+                self.fates[*index] == Fate::Replace
+                    && self.is_pinned[*index]
+                    && self.pairs[*index].old.is_some_and(|id| !past.is_dir(id))
+            };
+            to_keep = (0..self.pairs.len()).filter(is_stuck).collect();
+            if to_keep.is_empty() {
+                break;
+            }
+            reasons.extend(to_keep.iter().map(|index| (*index, HOLDS_OTHERS)));
+        }
+        let conflict = |(index, pair): (usize, &Pair)| {
+            let reason = (*reasons.get(&index)?).to_owned();
+            Some(Conflict { path: (&pair.path).into(), reason, kept: self.is_kept[index] })
+        };
+        self.conflicts = self.pairs.iter().enumerate().filter_map(conflict).collect();
+        Ok(())
+    }
+
+    fn spare_git_objects(&mut self, past: &mut Past<'_>, marker: &Marker) -> Result<()> {
+        let mut added = BTreeMap::<_, Vec<_>>::new();
+        for (index, pair) in self.pairs.iter().enumerate() {
+            let Some(dir) = git::home_of(&pair.path) else { continue };
+            let is_added = pair.old.is_none() && pair.new.is_some_and(|id| !self.then_at.contains_key(&id));
+            added.entry(dir).or_default().extend(is_added.then_some(index));
+        }
+        for (dir, objects) in added {
+            let tree = past.live_tree();
+            let is_left = &mut |index: usize| {
+                let Pair { new, old, .. } = self.pairs[index];
+                Ok(match new.zip(old) {
+                    _ if self.fates[index] != Fate::Stay => false,
+                    Some((x, y)) => past.delta(x, y)?.body,
+                    None => true,
+                })
+            };
+            if git::is_used_by_others(tree, &dir, marker.at, &self.pairs, is_left)? {
+                // An object's name fixes its content, so two writers of one cannot disagree.
+                let home = |conflict: &Conflict| git::home_of(&conflict.path.to_path()?);
+                self.conflicts.retain(|conflict| home(conflict).as_ref() != Some(&dir));
+                if objects.iter().any(|index| self.fates[*index] != Fate::Stay) {
+                    self.spared.push(dir);
+                }
+                self.keep(past, objects);
+                self.pin();
+            }
+        }
+        Ok(())
+    }
+
+    /// Why `id` cannot be brought to its old state whatever the person says.
+    fn obstacle(&self, past: &mut Past<'_>, id: ObjectId) -> Result<Option<&'static str>> {
+        if !past.is_exact(id) {
+            return Ok(Some(INEXACT));
+        }
+        let Some(stamp) = past.real_stamp(id).filter(|stamp| stamp.has_other_names()) else {
+            return Ok(None);
+        };
+        let is_shared = self.now_at.get(&id).map_or(0, Vec::len) < stamp.links as usize
+            && past.delta(id, id)?.any()
+            && past.real_names(id)?.len() < stamp.links as usize;
+        Ok(is_shared.then_some(SHARED))
+    }
+
+    /// Keeping a path also keeps what would have moved there, and what lies below it if it is not the same directory.
+    fn keep(&mut self, past: &Past<'_>, mut pending: Vec<usize>) {
+        while let Some(index) = pending.pop() {
+            if std::mem::replace(&mut self.is_kept[index], true) {
+                continue;
+            }
+            let pair = &self.pairs[index];
+            let was_replaced = std::mem::replace(&mut self.fates[index], Fate::Stay) == Fate::Replace;
+            if was_replaced {
+                pending.extend(pair.old.and_then(|id| self.now_at.get(&id)).into_iter().flatten());
+            }
+            if was_replaced && pair.old.is_some_and(|id| past.is_dir(id)) {
+                pending.extend(
+                    (index + 1..self.pairs.len()).take_while(|below| self.pairs[*below].path.starts_with(&pair.path)),
+                );
+            }
+        }
+    }
+
+    fn pin(&mut self) {
+        self.is_pinned = vec![false; self.pairs.len()];
+        for (index, pair) in self.pairs.iter().enumerate().rev() {
+            self.is_pinned[index] |=
+                self.is_kept[index] || pair.is_foreign() || (pair.new.is_some() && pair.new == pair.old);
+            self.is_pinned[pair.parent] |= self.is_pinned[index];
+        }
+    }
+
+    fn list_changes(&mut self, past: &Past<'_>) {
+        for (index, pair) in self.pairs.iter().enumerate() {
+            // A directory that still holds something stays.
+            if self.is_pinned[index] && pair.old.is_none() {
+                self.fates[index] = Fate::Stay;
+            }
+            // A file that is amended in place changes under its other names too, chosen or not.
+            let is_amended = |other: &usize| self.fates[*other] == Fate::Amend;
+            let names = pair.new.and_then(|id| self.now_at.get(&id));
+            if self.fates[index] != Fate::Stay {
+                self.changes.extend(pair.difference(past, pair.new, pair.old));
+            } else if !self.is_chosen[index] && names.is_some_and(|names| names.iter().any(is_amended)) {
+                self.changes.extend(pair.difference(past, pair.new, pair.new));
+            }
+        }
+    }
+
+    /// Where a directory moves as a whole, nothing at either end can be changed in place.
+    fn carry_directories(&mut self, past: &Past<'_>) {
+        let is_free =
+            |places: &Vec<usize>| places.iter().all(|index| self.is_chosen[*index] && !self.is_pinned[*index]);
+        let can_move = |(id, places): &(&ObjectId, &Vec<usize>)| {
+            past.is_dir(**id) && is_free(places) && self.now_at.get(*id).is_some_and(is_free)
+        };
+        self.carried = self.then_at.iter().filter(can_move).map(|(id, _)| *id).collect();
+        for (index, pair) in self.pairs.iter().enumerate().skip(1) {
+            let moves = [pair.new, pair.old].iter().flatten().any(|id| self.carried.contains(id));
+            let parent_goes = self.fates[pair.parent] == Fate::Replace && self.is_chosen[pair.parent];
+            if moves || (parent_goes && !self.is_pinned[index] && !pair.is_foreign()) {
+                self.fates[index] = Fate::Replace;
+            }
+        }
+    }
+}

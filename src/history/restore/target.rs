@@ -1,0 +1,70 @@
+//! Which checkpoint an id, `undo` or `redo` means.
+
+use super::scope::Scope;
+use crate::error::{Code, Error, Result};
+use crate::history::journal::View;
+use crate::history::journal::record::{CheckpointId, Marker, Record, RestoreNote};
+use crate::history::request::{RestoreRequest, Target};
+use crate::history::snapshot::Rewinder;
+
+/// Rewinds to the request's target, and says what restoring it takes.
+pub fn rewind_to(
+    view: &View<'_>,
+    rewinder: &mut Rewinder<'_>,
+    request: &RestoreRequest<'_>,
+) -> Result<(Marker, Scope)> {
+    let id = match request.target {
+        Target::Undo => return rewind_for_undo(rewinder, request),
+        Target::Redo => redo_point(view)?,
+        Target::Checkpoint(id) => view.marker(id)?.id,
+    };
+    let marker = rewinder.go_to(id)?;
+    Scope::new(rewinder, &marker, request.paths, request.on_conflict).map(|scope| (marker, scope))
+}
+
+fn rewind_for_undo(rewinder: &mut Rewinder<'_>, request: &RestoreRequest<'_>) -> Result<(Marker, Scope)> {
+    // After a restore, the way back goes on from its target.
+    let (mut goes_on_from, mut examined) = (None, 0);
+    while let Some(marker) = rewinder.next_marker()? {
+        if goes_on_from.is_some_and(|target| marker.id > target) {
+            continue;
+        }
+        let is_different = std::mem::replace(&mut examined, rewinder.undone()) < rewinder.undone();
+        if is_different && goes_on_from != Some(marker.id) {
+            let scope = Scope::new(rewinder, &marker, request.paths, request.on_conflict)?;
+            if !scope.changes.is_empty() || !scope.conflicts.is_empty() {
+                return Ok((marker, scope));
+            }
+        }
+        goes_on_from = match marker.restore {
+            Some(RestoreNote::Ended { same_as, .. }) => same_as,
+            _ => None,
+        };
+    }
+    Err(nothing_to("undo", "No earlier checkpoint differs from the files as they are now."))
+}
+
+/// Each redo takes one restore back. Restores that are further back count only if nothing came between.
+fn redo_point(view: &View<'_>) -> Result<CheckpointId> {
+    let (mut redone, mut is_in_restore) = (0, None);
+    for located in view.backward() {
+        match located?.record {
+            Record::Marker(Marker { restore: Some(RestoreNote::Ended { undo_point, redo, .. }), .. }) => {
+                match (redo, redone) {
+                    (true, _) => redone += 1,
+                    (false, 0) => return Ok(undo_point),
+                    (false, _) => redone -= 1,
+                }
+                is_in_restore = Some(undo_point);
+            }
+            Record::Marker(marker) if is_in_restore == Some(marker.id) => is_in_restore = None,
+            Record::Change(_) if redone > 0 && is_in_restore.is_none() => break,
+            _ => {}
+        }
+    }
+    Err(nothing_to("redo", "`redo` takes back a restore or an `undo`, and none is left."))
+}
+
+fn nothing_to(verb: &str, why: &str) -> Error {
+    Error::new(Code::NothingToRestore, format!("there is nothing to {verb}"), why)
+}

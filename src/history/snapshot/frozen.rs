@@ -1,0 +1,107 @@
+//! The real tree as it was when a snapshot was taken, though the guard goes on changing it.
+//!
+//! Each look follows the path through the [later](super::later) changes, asks the real tree with no lock held, and then
+//! makes sure that the file did not move meanwhile. Changes from outside the guard are not seen past.
+
+use std::ffi::OsString;
+use std::os::fd::AsFd;
+
+use safe_workflow_fs::{FileId, PathSet, WsPath};
+
+use super::later::{Earlier, Follower, Trail, TrailEnd};
+use super::state::State;
+use crate::error::{Context, Result};
+use crate::history::journal::record::Stamp;
+use crate::history::journal::{Source, read_padded};
+use crate::history::tree::Tree;
+
+pub struct FrozenTree<'a> {
+    follower: Follower<'a>,
+    /// Only for when no change is under way.
+    lending: Tree,
+    plain: Tree,
+}
+
+impl<'a> FrozenTree<'a> {
+    pub fn new(tree: &Tree, follower: Follower<'a>) -> Self {
+        Self { follower, lending: tree.clone(), plain: tree.without_lending() }
+    }
+
+    /// The tree as it is now.
+    pub fn live(&self) -> &Tree {
+        &self.plain
+    }
+
+    /// Calls `ask` with the present path of what was at `path`, or says why there is none.
+    fn ask<T>(&self, path: &WsPath, ask: impl Fn(&Tree, &WsPath) -> Result<T>) -> Result<Result<T, TrailEnd>> {
+        let trail = self.follower.look(|later| later.trail(path));
+        let attempt = |tree, trail: &Trail| match (trail.end, trail.paths.last()) {
+            (TrailEnd::Here, Some(path)) => ask(tree, path).map(Ok),
+            (end, _) => Ok(Err(end)),
+        };
+        let answer = attempt(&self.plain, &trail);
+        self.follower.look(|later| match later.trail(path) {
+            same if same == trail && answer.is_ok() => answer,
+            trail => attempt(&self.lending, &trail),
+        })
+    }
+
+    fn earlier<T>(&self, file: FileId, read: impl FnOnce(&Earlier) -> T) -> Option<T> {
+        self.follower.look(|later| later.earlier(file).map(read))
+    }
+
+    pub fn stamp(&self, path: &WsPath) -> Result<Option<Stamp>> {
+        let earlier = |file| self.earlier(file, |earlier| earlier.stamp);
+        Ok(match self.ask(path, Tree::stat)? {
+            Ok(stat) => stat.map(|stat| earlier(stat.id).unwrap_or_else(|| Stamp::from(&stat))),
+            Err(TrailEnd::Removed(file)) => earlier(file),
+            Err(_) => None,
+        })
+    }
+
+    /// The directory's names, and perhaps some that it did not have.
+    pub fn names_in(&self, dir: &WsPath) -> Result<Vec<OsString>> {
+        let listed = self.ask(dir, Tree::list)?.unwrap_or_default();
+        let mut names: Vec<_> = listed.into_iter().map(|entry| entry.name).collect();
+        self.follower.look(|later| {
+            names.extend(later.trail(dir).paths.iter().flat_map(|path| later.names_in(path)).cloned());
+        });
+        Ok(names)
+    }
+
+    /// All but the content of the file at `path`, whose stamp that is.
+    pub fn state(&self, path: &WsPath, stamp: &Stamp) -> Result<State> {
+        let read = |tree: &Tree, path: &WsPath| {
+            let found = tree.get(path)?;
+            Ok((tree.attributes(path, found.fd.as_fd(), &found.stat)?, tree.target(path, &found)?, found.stat.rdev))
+        };
+        let mut state = State::new(stamp);
+        let present = self.ask(path, read)?.ok();
+        let is_present = present.is_some();
+        (state.attributes, state.target, state.device) = present.unwrap_or_default();
+        self.earlier(stamp.file, |earlier| {
+            earlier.attributes.as_ref().inspect(|attributes| state.attributes.clone_from(attributes));
+            if !is_present {
+                (state.target, state.device) = (earlier.target.clone(), earlier.device);
+            }
+        });
+        Ok(state)
+    }
+
+    /// Fills `buffer` from the file as it is now. Returns what was saved of it since, oldest first, to be laid over that.
+    pub fn read(&self, path: &WsPath, file: FileId, offset: u64, buffer: &mut [u8]) -> Result<Vec<Source>> {
+        if let Ok(opened) = self.ask(path, Tree::open_regular)? {
+            read_padded(&opened, buffer, offset).cannot(|| format!("read {path}"))?;
+        }
+        Ok(self.earlier(file, |earlier| earlier.sources.clone()).unwrap_or_default())
+    }
+
+    /// Whether the file's content at the snapshot's own moment can no longer be told. That of a checkpoint always can.
+    pub fn has_lost_content(&self, file: FileId) -> bool {
+        self.earlier(file, |earlier| earlier.has_lost_content).unwrap_or(false)
+    }
+
+    pub fn changed_paths(&self) -> PathSet {
+        self.follower.look(|later| later.paths().clone())
+    }
+}

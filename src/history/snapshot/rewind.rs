@@ -1,0 +1,268 @@
+//! Going back through the journal, undoing each record in the older moment of a [`Past`] and in nothing real.
+//!
+//! On the way, each file's state as the guard left it is compared with the state in which it was next found. Where they
+//! differ, something outside the guard changed it: a conflict.
+
+use std::ffi::OsStr;
+
+use rustc_hash::FxHashMap;
+use safe_workflow_fs::{FileId, Kind, Time, WsPath};
+
+use super::past::When::Older;
+use super::past::{ObjectId, Past, ROOT};
+use crate::error::Result;
+use crate::history::journal::record::{Change, CheckpointId, Marker, Record, Seq, Stamp};
+use crate::history::journal::{Located, Source, unknown_checkpoint};
+
+pub const CHANGED: &str = "changed from outside the guard";
+pub const CREATED: &str = "created from outside the guard";
+pub const REMOVED: &str = "removed from outside the guard";
+const NAME_TAKEN: &str = "its old name was taken from outside the guard";
+const CHANGED_FIRST: &str = "changed from outside the guard, and then through it";
+
+pub struct Rewinder<'a> {
+    past: Past<'a>,
+    /// The records that are left, newest first.
+    records: Box<dyn Iterator<Item = Result<Located>> + 'a>,
+    undone: usize,
+    /// Each touched object's stamp at the moment reached, if that is known.
+    stamps: FxHashMap<ObjectId, Option<Stamp>>,
+    /// Objects by the identity that they had then, for hard links.
+    by_recorded_file: FxHashMap<FileId, ObjectId>,
+    outcomes: FxHashMap<Seq, Vec<Stamp>>,
+    /// Set while among the changes that a crash left unsettled.
+    crash_bound: Option<Time>,
+    conflicts: FxHashMap<ObjectId, &'static str>,
+}
+
+impl<'a> Rewinder<'a> {
+    pub fn new(past: Past<'a>, records: Box<dyn Iterator<Item = Result<Located>> + 'a>) -> Self {
+        let (stamps, by_recorded_file, outcomes, conflicts) = Default::default();
+        Self { past, records, undone: 0, stamps, by_recorded_file, outcomes, crash_bound: None, conflicts }
+    }
+
+    pub fn past(&mut self) -> &mut Past<'a> {
+        &mut self.past
+    }
+
+    /// Frees what only further rewinding needs.
+    pub fn into_past(self) -> Past<'a> {
+        self.past
+    }
+
+    /// How many changes have been undone.
+    pub fn undone(&self) -> usize {
+        self.undone
+    }
+
+    /// Undoes the records up to the next marker.
+    pub fn next_marker(&mut self) -> Result<Option<Marker>> {
+        while let Some(Located { seq, record, source }) = self.records.next().transpose()? {
+            match record {
+                Record::Header { .. } | Record::End => {}
+                Record::Closed => self.crash_bound = None,
+                Record::Crashed { until } => self.crash_bound = Some(until),
+                Record::Settled(outcomes) => {
+                    outcomes.into_iter().for_each(|(seq, stamp)| self.outcomes.entry(seq).or_default().push(stamp));
+                }
+                Record::Change(change) => self.undo(seq, change, source)?,
+                Record::Marker(marker) => {
+                    self.crash_bound = None;
+                    return Ok(Some(marker));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    pub fn go_to(&mut self, id: CheckpointId) -> Result<Marker> {
+        while let Some(marker) = self.next_marker()?.filter(|marker| marker.id >= id) {
+            if marker.id == id {
+                return Ok(marker);
+            }
+        }
+        Err(unknown_checkpoint(&id.to_string()))
+    }
+
+    /// Why `id` is in conflict, for a restore to the marker that was just reached.
+    pub fn conflict(&self, id: ObjectId, marker: &Marker) -> Option<&'static str> {
+        let first = self.stamps.get(&id).copied().flatten().filter(|stamp| stamp.kind != Kind::Directory);
+        let is_newer = first.is_some_and(|stamp| stamp.ctime > marker.at && stamp.mtime > marker.at);
+        self.conflicts.get(&id).copied().or((is_newer && !self.past.is_unborn(id)).then_some(CHANGED_FIRST))
+    }
+
+    fn undo(&mut self, seq: Seq, change: Change, source: Option<Source>) -> Result<()> {
+        self.undone += 1;
+        let outcomes = self.outcomes.remove(&seq).unwrap_or_default();
+        match change {
+            Change::Create { path } => {
+                let Some(id) = self.detach(&path)? else { return Ok(()) };
+                self.check(id, &outcomes)?;
+                // A file with other names may be an old one that only arrived here.
+                if self.stamp(id).is_some_and(|stamp| !stamp.has_other_names()) {
+                    self.past.set_unborn(id);
+                }
+                self.set_stamp(id, None);
+            }
+            Change::Link { path, before } => {
+                let Some(id) = self.detach(&path)? else { return Ok(()) };
+                self.pass(id, &outcomes, &before)?;
+            }
+            Change::Remove { path, before, alias, image } => {
+                let id = self.survivor(&before, alias.as_ref())?.unwrap_or_else(|| self.past.bring_back(&before));
+                self.pass(id, &outcomes, &before)?;
+                if let Some(image) = image {
+                    let state = self.past.older_state_mut(id)?;
+                    (state.mode, state.mtime, state.attributes) = (before.mode, before.mtime, image.attributes);
+                    (state.target, state.device) = (image.target, image.device);
+                    state.take_back(before.size, source, false);
+                }
+                self.attach(&path, id, &before)?;
+            }
+            Change::Rename { from, to, before, exchanged } => {
+                // After a power failure, the record can have outlived the rename.
+                let at_source = self.past.lookup(Older, &from)?.and_then(|id| self.stamp(id));
+                if at_source.is_some_and(|stamp| stamp.file == before.file) && !before.has_other_names() {
+                    return Ok(());
+                }
+                let moved = self.detach_expected(&to, &before)?;
+                // An exchange has an outcome for each of its two files.
+                let (others, outcomes): (Vec<_>, _) =
+                    outcomes.iter().partition(|left| exchanged.is_some_and(|other| other.file == left.file));
+                self.pass(moved, &outcomes, &before)?;
+                if let Some(exchanged) = exchanged {
+                    let other = self.detach_expected(&from, &exchanged)?;
+                    self.pass(other, &others, &exchanged)?;
+                    self.attach(&to, other, &exchanged)?;
+                }
+                self.attach(&from, moved, &before)?;
+            }
+            Change::Edit { path, before, attributes, wrote, .. } => {
+                let id = self.expect(&path, &before)?;
+                self.pass(id, &outcomes, &before)?;
+                let state = self.past.older_state_mut(id)?;
+                if let Some(attributes) = attributes {
+                    (state.mode, state.mtime, state.attributes) = (before.mode, before.mtime, attributes);
+                }
+                if wrote {
+                    state.take_back(before.size, source, true);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn stamp(&self, id: ObjectId) -> Option<Stamp> {
+        self.stamps.get(&id).copied().unwrap_or_else(|| self.past.real_stamp(id))
+    }
+
+    fn set_stamp(&mut self, id: ObjectId, stamp: Option<Stamp>) {
+        self.past.set_recorded(id);
+        self.stamps.insert(id, stamp);
+    }
+
+    /// A record with no outcome was continued by the next one, or was cut off by a crash.
+    fn check(&mut self, id: ObjectId, outcomes: &[Stamp]) -> Result<()> {
+        let Some(found) = self.stamp(id) else { return Ok(()) };
+        let is_ours = match (outcomes, self.crash_bound) {
+            ([], Some(bound)) => found.kind == Kind::Directory || found.ctime <= bound || found.mtime <= bound,
+            ([], None) => true,
+            _ => outcomes.iter().any(|left| left.continues(&found)),
+        };
+        if !is_ours {
+            self.conflicts.entry(id).or_insert(CHANGED);
+            self.past.older_state_mut(id)?.forget_content(false);
+        }
+        Ok(())
+    }
+
+    /// Takes `id` from just after a record to just before it.
+    fn pass(&mut self, id: ObjectId, outcomes: &[Stamp], before: &Stamp) -> Result<()> {
+        self.check(id, outcomes)?;
+        self.set_stamp(id, Some(*before));
+        self.by_recorded_file.insert(before.file, id);
+        Ok(())
+    }
+
+    /// The object that a removed name belonged to, if it has another name still.
+    fn survivor(&mut self, before: &Stamp, alias: Option<&WsPath>) -> Result<Option<ObjectId>> {
+        if !before.has_other_names() {
+            return Ok(None);
+        }
+        let fits = |this: &Self, id: &ObjectId| this.past.kind(*id) == before.kind && !this.past.is_unborn(*id);
+        if let Some(id) = self.by_recorded_file.get(&before.file).copied().filter(|id| fits(self, id)) {
+            return Ok(Some(id));
+        }
+        // In a copy of the workspace the identities are new, and only the alias can tell.
+        let is_alike =
+            |stamp: Stamp| stamp.file == before.file || (stamp.size, stamp.mtime) == (before.size, before.mtime);
+        let named = alias.map(|alias| self.past.lookup(Older, alias)).transpose()?.flatten();
+        if let Some(id) = named.filter(|id| fits(self, id) && self.stamp(*id).is_none_or(is_alike)) {
+            return Ok(Some(id));
+        }
+        Ok(self.past.find_real(before.file)?.filter(|id| fits(self, id)))
+    }
+
+    /// Stands in for an object that something else removed. Only earlier records can give it content.
+    fn stand_in(&mut self, stamp: &Stamp) -> Result<ObjectId> {
+        let id = self.past.bring_back(stamp);
+        self.conflicts.insert(id, REMOVED);
+        self.past.older_state_mut(id)?.forget_content(true);
+        Ok(id)
+    }
+
+    /// The object at `path`, which a record says was like `stamp`.
+    fn expect(&mut self, path: &WsPath, stamp: &Stamp) -> Result<ObjectId> {
+        let found = self.past.lookup(Older, path)?;
+        if let Some(id) = found.filter(|id| path.is_root() || self.past.kind(*id) == stamp.kind) {
+            return Ok(id);
+        }
+        let id = self.stand_in(stamp)?;
+        self.attach(path, id, stamp)?;
+        Ok(id)
+    }
+
+    fn detach_expected(&mut self, path: &WsPath, stamp: &Stamp) -> Result<ObjectId> {
+        let id = self.expect(path, stamp)?;
+        self.detach(path).map(|_| id)
+    }
+
+    fn detach(&mut self, path: &WsPath) -> Result<Option<ObjectId>> {
+        let Some(dir) = self.past.lookup(Older, &path.parent().unwrap_or_default())? else { return Ok(None) };
+        let id = self.past.child(Older, dir, path.name())?;
+        if id.is_some() {
+            self.past.set_child(Older, dir, path.name(), None);
+        }
+        Ok(id)
+    }
+
+    /// Puts `id` at `path`, where nothing should be, with stand-ins for any directories that are gone.
+    fn attach(&mut self, path: &WsPath, id: ObjectId, stamp: &Stamp) -> Result<()> {
+        let mut dir = ROOT;
+        for name in path.parent().unwrap_or_default().components() {
+            dir = match self.past.child(Older, dir, name)?.filter(|child| self.past.is_dir(*child)) {
+                Some(child) => child,
+                None => {
+                    let missing = self.stand_in(&Stamp { kind: Kind::Directory, mode: 0o755, ..*stamp })?;
+                    self.displace(dir, name, missing, None)?;
+                    missing
+                }
+            };
+        }
+        self.displace(dir, path.name(), id, Some(stamp.file))
+    }
+
+    /// What is in the way is no conflict if it is scratch, or `file` itself: that moved on unrecorded, inside a
+    /// directory whose rename was just undone.
+    fn displace(&mut self, dir: ObjectId, name: &OsStr, id: ObjectId, file: Option<FileId>) -> Result<()> {
+        if let Some(occupant) = self.past.child(Older, dir, name)?.filter(|occupant| *occupant != id) {
+            if !self.past.is_mere_scratch(dir, name, occupant) && self.stamp(occupant).map(|stamp| stamp.file) != file {
+                self.conflicts.entry(occupant).or_insert(CREATED);
+                self.conflicts.entry(id).or_insert(NAME_TAKEN);
+            }
+            self.past.set_unborn(occupant);
+        }
+        self.past.set_child(Older, dir, name, Some(id));
+        Ok(())
+    }
+}

@@ -1,0 +1,70 @@
+//! All of a file but its names, at some moment.
+
+use safe_workflow_fs::{Kind, Time};
+
+use super::content::Content;
+use crate::history::journal::Source;
+use crate::history::journal::record::{Attributes, Stamp};
+use crate::history::ranges::Ranges;
+
+#[derive(Clone, Debug)]
+pub struct State {
+    pub kind: Kind,
+    pub mode: u32,
+    pub mtime: Time,
+    pub attributes: Attributes,
+    pub target: Vec<u8>,
+    pub device: u64,
+    pub content: Content,
+    /// Whether its content has been written since this moment.
+    pub was_written: bool,
+    /// Once something else has changed the file: the bytes that history still knows.
+    known: Option<Ranges>,
+    /// Whether the other bytes matter, because pieces were laid over them or they are gone.
+    needs_all_known: bool,
+}
+
+impl State {
+    pub fn new(stamp: &Stamp) -> Self {
+        let mut content = Content::default();
+        content.set_len(if stamp.kind == Kind::File { stamp.size } else { 0 });
+        Self {
+            kind: stamp.kind,
+            mode: stamp.mode,
+            mtime: stamp.mtime,
+            attributes: Attributes::default(),
+            target: Vec::new(),
+            device: 0,
+            content,
+            was_written: false,
+            known: None,
+            needs_all_known: false,
+        }
+    }
+
+    /// Something outside the guard changed the file just after this moment, or with `is_gone` removed it.
+    pub fn forget_content(&mut self, is_gone: bool) {
+        self.known = Some(Ranges::default());
+        self.needs_all_known |= is_gone;
+    }
+
+    /// Goes back to before a write or a removal, when the file had `size` bytes.
+    pub fn take_back(&mut self, size: u64, saved: Option<Source>, is_write: bool) {
+        if self.kind != Kind::File {
+            return;
+        }
+        self.content.set_len(size);
+        self.was_written |= is_write;
+        self.needs_all_known |= is_write && self.known.is_some();
+        if let Some(source) = saved {
+            self.content.overlay(source);
+            self.known.iter_mut().for_each(|known| known.insert(source.range()));
+        }
+    }
+
+    /// Whether restoring this would give what really was there.
+    pub fn is_exact(&self) -> bool {
+        let is_known = self.known.as_ref().is_none_or(|known| known.missing(0..self.content.len()).is_none());
+        !self.needs_all_known || (is_known && (self.kind != Kind::Symlink || !self.target.is_empty()))
+    }
+}
