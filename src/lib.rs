@@ -4,19 +4,24 @@
 
 mod agents;
 mod api;
+mod approvals;
 mod audit;
+mod checks;
 mod cli;
 mod control;
 mod error;
+mod events;
 mod gate;
 mod guard;
 mod history;
+mod latch;
+mod process;
 mod rules;
 mod sandbox;
 mod settings;
 mod store;
+mod task;
 mod text;
-mod workflow;
 
 /// Runs the `safe-workflow` command with this process's arguments. Call it before any thread is started.
 pub fn main() -> std::process::ExitCode {

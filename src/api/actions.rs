@@ -3,11 +3,11 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Checkpoint, Conflict, Difference, OnConflict};
-
+use super::{
+    CheckState, Checkpoint, Conflict, Contract, Decision, Difference, OnConflict, Question, QuestionId, Verification,
+};
 use crate::settings::Overrides;
 use crate::text::JsonPath;
-use crate::workflow::{CheckState, Contract, Question, Verification};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -243,8 +243,8 @@ pub enum Event {
     },
     /// To subscribers: it waits no more.
     Answered {
-        id: crate::workflow::QuestionId,
-        verdict: crate::workflow::Verdict,
+        id: QuestionId,
+        verdict: Decision,
     },
     /// To subscribers that asked for it: `status`, the checkpoints or the log may differ now. At most eight a second.
     Activity,

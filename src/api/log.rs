@@ -5,10 +5,12 @@
 
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::{AuditHead, CheckpointKind, ClaimHost, Mode, Reclaimed, SessionEvent};
+use super::{
+    AuditHead, Author, CheckpointKind, ClaimHost, Decision, Mode, Outcome, Question, QuestionId, Reclaimed, Role,
+    SessionEvent, Topic, Verification,
+};
 use crate::settings::Overrides;
 use crate::text::JsonPath;
-use crate::workflow::{Author, Outcome, Question, QuestionId, Role, Topic, Verdict, Verification};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "lowercase", rename_all_fields = "camelCase")]
@@ -250,7 +252,7 @@ pub struct LoggedAnswer {
     pub topic: Topic,
     pub summary: String,
     pub approved: bool,
-    pub verdict: Verdict,
+    pub verdict: Decision,
     pub scope: AnswerScope,
     pub by: Actor,
     /// What the answer covers for the rest of the task.

@@ -1,13 +1,17 @@
-//! What callers say to the [`Guard`](crate::guard::Guard), and what it answers. The control socket carries exactly these.
+//! Every request, reply and event, as the control socket and the audit log carry them.
 
 mod actions;
+mod contract;
 mod history;
 mod hosts;
 mod log;
 mod ops;
+mod question;
 
 pub use actions::*;
+pub use contract::*;
 pub use history::*;
 pub use hosts::*;
 pub use log::*;
 pub use ops::*;
+pub use question::*;

@@ -2,10 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{AuditHead, Checkpoint, Difference};
-use super::{PathArgument, Refusal};
+use super::{
+    AuditHead, CheckState, Checkpoint, Contract, Difference, PathArgument, Question, QuestionId, Refusal, Role,
+};
+use crate::rules::Rule;
 use crate::settings::ApprovalMode;
-use crate::workflow::{CheckState, Contract, Question, QuestionId, Role};
+use crate::text::JsonPath;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Hello {}
@@ -137,6 +139,30 @@ pub struct Why {
     pub is_dir: bool,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Permission {
+    Recorded,
+    Scratch,
+    Ask,
+    Refused,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Explanation {
+    #[serde(flatten)]
+    pub path: JsonPath,
+    pub read: bool,
+    pub change: Permission,
+    pub rule: Rule,
+    /// A model may read this.
+    pub reason: String,
+    /// The flag or command that would change the verdict. It is never sent to an agent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub operator_hint: Option<String>,
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Pending {}
 
@@ -241,7 +267,7 @@ pub struct Summary {
     /// Patterns for `--scratch` that would have let a tool through.
     pub scratch_suggestions: Vec<String>,
     /// Staging files that were left behind, and have been moved into history.
-    pub leftovers: Vec<crate::text::JsonPath>,
+    pub leftovers: Vec<JsonPath>,
     /// The contract that is open, or that was closed during the run.
     pub contract: Option<Contract>,
     /// What went wrong while ending, and what the person should know, as lines for a terminal.
@@ -251,3 +277,9 @@ pub struct Summary {
 /// A result with nothing to say.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Done {}
+
+/// The line that stands in place of a result.
+#[derive(Serialize)]
+pub struct ErrorReply {
+    pub error: crate::error::Error,
+}

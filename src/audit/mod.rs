@@ -13,7 +13,6 @@ mod tests;
 mod verify;
 mod writer;
 
-pub use crate::api::{Denied, LoggedChange as Change};
 pub use line::{LogLine, parse_line};
 pub use reader::LogReader;
 pub use verify::{Integrity, verify};

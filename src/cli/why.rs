@@ -9,9 +9,9 @@ use console::style;
 use super::Global;
 use super::output::{self, say};
 use crate::control::Client;
-use crate::control::protocol::Why;
+use crate::control::protocol::{Explanation, Permission, Why};
 use crate::error::Result;
-use crate::gate::{Explanation, Permit, explain_unguarded};
+use crate::gate::explain_unguarded;
 use crate::rules::Rules;
 use crate::settings::{Overrides, Settings};
 use crate::text;
@@ -53,10 +53,10 @@ pub fn run(WhyCommand::Why(args): WhyCommand, global: &Global) -> Result<ExitCod
 
 fn present(explanation: &Explanation) {
     let change = match explanation.change {
-        Permit::Recorded => style("yes, recorded").green(),
-        Permit::Scratch => style("yes, not recorded").green(),
-        Permit::Ask => style("when a person says so").yellow(),
-        Permit::Refused => style("no").red(),
+        Permission::Recorded => style("yes, recorded").green(),
+        Permission::Scratch => style("yes, not recorded").green(),
+        Permission::Ask => style("when a person says so").yellow(),
+        Permission::Refused => style("no").red(),
     };
     say!("{}", style(&explanation.path).bold());
     say!("  read    {}", if explanation.read { style("yes").green() } else { style("no").red() });

@@ -3,7 +3,7 @@
 //! All that these functions return is escaped for one line of a terminal.
 
 use crate::api::{ChangeKind, Difference};
-use crate::control::protocol::{Author, CheckState, Contract, Outcome, Refusal, Role, Standing};
+use crate::control::protocol::{Author, CheckState, CheckStatus, Contract, Outcome, Refusal, Role};
 use crate::text::{self, counted};
 
 /// What a colour means. Plain commands show it with [`Tone::paint`], and `watch` with styles of its own.
@@ -29,13 +29,13 @@ impl Tone {
     }
 }
 
-pub fn standing(standing: Standing) -> (&'static str, Tone) {
+pub fn standing(standing: CheckStatus) -> (&'static str, Tone) {
     match standing {
-        Standing::NotRun => ("not run", Tone::Quiet),
-        Standing::Running => ("running", Tone::Attention),
-        Standing::Failed => ("failed", Tone::Bad),
-        Standing::Stale => ("stale", Tone::Attention),
-        Standing::Fresh => ("passed", Tone::Good),
+        CheckStatus::NotRun => ("not run", Tone::Quiet),
+        CheckStatus::Running => ("running", Tone::Attention),
+        CheckStatus::Failed => ("failed", Tone::Bad),
+        CheckStatus::Stale => ("stale", Tone::Attention),
+        CheckStatus::Fresh => ("passed", Tone::Good),
     }
 }
 

@@ -6,9 +6,11 @@ use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 
-use serde_json::{Value, json};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::Value;
 
-use super::protocol::{self, Event, Op};
+use super::protocol::{self, Event, Op, Tag, Tagged};
 use super::{locate, service};
 use crate::error::{Code, Error, Result};
 use crate::guard::no_guard;
@@ -19,6 +21,13 @@ pub struct Client {
     link: Option<BufReader<UnixStream>>,
     /// A subscription's events that arrived while a result was awaited.
     backlog: VecDeque<Event>,
+}
+
+/// What tells an error, an event and a result apart. The rest of a line is skipped, and so takes no memory.
+#[derive(Deserialize)]
+struct LineKind {
+    error: Option<Error>,
+    event: Option<IgnoredAny>,
 }
 
 /// Ends a [`Client`]'s connection from another thread. The guard then cancels what it was doing for it.
@@ -60,9 +69,8 @@ impl Client {
 
     /// `on_event` gets this request's events. A subscription's are kept for [`Client::next_event`].
     pub fn send_with<O: Op>(&mut self, op: &O, on_event: &mut dyn FnMut(Event)) -> Result<O::Reply> {
-        let mut line = serde_json::to_value(op).map_err(garbled)?;
-        line["op"] = json!(O::NAME);
-        serde_json::from_value(self.request(line, on_event)?).map_err(garbled)
+        let request = serde_json::to_value(Tagged { tag: Tag::Op(O::NAME), body: op }).map_err(garbled)?;
+        serde_json::from_slice(&self.exchange(request, on_event)?).map_err(garbled)
     }
 
     /// One `safe_workflow` call, as the agent whoever sends it.
@@ -70,22 +78,23 @@ impl Client {
         self.send_with(&protocol::Call { arguments, ..Default::default() }, on_event)
     }
 
-    /// Any line of the protocol.
-    pub fn request(&mut self, line: Value, on_event: &mut dyn FnMut(Event)) -> Result<Value> {
+    /// Returns the line that holds the result.
+    fn exchange(&mut self, request: Value, on_event: &mut dyn FnMut(Event)) -> Result<Vec<u8>> {
         let Some(link) = &mut self.link else {
-            return service::unguarded(&self.workspace, protocol::parse_value(line)?, on_event);
+            let message = protocol::parse_value(request)?;
+            let result = Tagged { tag: message.tag(), body: service::unguarded(&self.workspace, message, on_event)? };
+            return serde_json::to_vec(&result).map_err(garbled);
         };
         // A guard that refuses the connection, or a line for its length, says why before it hangs up.
-        link.get_mut().write_all(format!("{line}\n").as_bytes()).ok();
+        link.get_mut().write_all(format!("{request}\n").as_bytes()).ok();
         loop {
-            let mut reply = self.read()?.ok_or_else(|| self.ended())?;
-            if let Some(error) = reply.get_mut("error") {
-                return Err(serde_json::from_value(error.take()).map_err(garbled)?);
-            }
-            if reply.get("event").is_none() {
-                return Ok(reply);
-            }
-            match serde_json::from_value(reply) {
+            let line = self.read().ok_or_else(|| self.ended())?;
+            let event = match serde_json::from_slice(&line).map_err(garbled)? {
+                LineKind { error: Some(error), .. } => return Err(error),
+                LineKind { event: None, .. } => return Ok(line),
+                _ => serde_json::from_slice(&line),
+            };
+            match event {
                 Ok(event @ (Event::Question { .. } | Event::Answered { .. } | Event::Activity)) => {
                     self.backlog.push_back(event);
                 }
@@ -99,18 +108,16 @@ impl Client {
     /// After [`protocol::Subscribe`], waits for the next event. `None` once the guard has ended.
     pub fn next_event(&mut self) -> Option<Event> {
         while self.backlog.is_empty() {
-            let line = self.read().ok()??;
-            self.backlog.extend(serde_json::from_value(line).ok());
+            let line = self.read()?;
+            self.backlog.extend(serde_json::from_slice(&line).ok());
         }
         self.backlog.pop_front()
     }
 
-    fn read(&mut self) -> Result<Option<Value>> {
+    fn read(&mut self) -> Option<Vec<u8>> {
         let mut line = Vec::new();
-        match self.link.as_mut().map(|link| link.read_until(b'\n', &mut line)) {
-            Some(Ok(_)) if line.ends_with(b"\n") => serde_json::from_slice(&line).map(Some).map_err(garbled),
-            _ => Ok(None),
-        }
+        self.link.as_mut()?.read_until(b'\n', &mut line).ok()?;
+        line.ends_with(b"\n").then_some(line)
     }
 
     fn ended(&self) -> Error {

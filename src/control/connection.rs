@@ -3,7 +3,7 @@
 //! Only this connection's threads ever wait on its client, and never for longer than [`STALL`] once a line has begun.
 //! A client that closes only its sending side still gets its results; one that closes both has cancelled.
 
-use std::io::{self, BufRead, BufReader, ErrorKind, Write};
+use std::io::{self, BufRead, BufReader, BufWriter, ErrorKind, Write};
 use std::net::Shutdown;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
@@ -14,14 +14,16 @@ use std::time::Instant;
 use crossbeam_channel::{Receiver, Select, TryRecvError};
 use parking_lot::Mutex;
 use serde::Serialize;
-use serde_json::{Value, json};
 
-use super::protocol::{self, ClaimHostReply, Done, Event, LIMITS, Message, Mode, Request, Role};
-use super::server::{Activity, STALL, Shared};
+use super::protocol::{
+    self, ClaimHostReply, Done, ErrorReply, Event, LIMITS, Message, Mode, Reply, Request, Role, Tagged,
+};
+use super::server::{Connections, STALL, SlotState};
 use super::service;
 use crate::error::{Code, Context, Error, Result};
-use crate::guard::{Peer, Session};
-use crate::workflow::Viewer;
+use crate::events::SessionId;
+use crate::guard::{Session, hosts};
+use crate::process::Peer;
 
 /// A socket whose lines are written whole, by any thread.
 pub struct Wire {
@@ -60,8 +62,9 @@ impl Wire {
 
     /// A client that does not take it is hung up on.
     fn write(&self, line: &impl Serialize) {
-        let line = serde_json::to_string(line).map_err(io::Error::from);
-        if line.and_then(|line| (&self.stream).write_all((line + "\n").as_bytes())).is_err() {
+        let mut writer = BufWriter::with_capacity(64 << 10, &self.stream);
+        let written = serde_json::to_writer(&mut writer, line).map_err(io::Error::from);
+        if written.and_then(|()| writer.write_all(b"\n")).and_then(|()| writer.flush()).is_err() {
             self.hang_up();
         }
     }
@@ -72,16 +75,16 @@ impl Wire {
 }
 
 pub struct Connection {
-    number: u64,
-    shared: Arc<Shared>,
+    id: SessionId,
+    connections: Arc<Connections>,
     wire: Arc<Wire>,
     peer: Peer,
     is_subscribed: bool,
 }
 
 impl Connection {
-    pub fn new(number: u64, shared: Arc<Shared>, wire: Arc<Wire>, peer: Peer) -> Self {
-        Self { number, shared, wire, peer, is_subscribed: false }
+    pub fn new(id: SessionId, connections: Arc<Connections>, wire: Arc<Wire>, peer: Peer) -> Self {
+        Self { id, connections, wire, peer, is_subscribed: false }
     }
 
     pub fn serve(mut self) {
@@ -92,26 +95,28 @@ impl Connection {
                 Ok(Some(line)) => line,
                 Ok(None) => return wire.hang_up(),
                 Err(error) => {
-                    wire.send(&json!({ "error": error }));
+                    wire.send(&ErrorReply { error });
                     return wire.hang_up();
                 }
             };
             let Some(parsed) = protocol::parse_line(&line).transpose() else { continue };
-            self.shared.note(self.number, Activity::Serving);
+            self.connections.note(self.id, SlotState::Serving);
             let mut is_operator = self.peer.role == Role::Operator;
             let mut reads_history = false;
             let served = parsed.and_then(protocol::parse_value).and_then(|message| {
-                is_operator &= message.call.is_none() && !message.request.is_for_a_model();
+                is_operator &= !message.is_the_agents();
                 reads_history = message.request.reads_history();
-                catch_unwind(AssertUnwindSafe(|| self.handle(message))).unwrap_or_else(|_| {
+                let tag = message.tag();
+                let handle = || Ok(self.handle(message)?.map(|body| Tagged { tag, body }));
+                catch_unwind(AssertUnwindSafe(handle)).unwrap_or_else(|_| {
                     Err(Error::new(Code::Io, "the guard met an internal fault", "Please report it, with this request."))
                 })
             });
             match served {
                 Ok(Some(result)) => wire.send(&result),
                 Ok(None) => return,
-                Err(error) if is_operator => wire.send(&json!({ "error": error })),
-                Err(error) => wire.send(&json!({ "error": Error { operator_hint: None, ..error } })),
+                Err(error) if is_operator => wire.send(&ErrorReply { error }),
+                Err(error) => wire.send(&ErrorReply { error: Error { operator_hint: None, ..error } }),
             }
             if reads_history {
                 // Each connection's thread has an arena of its own, which would keep its peak for good.
@@ -120,43 +125,41 @@ impl Connection {
             if line.len() > LIMITS.request_bytes && !line.ends_with(b"\n") && !skip_line(&mut reader) {
                 return wire.hang_up();
             }
-            let idle = if self.is_subscribed { Activity::Subscribed } else { Activity::SilentSince(Instant::now()) };
-            self.shared.note(self.number, idle);
+            let idle = if self.is_subscribed { SlotState::Subscribed } else { SlotState::SilentSince(Instant::now()) };
+            self.connections.note(self.id, idle);
         }
     }
 
     /// `None` for `stop`, whose result is sent when the guard has ended.
-    fn handle(&mut self, message: Message) -> Result<Option<Value>> {
-        let (guard, viewer, name) = (Arc::clone(&self.shared.guard), Viewer(self.number), message.request.name());
-        let (wire, peer) = (Arc::clone(&self.wire), self.peer.clone());
-        let emit = |event: Event| wire.send(&event);
-        let session = Session { peer, hangup: Some(wire.stream.as_fd()), emit: &emit, call_id: None };
-        match message.request {
+    fn handle(&mut self, message: Message) -> Result<Option<Reply>> {
+        let (connections, wire, id) = (Arc::clone(&self.connections), Arc::clone(&self.wire), self.id);
+        let (run, emit) = (connections.run(), |event: Event| wire.send(&event));
+        let session = Session::new(run, id, self.peer.clone(), Some(wire.stream.as_fd()), &emit);
+        let approvals = run.workspace().approvals();
+        Ok(Some(match message.request {
             Request::Subscribe(op) => {
                 session.require_person("subscribe to the guard's questions")?;
-                self.forward(guard.subscribe(viewer, &op))?;
-                service::reply("op", name, Done {})
+                self.forward(approvals.subscribe(id, &op))?;
+                Reply::Subscribe(Done {})
             }
             Request::ClaimHost(op) => {
-                let ignored = guard.claim_host(&session, viewer, &op)?;
+                let ignored = hosts::claim(&session, op)?;
                 self.peer.role = Role::Host;
-                self.forward(guard.subscribe(viewer, &Default::default()))?;
-                service::reply("op", name, ClaimHostReply { hello: service::hello(&guard, Role::Host), ignored })
+                self.forward(approvals.subscribe(id, &Default::default()))?;
+                Reply::ClaimHost(ClaimHostReply { hello: service::hello(run, Role::Host), ignored })
             }
-            Request::Show(op) if self.is_subscribed => service::reply("op", name, guard.show(viewer, &op)?),
+            Request::Show(op) if self.is_subscribed => Reply::Show(approvals.show(id, &op).map(|()| Done {})?),
             Request::Stop(_) => {
                 session.require_operator("stop the guard")?;
-                if guard.mode() != Some(Mode::Mount) {
+                if run.mode() != Some(Mode::Mount) {
                     let message = "this guard was started by `run`, and ends with its command";
                     return Err(Error::new(Code::Denied, message, "End that command."));
                 }
-                self.shared.stop_senders.lock().push(Arc::clone(&self.wire));
-                self.shared.stopper.stop();
+                connections.stop_guard(Arc::clone(&wire));
                 return Ok(None);
             }
-            _ => service::dispatch(&guard, session, message),
-        }
-        .map(Some)
+            _ => service::dispatch(&session, message)?,
+        }))
     }
 
     /// Events get a thread of their own, so that whoever raises one never waits on a client.
@@ -173,9 +176,10 @@ impl Connection {
 impl Drop for Connection {
     fn drop(&mut self) {
         if self.is_subscribed {
-            self.shared.guard.unsubscribe(Viewer(self.number));
+            self.connections.run().workspace().approvals().unsubscribe(self.id);
+            hosts::release(self.connections.run(), self.id);
         }
-        self.shared.free_slot(self.number);
+        self.connections.free_slot(self.id);
     }
 }
 

@@ -11,26 +11,26 @@ use nix::sys::socket::{UnixCredentials, getsockopt, sockopt};
 use rustix::event::{PollFd, PollFlags, Timespec};
 
 use super::protocol::Role;
-use crate::guard::process::{self, Identity};
-use crate::guard::{Guard, Peer};
+use crate::guard::hosts::Hosts;
+use crate::process::{self, Peer, ProcessId};
 
 /// nix's, since rustix has no way to give the pid 0 of a peer outside this namespace.
 pub fn credentials(stream: &UnixStream) -> io::Result<UnixCredentials> {
     Ok(getsockopt(stream, sockopt::PeerCredentials)?)
 }
 
-pub fn identify(stream: &UnixStream, guard: &Guard) -> io::Result<Peer> {
+pub fn identify(stream: &UnixStream, hosts: &Hosts) -> io::Result<Peer> {
     let credentials = credentials(stream)?;
     let (pid, uid) = (u32::try_from(credentials.pid()).unwrap_or(0), credentials.uid());
-    let lineage: Vec<Identity> = process::lineage(pid).collect();
+    let lineage: Vec<ProcessId> = process::lineage(pid).collect();
     let depth = process::namespace_depth(pid);
     let could_be_host = (uid == 0 || uid == rustix::process::geteuid().as_raw())
         && depth.is_some()
         && depth == process::namespace_depth(std::process::id())
         && !lineage.is_empty()
-        && !lineage[1..].iter().any(|ancestor| ancestor.pid == std::process::id() || guard.is_host(*ancestor))
+        && !lineage[1..].iter().any(|ancestor| ancestor.pid == std::process::id() || hosts.includes(*ancestor))
         && is_still_there(stream);
-    let is_operator = could_be_host && !guard.is_host(lineage[0]);
+    let is_operator = could_be_host && !hosts.includes(lineage[0]);
     Ok(Peer {
         role: if is_operator { Role::Operator } else { Role::Agent },
         pid,

@@ -1,4 +1,4 @@
-//! A guard's life: from the checks before it mounts to the summary after it has unmounted.
+//! Starts and ends a guard: from the checks before it mounts to the summary after it has unmounted.
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -6,16 +6,16 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use safe_workflow_fuse::{Mount, MountError, Options};
-use serde_json::json;
 
 use super::locate;
-use super::protocol::{Banner, Mode, Question, Summary};
+use super::protocol::{Banner, ErrorReply, Mode, Question, Summary, Tag, Tagged};
 use super::server::Server;
 use crate::error::{Code, Context, Error, Result};
-use crate::guard::{Guard, Latch};
+use crate::gate::OuterGit;
+use crate::guard::{Run, lifecycle, views};
+use crate::latch::Latch;
 use crate::settings::Settings;
-use crate::text;
-use crate::workflow::shorten;
+use crate::text::{self, shorten};
 
 /// For another guard of this user to finish starting.
 const START_PATIENCE: Duration = Duration::from_secs(5);
@@ -34,7 +34,7 @@ pub struct StartOptions {
 
 /// A guard that is mounted and listening. Dropping it ends it.
 pub struct Running {
-    guard: Arc<Guard>,
+    run: Arc<Run>,
     socket: PathBuf,
     stopper: Stopper,
     server: Option<Server>,
@@ -103,24 +103,30 @@ impl Running {
         prepare(workspace)?;
         let socket = runtime_dir.join(locate::socket_name(workspace));
         let stopper = Stopper(Arc::new(Latch::new()?));
-        let guard = Guard::open(workspace, settings)?;
-        let mut running = Self { guard, socket, stopper, server: None, mount: None, git_mount: None, has_ended: false };
-        let Self { guard, socket, stopper, .. } = &running;
+        let run = lifecycle::open(settings)?;
+        let mut running = Self { run, socket, stopper, server: None, mount: None, git_mount: None, has_ended: false };
+        let Self { run, socket, stopper, .. } = &running;
 
-        guard.begin(mode, agent, socket.clone())?;
+        run.begin(mode, agent, socket.clone())?;
+        let approvals = Arc::clone(run.workspace().approvals());
+        std::thread::Builder::new()
+            .name("questions".into())
+            .spawn(move || approvals.keep_time())
+            .cannot(|| "start a thread")?;
         let options = Options { source: socket.to_string_lossy().into_owned(), allow_other, single_id };
-        let git_mount = match guard.outer_git()?.filter(|_| mode == Mode::Run) {
+        let git_mount = match OuterGit::of(run.gate())?.filter(|_| mode == Mode::Run) {
             Some(git) => {
-                let (root, at) = (Arc::clone(&git.root), git.at.clone());
+                let (root, at) = git.place();
                 Some(Mount::new(root, &at, Arc::new(git), options.clone()).map_err(mount_error)?)
             }
             None => None,
         };
-        let mount = Mount::new(guard.root(), workspace, guard.warden(), options).map_err(mount_error)?;
-        guard.mounted(mount.caches());
+        let mount =
+            Mount::new(run.workspace().root().clone(), workspace, run.gate().clone(), options).map_err(mount_error)?;
+        run.workspace().set_mounted(mount.caches());
         let on_end = stopper.clone();
         mount.on_end(move || on_end.stop()).cannot(|| "start a thread")?;
-        let server = Server::start(socket, allow_other, Arc::clone(guard), stopper.clone())?;
+        let server = Server::start(socket, allow_other, Arc::clone(run), stopper.clone())?;
         (running.server, running.mount, running.git_mount) = (Some(server), Some(mount), git_mount);
         Ok(running)
     }
@@ -130,15 +136,14 @@ impl Running {
     }
 
     pub fn banner(&self) -> Banner {
-        self.guard.banner()
+        views::banner(&self.run)
     }
 
     /// `print` gets one escaped line, with no line break, for each question that no subscriber shows. It has a thread of
     /// its own, so a terminal that is stopped holds up nothing.
     pub fn on_unseen_question(&self, print: impl Fn(&str) + Send + Sync + 'static) {
-        let (unseen, questions) = crossbeam_channel::bounded::<Question>(256);
-        let workspace = self.guard.workspace().to_string_lossy().into_owned();
-        let command = format!("safe-workflow -C {}", shlex::try_quote(&workspace).unwrap_or_default());
+        let questions = self.run.workspace().approvals().unseen_questions();
+        let command = format!("safe-workflow -C {}", text::quoted(self.run.workspace().path()));
         let announce = move || {
             let (mut burst, mut latest) = (0, Instant::now());
             for Question { id, summary, .. } in questions {
@@ -154,9 +159,7 @@ impl Running {
                 print(&text::line(&line));
             }
         };
-        if std::thread::Builder::new().name("announcer".into()).spawn(announce).is_ok() {
-            self.guard.on_unseen_question(move |question| drop(unseen.try_send(question.clone())));
-        }
+        std::thread::Builder::new().name("announcer".into()).spawn(announce).ok();
     }
 
     /// Returns after [`Stopper::stop`], the op `stop`, or an unmount from outside.
@@ -175,15 +178,17 @@ impl Running {
 
     fn end(&mut self) -> Summary {
         self.has_ended = true;
-        self.guard.interrupt();
+        self.run.workspace().interrupt();
         let stop_senders = self.server.take().map(|mut server| server.close()).unwrap_or_default();
         let fault = self.mount.take().and_then(|mount| mount.unmount().err()).map(mount_error);
         self.git_mount = None;
-        let mut summary = self.guard.finish();
+        let mut summary = lifecycle::finish(&self.run);
         summary.warnings.extend(fault.as_ref().map(|fault| format!("{}. {}", fault.message, fault.hint)));
-        let mut result = fault.map_or_else(|| json!(summary), |error| json!({ "error": error }));
-        result["op"] = json!("stop");
-        stop_senders.iter().for_each(|wire| wire.send(&result));
+        let tag = Tag::Op("stop");
+        stop_senders.iter().for_each(|wire| match fault.clone() {
+            None => wire.send(&Tagged { tag, body: &summary }),
+            Some(error) => wire.send(&Tagged { tag, body: ErrorReply { error } }),
+        });
         summary
     }
 }

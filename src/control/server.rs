@@ -13,28 +13,28 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 use rustix::event::{PollFd, PollFlags};
-use serde_json::json;
 
 use super::connection::{Connection, Wire};
-use super::protocol::{LIMITS, Role};
+use super::protocol::{ErrorReply, LIMITS, Role};
 use super::{Stopper, peer};
 use crate::error::{Code, Context, Error, Result};
-use crate::guard::{Guard, Latch};
+use crate::events::SessionId;
+use crate::guard::Run;
+use crate::latch::Latch;
 
 pub const STALL: Duration = Duration::from_secs(LIMITS.stall_seconds);
 
 pub struct Server {
-    shared: Arc<Shared>,
+    connections: Arc<Connections>,
     socket: PathBuf,
     acceptor: Option<JoinHandle<()>>,
 }
 
-pub struct Shared {
-    pub guard: Arc<Guard>,
-    pub stopper: Stopper,
-    /// Those who sent `stop`, and are answered once it is done.
-    pub stop_senders: Mutex<Vec<Arc<Wire>>>,
-    slots: Mutex<BTreeMap<u64, Slot>>,
+pub struct Connections {
+    run: Arc<Run>,
+    stopper: Stopper,
+    stop_senders: Mutex<Vec<Arc<Wire>>>,
+    slots: Mutex<BTreeMap<SessionId, Slot>>,
     slot_changed: Condvar,
     closing: Latch,
 }
@@ -42,11 +42,11 @@ pub struct Shared {
 struct Slot {
     wire: Arc<Wire>,
     is_operator: bool,
-    activity: Activity,
+    state: SlotState,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Activity {
+pub enum SlotState {
     Serving,
     SilentSince(Instant),
     Subscribed,
@@ -54,7 +54,7 @@ pub enum Activity {
 
 impl Server {
     /// The caller holds the store, so whatever is at `socket` is a dead guard's.
-    pub fn start(socket: &Path, for_everyone: bool, guard: Arc<Guard>, stopper: Stopper) -> Result<Self> {
+    pub fn start(socket: &Path, for_everyone: bool, run: Arc<Run>, stopper: Stopper) -> Result<Self> {
         let doing = || format!("listen on {}", socket.display());
         // Nobody can connect to it under this name before its mode is right.
         let unpublished =
@@ -66,37 +66,37 @@ impl Server {
             .cannot(doing)?;
         listener.set_nonblocking(true).cannot(doing)?;
 
-        let shared = Arc::new(Shared {
-            guard,
+        let connections = Arc::new(Connections {
+            run,
             stopper,
             stop_senders: Mutex::default(),
             slots: Mutex::default(),
             slot_changed: Condvar::new(),
             closing: Latch::new()?,
         });
-        let accepting = Arc::clone(&shared);
+        let accepting = Arc::clone(&connections);
         let acceptor = std::thread::Builder::new().name("control".into()).spawn(move || accepting.accept(&listener));
-        Ok(Self { shared, socket: socket.to_owned(), acceptor: Some(acceptor.cannot(doing)?) })
+        Ok(Self { connections, socket: socket.to_owned(), acceptor: Some(acceptor.cannot(doing)?) })
     }
 
     /// Takes no more requests, and gives those in progress time to be answered. Returns those who sent `stop`.
     pub fn close(&mut self) -> Vec<Arc<Wire>> {
         let Some(acceptor) = self.acceptor.take() else { return Vec::new() };
-        self.shared.closing.set();
+        self.connections.closing.set();
         acceptor.join().ok();
         std::fs::remove_file(&self.socket).ok();
         let deadline = Instant::now() + STALL;
-        let mut slots = self.shared.slots.lock();
+        let mut slots = self.connections.slots.lock();
         loop {
-            for slot in slots.values().filter(|slot| slot.activity != Activity::Serving) {
+            for slot in slots.values().filter(|slot| slot.state != SlotState::Serving) {
                 slot.wire.hang_up();
             }
-            if slots.is_empty() || self.shared.slot_changed.wait_until(&mut slots, deadline).timed_out() {
+            if slots.is_empty() || self.connections.slot_changed.wait_until(&mut slots, deadline).timed_out() {
                 break;
             }
         }
         slots.values().for_each(|slot| slot.wire.hang_up());
-        std::mem::take(&mut self.shared.stop_senders.lock())
+        std::mem::take(&mut self.connections.stop_senders.lock())
     }
 }
 
@@ -106,16 +106,26 @@ impl Drop for Server {
     }
 }
 
-impl Shared {
+impl Connections {
+    pub fn run(&self) -> &Run {
+        &self.run
+    }
+
+    /// `sender` is answered once the guard has ended.
+    pub fn stop_guard(&self, sender: Arc<Wire>) {
+        self.stop_senders.lock().push(sender);
+        self.stopper.stop();
+    }
+
     fn accept(self: Arc<Self>, listener: &UnixListener) {
-        for number in 1.. {
+        for id in (1..).map(SessionId) {
             let mut waits = [PollFd::new(listener, PollFlags::IN), PollFd::new(&self.closing, PollFlags::IN)];
             rustix::event::poll(&mut waits, None).ok();
             if self.closing.is_set() {
                 return;
             }
             match listener.accept() {
-                Ok((stream, _)) => self.admit(number, stream),
+                Ok((stream, _)) => self.admit(id, stream),
                 Err(cause) if cause.kind() == std::io::ErrorKind::WouldBlock => {}
                 // Out of descriptors: the client stays in the backlog until one is free.
                 Err(_) => std::thread::sleep(Duration::from_millis(50)),
@@ -123,46 +133,43 @@ impl Shared {
         }
     }
 
-    fn admit(self: &Arc<Self>, number: u64, stream: UnixStream) {
-        let Ok(peer) = peer::identify(&stream, &self.guard) else { return };
+    fn admit(self: &Arc<Self>, id: SessionId, stream: UnixStream) {
+        let Ok(peer) = peer::identify(&stream, self.run.hosts()) else { return };
         let Ok(wire) = Wire::new(stream).map(Arc::new) else { return };
-        if let Err(error) = self.take_slot(number, &wire, peer.role == Role::Operator) {
-            wire.send(&json!({ "error": error }));
+        if let Err(error) = self.take_slot(id, &wire, peer.role == Role::Operator) {
+            wire.send(&ErrorReply { error });
             return;
         }
-        let connection = Connection::new(number, Arc::clone(self), wire, peer);
+        let connection = Connection::new(id, Arc::clone(self), wire, peer);
         // If there is no thread, dropping the connection frees its slot.
         std::thread::Builder::new().name("client".into()).spawn(move || connection.serve()).ok();
     }
 
-    fn take_slot(&self, number: u64, wire: &Arc<Wire>, is_operator: bool) -> Result<()> {
+    fn take_slot(&self, id: SessionId, wire: &Arc<Wire>, is_operator: bool) -> Result<()> {
         let most = if is_operator { LIMITS.operator_connections } else { LIMITS.agent_connections };
         let mut slots = self.slots.lock();
         let alike = || slots.iter().filter(|(_, slot)| slot.is_operator == is_operator);
         if alike().count() >= most {
-            let has_stalled = |slot: &Slot| matches!(slot.activity, Activity::SilentSince(at) if at.elapsed() > STALL);
-            let Some(oldest) = alike().find(|(_, slot)| has_stalled(slot)).map(|(number, _)| *number) else {
+            let has_stalled = |slot: &Slot| matches!(slot.state, SlotState::SilentSince(at) if at.elapsed() > STALL);
+            let Some(oldest) = alike().find(|(_, slot)| has_stalled(slot)).map(|(id, _)| *id) else {
                 let message = format!("the guard has {most} such connections open, which is its limit");
                 return Err(Error::new(Code::LimitExceeded, message, "Close one, or try again shortly."));
             };
             slots.remove(&oldest).inspect(|slot| slot.wire.hang_up());
         }
-        slots.insert(
-            number,
-            Slot { wire: Arc::clone(wire), is_operator, activity: Activity::SilentSince(Instant::now()) },
-        );
+        slots.insert(id, Slot { wire: Arc::clone(wire), is_operator, state: SlotState::SilentSince(Instant::now()) });
         Ok(())
     }
 
-    pub fn note(&self, number: u64, activity: Activity) {
-        if let Some(slot) = self.slots.lock().get_mut(&number) {
-            slot.activity = activity;
+    pub fn note(&self, id: SessionId, state: SlotState) {
+        if let Some(slot) = self.slots.lock().get_mut(&id) {
+            slot.state = state;
         }
         self.slot_changed.notify_all();
     }
 
-    pub fn free_slot(&self, number: u64) {
-        self.slots.lock().remove(&number);
+    pub fn free_slot(&self, id: SessionId) {
+        self.slots.lock().remove(&id);
         self.slot_changed.notify_all();
     }
 }

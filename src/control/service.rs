@@ -1,89 +1,91 @@
-//! From a request to the guard's method for it.
+//! From a request to its handler.
 
 use std::path::Path;
 
-use serde::Serialize;
-use serde_json::{Map, Value};
+use safe_workflow_fuse::Caches;
 
 use super::protocol::{
-    self, Banner, CheckpointsReply, Event, HelloReply, LIMITS, LogHeadReply, Message, Request, Role,
+    self, Banner, Event, HelloReply, LIMITS, LogHeadReply, Message, PendingReply, Reply, Request, Role,
 };
 use super::running::clear_dead_mount;
-use crate::api::{AuditHead, Checked, Reclaimed};
-use crate::error::{Code, Context, Error, Result};
-use crate::guard::{Guard, Peer, Session, no_guard, vacant};
+use crate::error::{Code, Error, Result};
+use crate::events::SessionId;
+use crate::guard::{
+    Run, Session, amend, checkpoints, contract, hosts, lifecycle, no_contract, no_guard, no_history, restore, tools,
+    verify, views,
+};
+use crate::process::Peer;
 use crate::settings::{Overrides, Settings};
 
-/// The result, with `key` naming what it answers.
-pub fn reply(key: &str, name: &str, result: impl Serialize) -> Result<Value> {
-    let mut line = Map::from_iter([(key.to_owned(), name.into())]);
-    if let Value::Object(fields) = serde_json::to_value(result).cannot(|| "write the result")? {
-        line.extend(fields);
-    }
-    Ok(line.into())
-}
-
 /// Serves what needs nothing of the connection itself.
-pub fn dispatch(guard: &Guard, session: Session<'_>, Message { request, call }: Message) -> Result<Value> {
-    let (key, name) = (if call.is_some() { "action" } else { "op" }, request.name());
-    let emit = session.emit;
-    let wants_events = call.as_ref().is_some_and(|call| call.wants_events);
-    let emit_for_call = |event: Event| {
+pub fn dispatch(session: &Session<'_>, message: Message) -> Result<Reply> {
+    if !message.is_the_agents() {
+        return handle(session, message.request);
+    }
+    session.run().hosts().close_claims();
+    let (request, call) = (message.request, message.call.unwrap_or_default());
+    if call.call_id.is_some() {
+        hosts::note_tool(session.run());
+    }
+    let acts = matches!(&request, Request::Verify(_) | Request::Restore(protocol::Restore { dry_run: false, .. }));
+    if call.read_only && acts {
+        let message = format!("{} can change files, and the harness is in a read-only mode", request.name());
+        return Err(Error::new(Code::Denied, message, "Ask the person to leave the read-only mode."));
+    }
+    let (call_id, wants_events) = match &request {
+        Request::BeforeTool(op) => (op.call_id.clone(), true),
+        _ => (call.call_id, call.wants_events),
+    };
+    let emit = |event: Event| {
         if wants_events && !matches!(event, Event::Output { .. }) {
-            emit(event);
+            session.emit(event);
         }
     };
-    let mut session = Session { ..session };
-    if call.is_some() || request.is_for_a_model() {
-        guard.settle_roles();
-        session.peer.role = Role::Agent;
-    }
-    if let Some(call) = call {
-        if call.call_id.is_some() {
-            guard.note_tool();
-        }
-        let acts = matches!(&request, Request::Verify(_) | Request::Restore(protocol::Restore { dry_run: false, .. }));
-        if call.read_only && acts {
-            let message = format!("{name} can change files, and the harness is in a read-only mode");
-            return Err(Error::new(Code::Denied, message, "Ask the person to leave the read-only mode."));
-        }
-        session = Session { emit: &emit_for_call, call_id: call.call_id, ..session };
-    }
-    match request {
-        Request::Start(op) => reply(key, name, guard.start(&session, &op)?),
-        Request::Status(_) => reply(key, name, guard.status(&session)?),
-        Request::TakeCheckpoint(op) => reply(key, name, guard.checkpoint(&op)?),
-        Request::Restore(op) => reply(key, name, guard.restore(&session, &op)?),
-        Request::Verify(op) => reply(key, name, guard.verify(&session, &op)?),
-        Request::Close(op) => reply(key, name, guard.close(&session, &op)?),
-        Request::Diff(op) => reply(key, name, guard.diff(&session, &op)?),
-        Request::Amend(op) => reply(key, name, guard.amend(&session, op)?),
-        Request::Hello(_) => reply(key, name, hello(guard, session.peer.role)),
-        Request::Checkpoints(op) => reply(key, name, guard.checkpoints(&session, &op)?),
-        Request::Gc(op) => reply(key, name, guard.gc(&session, &op)?),
-        Request::Fsck(_) => reply(key, name, guard.fsck(&session)?),
-        Request::Why(op) => reply(key, name, guard.why(&session, &op)?),
-        Request::Report(op) => reply(key, name, guard.report(&op)?),
-        Request::LogHead(_) => reply(key, name, guard.log_head()?),
-        Request::Pending(_) => reply(key, name, guard.pending(&session)?),
-        Request::Answer(op) => reply(key, name, guard.answer(&session, &op)?),
-        Request::BeforeTool(op) => {
-            reply(key, name, guard.before_tool(&Session { call_id: op.call_id.clone(), ..session }, &op)?)
-        }
-        Request::AfterTool(op) => reply(key, name, guard.after_tool(&op)),
-        Request::SessionEvent(op) => reply(key, name, guard.session_event(&op)),
-        Request::Subscribe(_) | Request::Show(_) | Request::Stop(_) | Request::ClaimHost(_) | Request::Call(_) => {
-            Err(Error::new(Code::InvalidArgument, format!("{name} needs a subscribed connection"), "Subscribe first."))
-        }
-    }
+    handle(&session.as_agent(call_id, &emit), request)
 }
 
-pub fn hello(guard: &Guard, role: Role) -> HelloReply {
+fn handle(session: &Session<'_>, request: Request) -> Result<Reply> {
+    let (run, workspace) = (session.run(), session.workspace());
+    Ok(match request {
+        Request::Start(op) => Reply::Start(contract::start(session, op)?),
+        Request::Status(_) => Reply::Status(views::status(session)?),
+        Request::TakeCheckpoint(op) => Reply::TakeCheckpoint(checkpoints::take(run, op)?),
+        Request::Restore(op) => Reply::Restore(restore::restore(session, op)?),
+        Request::Verify(op) => Reply::Verify(verify::verify(session, op)?),
+        Request::Close(op) => Reply::Close(contract::close(session, op)?),
+        Request::Diff(op) => Reply::Diff(checkpoints::diff(session, op)?),
+        Request::Amend(op) => Reply::Amend(amend::amend(session, op)?),
+        Request::Hello(_) => Reply::Hello(hello(run, session.peer().role)),
+        Request::Checkpoints(op) => Reply::Checkpoints(checkpoints::list(session, op)?),
+        Request::Gc(op) => Reply::Gc(checkpoints::gc(session, op)?),
+        Request::Fsck(_) => Reply::Fsck(checkpoints::fsck(session)?),
+        Request::Why(op) => Reply::Why(views::why(session, op)?),
+        Request::Report(op) => Reply::Report(views::report(run, op)?),
+        Request::LogHead(_) => Reply::LogHead(checkpoints::log_head(run)?),
+        Request::Pending(_) => {
+            session.require_person("list the questions that wait")?;
+            Reply::Pending(PendingReply { questions: workspace.approvals().pending() })
+        }
+        Request::Answer(op) => {
+            session.require_person("answer a question")?;
+            Reply::Answer(workspace.approvals().answer(&op, session.peer(), workspace.path())?)
+        }
+        Request::BeforeTool(op) => Reply::BeforeTool(tools::before_tool(session, op)?),
+        Request::AfterTool(_) => Reply::AfterTool(tools::after_tool(run)),
+        Request::SessionEvent(op) => Reply::SessionEvent(tools::session_event(run, op)),
+        Request::Subscribe(_) | Request::Show(_) | Request::Stop(_) | Request::ClaimHost(_) | Request::Call(_) => {
+            let message = format!("{} needs a subscribed connection", request.name());
+            return Err(Error::new(Code::InvalidArgument, message, "Subscribe first."));
+        }
+    })
+}
+
+pub fn hello(run: &Run, role: Role) -> HelloReply {
     HelloReply {
-        mode: guard.mode(),
-        agent: guard.agent().map(String::from),
-        fuse_requests: guard.fuse_requests(),
-        ..introduction(&guard.settings(), role, guard.banner())
+        mode: run.mode(),
+        agent: run.start().and_then(|start| start.agent.clone()),
+        fuse_requests: run.workspace().caches().map_or(0, Caches::requests),
+        ..introduction(&run.state().settings, role, views::banner(run))
     }
 }
 
@@ -104,22 +106,11 @@ fn introduction(settings: &Settings, role: Role, banner: Banner) -> HelloReply {
 }
 
 /// Serves one request of the operator's in this process, holding the store for as long as that takes.
-pub fn unguarded(workspace: &Path, message: Message, on_event: &mut dyn FnMut(Event)) -> Result<Value> {
+pub fn unguarded(workspace: &Path, message: Message, on_event: &mut dyn FnMut(Event)) -> Result<Reply> {
     use Request::*;
-    let needs_a_guard = matches!(
-        message.request,
-        Verify(_)
-            | Pending(_)
-            | Answer(_)
-            | Subscribe(_)
-            | Show(_)
-            | Stop(_)
-            | ClaimHost(_)
-            | BeforeTool(_)
-            | AfterTool(_)
-            | SessionEvent(_)
-    );
-    if needs_a_guard || message.call.is_some() {
+    let is_about_questions = matches!(message.request, Pending(_) | Answer(_) | Subscribe(_) | Show(_));
+    let needs_a_mount = matches!(message.request, Verify(_) | Stop(_) | ClaimHost(_) | SessionEvent(_));
+    if is_about_questions || needs_a_mount || message.is_the_agents() {
         return Err(no_guard(workspace));
     }
     clear_dead_mount(workspace)?;
@@ -129,30 +120,25 @@ pub fn unguarded(workspace: &Path, message: Message, on_event: &mut dyn FnMut(Ev
         return Err(Error::new(Code::NoGuard, message, "Run this as the guard's own user, outside any sandbox."));
     }
     let settings = Settings::load(workspace, &Overrides::default())?;
-    let name = message.request.name();
+    let store = workspace.join(&settings.state_dir_name).symlink_metadata();
+    // A request that only looks must not make a store.
     match &message.request {
-        _ if !vacant::is_vacant(&settings) => {}
-        Hello(_) => return reply("op", name, introduction(&settings, Role::Operator, vacant::banner(&settings))),
-        Status(_) => return reply("op", name, vacant::status(&settings)),
-        Why(op) => return reply("op", name, vacant::why(&settings, op)?),
-        Checkpoints(_) => return reply("op", name, CheckpointsReply::default()),
-        Gc(_) => return reply("op", name, Reclaimed::default()),
-        Fsck(_) => return reply("op", name, Checked::default()),
-        LogHead(_) => return reply("op", name, LogHeadReply { head: AuditHead::default(), journal: None }),
-        Start(op) => drop(vacant::draft(op, &settings)?),
-        Restore(_) | Diff(_) => return Err(vacant::no_history()),
-        Close(_) | Amend(_) | Report(_) => return Err(vacant::no_contract()),
+        _ if !store.is_err_and(|cause| cause.kind() == std::io::ErrorKind::NotFound) => {}
+        Hello(_) => return Ok(Reply::Hello(introduction(&settings, Role::Operator, views::banner_of(&settings)))),
+        Status(_) => return Ok(Reply::Status(views::status_with_no_store(&settings))),
+        Why(op) => return views::why_with_no_store(&settings, op).map(Reply::Why),
+        Checkpoints(_) => return Ok(Reply::Checkpoints(Default::default())),
+        Gc(_) => return Ok(Reply::Gc(Default::default())),
+        Fsck(_) => return Ok(Reply::Fsck(Default::default())),
+        LogHead(_) => return Ok(Reply::LogHead(LogHeadReply { head: Default::default(), journal: None })),
+        Start(op) => drop(contract::draft(op, &settings)?),
+        Restore(_) | Diff(_) => return Err(no_history()),
+        Close(_) | Amend(_) | Report(_) => return Err(no_contract()),
         _ => {}
     }
-    let guard = Guard::open(workspace, settings)?;
-    let on_event = std::cell::RefCell::new(on_event);
-    let session = Session {
-        peer: Peer::this_process(),
-        hangup: None,
-        emit: &|event| on_event.borrow_mut()(event),
-        call_id: None,
-    };
-    let result = dispatch(&guard, session, message);
-    let released = guard.release();
-    result.and_then(|result| released.map(|()| result))
+    let (run, on_event) = (lifecycle::open(settings)?, std::cell::RefCell::new(on_event));
+    let emit = |event| on_event.borrow_mut()(event);
+    let result = dispatch(&Session::new(&run, SessionId(0), Peer::this_process(), None, &emit), message);
+    let closed = run.close();
+    result.and_then(|result| closed.map(|()| result))
 }

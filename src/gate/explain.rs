@@ -3,36 +3,11 @@
 use std::sync::Arc;
 
 use safe_workflow_fs::{Root, WsPath};
-use serde::{Deserialize, Serialize};
 
 use super::survey::Survey;
+use crate::api::{Explanation, Permission};
 use crate::error::{Context, Result};
-use crate::rules::{Class, Rule, Rules};
-use crate::text::JsonPath;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Permit {
-    Recorded,
-    Scratch,
-    Ask,
-    Refused,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Explanation {
-    #[serde(flatten)]
-    pub path: JsonPath,
-    pub read: bool,
-    pub change: Permit,
-    pub rule: Rule,
-    /// A model may read this.
-    pub reason: String,
-    /// The flag or command that would change the verdict. It is never sent to an agent.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub operator_hint: Option<String>,
-}
+use crate::rules::{Class, Rules};
 
 /// For a workspace that has no store. It writes nothing.
 pub fn explain_unguarded(rules: &Rules, path: &WsPath, is_dir_if_missing: bool) -> Result<Explanation> {
@@ -59,10 +34,10 @@ pub(super) fn explain(rules: &Rules, survey: &Survey, path: &WsPath, is_dir_if_m
         path: path.into(),
         read: verdict.read,
         change: match verdict.class {
-            Class::Recorded => Permit::Recorded,
-            Class::Scratch => Permit::Scratch,
-            Class::Ask => Permit::Ask,
-            Class::Outside | Class::Closed => Permit::Refused,
+            Class::Recorded => Permission::Recorded,
+            Class::Scratch => Permission::Scratch,
+            Class::Ask => Permission::Ask,
+            Class::Outside | Class::Closed => Permission::Refused,
         },
         operator_hint: rule.remedy(path).filter(|_| reason.is_none()),
         reason: reason.unwrap_or_else(|| rule.reason()),

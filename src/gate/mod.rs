@@ -3,20 +3,19 @@
 //! A mutation becomes a [`Plan`]: each path that it touches is judged, and what history must save is noted. Only a plan
 //! with no refusal and no open question is carried out. Each write is judged afresh, so a handle has no right of its own.
 //!
-//! The gate's locks are leaves. None is held while history, the observer or `act` is called.
+//! None of the gate's locks is held while history, the [`Reporter`] or `act` is called.
 
-mod commit;
 mod explain;
 mod git_index;
-mod grants;
-mod markers;
-mod observer;
+mod judge;
 mod open;
 mod outer_git;
 mod plan;
 mod provisional;
-mod rename;
-mod standing;
+pub mod refusals;
+mod rejection;
+mod reporter;
+mod scratch_dirs;
 mod suggestions;
 mod survey;
 mod tracked;
@@ -29,17 +28,19 @@ use rustix::io::Errno;
 use safe_workflow_fs::{Kind, Links, Root, WsPath};
 use safe_workflow_fuse::{Access, Admission, Caller, Mutation, Retry, Subject, Visibility, Warden};
 
-pub use explain::{Explanation, Permit, explain_unguarded};
-pub use observer::*;
+pub use explain::explain_unguarded;
 pub use outer_git::OuterGit;
+pub use reporter::Reporter;
 
-use crate::error::{Code, Error, Result};
+use crate::api::{Explanation, Question};
+use crate::approvals::Grants;
+use crate::error::Result;
 use crate::history::History;
 use crate::rules::{Basis, Class, RuleKind, Rules};
 use crate::store::StoreDir;
-use grants::Grants;
-use plan::{Plan, Stop};
+use plan::Plan;
 use provisional::{Parents, Staging};
+use rejection::{FileOp, Rejection};
 use suggestions::Suggestions;
 use survey::Survey;
 use unlinked::Unlinked;
@@ -49,7 +50,7 @@ const STATE_DIR: &str = "gate";
 
 pub struct Gate {
     history: Arc<History>,
-    observer: Arc<dyn Observer>,
+    reporter: Arc<Reporter>,
     rules: RwLock<Arc<Rules>>,
     survey: Survey,
     links: Links,
@@ -66,20 +67,21 @@ impl Gate {
         store: &StoreDir,
         history: Arc<History>,
         rules: Rules,
-        observer: Arc<dyn Observer>,
+        grants: Arc<Grants>,
+        reporter: Arc<Reporter>,
     ) -> Result<Self> {
         let state = Arc::new(store.subdir(STATE_DIR)?);
         Ok(Self {
             staging: Staging::load(Arc::clone(&state), &root)?,
             links: Links::new(Arc::clone(&root)).skipping(WsPath::root().join(&rules.settings().state_dir_name)),
             survey: Survey::new(root, &rules, Some(state))?,
-            grants: Arc::new(Grants::new(Arc::clone(&observer))),
             rules: RwLock::new(Arc::new(rules)),
             unlinked: Unlinked::default(),
             parents: Parents::default(),
             suggestions: Suggestions::default(),
             history,
-            observer,
+            grants,
+            reporter,
         })
     }
 
@@ -87,26 +89,14 @@ impl Gate {
         *self.rules.write() = Arc::new(rules);
     }
 
-    /// Forgets every answer that a person gave.
-    pub fn end_task(&self) {
-        self.grants.forget();
-    }
-
     /// The question that saving `path` would raise. A file tool saves by a rename, which cannot wait, so it asks first.
     pub fn needs_answer(&self, path: &WsPath) -> Option<Question> {
         let rules = self.rules();
         let is_dir = self.survey.stat(path).is_some_and(|stat| stat.is_dir());
         let verdict = rules.judge(path, is_dir, &self.survey.facts(&rules));
-        let mut plan = Plan::new(self, &rules, Op::Write);
-        if verdict.class == Class::Ask && !self.grants.covers(path) && !self.grants.has_save(path) {
-            plan.asks.push((path.clone(), verdict.basis));
-        }
-        plan.question(true)
-    }
-
-    /// Takes the answer to [`Gate::needs_answer`]. A yes for once covers the next change to `path`, however it is made.
-    pub fn grant(&self, path: &WsPath, answer: Answer) {
-        self.grants.allow_save(path, answer);
+        let (op, pattern) = (FileOp::Write.name(), verdict.basis.pattern.unwrap_or_default());
+        (verdict.class == Class::Ask && !self.grants.may_change(path) && !self.grants.has_save(path))
+            .then(|| Question::about_change(&op, path, None, &rules.rule(verdict.basis), pattern))
     }
 
     pub fn explain(&self, path: &WsPath, is_dir_if_missing: bool) -> Explanation {
@@ -118,7 +108,7 @@ impl Gate {
         let rules = self.rules();
         let verdict = rules.judge(path, is_dir, &self.survey.facts(&rules));
         let holds_only_scratch = || {
-            let entries = self.survey.root.list(path).unwrap_or_default();
+            let entries = self.survey.root().list(path).unwrap_or_default();
             entries.iter().all(|entry| self.is_scratch(&path.join(&entry.name), entry.kind == Kind::Directory))
         };
         verdict.class == Class::Scratch || (is_dir && rules.leads_to_scratch(path, &verdict) && holds_only_scratch())
@@ -131,17 +121,17 @@ impl Gate {
 
     /// The staging files that are still there. A staging directory stands for its content.
     pub fn live_staging(&self) -> Vec<WsPath> {
-        self.staging.live(&self.survey.root)
+        self.staging.live(self.survey.root())
     }
 
     /// Scratch patterns for the refused directories that git ignores.
     pub fn scratch_suggestions(&self) -> Vec<String> {
-        self.suggestions.patterns(&self.survey.root, self.rules().settings())
+        self.suggestions.patterns(self.survey.root(), self.rules().settings())
     }
 
     /// The files in the root that cannot be read, sorted.
     pub fn forbidden_in_root(&self) -> Vec<WsPath> {
-        let entries = self.survey.root.list(&WsPath::root()).unwrap_or_default();
+        let entries = self.survey.root().list(&WsPath::root()).unwrap_or_default();
         let files = entries.iter().filter(|entry| entry.kind != Kind::Directory);
         let mut paths: Vec<_> = files.map(|entry| WsPath::root().join(&entry.name)).collect();
         paths.retain(|path| !self.may_read(path));
@@ -153,20 +143,14 @@ impl Gate {
         Arc::clone(&self.rules.read())
     }
 
-    /// Reports why an operation stopped, and gives its errno.
-    fn report(&self, caller: Caller, stop: Stop) -> Errno {
-        match stop {
-            Stop::Refused(refusal) => {
-                self.suggestions.note(&refusal);
-                self.observer.refused(caller, &refusal);
-                Errno::PERM
-            }
-            Stop::Unrecordable(path, error) => {
-                self.observer.store_failed(caller, &path, &error);
-                errno_of(&error)
-            }
-            Stop::Failed(errno) => errno,
+    /// Reports why an operation was rejected, and gives its errno.
+    fn report(&self, caller: Caller, rejection: Rejection) -> Errno {
+        if let Rejection::Refused { path, op, rule } = &rejection
+            && rule.kind == RuleKind::Outside
+        {
+            self.suggestions.note(*op, path);
         }
+        self.reporter.rejected(caller, rejection)
     }
 }
 
@@ -176,7 +160,7 @@ impl Warden for Gate {
     }
 
     fn open(&self, caller: Caller, file: &Subject<'_>, access: Access) -> Admission {
-        self.admit(caller, file, access).unwrap_or_else(|stop| Admission::Refused(self.report(caller, stop)))
+        self.admit(caller, file, access).unwrap_or_else(|rejection| Admission::Refused(self.report(caller, rejection)))
     }
 
     fn mutate(
@@ -187,23 +171,19 @@ impl Warden for Gate {
         act: &mut dyn FnMut() -> Result<(), Errno>,
     ) -> Result<(), Errno> {
         let rules = self.rules();
-        let planned = Plan::of(self, &rules, mutation).map_err(|stop| stop.unless_moot(mutation, &self.survey.root));
-        planned.and_then(|plan| plan.commit(caller, mutation, retry, act)).map_err(|stop| self.report(caller, stop))
+        Plan::of(self, &rules, mutation)
+            .map_err(|rejection| rejection.unless_it_would_fail(mutation, self.survey.root()))
+            .and_then(|plan| plan::commit(&plan, caller, mutation, retry, act))
+            .map_err(|rejection| self.report(caller, rejection))
     }
 
     fn sync(&self) -> Result<(), Errno> {
-        self.history.sync().map_err(|error| {
-            self.observer.store_failed(Caller { pid: 0, uid: 0, gid: 0 }, &WsPath::root(), &error);
-            errno_of(&error)
-        })
+        let kernel = Caller { pid: 0, uid: 0, gid: 0 };
+        self.history.sync().map_err(|error| self.report(kernel, Rejection::Unrecordable(WsPath::root(), error)))
     }
 
     fn declined(&self, caller: Caller, path: &WsPath, reason: &str) {
         let rule = Basis::built_in(RuleKind::Unsafe, Some(reason)).into();
-        self.observer.refused(caller, &Refusal { path: path.clone(), op: Op::Read, rule });
+        self.report(caller, Rejection::Refused { path: path.clone(), op: FileOp::Read, rule });
     }
-}
-
-fn errno_of(store_error: &Error) -> Errno {
-    if store_error.code == Code::StoreFull { Errno::NOSPC } else { Errno::IO }
 }

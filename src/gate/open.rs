@@ -2,80 +2,95 @@
 
 use std::sync::Arc;
 
-use safe_workflow_fs::{Errno, WsPath};
+use safe_workflow_fs::Errno;
 use safe_workflow_fuse::{Access, Admission, Caller, Subject};
 
-use super::plan::{Judged, Plan, Stop};
-use super::{Gate, Op, Question, Refusal};
-use crate::rules::{Basis, RuleKind, Rules};
-use crate::settings::{ApprovalMode, Pattern};
+use super::Gate;
+use super::plan::Plan;
+use super::rejection::{FileOp, Judged, Rejection};
+use crate::api::{Decision, Question};
+use crate::approvals::OnDecision;
+use crate::rules::{RuleKind, Rules};
+use crate::settings::ApprovalMode;
 
 impl Gate {
     pub(super) fn admit(&self, caller: Caller, file: &Subject<'_>, access: Access) -> Judged<Admission> {
-        let rules = self.rules();
         // A file that lost its names from outside may have been forbidden. On ESTALE the kernel looks the path up again.
         if file.names.is_empty() && !file.has_writer && !self.unlinked.holds(file.stat.id) {
-            return Err(Stop::Failed(Errno::STALE));
+            return Err(Rejection::Failed(Errno::STALE));
         }
-        let deferred = match access.write {
-            true => self.admit_writer(caller, file, &rules)?,
-            false => self.admit_reader(caller, file, &rules)?,
-        };
+        let admit = if access.write { Self::admit_writer } else { Self::admit_reader };
+        let admission = admit(self, caller, file, &self.rules())?;
         if let Some(path) = file.names.first() {
-            self.observer.opened(caller, path, &file.stat);
+            self.reporter.checks().note_open(caller.pid, path, &file.stat);
         }
-        Ok(deferred.unwrap_or(Admission::Granted))
+        Ok(admission)
     }
 
     /// What may be changed may be read.
-    fn admit_writer(&self, caller: Caller, file: &Subject<'_>, rules: &Rules) -> Judged<Option<Admission>> {
-        let mut plan = Plan::new(self, rules, Op::Write);
-        plan.strictest_of_all(file)?;
-        let Some(question) = plan.question(true) else { return Ok(None) };
-        if self.grants.take_once(&(&question).into()) {
-            self.grants.approve_handle(file.stat.id, true);
-            return Ok(None);
+    fn admit_writer(&self, caller: Caller, file: &Subject<'_>, rules: &Rules) -> Judged<Admission> {
+        let Some((question, rejection)) = Plan::of_open(self, rules, file)? else { return Ok(Admission::Granted) };
+        let (grants, file) = (Arc::clone(&self.grants), file.stat.id);
+        if grants.take_once(&question) {
+            grants.approve_handle(file, true);
+            return Ok(Admission::Granted);
         }
         if rules.approval_mode() == ApprovalMode::Deny {
-            return Err(Stop::Refused(Refusal { path: question.path, op: question.op, rule: question.rule }));
+            return Err(rejection);
         }
-        let (grants, file) = (Arc::clone(&self.grants), file.stat.id);
-        Ok(Some(Admission::Deferred(Box::new(move |waiter| grants.ask_to_write(caller, question, file, waiter)))))
+        Ok(self.defer(caller, question, rejection, move |decision| {
+            if decision == Decision::Approved {
+                grants.approve_handle(file, true);
+            }
+        }))
     }
 
-    fn admit_reader(&self, caller: Caller, file: &Subject<'_>, rules: &Rules) -> Judged<Option<Admission>> {
+    /// A check may ask to read a forbidden file, since some test runners will not start beside an unreadable `.env`.
+    fn admit_reader(&self, caller: Caller, file: &Subject<'_>, rules: &Rules) -> Judged<Admission> {
         let facts = self.survey.facts(rules);
         let refusals = file.names.iter().filter_map(|name| Some((name, rules.read_refusal(name, &facts)?)));
         let Some((path, basis)) = refusals.max_by_key(|(_, basis)| basis.kind == RuleKind::Store) else {
-            return Ok(None);
+            return Ok(Admission::Granted);
         };
-        self.admit_check(caller, path, basis, rules)
+        let rejection = Rejection::Refused { path: path.clone(), op: FileOp::Read, rule: rules.rule(basis) };
+        let may_ask = basis.kind == RuleKind::Forbidden && rules.approval_mode() == ApprovalMode::Ask;
+        let Some(check) = may_ask.then(|| self.reporter.checks().of_process(caller.pid)).flatten() else {
+            return Err(rejection);
+        };
+        let (question, path) = (Question::about_read(check.command(), path, &rules.rule(basis)), path.clone());
+        if self.grants.answers(&question) {
+            return Ok(Admission::Granted);
+        }
+        if check.was_refused(&path) {
+            return Err(rejection);
+        }
+        Ok(self.defer(caller, question, rejection, move |decision| {
+            if !matches!(decision, Decision::Approved | Decision::Interrupted) {
+                check.note_refused(path);
+            }
+        }))
     }
 
-    /// Test runners load `.env`, and some will not start if it is there and unreadable.
-    fn admit_check(&self, caller: Caller, path: &WsPath, basis: Basis<'_>, rules: &Rules) -> Judged<Option<Admission>> {
-        let rule = rules.rule(basis);
-        let refused = |rule| Err(Stop::Refused(Refusal { path: path.clone(), op: Op::Read, rule }));
-        let may_ask = basis.kind == RuleKind::Forbidden && rules.approval_mode() == ApprovalMode::Ask;
-        let Some(check) = may_ask.then(|| self.observer.check_of(caller)).flatten() else { return refused(rule) };
-        match self.grants.may_check_read(&check, path) {
-            Some(true) => Ok(None),
-            Some(false) => refused(rule),
-            None => {
-                let question = Question {
-                    path: path.clone(),
-                    to: None,
-                    op: Op::Read,
-                    rule,
-                    check: Some(check.command.clone()),
-                    pattern: Pattern::spell(path),
-                    is_waiting: true,
-                };
-                let grants = Arc::clone(&self.grants);
-                Ok(Some(Admission::Deferred(Box::new(move |waiter| {
-                    grants.ask_to_read(caller, check, question, waiter)
-                }))))
-            }
-        }
+    /// Makes the `open` wait for the answer to `question`. `note` learns the decision first.
+    fn defer(
+        &self,
+        caller: Caller,
+        question: Question,
+        rejection: Rejection,
+        note: impl FnOnce(Decision) + Send + 'static,
+    ) -> Admission {
+        let (reporter, grants) = (Arc::clone(&self.reporter), Arc::clone(&self.grants));
+        Admission::Deferred(Box::new(move |finish_open| {
+            let told = Arc::clone(&reporter);
+            let waiter: OnDecision = Box::new(move |decision| {
+                note(decision);
+                if !matches!(decision, Decision::Approved | Decision::Interrupted) {
+                    told.rejected(caller, rejection);
+                }
+                finish_open(decision == Decision::Approved);
+            });
+            let ticket = reporter.ask(caller, question, &grants, Some(waiter));
+            Box::new(move || ticket.into_iter().for_each(|ticket| reporter.withdraw(ticket)))
+        }))
     }
 }

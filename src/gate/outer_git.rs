@@ -11,14 +11,14 @@ use std::sync::Arc;
 use safe_workflow_fs::{Errno, Kind, Root, WsPath};
 use safe_workflow_fuse::{Access, Admission, Caller, Mutation, Retry, Subject, Visibility, Warden};
 
-use super::plan::{Judged, Stop, op_of};
-use super::{Gate, Op, Refusal};
+use super::Gate;
+use super::rejection::{FileOp, Judged, Rejection};
 use crate::error::{Context, Result};
 use crate::rules::{Basis, Class, Facts, Marked, RuleKind, git};
 
 pub struct OuterGit {
-    pub at: PathBuf,
-    pub root: Arc<Root>,
+    at: PathBuf,
+    root: Arc<Root>,
     gate: Arc<Gate>,
     /// `.git`, which stands for `at`.
     top: WsPath,
@@ -42,41 +42,46 @@ impl OuterGit {
         Ok(Some(Self { at: at.clone(), root, gate: Arc::clone(gate), top, own }))
     }
 
+    /// The real directory, and where to mount over it.
+    pub fn place(&self) -> (Arc<Root>, PathBuf) {
+        (Arc::clone(&self.root), self.at.clone())
+    }
+
     fn as_in_workspace(&self, path: &WsPath) -> WsPath {
         path.rebase(&WsPath::root(), &self.top).unwrap_or_default()
     }
 
-    fn may_change(&self, op: Op, path: &WsPath, kind: Kind) -> Judged<()> {
+    fn may_change(&self, op: FileOp, path: &WsPath, kind: Kind) -> Judged<()> {
         let (rules, path) = (self.gate.rules(), self.as_in_workspace(path));
         let verdict = rules.judge(&path, kind == Kind::Directory, self);
         let is_ours = path.starts_with(&self.own) || git::is_shared_by_worktrees(&path);
         // git renames no directory, and a walk would be needed to judge one.
-        let is_plain = kind == Kind::File || (kind == Kind::Directory && op != Op::Rename);
+        let is_plain = kind == Kind::File || (kind == Kind::Directory && op != FileOp::Rename);
         let basis = match verdict.class {
             Class::Recorded if verdict.basis.kind == RuleKind::Git && is_ours && is_plain => return Ok(()),
             Class::Closed => verdict.basis,
             _ => git::CLOSED,
         };
-        Err(Stop::Refused(Refusal { path, op, rule: rules.rule(basis) }))
+        Err(Rejection::Refused { path, op, rule: rules.rule(basis) })
     }
 
-    fn may_edit(&self, op: Op, file: &Subject<'_>) -> Judged<()> {
+    fn may_edit(&self, op: FileOp, file: &Subject<'_>) -> Judged<()> {
         file.names.iter().try_for_each(|name| self.may_change(op, name, file.stat.kind))?;
         if file.stat.is_dir() || file.names.len() >= file.stat.nlink as usize {
             return Ok(());
         }
         let path = self.as_in_workspace(file.names.first().unwrap_or(&WsPath::root()));
-        Err(Stop::Refused(Refusal { path, op, rule: Basis::built_in(RuleKind::HardLink, None).into() }))
+        Err(Rejection::Refused { path, op, rule: Basis::built_in(RuleKind::HardLink, None).into() })
     }
 
     fn may_read(&self, name: &WsPath) -> Judged<()> {
         let (rules, path) = (self.gate.rules(), self.as_in_workspace(name));
         let rule = rules.read_refusal(&path, self).map(|basis| rules.rule(basis));
-        rule.map_or(Ok(()), |rule| Err(Stop::Refused(Refusal { path, op: Op::Read, rule })))
+        rule.map_or(Ok(()), |rule| Err(Rejection::Refused { path, op: FileOp::Read, rule }))
     }
 
     fn judge(&self, mutation: &Mutation<'_>) -> Judged<()> {
-        let op = op_of(mutation);
+        let op = FileOp::of(mutation);
         match mutation {
             Mutation::Create { path, kind, .. } => self.may_change(op, path, *kind),
             Mutation::Link { file, to } => self.may_edit(op, file).and(self.may_change(op, to, file.stat.kind)),
@@ -97,10 +102,10 @@ impl Warden for OuterGit {
 
     fn open(&self, caller: Caller, file: &Subject<'_>, access: Access) -> Admission {
         let judged = match access.write {
-            true => self.may_edit(Op::Write, file),
+            true => self.may_edit(FileOp::Write, file),
             false => file.names.iter().try_for_each(|name| self.may_read(name)),
         };
-        judged.map_or_else(|stop| Admission::Refused(self.gate.report(caller, stop)), |()| Admission::Granted)
+        judged.map_or_else(|rejection| Admission::Refused(self.gate.report(caller, rejection)), |()| Admission::Granted)
     }
 
     fn mutate(
@@ -110,7 +115,8 @@ impl Warden for OuterGit {
         _: &mut Retry,
         act: &mut dyn FnMut() -> Result<(), Errno>,
     ) -> Result<(), Errno> {
-        self.judge(mutation).map_err(|stop| self.gate.report(caller, stop.unless_moot(mutation, &self.root)))?;
+        self.judge(mutation)
+            .map_err(|rejection| self.gate.report(caller, rejection.unless_it_would_fail(mutation, &self.root)))?;
         act()?;
         if let Mutation::Rename { to, .. } = mutation {
             self.gate.survey.note_change(to);

@@ -21,7 +21,7 @@ const MAX_PARENTS: usize = 100_000;
 /// The provisional paths. They are kept in the store, so that a killed guard's leftovers are still known.
 pub struct Staging {
     state: Arc<StoreDir>,
-    /// A list that came with a clone could name any file, and so open it. A clone cannot foresee this.
+    /// The store's inode and birth time. A list that came with a clone lacks them, and so cannot open a file by naming it.
     identity: String,
     kept: Mutex<Kept>,
     /// Nearly always 0, which spares the lock.

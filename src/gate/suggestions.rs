@@ -9,8 +9,7 @@ use parking_lot::Mutex;
 use rustix::fs::OFlags;
 use safe_workflow_fs::{Root, WsPath};
 
-use super::{Op, Refusal};
-use crate::rules::RuleKind;
+use super::rejection::FileOp;
 use crate::settings::{Pattern, Settings};
 
 const MAX_NOTED: usize = 256;
@@ -21,14 +20,11 @@ const MAX_IGNORE_FILE: u64 = 1 << 20;
 pub struct Suggestions(Mutex<BTreeSet<WsPath>>);
 
 impl Suggestions {
-    pub fn note(&self, refusal: &Refusal) {
-        let dir = if matches!(refusal.op, Op::Mkdir | Op::Rmdir) {
-            Some(refusal.path.clone())
-        } else {
-            refusal.path.parent()
-        };
+    /// `op` was refused because `path` is outside the allowed paths.
+    pub fn note(&self, op: FileOp, path: &WsPath) {
+        let dir = if matches!(op, FileOp::Mkdir | FileOp::Rmdir) { Some(path.clone()) } else { path.parent() };
         let mut dirs = self.0.lock();
-        if refusal.rule.kind == RuleKind::Outside && dirs.len() < MAX_NOTED {
+        if dirs.len() < MAX_NOTED {
             dirs.extend(dir);
         }
     }

@@ -4,31 +4,35 @@ use std::sync::Arc;
 
 use safe_workflow_fs::{Root, Stat, WsPath};
 
-use super::markers::Markers;
+use super::scratch_dirs::ScratchDirs;
 use super::tracked::Tracked;
 use crate::error::Result;
 use crate::rules::{Facts, Marked, Rules, marked_by, marked_in};
 use crate::store::StoreDir;
 
 pub struct Survey {
-    pub root: Arc<Root>,
-    markers: Markers,
+    root: Arc<Root>,
+    scratch_dirs: ScratchDirs,
     tracked: Tracked,
 }
 
 impl Survey {
     /// With no `state`, nothing is read from a store or kept in one.
     pub fn new(root: Arc<Root>, rules: &Rules, state: Option<Arc<StoreDir>>) -> Result<Self> {
-        let survey = Self { root, markers: Markers::load(state)?, tracked: Tracked::default() };
-        // The gate will not see changes to this index coming.
+        let survey = Self { root, scratch_dirs: ScratchDirs::load(state)?, tracked: Tracked::default() };
+        // This index is outside the workspace, so the gate gets no chance to read it just before it changes.
         if !rules.settings().unrecorded_git_dirs().is_empty() {
             survey.tracked.learn(&WsPath::root(), &survey.root, rules);
         }
         Ok(survey)
     }
 
-    pub fn facts<'a>(&'a self, rules: &'a Rules) -> View<'a> {
-        View { survey: self, rules, moved: None }
+    pub fn facts<'a>(&'a self, rules: &'a Rules) -> TreeFacts<'a> {
+        TreeFacts { survey: self, rules, moved: None }
+    }
+
+    pub fn root(&self) -> &Root {
+        &self.root
     }
 
     pub fn stat(&self, path: &WsPath) -> Option<Stat> {
@@ -45,13 +49,13 @@ impl Survey {
 
 /// The facts as they are, or as they will be once a directory is renamed.
 #[derive(Clone, Copy)]
-pub struct View<'a> {
+pub struct TreeFacts<'a> {
     survey: &'a Survey,
     rules: &'a Rules,
     moved: Option<(&'a WsPath, &'a WsPath)>,
 }
 
-impl<'a> View<'a> {
+impl<'a> TreeFacts<'a> {
     pub fn after_rename(self, from: &'a WsPath, to: &'a WsPath) -> Self {
         Self { moved: Some((from, to)), ..self }
     }
@@ -66,7 +70,7 @@ impl<'a> View<'a> {
             let exists = self.survey.stat(&dir).is_some();
             for marked in marked_in(&dir, true).filter(|marked| marked.dir == dir.as_bytes()) {
                 if !self.is_marked(&marked) && exists {
-                    self.survey.markers.anchor(marked.dir)?;
+                    self.survey.scratch_dirs.keep_recorded(marked.dir)?;
                 }
             }
         }
@@ -79,21 +83,21 @@ impl<'a> View<'a> {
     /// `path` is about to enter history. No marker that comes later may take it out.
     pub fn keep_recorded(&self, path: &WsPath, is_dir: bool) -> Result<()> {
         let mut unmarked = marked_in(path, is_dir).filter(|marked| !self.is_marked(marked));
-        unmarked.try_for_each(|marked| self.survey.markers.anchor(marked.dir))
+        unmarked.try_for_each(|marked| self.survey.scratch_dirs.keep_recorded(marked.dir))
     }
 }
 
-impl Facts for View<'_> {
+impl Facts for TreeFacts<'_> {
     fn is_marked(&self, marked: &Marked<'_>) -> bool {
-        let markers = &self.survey.markers;
-        let known = markers.get(marked.dir);
+        let scratch_dirs = &self.survey.scratch_dirs;
+        let known = scratch_dirs.get(marked.dir);
         if self.moved.is_none()
             && let Some(is_scratch) = known
         {
             return is_scratch;
         }
         let Some(dir) = WsPath::new(marked.dir) else { return false };
-        // What a directory carries keeps its own standing, as its markers come along.
+        // What a directory carries stays scratch or recorded as it was, since its markers come along.
         if let Some(old) = self.moved.filter(|(_, to)| **to != dir).and_then(|(from, to)| dir.rebase(to, from)) {
             let now = Self { moved: None, ..*self };
             return known != Some(false) && now.is_marked(&Marked { dir: old.as_bytes(), ..*marked });
@@ -101,7 +105,7 @@ impl Facts for View<'_> {
         known.unwrap_or_else(|| {
             marked.markers.iter().any(|marker| self.has_file(marked.home(), marker))
                 && !(marked.is_temporary && self.survey.stat(&dir).is_some())
-                && markers.settle_as_scratch(marked.dir)
+                && scratch_dirs.settle_as_scratch(marked.dir)
         })
     }
 

@@ -1,131 +1,119 @@
-//! The host: the harness's own process, which may relay a person's answers.
+//! The host: the agent's own program, when it may relay a person's answers.
 //!
 //! The agent's shell has the host's uid and environment, so neither proves anything. Under `run` the role goes to the
 //! first to ask, before any tool has run and so before the agent has a process. Under `mount` it takes the operator's
 //! own process, whose descendants are agents from then on.
 
-use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use clap::ValueEnum;
-use serde_json::json;
+use parking_lot::Mutex;
 
-use super::process::Identity;
-use super::{Guard, Session};
-use crate::api::{ClaimHost, Mode};
+use super::{Run, Session};
+use crate::api::{ClaimHost, LogEvent, Mode};
 use crate::error::{Code, Error, Result};
+use crate::events::SessionId;
+use crate::process::ProcessId;
 use crate::settings::{ApprovalMode, Settings};
-use crate::workflow::Viewer;
 
 #[derive(Default)]
 pub struct Hosts {
     /// Every process that has been one, and may still have children.
-    processes: Vec<Identity>,
-    connected: BTreeMap<Viewer, Tightening>,
+    processes: Mutex<Vec<ProcessId>>,
     /// Whether it is too late to claim the role under `run`.
-    is_settled: bool,
-    has_run_a_tool: bool,
+    are_claims_closed: AtomicBool,
+    has_run_a_tool: AtomicBool,
 }
 
-struct Tightening {
+impl Hosts {
+    pub fn includes(&self, process: ProcessId) -> bool {
+        self.processes.lock().contains(&process)
+    }
+
+    /// Call this once the agent acts. Returns whether they were still open.
+    pub fn close_claims(&self) -> bool {
+        !self.are_claims_closed.swap(true, SeqCst)
+    }
+
+    fn add(&self, process: Option<ProcessId>) {
+        let mut processes = self.processes.lock();
+        processes.retain(|known| known.is_alive());
+        processes.extend(process);
+    }
+}
+
+/// What a host asks for while it is connected.
+#[derive(Clone, PartialEq)]
+pub struct HostSettings {
     approval_mode: Option<ApprovalMode>,
     auto_checkpoint: bool,
     mutating_tools: Vec<String>,
 }
 
-impl Hosts {
-    pub fn tighten(&self, operator: &Settings) -> Settings {
-        let mut settings = operator.clone();
-        for host in self.connected.values() {
-            let mode = host.approval_mode.filter(|mode| strictness(*mode) > strictness(settings.approval_mode));
-            settings.approval_mode = mode.unwrap_or(settings.approval_mode);
-            settings.auto_checkpoint |= host.auto_checkpoint;
-            settings.mutating_tools.extend_from_slice(&host.mutating_tools);
-        }
+impl HostSettings {
+    pub fn tighten(mut settings: Settings, host: &Self) -> Settings {
+        let modes = [Some(settings.approval_mode), host.approval_mode];
+        let strictest = [ApprovalMode::Deny, ApprovalMode::Ask].into_iter().find(|mode| modes.contains(&Some(*mode)));
+        settings.approval_mode = strictest.unwrap_or(ApprovalMode::Allow);
+        settings.auto_checkpoint |= host.auto_checkpoint;
+        settings.mutating_tools.extend_from_slice(&host.mutating_tools);
         settings
     }
 }
 
-fn strictness(mode: ApprovalMode) -> u8 {
-    match mode {
-        ApprovalMode::Allow => 0,
-        ApprovalMode::Ask => 1,
-        ApprovalMode::Deny => 2,
+/// A tool is about to run. What its host was refused before the first one, such as `.env` as it started, is nothing
+/// that the model did, so no tool's result reports it.
+pub fn note_tool(run: &Run) {
+    if !run.hosts().has_run_a_tool.swap(true, SeqCst) {
+        run.reporter().refusals().take_unreported(0);
     }
 }
 
-impl Guard {
-    pub fn is_host(&self, process: Identity) -> bool {
-        self.hosts.lock().processes.contains(&process)
-    }
-
-    /// The agent is acting.
-    pub fn settle_roles(&self) {
-        self.hosts.lock().is_settled = true;
-    }
-
-    /// A harness is about to run a tool. What it tried before the first, such as reading `.env` as it started, is
-    /// nothing that the model did.
-    pub fn note_tool(&self) {
-        if !std::mem::replace(&mut self.hosts.lock().has_run_a_tool, true) {
-            self.monitor.refusals.lock().take_unreported(0);
+/// Returns a sentence for each setting that was not taken.
+pub fn claim(session: &Session<'_>, op: ClaimHost) -> Result<Vec<String>> {
+    let (run, peer) = (session.run(), session.peer());
+    let approval_mode = op.approval_mode.as_deref().map(|text| ApprovalMode::from_str(text.trim(), true)).transpose();
+    let approval_mode = approval_mode.map_err(|_| {
+        Error::new(Code::InvalidArgument, "approvalMode: expected ask, allow or deny", "Correct the plugin's settings.")
+    })?;
+    let fault = match run.start().map(|start| (start.mode, start.agent.as_deref())) {
+        Some((Mode::Mount, _)) if peer.trusted_as.is_some() => None,
+        Some((Mode::Run, agent)) if agent != Some("dsh") => Some("this guard was not started for DSH"),
+        Some((Mode::Run, _)) if session.is_operator() => Some("the host of this guard is the command that it runs"),
+        Some((Mode::Run, _)) => {
+            (!run.hosts().close_claims()).then_some("the role is claimed once, before any tool runs")
         }
+        _ => Some("only the operator's own process can be one"),
+    };
+    if let Some(fault) = fault {
+        session.log_denied(None, "claim-host", fault);
+        let message = format!("this process cannot be the guard's host: {fault}");
+        return Err(Error::new(Code::Denied, message, "Questions wait in the guard's own queue instead."));
     }
+    run.hosts().add(peer.trusted_as);
+    let mutating_tools = op.mutating_tools.iter().map(|tool| tool.trim().to_owned()).collect();
+    let host = HostSettings { approval_mode, auto_checkpoint: op.auto_checkpoint == Some(true), mutating_tools };
+    let state = run.update(None, |state| {
+        state.hosts.insert(session.id(), host);
+        Ok(vec![LogEvent::Host { pid: peer.pid, process: peer.process.clone(), settings: op.clone() }])
+    })?;
 
-    /// Returns a sentence for each setting that was not taken.
-    pub fn claim_host(&self, session: &Session<'_>, viewer: Viewer, op: &ClaimHost) -> Result<Vec<String>> {
-        let approval_mode =
-            op.approval_mode.as_deref().map(|text| ApprovalMode::from_str(text.trim(), true)).transpose();
-        let approval_mode = approval_mode.map_err(|_| {
-            Error::new(
-                Code::InvalidArgument,
-                "approvalMode: expected ask, allow or deny",
-                "Correct the plugin's settings.",
-            )
-        })?;
-        let mut state = self.state.lock();
-        let mut hosts = self.hosts.lock();
-        let fault = match self.mode() {
-            Some(Mode::Mount) if session.peer.trusted_as.is_some() => None,
-            Some(Mode::Run) if self.agent() != Some("dsh") => Some("this guard was not started for DSH"),
-            Some(Mode::Run) if session.is_operator() => Some("the host of this guard is the command that it runs"),
-            Some(Mode::Run) if hosts.is_settled => Some("the role is claimed once, before any tool runs"),
-            Some(Mode::Run) => None,
-            _ => Some("only the operator's own process can be one"),
+    let ignored = [
+        ("approvalMode", approval_mode.is_some_and(|mode| mode != state.settings.approval_mode)),
+        ("autoCheckpoint", op.auto_checkpoint.is_some_and(|on| on != state.settings.auto_checkpoint)),
+        ("stateDirName", op.state_dir_name.is_some_and(|name| name != state.settings.state_dir_name)),
+    ];
+    let sentence = |(name, _)| format!("The plugin's {name} is ignored: the guard's own setting holds.");
+    Ok(ignored.into_iter().filter(|(_, is_ignored)| *is_ignored).map(sentence).collect())
+}
+
+/// A session has ended. If it was a host's, its settings go, unless the rules no longer compile without them.
+pub fn release(run: &Run, session: SessionId) {
+    if run.state().hosts.contains_key(&session) && !run.workspace().ending().is_set() {
+        let forget = |state: &mut super::run::RunState| {
+            state.hosts.remove(&session);
+            Ok(Vec::new())
         };
-        if let Some(fault) = fault {
-            self.monitor.refuse_request(&session.peer, "claim-host", fault);
-            let message = format!("this process cannot be the guard's host: {fault}");
-            return Err(Error::new(Code::Denied, message, "Questions wait in the guard's own queue instead."));
-        }
-        hosts.is_settled = true;
-        hosts.processes.retain(|process| process.is_alive());
-        hosts.processes.extend(session.peer.trusted_as);
-        let mutating_tools = op.mutating_tools.iter().map(|tool| tool.trim().to_owned()).collect();
-        hosts.connected.insert(
-            viewer,
-            Tightening { approval_mode, auto_checkpoint: op.auto_checkpoint == Some(true), mutating_tools },
-        );
-        drop(hosts);
-        let next = state.clone();
-        self.commit(&mut state, next)?;
-        self.monitor.log("host", json!({ "pid": session.peer.pid, "process": session.peer.process, "settings": op }));
-
-        let settings = &state.settings;
-        let ignored = [
-            ("approvalMode", approval_mode.is_some_and(|mode| mode != settings.approval_mode)),
-            ("autoCheckpoint", op.auto_checkpoint.is_some_and(|on| on != settings.auto_checkpoint)),
-            ("stateDirName", op.state_dir_name.as_ref().is_some_and(|name| *name != settings.state_dir_name)),
-        ];
-        let sentence = |(name, _)| format!("The plugin's {name} is ignored: the guard's own setting holds.");
-        Ok(ignored.into_iter().filter(|(_, is_ignored)| *is_ignored).map(sentence).collect())
-    }
-
-    pub(super) fn release_host(&self, viewer: Viewer) {
-        if self.hosts.lock().connected.remove(&viewer).is_some() && !self.ending.is_set() {
-            let mut state = self.state.lock();
-            let next = state.clone();
-            // These rules compiled before the host came. Failing that, its stricter ones stay.
-            self.commit(&mut state, next).ok();
-        }
+        run.update(None, forget).ok();
     }
 }

@@ -1,46 +1,75 @@
-//! One request's sender, and the means to wait on its behalf.
+//! One connection to a run, as a handler sees it while it serves a request.
 
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Instant;
+use std::os::fd::BorrowedFd;
 
-use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec};
+use safe_workflow_fs::WsPath;
 
-use super::process::{self, Identity};
-use crate::api::Event;
-use crate::error::{Code, Context, Error, Result};
-use crate::workflow::Role;
+use super::{Run, Workspace};
+use crate::api::{Denied, Event, PathArgument, Role};
+use crate::checks::Audience;
+use crate::error::{Code, Error, Result};
+use crate::events::SessionId;
+use crate::process::Peer;
+use crate::text::JsonPath;
 
-#[derive(Clone, Debug)]
-pub struct Peer {
-    pub role: Role,
-    /// In the guard's namespace, or 0.
-    pub pid: u32,
-    pub uid: u32,
-    pub gid: u32,
-    pub process: String,
-    /// Present if it is the operator's own process, though it may have become a host since.
-    pub trusted_as: Option<Identity>,
-}
-
-impl Peer {
-    /// Whoever could open the store is its operator.
-    pub fn this_process() -> Self {
-        let pid = std::process::id();
-        let (uid, gid) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
-        Self { role: Role::Operator, pid, uid, gid, process: process::name(pid), trusted_as: None }
-    }
-}
+const OUTSIDE: &str =
+    "If it is needed, tell the person, who can do it from a terminal of their own, outside the agent.";
 
 pub struct Session<'a> {
-    pub peer: Peer,
-    /// Reports `POLLHUP` once the sender has gone.
-    pub hangup: Option<BorrowedFd<'a>>,
-    pub emit: &'a dyn Fn(Event),
-    pub call_id: Option<String>,
+    run: &'a Run,
+    id: SessionId,
+    peer: Peer,
+    /// `None` if the request was made in this process.
+    socket: Option<BorrowedFd<'a>>,
+    emit: &'a dyn Fn(Event),
+    /// The host's id of the tool call that makes the request.
+    call_id: Option<String>,
 }
 
-impl Session<'_> {
+impl<'a> Session<'a> {
+    pub fn new(
+        run: &'a Run,
+        id: SessionId,
+        peer: Peer,
+        socket: Option<BorrowedFd<'a>>,
+        emit: &'a dyn Fn(Event),
+    ) -> Self {
+        Self { run, id, peer, socket, emit, call_id: None }
+    }
+
+    /// The same session, for a request that is the agent's whoever sends it.
+    pub fn as_agent(&self, call_id: Option<String>, emit: &'a dyn Fn(Event)) -> Self {
+        Self { peer: Peer { role: Role::Agent, ..self.peer.clone() }, call_id, emit, ..*self }
+    }
+
+    pub fn run(&self) -> &'a Run {
+        self.run
+    }
+
+    pub fn workspace(&self) -> &'a Workspace {
+        self.run.workspace()
+    }
+
+    pub fn id(&self) -> SessionId {
+        self.id
+    }
+
+    pub fn peer(&self) -> &Peer {
+        &self.peer
+    }
+
+    pub fn call_id(&self) -> Option<String> {
+        self.call_id.clone()
+    }
+
+    pub fn emit(&self, event: Event) {
+        (self.emit)(event);
+    }
+
+    pub fn audience(&self) -> Audience<'a> {
+        Audience { socket: self.socket, guard_ending: self.workspace().ending(), emit: self.emit }
+    }
+
     pub fn is_operator(&self) -> bool {
         self.peer.role == Role::Operator
     }
@@ -52,73 +81,21 @@ impl Session<'_> {
 
     /// `doing` completes "only the operator can …".
     pub fn require_operator(&self, doing: &str) -> Result<()> {
-        match self.is_operator() {
-            true => Ok(()),
-            false => Err(Error::new(Code::Denied, format!("only the operator can {doing}"), OUTSIDE)),
-        }
+        let denied = || Error::new(Code::Denied, format!("only the operator can {doing}"), OUTSIDE);
+        self.is_operator().then_some(()).ok_or_else(denied)
     }
 
     pub fn require_person(&self, doing: &str) -> Result<()> {
         if self.peer.role == Role::Host { Ok(()) } else { self.require_operator(doing) }
     }
 
-    /// Sleeps until one of `sources` can be read, the sender goes, or the deadline passes. It may also wake for nothing.
-    pub fn wait(&self, sources: &[BorrowedFd<'_>], deadline: Option<Instant>) -> Wake {
-        let mut waits: Vec<_> = sources.iter().map(|source| PollFd::new(source, PollFlags::IN)).collect();
-        waits.extend(self.hangup.as_ref().map(|socket| PollFd::new(socket, PollFlags::empty())));
-        let left = deadline.and_then(|at| Timespec::try_from(at.saturating_duration_since(Instant::now())).ok());
-        rustix::event::poll(&mut waits, left.as_ref()).ok();
-        let ready: Vec<_> = waits.iter().map(|wait| !wait.revents().is_empty()).collect();
-        if ready.get(sources.len()) == Some(&true) { Wake::SenderGone } else { Wake::Ready(ready) }
-    }
-}
-
-const OUTSIDE: &str =
-    "If it is needed, tell the person, who can do it from a terminal of their own, outside the agent.";
-
-pub enum Wake {
-    /// Whether each source is.
-    Ready(Vec<bool>),
-    SenderGone,
-}
-
-/// A flag that `poll` can wait for.
-pub struct Latch {
-    is_set: AtomicBool,
-    event: OwnedFd,
-}
-
-impl Latch {
-    pub fn new() -> Result<Self> {
-        let event = rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK);
-        Ok(Self { is_set: AtomicBool::new(false), event: event.cannot(|| "make an eventfd")? })
+    pub fn paths(&self, arguments: &[PathArgument]) -> Result<Vec<WsPath>> {
+        arguments.iter().map(|argument| super::workspace::path_of(argument, self.workspace().path())).collect()
     }
 
-    pub fn set(&self) {
-        self.is_set.store(true, Ordering::SeqCst);
-        // It fails only if the counter is full, and so readable already.
-        rustix::io::write(&self.event, &1u64.to_ne_bytes()).ok();
-    }
-
-    /// Not for use while another thread may set it.
-    pub fn reset(&self) {
-        self.is_set.store(false, Ordering::SeqCst);
-        rustix::io::read(&self.event, &mut [0; 8]).ok();
-    }
-
-    pub fn is_set(&self) -> bool {
-        self.is_set.load(Ordering::SeqCst)
-    }
-
-    pub fn wait(&self) {
-        while !self.is_set() {
-            rustix::event::poll(&mut [PollFd::new(self, PollFlags::IN)], None).ok();
-        }
-    }
-}
-
-impl AsFd for Latch {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.event.as_fd()
+    /// Logs that the request was refused, over `path` if it is about one.
+    pub fn log_denied(&self, path: Option<JsonPath>, op: &str, rule: &str) {
+        let (path, Peer { pid, process, .. }) = (path.unwrap_or((&WsPath::root()).into()), self.peer.clone());
+        self.workspace().events().log(Denied { path, op: op.into(), rule: rule.into(), pid, process });
     }
 }

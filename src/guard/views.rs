@@ -3,18 +3,21 @@
 use std::sync::LazyLock;
 
 use globset::{Glob, GlobSet};
-
 use safe_workflow_fs::WsPath;
+use safe_workflow_fuse::Caches;
 
-use super::refusals::Mark;
-use super::timeline::AGENT_PATHS;
-use super::{Guard, Session, cap, contracts, no_contract, path_of};
-use crate::api::Difference;
-use crate::api::{Banner, Mode, Report, ReportReply, StatusReply, Why};
+use super::checkpoints::{changes, log_head, start_id};
+use super::verify::assess;
+use super::workspace::path_of;
+use super::{AGENT_PATHS, Run, Session, cap, no_contract};
+use crate::api::{Banner, Contract, Difference, Explanation, Mode, Report, ReportReply, StatusReply, Why};
 use crate::error::{Code, Error, Result};
-use crate::gate::Explanation;
+use crate::gate::explain_unguarded;
+use crate::rules::Rules;
 use crate::settings::Settings;
-use crate::workflow::{Contract, Task, shorten};
+use crate::task::evidence::{Assessment, assess_closed};
+use crate::task::{Task, file};
+use crate::text::shorten;
 
 const AGENT_REFUSALS: usize = 20;
 const OPERATOR_PATHS: usize = 10_000;
@@ -32,101 +35,96 @@ static TEST_AND_BUILD_FILES: LazyLock<GlobSet> = LazyLock::new(|| {
     GlobSet::new(globs.into_iter().filter_map(|glob| Glob::new(glob).ok())).unwrap_or_default()
 });
 
-impl Guard {
-    pub fn status(&self, session: &Session<'_>) -> Result<StatusReply> {
-        let state = self.state.lock().clone();
-        let standing = self.assess(&state);
-        let since = self.start_id()?;
-        self.flush_mappings();
-        let mut changes = since.as_deref().map(|from| self.changes(from, None, false)).transpose()?.unwrap_or_default();
-        let (paths, refusals) =
-            if session.is_operator() { (OPERATOR_PATHS, usize::MAX) } else { (AGENT_PATHS, AGENT_REFUSALS) };
-        let changes_omitted = cap(&mut changes, paths);
-        let (refusals, refusals_omitted) =
-            self.monitor.refusals.lock().since(Mark::default(), refusals, session.actor());
-        let blockers = standing.verdict.err().unwrap_or_default();
-        Ok(StatusReply {
-            contract: state.task.contract.as_ref().map(Contract::abridged),
-            guarded: self.mode().is_some(),
-            since,
-            changes,
-            changes_omitted,
-            hint: advice(&state.task, &blockers, !refusals.is_empty()),
-            refusals,
-            refusals_omitted,
-            checks: standing.checks,
-            blockers,
-            pending_questions: self.monitor.approvals.lock().queue.len(),
-            warning: self.monitor.history_warning().filter(|_| session.is_operator()),
-            requests: self.mode().filter(|_| session.is_operator()).map(|_| self.fuse_requests()),
-        })
-    }
+pub fn status(session: &Session<'_>) -> Result<StatusReply> {
+    let (run, workspace) = (session.run(), session.workspace());
+    let state = run.state();
+    let Assessment { checks, closing } = assess(run, &state);
+    let since = start_id(run)?;
+    workspace.flush_mappings();
+    let mut changes = since.as_deref().map(|from| changes(run, from, None, false)).transpose()?.unwrap_or_default();
+    let (paths, refusals) =
+        if session.is_operator() { (OPERATOR_PATHS, usize::MAX) } else { (AGENT_PATHS, AGENT_REFUSALS) };
+    let changes_omitted = cap(&mut changes, paths);
+    let (refusals, refusals_omitted) = run.reporter().refusals().since(Default::default(), refusals, session.actor());
+    let blockers = closing.err().unwrap_or_default();
+    Ok(StatusReply {
+        contract: state.task.contract.as_ref().map(Contract::abridged),
+        guarded: run.mode().is_some(),
+        since,
+        changes,
+        changes_omitted,
+        hint: advice(&state.task, &blockers, !refusals.is_empty()),
+        refusals,
+        refusals_omitted,
+        checks,
+        blockers,
+        pending_questions: workspace.approvals().pending_count(),
+        warning: run.reporter().history_warning().filter(|_| session.is_operator()),
+        requests: workspace.caches().filter(|_| session.is_operator()).map(Caches::requests),
+    })
+}
 
-    pub fn report(&self, op: &Report) -> Result<ReportReply> {
-        let state = self.state.lock().clone();
-        let current = state.task.contract.as_ref();
-        let contract = match op.contract_id.as_deref().map(str::trim) {
-            Some(id) if current.is_none_or(|current| current.id != id) => contracts::earlier(&self.store, id)?
-                .ok_or_else(|| {
-                    let message = format!("the store has no contract {:?}", shorten(id, 80));
-                    Error::new(Code::NoContract, message, "A report with no id lists the earlier ones.")
-                })?,
-            _ => current
-                .cloned()
-                .ok_or_else(|| Error { message: "there has been no contract".into(), ..no_contract() })?,
-        };
-        let (checks, to) = match &contract.ended {
-            Some(ending) => (ending.checks.clone(), Some(ending.checkpoint_id.as_str())),
-            None if contract.is_open() => (self.assess(&state).checks, None),
-            None => (Vec::new(), None),
-        };
-        self.flush_mappings();
-        let changes = match contract.start_checkpoint().map(|from| self.changes(from, to, true)) {
-            Some(Err(error)) if error.code == Code::UnknownCheckpoint => None,
-            other => other.transpose()?,
-        };
-        let is_named = |path: &str| {
-            checks
-                .iter()
-                .any(|check| check.command.split_whitespace().any(|word| word.trim_start_matches("./") == path))
-        };
-        let bears_on_checks = |change: &&Difference| {
-            change.kind != "directory"
-                && (TEST_AND_BUILD_FILES.is_match(&change.path.path) || is_named(&change.path.path))
-        };
-        let mut earlier_contracts = contracts::earlier_ids(&self.store)?;
-        earlier_contracts.retain(|id| *id != contract.id);
-        Ok(ReportReply {
-            test_and_build_files: changes.iter().flatten().filter(bears_on_checks).cloned().collect(),
-            changes,
-            checks,
-            audit_head: self.log_head()?.head,
-            earlier_contracts,
-            contract,
-        })
-    }
+pub fn report(run: &Run, op: Report) -> Result<ReportReply> {
+    let state = run.state();
+    let current = state.task.contract.as_ref();
+    let contract = match op.contract_id.as_deref().map(str::trim) {
+        Some(id) if current.is_none_or(|current| current.id != id) => file::earlier(run.workspace().store(), id)?
+            .ok_or_else(|| {
+                let message = format!("the store has no contract {:?}", shorten(id, 80));
+                Error::new(Code::NoContract, message, "A report with no id lists the earlier ones.")
+            })?,
+        _ => current.cloned().ok_or_else(|| Error { message: "there has been no contract".into(), ..no_contract() })?,
+    };
+    let (checks, to) = match &contract.ended {
+        Some(ending) => (ending.checks.clone(), Some(ending.checkpoint_id.as_str())),
+        None if contract.is_open() => (assess(run, &state).checks, None),
+        None => (Vec::new(), None),
+    };
+    run.workspace().flush_mappings();
+    let changes = match contract.start_checkpoint().map(|from| changes(run, from, to, true)) {
+        Some(Err(error)) if error.code == Code::UnknownCheckpoint => None,
+        other => other.transpose()?,
+    };
+    let is_named = |path: &str| {
+        checks.iter().any(|check| check.command.split_whitespace().any(|word| word.trim_start_matches("./") == path))
+    };
+    let bears_on_checks = |change: &&Difference| {
+        change.kind != "directory" && (TEST_AND_BUILD_FILES.is_match(&change.path.path) || is_named(&change.path.path))
+    };
+    let mut earlier_contracts = file::earlier_ids(run.workspace().store())?;
+    earlier_contracts.retain(|id| *id != contract.id);
+    Ok(ReportReply {
+        test_and_build_files: changes.iter().flatten().filter(bears_on_checks).cloned().collect(),
+        changes,
+        checks,
+        audit_head: log_head(run)?.head,
+        earlier_contracts,
+        contract,
+    })
+}
 
-    pub fn why(&self, session: &Session<'_>, op: &Why) -> Result<Explanation> {
-        let mut explanation = self.gate.explain(&path_of(&op.path, &self.workspace)?, op.is_dir);
-        explanation.operator_hint.take_if(|_| !session.is_operator());
-        Ok(explanation)
-    }
+pub fn why(session: &Session<'_>, op: Why) -> Result<Explanation> {
+    let mut explanation = session.run().gate().explain(&path_of(&op.path, session.workspace().path())?, op.is_dir);
+    explanation.operator_hint.take_if(|_| !session.is_operator());
+    Ok(explanation)
+}
 
-    pub fn banner(&self) -> Banner {
-        let state = self.state.lock().clone();
-        let mut banner = banner_of(&state.settings);
-        banner.contract = state.task.open().map(Contract::abridged);
-        banner.forbidden_files = self.gate.forbidden_in_root().iter().map(ToString::to_string).collect();
-        banner.notes.extend(state.notes);
-        let exists = |path: &str| WsPath::new(path).is_some_and(|path| matches!(self.root.stat(&path), Ok(Some(_))));
-        banner.notes.extend(state.settings.slips(exists));
-        let is_in_a_repository = state.settings.repository.as_ref().is_some_and(|git| git.work_tree != self.workspace);
-        if is_in_a_repository && self.mode() == Some(Mode::Mount) {
-            let note = "Git stops at the mount: set GIT_DISCOVERY_ACROSS_FILESYSTEM=1 to reach the repository above.";
-            banner.notes.push(note.into());
-        }
-        banner
+pub fn banner(run: &Run) -> Banner {
+    let state = run.state();
+    let mut banner = banner_of(&state.settings);
+    banner.contract = state.task.open().map(Contract::abridged);
+    banner.forbidden_files = run.gate().forbidden_in_root().iter().map(ToString::to_string).collect();
+    banner.notes.extend_from_slice(&state.notes);
+    let exists =
+        |path: &str| WsPath::new(path).is_some_and(|path| matches!(run.workspace().root().stat(&path), Ok(Some(_))));
+    banner.notes.extend(state.settings.slips(exists));
+    let is_in_a_repository =
+        state.settings.repository.as_ref().is_some_and(|git| git.work_tree != run.workspace().path());
+    if is_in_a_repository && run.mode() == Some(Mode::Mount) {
+        let note = "Git stops at the mount: set GIT_DISCOVERY_ACROSS_FILESYSTEM=1 to reach the repository above.";
+        banner.notes.push(note.into());
     }
+    banner
 }
 
 pub fn banner_of(settings: &Settings) -> Banner {
@@ -146,9 +144,21 @@ pub fn banner_of(settings: &Settings) -> Banner {
     }
 }
 
-pub fn advice(task: &Task, blockers: &[String], has_refusals: bool) -> String {
+/// For a workspace that has no store, which a command that only looks must not make.
+pub fn status_with_no_store(settings: &Settings) -> StatusReply {
+    let task = Task::default();
+    StatusReply { checks: assess_closed(&task, settings).checks, hint: advice(&task, &[], false), ..Default::default() }
+}
+
+pub fn why_with_no_store(settings: &Settings, op: &Why) -> Result<Explanation> {
+    explain_unguarded(&Rules::new(settings, None)?, &path_of(&op.path, &settings.workspace)?, op.is_dir)
+}
+
+fn advice(task: &Task, blockers: &[String], has_refusals: bool) -> String {
     let next = match task.open() {
-        None if task.lingers => "The contract is closed, and its rules hold until the next start or the guard's end.",
+        None if task.still_binds => {
+            "The contract is closed, and its rules hold until the next start or the guard's end."
+        }
         None => "No contract is open. Begin one with the action start before changing files.",
         Some(_) if blockers.is_empty() => "Nothing stands in the way of the action close.",
         Some(_) => "When the work is done, run the checks with the action verify, then close.",

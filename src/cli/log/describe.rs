@@ -6,10 +6,10 @@
 use serde_json::Value;
 
 use crate::api::{Actor, AnswerScope, DeniedCount, LogEvent, LoggedAmendment, LoggedAnswer, ToolDecision};
+use crate::api::{Decision, Verification};
 use crate::audit::LogLine;
 use crate::cli::words::Tone;
 use crate::text::{self, JsonPath, counted};
-use crate::workflow::{Verdict, Verification};
 
 /// The most characters shown of one line's description.
 const LONGEST: usize = 400;
@@ -108,14 +108,14 @@ fn verification(Verification { command, exit_code, passed, timed_out, stale, .. 
 /// What came of a question. It is not escaped: the pattern may be an agent's command.
 pub fn answer(answer: &LoggedAnswer) -> (String, Tone) {
     match answer.verdict {
-        Verdict::Approved if answer.scope == AnswerScope::Task => {
+        Decision::Approved if answer.scope == AnswerScope::Task => {
             (format!("yes{} for the task", after(" to ", &answer.pattern)), Tone::Good)
         }
-        Verdict::Approved => ("yes".into(), Tone::Good),
-        Verdict::Denied => ("no".into(), Tone::Bad),
-        Verdict::TimedOut => ("no answer in time".into(), Tone::Bad),
-        Verdict::Interrupted => ("withdrawn".into(), Tone::Quiet),
-        Verdict::GuardExited => ("no answer before the guard ended".into(), Tone::Bad),
+        Decision::Approved => ("yes".into(), Tone::Good),
+        Decision::Denied => ("no".into(), Tone::Bad),
+        Decision::TimedOut => ("no answer in time".into(), Tone::Bad),
+        Decision::Interrupted => ("withdrawn".into(), Tone::Quiet),
+        Decision::GuardExited => ("no answer before the guard ended".into(), Tone::Bad),
     }
 }
 

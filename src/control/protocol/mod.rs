@@ -15,12 +15,7 @@ use serde_json::Value;
 pub use tool::tool;
 
 pub use crate::api::*;
-use crate::api::{Checked, Reclaimed};
 use crate::error::Result;
-pub use crate::gate::Explanation;
-pub use crate::workflow::{
-    Author, CheckState, Contract, Outcome, Question, QuestionId, Role, Standing, Topic, Verification,
-};
 
 /// A request, tied to its result.
 pub trait Op: Serialize {
@@ -31,8 +26,17 @@ pub trait Op: Serialize {
 macro_rules! ops {
     ($($name:literal $op:ident -> $reply:ty,)*) => {
         #[derive(Debug)]
+        #[allow(dead_code, reason = "some handlers need nothing of their request")]
         pub enum Request {
             $($op($op),)*
+        }
+
+        /// The result of a request. It is written to the wire as it is, with no tree of values in between.
+        #[derive(Serialize)]
+        #[serde(untagged)]
+        #[allow(dead_code, clippy::large_enum_variant, reason = "one variant for each op, and one value at a time")]
+        pub enum Reply {
+            $($op($reply),)*
         }
 
         $(impl Op for $op {
@@ -94,11 +98,6 @@ impl Request {
         use Request::{Close, Diff, Fsck, Gc, Report, Restore, Status};
         matches!(self, Status(_) | Diff(_) | Restore(_) | Report(_) | Close(_) | Gc(_) | Fsck(_))
     }
-
-    /// Whether its result goes to a model, whoever sends it.
-    pub fn is_for_a_model(&self) -> bool {
-        matches!(self, Self::BeforeTool(_) | Self::AfterTool(_))
-    }
 }
 
 /// One line, understood.
@@ -115,4 +114,32 @@ pub struct CallContext {
     pub read_only: bool,
     /// It came as the op `call`, whose sender expects events.
     pub wants_events: bool,
+}
+
+/// A request or a result as one object: `op` or `action`, and then the fields of `body`.
+#[derive(Serialize)]
+pub struct Tagged<T> {
+    #[serde(flatten)]
+    pub tag: Tag,
+    #[serde(flatten)]
+    pub body: T,
+}
+
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Tag {
+    Op(&'static str),
+    Action(&'static str),
+}
+
+impl Message {
+    /// What its result begins with.
+    pub fn tag(&self) -> Tag {
+        if self.call.is_some() { Tag::Action(self.request.name()) } else { Tag::Op(self.request.name()) }
+    }
+
+    /// Whether it is the agent's, whoever sends it, because its result goes to a model.
+    pub fn is_the_agents(&self) -> bool {
+        self.call.is_some() || matches!(self.request, Request::BeforeTool(_) | Request::AfterTool(_))
+    }
 }

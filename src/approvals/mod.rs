@@ -1,0 +1,193 @@
+//! Questions to a person, their answers, and what the answers grant.
+//!
+//! A workspace has one queue, and each run has its own [`Grants`]. Every question ends in [`Approvals::end`], which logs
+//! the decision before it takes effect. The filesystem's request threads come here, so nothing waits for a client.
+
+mod answer;
+mod grants;
+mod queue;
+pub mod wording;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{Receiver, Sender};
+use parking_lot::{Condvar, Mutex, MutexGuard};
+
+pub use grants::Grants;
+pub use queue::Ticket;
+
+use crate::api::{Decision, Event, LogEvent, Question, Show, Subscribe};
+use crate::error::Result;
+use crate::events::{Events, SessionId};
+use answer::Ruling;
+use queue::{Asked, Queue};
+
+/// How long a subscriber has to say that it shows a question, before the terminal is told of it.
+const SHOW_GRACE: Duration = Duration::from_millis(500);
+
+/// Called exactly once, with no lock held.
+pub type OnDecision = Box<dyn FnOnce(Decision) + Send>;
+
+pub struct Approvals {
+    events: Arc<Events>,
+    state: Mutex<ApprovalState>,
+    /// Wakes [`Self::keep_time`].
+    clock: Condvar,
+}
+
+#[derive(Default)]
+struct ApprovalState {
+    queue: Queue,
+    /// The latest question that was approved once, and could have been approved for the task.
+    approved_once: Option<(Question, Arc<Grants>)>,
+    announcer: Option<Sender<Question>>,
+    announcement_due: Option<Instant>,
+    is_closed: bool,
+}
+
+impl Approvals {
+    pub fn new(events: Arc<Events>) -> Self {
+        Self { events, state: Mutex::default(), clock: Condvar::new() }
+    }
+
+    pub fn set_timeout(&self, timeout: Duration) {
+        self.state.lock().queue.set_timeout(timeout);
+    }
+
+    /// Queues a question, and returns it with its number. With no `waiter`, a yes is kept for a retry. `None` if the
+    /// waiter has been told already: a grant came meanwhile, the queue is full, or the guard is ending.
+    pub fn ask(
+        &self,
+        question: Question,
+        grants: &Arc<Grants>,
+        waiter: Option<OnDecision>,
+    ) -> Option<(Ticket, Question)> {
+        let (mut state, now) = (self.state.lock(), Instant::now());
+        let is_granted = question.is_about_files() && grants.answers(&question);
+        let added = if is_granted || state.is_closed { None } else { state.queue.add(question, grants, now) };
+        let Some((id, is_new)) = added else {
+            drop(state);
+            waiter?(if is_granted { Decision::Approved } else { Decision::Denied });
+            return None;
+        };
+        let ticket = state.queue.join(id, waiter);
+        let (question, _) = state.queue.get(id, now)?;
+        if is_new {
+            self.events.log(LogEvent::Question(Box::new(question.clone())));
+            self.events.publish(&offer(&question));
+            self.restart_clock(&mut state);
+        }
+        Some((ticket, question))
+    }
+
+    /// A waiter gives up. The question ends with it if nobody else has a use for the answer.
+    pub fn withdraw(&self, ticket: Ticket) {
+        let mut state = self.state.lock();
+        let waiter = state.queue.withdraw(ticket);
+        let moot = state.queue.take(|asked| asked.waiters.is_empty() && !asked.awaits_retry);
+        self.end(state, moot, &Decision::Interrupted.into());
+        waiter.into_iter().for_each(|waiter| waiter(Decision::Interrupted));
+    }
+
+    /// Forgets the answers that one run was given.
+    pub fn end_task(&self, grants: &Arc<Grants>) {
+        self.state.lock().approved_once.take_if(|(_, theirs)| Arc::ptr_eq(theirs, grants));
+        grants.clear();
+    }
+
+    /// Every question that waits, and every later one, is a no.
+    pub fn close(&self) {
+        let mut state = self.state.lock();
+        state.is_closed = true;
+        let ended = state.queue.take(|_| true);
+        self.clock.notify_one();
+        self.end(state, ended, &Decision::GuardExited.into());
+    }
+
+    /// Oldest first.
+    pub fn pending(&self) -> Vec<Question> {
+        self.state.lock().queue.list(Instant::now())
+    }
+
+    pub fn pending_count(&self) -> usize {
+        self.state.lock().queue.len()
+    }
+
+    /// The events begin with the questions that wait. `None` if the session was subscribed already.
+    pub fn subscribe(&self, session: SessionId, op: &Subscribe) -> Option<Receiver<Event>> {
+        let queue = &mut self.state.lock().queue;
+        let events =
+            self.events.subscribe(session, op.activity, queue.list(Instant::now()).iter().map(offer).collect());
+        if op.shows_questions {
+            queue.show_all(session);
+        }
+        events
+    }
+
+    pub fn unsubscribe(&self, session: SessionId) {
+        let mut state = self.state.lock();
+        self.events.unsubscribe(session);
+        state.queue.leave(session, Instant::now());
+        self.restart_clock(&mut state);
+    }
+
+    pub fn show(&self, session: SessionId, op: &Show) -> Result<()> {
+        let mut state = self.state.lock();
+        self.restart_clock(&mut state);
+        state.queue.show(session, op.id, op.shown, Instant::now()).ok_or_else(|| answer::unknown(op.id))
+    }
+
+    /// Gives each question that no session shows, once, for a terminal to announce.
+    pub fn unseen_questions(&self) -> Receiver<Question> {
+        let (mut state, (announcer, unseen)) = (self.state.lock(), crossbeam_channel::bounded(256));
+        state.announcer = Some(announcer);
+        self.restart_clock(&mut state);
+        unseen
+    }
+
+    /// The clock's thread, which times questions out and announces them. It returns after [`Self::close`].
+    pub fn keep_time(&self) {
+        let mut state = self.state.lock();
+        while !state.is_closed {
+            let now = Instant::now();
+            let ApprovalState { queue, announcer, announcement_due, .. } = &mut *state;
+            if let (Some(_), Some(announcer)) = (announcement_due.take_if(|due| *due <= now), announcer) {
+                queue.take_unannounced().into_iter().for_each(|question| drop(announcer.try_send(question)));
+            }
+            let expired = queue.take_expired(now);
+            match queue.next_deadline().into_iter().chain(*announcement_due).min() {
+                _ if !expired.is_empty() => {
+                    self.end(state, expired, &Decision::TimedOut.into());
+                    state = self.state.lock();
+                }
+                Some(deadline) => drop(self.clock.wait_until(&mut state, deadline)),
+                None => self.clock.wait(&mut state),
+            }
+        }
+    }
+
+    /// Call this when a question may be left with no session that shows it, so that it is timed and announced.
+    fn restart_clock(&self, state: &mut ApprovalState) {
+        let grace = if self.events.has_subscribers() { SHOW_GRACE } else { Duration::ZERO };
+        state.announcement_due.get_or_insert(Instant::now() + grace);
+        self.clock.notify_one();
+    }
+
+    /// Grants are made under the lock, so that nobody asks again what has just been allowed.
+    fn end(&self, state: MutexGuard<'_, ApprovalState>, ended: Vec<Asked>, ruling: &Ruling<'_>) {
+        for Asked { question, grants, awaits_retry, .. } in &ended {
+            self.events.log(ruling.log_event(question));
+            self.events.publish(&Event::Answered { id: question.id, verdict: ruling.decision });
+            if ruling.decision == Decision::Approved && question.is_about_files() {
+                grants.allow_file(question, ruling.pattern, *awaits_retry);
+            }
+        }
+        drop(state);
+        ended.into_iter().flat_map(|asked| asked.waiters.into_values()).for_each(|waiter| waiter(ruling.decision));
+    }
+}
+
+fn offer(question: &Question) -> Event {
+    Event::Question { text: question.text(), question: Box::new(question.clone()) }
+}

@@ -1,0 +1,199 @@
+//! The questions that wait for a person, as plain data. Time is an argument.
+//!
+//! A question has any number of waiters, and ends exactly once. Its clock runs only while no session is showing it, and
+//! starts afresh when the last one stops.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+
+use super::{Grants, OnDecision};
+use crate::api::{LIMITS, Question, QuestionId};
+use crate::events::SessionId;
+
+/// One waiter's place in the queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Ticket(QuestionId, u64);
+
+#[derive(Default)]
+pub struct Queue {
+    questions: BTreeMap<QuestionId, Queued>,
+    /// The sessions that show every question.
+    viewers: BTreeSet<SessionId>,
+    timeout: Duration,
+    questions_asked: u64,
+    tickets_given: u64,
+}
+
+/// A question, and those who have a use for its answer.
+pub struct Asked {
+    pub question: Question,
+    /// Those of the run that asks.
+    pub grants: Arc<Grants>,
+    pub waiters: BTreeMap<Ticket, OnDecision>,
+    /// An operation has failed for want of this answer, and may be tried again.
+    pub awaits_retry: bool,
+}
+
+struct Queued {
+    asked: Asked,
+    viewers: BTreeSet<SessionId>,
+    deadline: Instant,
+    is_announced: bool,
+}
+
+impl Queue {
+    pub fn set_timeout(&mut self, timeout: Duration) {
+        self.timeout = timeout;
+    }
+
+    /// Returns the question's id and whether it is new, or `None` if the queue is full. Only questions about files are
+    /// folded and counted: each call of a tool acts once more, and the socket's connections bound those.
+    pub fn add(&mut self, question: Question, grants: &Arc<Grants>, now: Instant) -> Option<(QuestionId, bool)> {
+        let about_files = || self.questions.values().map(|old| &old.asked).filter(|old| old.question.is_about_files());
+        let is_same = |Asked { question: old, grants: theirs, .. }: &&Asked| {
+            (old.topic, &old.path, &old.command) == (question.topic, &question.path, &question.command)
+                && old.summary == question.summary
+                && Arc::ptr_eq(theirs, grants)
+        };
+        if let Some(old) = about_files().find(is_same) {
+            return Some((old.question.id, false));
+        }
+        if question.is_about_files() && about_files().count() >= LIMITS.questions {
+            return None;
+        }
+        self.questions_asked += 1;
+        let id = QuestionId(self.questions_asked);
+        let (question, grants) = (Question { id, ..question }, Arc::clone(grants));
+        let asked = Asked { question, grants, waiters: BTreeMap::new(), awaits_retry: false };
+        self.questions
+            .insert(id, Queued { asked, viewers: BTreeSet::new(), deadline: now + self.timeout, is_announced: false });
+        Some((id, true))
+    }
+
+    /// With no waiter, the answer is kept for a retry.
+    pub fn join(&mut self, id: QuestionId, waiter: Option<OnDecision>) -> Ticket {
+        self.tickets_given += 1;
+        let ticket = Ticket(id, self.tickets_given);
+        if let Some(Queued { asked, .. }) = self.questions.get_mut(&id) {
+            asked.awaits_retry |= waiter.is_none();
+            asked.waiters.extend(waiter.map(|waiter| (ticket, waiter)));
+        }
+        ticket
+    }
+
+    pub fn withdraw(&mut self, ticket: Ticket) -> Option<OnDecision> {
+        self.questions.get_mut(&ticket.0)?.asked.waiters.remove(&ticket)
+    }
+
+    /// Removes the questions that are `wanted`, oldest first.
+    pub fn take(&mut self, wanted: impl Fn(&Asked) -> bool) -> Vec<Asked> {
+        self.questions.extract_if(.., |_, queued| wanted(&queued.asked)).map(|(_, queued)| queued.asked).collect()
+    }
+
+    pub fn take_expired(&mut self, now: Instant) -> Vec<Asked> {
+        let expired = self.running_clocks().filter(|(_, deadline)| *deadline <= now);
+        let expired: Vec<_> = expired.map(|(id, _)| id).collect();
+        self.take(|asked| expired.contains(&asked.question.id))
+    }
+
+    pub fn next_deadline(&self) -> Option<Instant> {
+        self.running_clocks().map(|(_, deadline)| deadline).min()
+    }
+
+    /// The questions that no session shows. Each is returned once.
+    pub fn take_unannounced(&mut self) -> Vec<Question> {
+        let unseen = self.questions.values_mut().filter(|queued| self.viewers.is_empty() && queued.viewers.is_empty());
+        let fresh = unseen.filter_map(|queued| (!std::mem::replace(&mut queued.is_announced, true)).then_some(queued));
+        fresh.map(|queued| queued.asked.question.clone()).collect()
+    }
+
+    pub fn len(&self) -> usize {
+        self.questions.len()
+    }
+
+    pub fn get(&self, id: QuestionId, now: Instant) -> Option<(Question, &Arc<Grants>)> {
+        let queued = self.questions.get(&id)?;
+        let left = self.deadline_of(queued).map(|deadline| deadline.saturating_duration_since(now));
+        let expires_at = left.and_then(|left| Timestamp::now().checked_add(left).ok());
+        Some((Question { expires_at, ..queued.asked.question.clone() }, &queued.asked.grants))
+    }
+
+    /// Oldest first.
+    pub fn list(&self, now: Instant) -> Vec<Question> {
+        self.questions.keys().filter_map(|id| Some(self.get(*id, now)?.0)).collect()
+    }
+
+    pub fn show_all(&mut self, viewer: SessionId) {
+        self.viewers.insert(viewer);
+    }
+
+    /// `None` if there is no such question.
+    pub fn show(&mut self, viewer: SessionId, id: QuestionId, shown: bool, now: Instant) -> Option<()> {
+        let queued = self.questions.get_mut(&id)?;
+        if shown {
+            queued.viewers.insert(viewer);
+        } else if queued.viewers.remove(&viewer) {
+            queued.deadline = now + self.timeout;
+        }
+        Some(())
+    }
+
+    pub fn leave(&mut self, viewer: SessionId, now: Instant) {
+        let showed_all = self.viewers.remove(&viewer);
+        for queued in self.questions.values_mut() {
+            if queued.viewers.remove(&viewer) || showed_all {
+                queued.deadline = now + self.timeout;
+            }
+        }
+    }
+
+    fn running_clocks(&self) -> impl Iterator<Item = (QuestionId, Instant)> {
+        self.questions.iter().filter_map(|(id, queued)| Some((*id, self.deadline_of(queued)?)))
+    }
+
+    fn deadline_of(&self, queued: &Queued) -> Option<Instant> {
+        (self.viewers.is_empty() && queued.viewers.is_empty()).then_some(queued.deadline)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::Topic;
+
+    const TIMEOUT: Duration = Duration::from_secs(10);
+
+    fn question(topic: Topic, summary: impl ToString) -> Question {
+        Question::new(topic, "write", &summary.to_string(), "")
+    }
+
+    #[test]
+    fn one_run_s_questions_about_a_file_are_folded_and_leave_room_for_others() {
+        let (mut queue, grants, now) = (Queue::default(), Arc::default(), Instant::now());
+        let mut add = |question, grants| queue.add(question, grants, now);
+        let another_run = Arc::default();
+        assert_eq!(add(question(Topic::Path, "a"), &grants), Some((QuestionId(1), true)));
+        assert_eq!(add(question(Topic::Path, "a"), &grants), Some((QuestionId(1), false)));
+        assert_eq!(add(question(Topic::Path, "a"), &another_run), Some((QuestionId(2), true)));
+        let admitted = (0..LIMITS.questions).filter_map(|n| add(question(Topic::Path, n), &grants)).count();
+        assert_eq!(admitted, LIMITS.questions - 2);
+        assert!((0..2).all(|_| add(question(Topic::Tool, "bash"), &grants).unwrap().1));
+    }
+
+    #[test]
+    fn the_clock_stops_while_a_question_is_shown_and_then_starts_afresh() {
+        let (mut queue, start) = (Queue { timeout: TIMEOUT, ..Queue::default() }, Instant::now());
+        let (id, _) = queue.add(question(Topic::Path, "a"), &Arc::default(), start).unwrap();
+        queue.show(SessionId(1), id, true, start);
+        queue.show_all(SessionId(2));
+        queue.leave(SessionId(1), start);
+        let later = start + TIMEOUT * 5;
+        assert!(queue.next_deadline().is_none() && queue.take_expired(later).is_empty());
+        queue.leave(SessionId(2), later);
+        assert!(queue.take_expired(later + TIMEOUT / 2).is_empty());
+        assert_eq!(queue.take_expired(later + TIMEOUT).len(), 1);
+    }
+}

@@ -1,0 +1,130 @@
+//! Tells others what the gate did: the log, the list of refusals, the running checks, and the person who must answer.
+//!
+//! This runs on the filesystem's request threads, so it never waits and never touches the mount.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use safe_workflow_fs::{Errno, WsPath};
+use safe_workflow_fuse::Caller;
+
+use super::refusals::Refusals;
+use super::rejection::{FileOp, Rejection};
+use crate::api::{Denied, LogEvent, LoggedChange, Question, Reclaimed, Refusal};
+use crate::approvals::{Approvals, Grants, OnDecision, Ticket};
+use crate::checks::Checks;
+use crate::error::Code;
+use crate::events::Events;
+use crate::process::{self, PidCache};
+use crate::rules::RuleKind;
+use crate::text::counted;
+
+/// A shell's child has the shell's name until it calls `exec`, a moment after it opens its redirections.
+const NAME_LIFETIME: Duration = Duration::from_millis(20);
+
+const MORE_ROOM: &str = "A larger --max-store-size keeps more.";
+const WHERE_TO_ANSWER: &str = "`safe-workflow watch` shows such questions, and they wait while it is open.";
+const UNRECORDABLE: &str =
+    "The guard makes no change that it cannot undo, and its history cannot take this one. Tell the person.";
+
+pub struct Reporter {
+    events: Arc<Events>,
+    approvals: Arc<Approvals>,
+    checks: Checks,
+    refusals: Refusals,
+    /// How many checkpoints were merged, and how many dropped, to make room.
+    reclaimed: Mutex<(usize, usize)>,
+    names: PidCache<Arc<str>>,
+}
+
+impl Reporter {
+    pub fn new(events: Arc<Events>, approvals: Arc<Approvals>) -> Self {
+        let (checks, refusals, reclaimed) = Default::default();
+        Self { events, approvals, checks, refusals, reclaimed, names: PidCache::new(NAME_LIFETIME) }
+    }
+
+    pub fn checks(&self) -> &Checks {
+        &self.checks
+    }
+
+    pub fn refusals(&self) -> &Refusals {
+        &self.refusals
+    }
+
+    /// For the person, if history has had to go.
+    pub fn history_warning(&self) -> Option<String> {
+        let (merged, dropped) = *self.reclaimed.lock();
+        let lost = format!("{} merged, {dropped} dropped", counted(merged, "checkpoint"));
+        (merged + dropped > 0).then(|| format!("History reached its size limit: {lost}. {MORE_ROOM}"))
+    }
+
+    /// Returns the errno for the caller.
+    pub(super) fn rejected(&self, caller: Caller, rejection: Rejection) -> Errno {
+        let mut logged_fix = String::new();
+        let (errno, path, op, rule, hint, operator_hint) = match rejection {
+            Rejection::Failed(errno) => return errno,
+            Rejection::Refused { path, op, rule } => {
+                let fix = if rule.kind == RuleKind::Ask { Some(WHERE_TO_ANSWER.into()) } else { rule.remedy(&path) };
+                (Errno::PERM, path, op.name(), rule.to_string(), rule.reason(), fix)
+            }
+            Rejection::Unrecordable(path, error) => {
+                let errno = if error.code == Code::StoreFull { Errno::NOSPC } else { Errno::IO };
+                let (rule, fix) =
+                    (format!("it could not be recorded: {error}"), error.operator_hint.unwrap_or(error.hint));
+                // The log is the person's, so its line has the fix that the agent's copy lacks.
+                logged_fix = format!(". {fix}");
+                (errno, path, "change".into(), rule, UNRECORDABLE.into(), Some(fix))
+            }
+        };
+        let (path, pid, process, at) = (&path, caller.pid, process::name(caller.pid), Timestamp::now());
+        let logged_rule = format!("{rule}{logged_fix}");
+        self.events.log(Denied { path: path.into(), op: op.clone(), rule: logged_rule, pid, process: process.clone() });
+        self.refusals
+            .add(Refusal { path: path.into(), op, rule, pid, process, count: 1, at, hint, operator_hint }, false);
+        errno
+    }
+
+    /// Called for every write to a recorded path. Only the first since a checkpoint, which `is_news`, is logged.
+    pub(super) fn changed(&self, caller: Caller, op: FileOp, path: &WsPath, from: Option<&WsPath>, is_news: bool) {
+        self.checks.note_change(caller.pid, path);
+        if !is_news {
+            return self.events.note_activity();
+        }
+        self.events.log(LogEvent::Change(LoggedChange {
+            path: from.unwrap_or(path).into(),
+            op: op.name(),
+            to: from.map(|_| path.to_string()),
+            pid: caller.pid,
+            process: self.names.get(caller.pid, || process::name(caller.pid).into()).to_string(),
+        }));
+    }
+
+    pub(super) fn reclaimed(&self, reclaimed: Reclaimed) {
+        let mut total = self.reclaimed.lock();
+        *total = (total.0 + reclaimed.merged_checkpoints, total.1 + reclaimed.dropped_checkpoints);
+        drop(total);
+        self.events.log(LogEvent::Reclaim { reclaimed, fix: MORE_ROOM.into() });
+    }
+
+    /// If a check's process asks, whoever started the check is told of the question too.
+    pub(super) fn ask(
+        &self,
+        caller: Caller,
+        question: Question,
+        grants: &Arc<Grants>,
+        waiter: Option<OnDecision>,
+    ) -> Option<Ticket> {
+        let check = self.checks.of_process(caller.pid);
+        let call_id = check.as_ref().and_then(|check| check.call_id());
+        let question = Question { pid: caller.pid, process: process::name(caller.pid), call_id, ..question };
+        let (ticket, question) = self.approvals.ask(question, grants, waiter)?;
+        check.inspect(|check| check.tell(question));
+        Some(ticket)
+    }
+
+    pub(super) fn withdraw(&self, ticket: Ticket) {
+        self.approvals.withdraw(ticket);
+    }
+}

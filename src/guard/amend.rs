@@ -1,0 +1,150 @@
+//! `amend`: widens the open contract, and for the operator changes the guard's rules too.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use safe_workflow_fs::WsPath;
+
+use super::contract::{commands, patterns};
+use super::run::RunState;
+use super::{Run, Session, consent, no_contract, no_guard};
+use crate::api::{Amend, Author, Contract, ContractReply, LIMITS, LogEvent, LoggedAmendment, Question, Role, Topic};
+use crate::approvals::wording;
+use crate::error::{Code, Error, Result};
+use crate::rules::{Class, Facts, Marked, Rules};
+use crate::settings::Overrides;
+use crate::task::Need;
+use crate::text::shorten;
+
+/// How many patterns that stay refused are named. They go into a model's context.
+const NAMED: usize = 10;
+
+pub fn amend(session: &Session<'_>, op: Amend) -> Result<ContractReply> {
+    let mut flags = op.rules.unwrap_or_default();
+    flags.allowed_paths = patterns(&[op.allowed_paths, flags.allowed_paths].concat());
+    flags.readable_paths = patterns(&[op.readable_paths, flags.readable_paths].concat());
+    flags.checks = commands(&[op.checks, flags.checks].concat())?;
+    if flags == Overrides::default() {
+        let hint = "Give allowedPaths, readablePaths or checks.";
+        return Err(Error::new(Code::InvalidArgument, "there is nothing to amend", hint));
+    }
+    let Overrides { allowed_paths, readable_paths, checks, .. } = flags.clone();
+    let lists = Overrides { allowed_paths, readable_paths, checks, ..Overrides::default() };
+    let rules = (flags != lists).then(|| Box::new(flags.clone()));
+    if rules.is_some() {
+        session.require_operator("change the guard's own rules")?;
+    }
+    let before = session.run().state();
+    let notes = match session.is_operator() {
+        true => check_effect(session.run(), &before, &flags, rules.is_some())?,
+        false => ask(session, &before, &flags, op.reason.as_deref())?,
+    };
+    let state = session.run().update(Some(&before.task), |state| {
+        apply(state, &flags, session.actor())?;
+        let (id, by) = (state.task.open().map(|contract| contract.id.clone()), session.actor().into());
+        let Overrides { allowed_paths, readable_paths, checks, .. } = lists;
+        let amendment = LoggedAmendment { id, by, reason: op.reason, allowed_paths, readable_paths, checks, rules };
+        Ok(vec![LogEvent::ContractAmend(amendment)])
+    })?;
+    let note = (!notes.is_empty()).then(|| notes.join(" "));
+    Ok(ContractReply { contract: state.task.open().map(Contract::abridged), note })
+}
+
+/// Puts the agent's amendment to a person. Returns notes for the agent.
+fn ask(session: &Session<'_>, before: &RunState, flags: &Overrides, reason: Option<&str>) -> Result<Vec<String>> {
+    let (old, mut next) = (before.task.open().ok_or_else(no_contract)?, before.clone());
+    apply(&mut next, flags, Role::Agent)?;
+    let notes = still_refused(&Rules::new(&next.settings, next.task.scope().as_ref())?, &flags.allowed_paths);
+    let opened = Some(&flags.readable_paths).filter(|paths| !paths.is_empty());
+    // The summary names the wishes too, because the log and the report keep nothing else of the question.
+    let wishes = [("read", &flags.readable_paths), ("change", &flags.allowed_paths), ("check", &flags.checks)];
+    let wishes = wishes.iter().filter(|(_, list)| !list.is_empty());
+    let wishes: Vec<_> = wishes.map(|(verb, list)| format!("{verb} {}", shorten(&list.join(", "), 80))).collect();
+    let summary = format!("Amend the task \"{}\": {}", shorten(&old.title, 120), wishes.join("; "));
+    let question = Question::new(Topic::Amend, "amend", &summary, "")
+        .with_details(reason.map(|reason| format!("the agent's reason: {}", shorten(reason, 400))))
+        .with_details(wording::scope_lines(Some(old), next.task.open().unwrap_or(old)))
+        .with_details(opened.map(|paths| format!("forbidden files that the model may then read: {}", paths.join(", "))))
+        .with_details(&notes);
+    consent::obtain(session, Need::Person("only a person can change a contract".into()), || question).map(|_| notes)
+}
+
+/// Refuses an amendment of the operator's that could have no effect. Returns notes for the operator.
+fn check_effect(run: &Run, state: &RunState, flags: &Overrides, changes_rules: bool) -> Result<Vec<String>> {
+    let is_stored = !changes_rules && flags.readable_paths.is_empty() && state.task.open().is_some();
+    if run.mode().is_none() && !is_stored {
+        let hint = "With no guard, only an open contract's --allow and --check can be amended. Give other rules to \
+                    `safe-workflow run` or `safe-workflow mount`.";
+        return Err(no_guard(run.workspace().path()).for_operator(hint));
+    }
+    if flags.max_store_size.is_some() || !flags.writable_dirs.is_empty() {
+        let message = "--max-store-size and --writable are fixed when the guard starts";
+        return Err(Error::new(Code::InvalidArgument, message, "Start the guard again with them."));
+    }
+    let note = "The closed contract's rules still hold. `safe-workflow close` lifts them.";
+    Ok(Vec::from_iter(state.task.still_binds.then(|| note.into())))
+}
+
+/// The agent's amendment changes only the task. The operator's changes the settings too.
+fn apply(state: &mut RunState, flags: &Overrides, by: Role) -> Result<()> {
+    if by == Role::Operator {
+        let checks = if state.task.open().is_some() { Vec::new() } else { flags.checks.clone() };
+        state.operator = Arc::new(state.operator.amended(&Overrides { checks, ..flags.clone() })?);
+    }
+    if let Some(contract) = state.task.open_mut() {
+        contract.allow(&flags.allowed_paths);
+        contract.add_checks(&flags.checks, if by == Role::Operator { Author::Operator } else { Author::AgentApproved });
+        if contract.checks.len() > LIMITS.list_items {
+            let message = format!("a contract can have {} checks", LIMITS.list_items);
+            return Err(Error::new(Code::LimitExceeded, message, "Join some into one command."));
+        }
+        contract.updated_at = Timestamp::now();
+        state.task.readable_paths.extend_from_slice(&flags.readable_paths);
+        // The operator may amend while the agent's request waits, as one way of answering it.
+        state.task.generation += u64::from(by != Role::Operator);
+    }
+    Ok(())
+}
+
+/// A sentence for each of the `allowed` patterns that `rules`, which include them, still refuse. A pattern is judged by
+/// one path that it covers.
+fn still_refused(rules: &Rules, allowed: &[String]) -> Vec<String> {
+    let settings = rules.settings();
+    let allowed = allowed.iter().filter(|pattern| !pattern.starts_with('!'));
+    let (intricate, plain): (Vec<_>, Vec<_>) = allowed.partition(|pattern| pattern.contains(['{', '[', '\\']));
+    let shortfall = |pattern: &String| {
+        let example = pattern.replace("**", "*").replace(['*', '?'], "x");
+        let path = WsPath::from_typed(Path::new(&example), &settings.workspace, &settings.workspace)?;
+        let verdict = rules.judge(&path, pattern.ends_with('/'), &BareTree);
+        let extent = if example == *pattern { "" } else { "some or all of " };
+        matches!(verdict.class, Class::Outside | Class::Closed).then(|| {
+            let (pattern, rule) = (shorten(pattern, 200), rules.rule(verdict.basis));
+            format!("Changes to {extent}{pattern} are still refused, by a rule that this cannot lift: {rule}.")
+        })
+    };
+    let mut sentences: Vec<_> = plain.into_iter().filter_map(shortfall).take(NAMED).collect();
+    let limit = settings.allowed_patterns();
+    let may_fall_short = !intricate.is_empty() || !sentences.is_empty();
+    if may_fall_short && !limit.is_empty() {
+        sentences.push(format!("The operator's allowedPaths still hold: {}.", shorten(&limit.join(", "), 400)));
+    }
+    sentences
+}
+
+/// The example need not exist, so the files have no say.
+struct BareTree;
+
+impl Facts for BareTree {
+    fn is_marked(&self, _: &Marked<'_>) -> bool {
+        false
+    }
+
+    fn is_tracked(&self, _: &WsPath, _: &[u8]) -> bool {
+        false
+    }
+
+    fn has_file(&self, _: &[u8], _: &str) -> bool {
+        false
+    }
+}

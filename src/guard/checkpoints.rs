@@ -1,0 +1,149 @@
+//! Requests about history that change no file: checkpoints, diffs and upkeep.
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use safe_workflow_fs::{Stat, WsPath};
+
+use super::{AGENT_PATHS, Run, Session, cap, legacy, no_history};
+use crate::api::{
+    Checked, CheckpointKind, CheckpointReply, Checkpoints, CheckpointsReply, Contract, Diff, DiffReply, Difference, Gc,
+    LogEvent, LogHeadReply, Reclaimed, TakeCheckpoint,
+};
+use crate::error::{Code, Error, Result};
+use crate::history::DiffRequest;
+use crate::process::{self, Peer};
+
+/// What a model is given of a patch, and of the list of checkpoints.
+const AGENT_PATCH_BYTES: usize = 40_000;
+const AGENT_CHECKPOINTS: usize = 50;
+
+pub fn take(run: &Run, op: TakeCheckpoint) -> Result<CheckpointReply> {
+    let label = op.label.as_deref().map(str::trim).filter(|label| !label.is_empty()).unwrap_or("manual");
+    let mut checkpoint = run.checkpoint(CheckpointKind::Manual, label)?;
+    checkpoint.entries_omitted += cap(&mut checkpoint.entries, AGENT_PATHS);
+    Ok(CheckpointReply { checkpoint })
+}
+
+/// The beginning of the open contract, else of the latest run.
+pub(super) fn start_id(run: &Run) -> Result<Option<String>> {
+    let own = run.state().task.open().and_then(Contract::start_checkpoint).map(String::from);
+    match own.filter(|id| run.workspace().history().find(id).is_ok()) {
+        Some(id) => Ok(Some(id)),
+        None => Ok(run.workspace().history().latest_run()?.map(|checkpoint| checkpoint.id)),
+    }
+}
+
+/// An id or `start`, as the id that history knows.
+pub(super) fn resolve_id(run: &Run, id: &str) -> Result<String> {
+    match id.trim() {
+        "start" => start_id(run)?.ok_or_else(no_history),
+        id if legacy::is_checkpoint(run.workspace().store(), id) => {
+            let message = format!("{id} is a checkpoint of the old plugin, which can only be restored");
+            Err(Error::new(Code::UnknownCheckpoint, message, "Use an id that `checkpoint` or `status` gave.")
+                .for_operator(format!("`safe-workflow restore {id} --dry-run` lists what differs.")))
+        }
+        id => Ok(run.workspace().history().find(id)?.id),
+    }
+}
+
+/// With `counted`, the lines of each text file are counted.
+pub(super) fn changes(run: &Run, from: &str, to: Option<&str>, counted: bool) -> Result<Vec<Difference>> {
+    let patch_limit = counted.then_some(0);
+    let request = DiffRequest {
+        from,
+        to,
+        paths: &[],
+        patch_limit,
+        binary: false,
+        may_read: &|_| true,
+        is_scratch: &|path, is_dir| run.gate().is_scratch(path, is_dir),
+    };
+    Ok(run.workspace().history().diff(&request)?.changes)
+}
+
+pub fn diff(session: &Session<'_>, op: Diff) -> Result<DiffReply> {
+    let (run, workspace) = (session.run(), session.workspace());
+    let is_operator = session.is_operator();
+    let paths = session.paths(&op.paths)?;
+    let from = resolve_id(run, op.checkpoint_id.as_deref().unwrap_or("start"))?;
+    let to = op.to.as_deref().map(|id| resolve_id(run, id)).transpose()?;
+    let patch_limit = match (op.stat, is_operator) {
+        (true, _) => 0,
+        (false, true) => usize::MAX,
+        (false, false) => AGENT_PATCH_BYTES,
+    };
+    let groups = process::groups(session.peer().pid);
+    let may_read =
+        |path: &WsPath| is_operator || (run.gate().may_read(path) && can_read(run, session.peer(), &groups, path));
+    workspace.flush_mappings();
+    let (patch_limit, binary) = (Some(patch_limit), is_operator);
+    let request = DiffRequest {
+        from: &from,
+        to: to.as_deref(),
+        paths: &paths,
+        patch_limit,
+        binary,
+        may_read: &may_read,
+        is_scratch: &|path, is_dir| run.gate().is_scratch(path, is_dir),
+    };
+    let mut diff = workspace.history().diff(&request)?;
+    let changes_omitted = if is_operator { 0 } else { cap(&mut diff.changes, AGENT_PATHS) };
+    let (patch, patch_bytes) = match String::from_utf8(diff.patch) {
+        Ok(text) => (text, None),
+        Err(bytes) => (
+            String::from_utf8_lossy(bytes.as_bytes()).into(),
+            is_operator.then(|| BASE64_STANDARD.encode(bytes.as_bytes())),
+        ),
+    };
+    Ok(DiffReply {
+        from,
+        to,
+        changes: diff.changes,
+        changes_omitted,
+        patch,
+        patch_bytes,
+        patch_truncated: diff.patch_truncated && !op.stat,
+    })
+}
+
+/// The guard must not read for another user what that user's own rights would not. A file that is gone has no
+/// rights to go by, so it counts as unreadable.
+fn can_read(run: &Run, peer: &Peer, groups: &[u32], path: &WsPath) -> bool {
+    let permits = |path: &WsPath, right: u32| {
+        run.workspace().root().stat(path).ok().flatten().is_some_and(|Stat { uid, gid, mode, .. }| {
+            let shift = if uid == peer.uid { 6 } else { 3 * u32::from(gid == peer.gid || groups.contains(&gid)) };
+            (mode >> shift) & right != 0
+        })
+    };
+    peer.uid == 0
+        || peer.uid == rustix::process::geteuid().as_raw()
+        || (permits(path, 0o4) && path.ancestors().all(|dir| permits(&dir, 0o1)))
+}
+
+pub fn list(session: &Session<'_>, op: Checkpoints) -> Result<CheckpointsReply> {
+    let (run, workspace) = (session.run(), session.workspace());
+    let most = if session.is_operator() { usize::MAX } else { AGENT_CHECKPOINTS };
+    let limit = op.limit.unwrap_or(most).min(most);
+    Ok(CheckpointsReply {
+        checkpoints: workspace.history().checkpoints(limit)?,
+        start: start_id(run)?,
+        legacy: if session.is_operator() { legacy::list(workspace.store(), limit)? } else { Vec::new() },
+    })
+}
+
+pub fn gc(session: &Session<'_>, op: Gc) -> Result<Reclaimed> {
+    let workspace = session.workspace();
+    session.require_operator("drop history")?;
+    workspace.history().gc(op.all).inspect(|reclaimed| workspace.events().log(LogEvent::Gc(reclaimed.clone())))
+}
+
+pub fn fsck(session: &Session<'_>) -> Result<Checked> {
+    session.require_operator("check the store")?;
+    session.workspace().history().fsck()
+}
+
+pub fn log_head(run: &Run) -> Result<LogHeadReply> {
+    let journal = run.workspace().history().audit_head()?;
+    run.workspace().events().audit().flush()?;
+    Ok(LogHeadReply { head: run.workspace().events().audit().head(), journal })
+}

@@ -1,0 +1,134 @@
+//! What all runs on a workspace share: its store, history, log, questions and mount.
+
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
+
+use safe_workflow_fs::{Root, WsPath};
+use safe_workflow_fuse::Caches;
+
+use crate::api::{Checkpoint, CheckpointKind, LogEvent, PathArgument};
+use crate::approvals::Approvals;
+use crate::audit::Audit;
+use crate::error::{Code, Context, Error, Result};
+use crate::events::Events;
+use crate::history::History;
+use crate::latch::Latch;
+use crate::settings::Settings;
+use crate::store::StoreDir;
+use crate::text::shorten;
+
+const LABEL_CHARACTERS: usize = 200;
+
+pub struct Workspace {
+    path: Box<Path>,
+    root: Arc<Root>,
+    store: Arc<StoreDir>,
+    /// Whether no guard had used the store before.
+    is_new: bool,
+    history: Arc<History>,
+    events: Arc<Events>,
+    approvals: Arc<Approvals>,
+    /// The kernel's, once mounted.
+    caches: OnceLock<Caches>,
+    ending: Latch,
+}
+
+impl Workspace {
+    /// Takes the workspace's store, making it if need be. Call it before mounting.
+    pub fn open(settings: &Settings) -> Result<Arc<Self>> {
+        let path = settings.workspace.as_path();
+        let root = Arc::new(Root::new(path).cannot(|| format!("open {}", path.display()))?);
+        let store = Arc::new(StoreDir::acquire(&root, path, &settings.state_dir_name)?);
+        let is_new = !History::exists(&store);
+        let history = Arc::new(History::open(Arc::clone(&root), &store, settings.max_store_size)?);
+        let events = Arc::new(Events::new(Audit::open(&store)?));
+        history.audit_head()?.inspect(|head| events.audit().confirm(head));
+        let approvals = Arc::new(Approvals::new(Arc::clone(&events)));
+        let (path, caches, ending) = (path.into(), OnceLock::new(), Latch::new()?);
+        Ok(Arc::new(Self { path, root, store, is_new, history, events, approvals, caches, ending }))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn root(&self) -> &Arc<Root> {
+        &self.root
+    }
+
+    pub fn store(&self) -> &Arc<StoreDir> {
+        &self.store
+    }
+
+    pub fn is_new(&self) -> bool {
+        self.is_new
+    }
+
+    pub fn history(&self) -> &Arc<History> {
+        &self.history
+    }
+
+    pub fn events(&self) -> &Arc<Events> {
+        &self.events
+    }
+
+    pub fn approvals(&self) -> &Arc<Approvals> {
+        &self.approvals
+    }
+
+    pub fn set_mounted(&self, caches: Caches) {
+        self.history.attach(caches.clone());
+        self.caches.set(caches).ok();
+    }
+
+    pub fn caches(&self) -> Option<&Caches> {
+        self.caches.get()
+    }
+
+    /// Returns once all that was written through shared mappings has reached the gate.
+    pub fn flush_mappings(&self) {
+        self.caches().map(Caches::flush_mappings);
+    }
+
+    /// Takes a checkpoint and logs it.
+    pub fn checkpoint(&self, kind: CheckpointKind, label: &str) -> Result<Checkpoint> {
+        self.flush_mappings();
+        let checkpoint =
+            self.history.checkpoint(kind, &shorten(label, LABEL_CHARACTERS), self.events.audit().head())?;
+        let (id, label) = (checkpoint.id.clone(), checkpoint.label.clone());
+        let paths = checkpoint.entries.iter().map(|entry| entry.path.path.clone()).collect();
+        self.events.log(LogEvent::Checkpoint { id, label, kind: Some(kind), paths });
+        Ok(checkpoint)
+    }
+
+    /// Set by [`Self::interrupt`].
+    pub fn ending(&self) -> &Latch {
+        &self.ending
+    }
+
+    /// Ends every check, and makes every question a no.
+    pub fn interrupt(&self) {
+        self.ending.set();
+        self.approvals.close();
+    }
+
+    /// Makes everything durable, and lets the next holder have the store, though threads may still refer to this one.
+    pub fn close(&self) -> Result<()> {
+        self.interrupt();
+        let closed = self.events.audit().close().and(self.history.close());
+        rustix::fs::flock(&self.store, rustix::fs::FlockOperation::Unlock).ok();
+        closed
+    }
+}
+
+pub fn path_of(argument: &PathArgument, workspace: &Path) -> Result<WsPath> {
+    let (path, text) = match argument {
+        PathArgument::Typed(text) if text.is_empty() => (None, text),
+        PathArgument::Typed(text) => (WsPath::from_typed(Path::new(text), workspace, workspace), text),
+        PathArgument::Exact(exact) => (exact.to_path(), &exact.path),
+    };
+    path.ok_or_else(|| {
+        let message = format!("{:?} is not a path in the workspace", shorten(text, 200));
+        Error::new(Code::InvalidArgument, message, "Give paths relative to the workspace's root.")
+    })
+}

@@ -1,0 +1,156 @@
+//! `contract.json`, and the earlier contracts beside it in `contracts/`.
+//!
+//! What a contract says a person wrote or approved lets commands run unasked, and a store can arrive with a clone. So
+//! the file is sealed to the directory that it was written in, by inode and birth time. One with no such seal still
+//! narrows the rules, but vouches for nothing.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use safe_workflow_fs::Stat;
+use serde::{Deserialize, Serialize};
+
+use crate::api::Contract;
+use crate::error::{Code, Context, Error, Result};
+use crate::settings::Pattern;
+use crate::store::StoreDir;
+
+const FILE: &str = "contract.json";
+const ARCHIVE: &str = "contracts";
+
+#[derive(Serialize, Deserialize)]
+struct SealedContract<C> {
+    #[serde(flatten)]
+    contract: C,
+    #[serde(default)]
+    seal: String,
+}
+
+pub struct ContractFile {
+    store: Arc<StoreDir>,
+    /// What the file holds, as far as it need not be written again.
+    saved: Option<Contract>,
+    is_foreign: bool,
+}
+
+impl ContractFile {
+    /// Also gives the contract, and sentences about what was found. No file is trusted in a store that `is_new`.
+    pub fn load(store: Arc<StoreDir>, workspace: &Path, is_new: bool) -> Result<(Self, Option<Contract>, Vec<String>)> {
+        let (mut saved, seal) = read(&store, FILE)?.map(|sealed| (sealed.contract, sealed.seal)).unzip();
+        let is_foreign = seal.is_some() && (is_new || seal != Some(seal_of(&store)?));
+        let notes = saved.as_mut().filter(|_| is_foreign).map(|contract| make_harmless(contract, workspace));
+        Ok((Self { store, saved: saved.clone(), is_foreign }, saved, notes.unwrap_or_default()))
+    }
+
+    /// Whether the file is one that no guard wrote in this store.
+    pub fn is_foreign(&self) -> bool {
+        self.is_foreign
+    }
+
+    pub fn save_if_changed(&mut self, contract: &Contract) -> Result<()> {
+        if self.saved.as_ref() == Some(contract) { Ok(()) } else { self.save(contract) }
+    }
+
+    /// The very bytes of a foreign file are kept in the archive first.
+    pub fn save(&mut self, contract: &Contract) -> Result<()> {
+        if let Some(bytes) = self.is_foreign.then(|| self.store.read(FILE)).transpose()?.flatten() {
+            self.store
+                .subdir(ARCHIVE)?
+                .replace(&format!("{}.original", &blake3::hash(&bytes).to_hex()[..16]), &bytes)?;
+        }
+        self.store.replace(FILE, &encode(&self.store, contract)?)?;
+        (self.saved, self.is_foreign) = (Some(contract.clone()), false);
+        Ok(())
+    }
+
+    pub fn unusable(&self, fault: impl std::fmt::Display) -> Error {
+        unusable(&self.store, FILE, fault)
+    }
+}
+
+/// Takes from a foreign contract its approvals, and the patterns that do not parse. Returns notes for the person.
+fn make_harmless(contract: &mut Contract, workspace: &Path) -> Vec<String> {
+    let mut notes = Vec::new();
+    contract.distrust();
+    // The old plugin took any text for a pattern and a backslash for a slash, and one that left the workspace matched nothing.
+    let was_narrow = !contract.allowed_paths.is_empty();
+    for patterns in [&mut contract.allowed_paths, &mut contract.forbidden_paths] {
+        patterns.retain_mut(|pattern| {
+            *pattern = pattern.replace('\\', "/");
+            let fault = Pattern::parse(pattern, workspace).err();
+            notes.extend(fault.as_ref().map(|fault| format!("In the contract, {fault}, so it matches nothing.")));
+            fault.is_none()
+        });
+    }
+    if was_narrow && contract.allowed_paths.is_empty() {
+        contract.allowed_paths.push("!**".into());
+    }
+    notes.truncate(5);
+    notes.push("The contract was not written by a guard here: it narrows the rules, and approves nothing.".into());
+    notes.retain(|_| contract.is_open());
+    notes
+}
+
+/// Keeps a contract that is about to be replaced.
+pub fn archive(store: &StoreDir, contract: &Contract) -> Result<()> {
+    store.subdir(ARCHIVE)?.replace(&file_name(&contract.id), &encode(store, contract)?)
+}
+
+pub fn earlier(store: &StoreDir, id: &str) -> Result<Option<Contract>> {
+    let Some(archive) = store.existing_subdir(ARCHIVE)? else { return Ok(None) };
+    let Some(SealedContract { mut contract, seal }) = read(&archive, &file_name(id))? else { return Ok(None) };
+    if seal != seal_of(store)? {
+        contract.distrust();
+    }
+    Ok(Some(contract))
+}
+
+/// Oldest first.
+pub fn earlier_ids(store: &StoreDir) -> Result<Vec<String>> {
+    let names = store.existing_subdir(ARCHIVE)?.map(|archive| archive.list()).transpose()?.unwrap_or_default();
+    let mut ids: Vec<_> = names.iter().filter_map(|name| name.strip_suffix(".json")).map(String::from).collect();
+    ids.sort();
+    Ok(ids)
+}
+
+/// The time, as the old plugin's ids have it, and a count if that is taken.
+pub fn new_id(store: &StoreDir, current: Option<&Contract>, now: Timestamp) -> Result<String> {
+    let mut taken = earlier_ids(store)?;
+    taken.extend(current.map(|contract| contract.id.clone()));
+    let plain = format!("wf-{}", now.strftime("%Y%m%d%H%M%S"));
+    let mut candidates = std::iter::once(plain.clone()).chain((2..).map(|count| format!("{plain}-{count}")));
+    Ok(candidates.find(|id| !taken.contains(id)).unwrap_or(plain.clone()))
+}
+
+fn unusable(dir: &StoreDir, name: &str, fault: impl std::fmt::Display) -> Error {
+    let path = dir.path().join(name);
+    let message = format!("{} is not a contract that the guard can use: {fault}", path.display());
+    Error::new(Code::StoreDamaged, message, "Correct that file, or move it away to go on with no contract.")
+}
+
+fn read(dir: &StoreDir, name: &str) -> Result<Option<SealedContract<Contract>>> {
+    let Some(bytes) = dir.read(name)? else { return Ok(None) };
+    let damaged = |fault: &dyn std::fmt::Display| unusable(dir, name, fault);
+    let mut json = serde_json::Deserializer::from_slice(bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&bytes));
+    let stored: SealedContract<Contract> =
+        serde_path_to_error::deserialize(&mut json).map_err(|fault| damaged(&fault))?;
+    if stored.contract.id.is_empty() { Err(damaged(&"it has no id")) } else { Ok(Some(stored)) }
+}
+
+fn encode(store: &StoreDir, contract: &Contract) -> Result<Vec<u8>> {
+    let text = serde_json::to_string_pretty(&SealedContract { contract, seal: seal_of(store)? })
+        .cannot(|| "write the contract")?;
+    Ok((text + "\n").into_bytes())
+}
+
+/// The id of a contract that was found here can be any text.
+fn file_name(id: &str) -> String {
+    let is_plain = id.len() <= 64 && id.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
+    format!("{}.json", if is_plain { id.to_owned() } else { blake3::hash(id.as_bytes()).to_hex()[..16].to_owned() })
+}
+
+fn seal_of(store: &StoreDir) -> Result<String> {
+    let id = Stat::of(store).cannot(|| format!("read {}", store.path().display()))?.id;
+    Ok(blake3::hash(format!("{} {}", id.ino, id.birth).as_bytes()).to_hex()[..32].to_owned())
+}

@@ -1,0 +1,175 @@
+//! Which contract binds the agent, and what each of its moves needs.
+//!
+//! A contract only narrows the operator's rules, and the agent cannot shed one unnoticed: closing it leaves its rules in
+//! force, and every way to other rules leads past a person or past the operator's choice of mode.
+
+mod contract;
+pub mod evidence;
+pub mod file;
+
+use crate::api::{Author, Contract, Role};
+use crate::approvals::Grants;
+use crate::rules::Scope;
+use crate::settings::{ApprovalMode, Settings};
+
+/// Each agent has its own names for running a command and for changing a file.
+const SHELL_TOOLS: &[&str] = &["bash", "pwsh", "powershell", "shell", "monitor", "run_code", "terminal_send"];
+const FILE_TOOLS: &[&str] = &["fs_write", "fs_edit", "str_replace_editor", "multiedit", "notebookedit", "apply_patch"];
+const OTHER_MUTATING_TOOLS: &[&str] = &["write", "edit", "delete", "move", "copy", "rename", "mkdir"];
+/// A contract that leaves one of these ungated trades questions about calls for one about its scope.
+const MAIN_TOOLS: [&str; 3] = ["bash", "write", "edit"];
+
+/// What must happen before the agent gets its way. Each text completes "because …".
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Need {
+    Nothing,
+    /// Mode `allow` gives it.
+    Approval(String),
+    /// No mode gives it.
+    Person(String),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Task {
+    /// The open one, else the latest.
+    pub contract: Option<Contract>,
+    /// The agent closed it in this run of the guard, so its rules still hold.
+    pub still_binds: bool,
+    /// Forbidden paths that a person opened for this task. They are never stored.
+    pub readable_paths: Vec<String>,
+    /// Goes up when the task is replaced, closed or amended by the agent, which outdates a question about it.
+    pub generation: u64,
+}
+
+impl Task {
+    pub fn open(&self) -> Option<&Contract> {
+        self.contract.as_ref().filter(|contract| contract.is_open())
+    }
+
+    pub fn open_mut(&mut self) -> Option<&mut Contract> {
+        self.contract.as_mut().filter(|contract| contract.is_open())
+    }
+
+    /// The contract whose rules hold.
+    pub fn binding(&self) -> Option<&Contract> {
+        self.contract.as_ref().filter(|contract| contract.is_open() || self.still_binds)
+    }
+
+    pub fn scope(&self) -> Option<Scope> {
+        self.binding().map(|contract| Scope {
+            allowed_paths: contract.allowed_paths.clone(),
+            forbidden_paths: contract.forbidden_paths.clone(),
+            readable_paths: self.readable_paths.clone(),
+            closed: !contract.is_open(),
+        })
+    }
+
+    pub fn started(&self, contract: Contract) -> Self {
+        Self {
+            contract: Some(contract),
+            still_binds: false,
+            readable_paths: Vec::new(),
+            generation: self.generation + 1,
+        }
+    }
+
+    pub fn closed(&self, contract: Contract, by: Role) -> Self {
+        Self { still_binds: by != Role::Operator, ..self.started(contract) }
+    }
+
+    /// The operator's, then the open contract's.
+    pub fn checks(&self, settings: &Settings) -> Vec<(String, Author)> {
+        let mut checks: Vec<_> = settings.checks.iter().map(|check| (check.clone(), Author::Operator)).collect();
+        if let Some(contract) = self.open() {
+            let own = contract.checks.iter().filter(|check| !settings.checks.contains(check));
+            checks.extend(
+                own.map(|check| (check.clone(), contract.check_authors.get(check).copied().unwrap_or_default())),
+            );
+        }
+        checks
+    }
+
+    pub fn need_to_start(&self, new: &Contract, settings: &Settings) -> Need {
+        let ungated = ungated_main_tools(new, settings);
+        match self.binding() {
+            Some(old) if old.is_open() => Need::Person(format!("it replaces the open contract {}", old.id)),
+            Some(old) if old.author == Author::Operator => {
+                Need::Person(format!("it lifts the rules of the operator's contract {}", old.id))
+            }
+            Some(old) => Need::Approval(format!("it lifts the rules of the closed contract {}", old.id)),
+            None if settings.approval_mode == ApprovalMode::Ask && !ungated.is_empty() => {
+                Need::Approval(format!("it lets {} run without a question for each call", ungated.join(", ")))
+            }
+            None => Need::Nothing,
+        }
+    }
+
+    pub fn need_to_abandon(&self) -> Need {
+        match self.open() {
+            Some(contract) if contract.author == Author::Operator => {
+                Need::Person("the operator wrote the contract".into())
+            }
+            _ => Need::Nothing,
+        }
+    }
+
+    pub fn need_for_tool(&self, tool: &str, mutating: bool, settings: &Settings, grants: &Grants) -> Need {
+        if grants.has_tool(tool) {
+            return Need::Nothing;
+        }
+        if let Some(named) = gating(&settings.require_approval_for, tool, mutating) {
+            return Need::Approval(format!("the operator's requireApprovalFor names {named}"));
+        }
+        let Some(contract) = self.binding() else { return Need::Nothing };
+        let whose = if contract.is_open() { "the contract" } else { "the closed contract, whose rules still hold," };
+        // Nobody agreed to the short list of a contract that was found here, or that was started in another mode.
+        let lacks_consent = settings.approval_mode == ApprovalMode::Ask
+            && !contract.author.is_person_backed()
+            && !ungated_main_tools(contract, settings).is_empty();
+        if let Some(named) = gating(&contract.require_approval_for, tool, mutating) {
+            Need::Approval(format!("{whose} names {named} in requireApprovalFor"))
+        } else if mutating && (contract.require_approval_for.is_empty() || lacks_consent) {
+            Need::Approval(format!("{whose} gates every tool that changes things"))
+        } else {
+            Need::Nothing
+        }
+    }
+
+    pub fn need_to_verify(&self, command: &str, settings: &Settings, grants: &Grants) -> Need {
+        let is_backed = |(check, author): &(String, Author)| check == command && author.is_person_backed();
+        if grants.has_command(command) || self.checks(settings).iter().any(is_backed) {
+            return Need::Nothing;
+        }
+        match self.need_for_tool("bash", true, settings, grants) {
+            Need::Approval(rule) => Need::Approval(format!("verify is gated like bash, and {rule}")),
+            other => other,
+        }
+    }
+}
+
+/// `hint` is what the harness says of this call.
+pub fn is_mutating(tool: &str, hint: Option<bool>, settings: &Settings) -> bool {
+    let is_known = || [SHELL_TOOLS, FILE_TOOLS, OTHER_MUTATING_TOOLS].iter().any(|tools| names(tools, tool));
+    names(&settings.mutating_tools, tool) || hint.unwrap_or_else(is_known)
+}
+
+/// The entry of `gated` that gates `tool`. A main tool stands for all that do its work, or they would be ways round it.
+fn gating<'a>(gated: &[String], tool: &'a str, mutating: bool) -> Option<&'a str> {
+    let stand_ins: &[&str] = match mutating {
+        true if names(SHELL_TOOLS, tool) => &["bash"],
+        true if names(FILE_TOOLS, tool) => &["edit", "write"],
+        _ => &[],
+    };
+    std::iter::once(tool).chain(stand_ins.iter().copied()).find(|name| names(gated, name))
+}
+
+fn ungated_main_tools(contract: &Contract, settings: &Settings) -> Vec<&'static str> {
+    let gated = &contract.require_approval_for;
+    let is_ungated =
+        |tool: &&str| !gated.is_empty() && !names(gated, tool) && !names(&settings.require_approval_for, tool);
+    MAIN_TOOLS.into_iter().filter(is_ungated).collect()
+}
+
+fn names(tools: &[impl AsRef<str>], tool: &str) -> bool {
+    tools.iter().any(|named| named.as_ref().eq_ignore_ascii_case(tool))
+}
