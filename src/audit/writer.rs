@@ -12,14 +12,13 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex};
 use rustix::fs::OFlags;
 use safe_workflow_fs::Errno;
-use serde::Serialize;
 
 use super::FILE_NAME;
 use super::backlog::Backlog;
 use super::chain::ChainPoint;
 use super::line::EncodedEvent;
 use super::repeats::RepeatCounter;
-use crate::api::{AuditHead, Denied, LogEvent, LoggedChange};
+use crate::api::{AuditHead, Denied, LogEvent};
 use crate::error::{Context, Result};
 use crate::store::StoreDir;
 
@@ -114,19 +113,6 @@ impl Audit {
         }
     }
 
-    /// For callers that do not build a [`LogEvent`] yet, as are the next two.
-    pub fn append(&self, kind: &'static str, fields: impl Serialize) {
-        self.write_now(&untyped(kind, fields), kind.starts_with("contract/") || kind.starts_with("guard/"));
-    }
-
-    pub fn append_soon(&self, kind: &'static str, fields: impl Serialize) {
-        self.write_soon(&untyped(kind, fields));
-    }
-
-    pub fn change(&self, change: &LoggedChange) {
-        self.log(LogEvent::Change(change.clone()));
-    }
-
     /// At the boundary of a task or a run, the counts of refusals are written first, since they belong to what came before.
     fn write_now(&self, event: &EncodedEvent, is_boundary: bool) {
         let mut state = self.log.state.lock();
@@ -148,7 +134,7 @@ impl Audit {
         }
     }
 
-    pub fn denied(&self, denied: Denied) {
+    fn denied(&self, denied: Denied) {
         let mut state = self.log.state.lock();
         if state.repeats.due().is_none() {
             self.log.wake.notify_one();
@@ -192,12 +178,6 @@ impl Audit {
         }
         Ok(())
     }
-}
-
-fn untyped(kind: &str, fields: impl Serialize) -> EncodedEvent {
-    let mut event = serde_json::json!(fields);
-    event["kind"] = kind.into();
-    EncodedEvent::new(&event)
 }
 
 impl Drop for Audit {

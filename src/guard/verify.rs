@@ -42,15 +42,14 @@ pub fn verify(session: &Session<'_>, op: Verify) -> Result<VerifyReply> {
         admit_commands(session, &before, &commands, confined)?;
     }
 
-    let check = |command: &String| Check {
-        command: command.clone(),
+    let sandbox = sandbox::Sandbox {
         workspace: workspace.path().into(),
-        cwd: workspace.path().into(),
-        user: User { uid: session.peer().uid, gid: session.peer().gid },
-        writable: sandbox::Openings::from(&*run.state().settings),
         socket: socket.clone(),
-        confined,
+        user: User { uid: session.peer().uid, gid: session.peer().gid },
+        openings: sandbox::Openings::from(&*run.state().settings),
+        binds: Vec::new(),
     };
+    let check = |command: &String| Check { command: command.clone(), sandbox: sandbox.clone(), confined };
     let run_one = |command| run_check(session, contract_id, &check(command), Duration::from_millis(timeout_ms));
     let mut verifications = commands.iter().map(run_one).collect::<Result<Vec<_>>>()?;
     let verification = verifications.iter().find(|each| !each.passed).or(verifications.last()).cloned();

@@ -4,7 +4,6 @@
 
 use std::io::Write;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
 use std::process::{Child, Command, ExitCode, Stdio};
 use std::sync::OnceLock;
 
@@ -13,7 +12,7 @@ use rustix::process::{Resource, Rlimit, Signal, getppid, getrlimit, set_parent_p
 use serde::{Deserialize, Serialize};
 
 use super::{
-    CommandEnd, Confined, Invocation, Layout, NOT_STARTED, Openings, ProcMount, Sandbox, User, descriptors, namespaces,
+    CommandEnd, Confined, Invocation, Layout, NOT_STARTED, ProcMount, Sandbox, User, descriptors, namespaces,
     unconfined,
 };
 use crate::error::{Code, Context, Error, Result};
@@ -24,17 +23,11 @@ pub const HELPER_ARG: &str = "--confined-check";
 /// A check's output goes to a model, so it gets no variable with one of these in its name.
 const SECRET_WORDS: [&str; 4] = ["KEY", "PASSWORD", "SECRET", "TOKEN"];
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Check {
-    /// For `sh -c`.
+    /// For `sh -c`, in the workspace's root.
     pub command: String,
-    pub workspace: PathBuf,
-    pub cwd: PathBuf,
-    /// The caller.
-    pub user: User,
-    pub writable: Openings,
-    /// The guard's control socket.
-    pub socket: PathBuf,
+    pub sandbox: Sandbox,
     /// False only where [`available`] has failed, and the person was told so.
     pub confined: bool,
 }
@@ -50,16 +43,16 @@ impl Check {
     /// The child's `stdout` carries both output streams. Every process of the command descends from the child, and
     /// all end when it is killed, or when the thread that called this ends.
     pub fn spawn(&self) -> Result<Child> {
-        let mut helper = Command::new("/proc/self/exe");
+        let (mut helper, user) = (Command::new("/proc/self/exe"), self.sandbox.user);
         for (name, _) in std::env::vars_os() {
             let upper = name.to_string_lossy().to_uppercase();
-            let names_roots_directory = self.user.is_another() && upper.starts_with("XDG_");
+            let names_roots_directory = user.is_another() && upper.starts_with("XDG_");
             if names_roots_directory || SECRET_WORDS.iter().any(|word| upper.contains(word)) {
                 helper.env_remove(name);
             }
         }
-        if self.user.is_another() {
-            let (name, home) = self.user.account().unwrap_or_else(|| (self.user.uid.to_string(), "/tmp".into()));
+        if user.is_another() {
+            let (name, home) = user.account().unwrap_or_else(|| (user.uid.to_string(), "/tmp".into()));
             helper.env("HOME", home).env("USER", &name).env("LOGNAME", &name);
         }
         // The guard has raised its limit on open files beyond what `select` can take, so the check gets the original.
@@ -69,10 +62,9 @@ impl Check {
 
     /// Runs in the helper.
     fn run(self, guard: u32) -> Result<u8> {
-        let Self { command, workspace, user, writable: openings, socket, confined, cwd } = self;
+        let Self { command, sandbox, confined } = self;
         let command = ["/bin/sh", "-c", &command].map(Into::into).into();
-        let invocation = Invocation { command, cwd };
-        let sandbox = Sandbox { workspace, socket, user, openings, binds: Vec::new() };
+        let invocation = Invocation { command, cwd: sandbox.workspace.clone() };
         if !confined {
             die_with(guard)?;
             return unconfined::run(&sandbox, &invocation);

@@ -16,6 +16,7 @@ const CLOSED_IN_GIT: &[&str] =
 const SHARED_BY_WORKTREES: &[&str] = &["objects", "refs", "logs", "reftable"];
 
 /// Whatever this does not name is read-only, apart from the defaults in `places.rs` and `services.rs`.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Sandbox {
     /// A guard must be mounted there.
     pub workspace: PathBuf,
@@ -29,6 +30,7 @@ pub struct Sandbox {
 }
 
 /// `source`, as it is outside the sandbox, appears at `target`. Neither path leads through a symlink.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Bind {
     pub source: PathBuf,
     pub target: PathBuf,
