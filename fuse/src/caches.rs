@@ -4,7 +4,6 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
 use rustix::fs::OFlags;
-use safe_workflow_fs::Kind;
 
 use crate::Exclusion;
 use crate::fs::Fs;
@@ -13,22 +12,26 @@ use crate::fs::Fs;
 /// warden. They do nothing once the mount has ended, and do not keep the warden alive.
 #[derive(Clone)]
 pub struct Caches {
-    pub(crate) fs: Weak<Fs>,
-    pub(crate) requests: Arc<AtomicU64>,
+    fs: Weak<Fs>,
+    requests: Arc<AtomicU64>,
 }
 
 impl Caches {
+    pub(crate) fn new(fs: Weak<Fs>, requests: Arc<AtomicU64>) -> Self {
+        Self { fs, requests }
+    }
+
     /// Returns once all that was stored to shared mappings so far has passed the warden.
     pub fn flush_mappings(&self) {
         let Some(fs) = self.fs.upgrade() else { return };
-        let mappable = fs.handles.lock().nodes(|handle| handle.access == OFlags::RDWR);
+        let mappable = fs.handles().nodes(|handle| handle.access() == OFlags::RDWR);
         mappable.into_iter().for_each(|node| fs.notices().drop_pages(node));
     }
 
     /// Returns once the kernel sees all that was changed beneath the mount so far.
     pub fn refresh(&self) {
         if let Some(fs) = self.fs.upgrade() {
-            fs.refresh();
+            crate::outside::refresh(&fs);
         }
     }
 
@@ -37,11 +40,10 @@ impl Caches {
         Exclusion::new(&self.fs)
     }
 
-    /// Symlink targets are the only content that the kernel hands out without an `open`.
+    /// Makes the kernel forget the targets of symlinks, which are the only content that it hands out without an `open`.
     pub fn rules_changed(&self) {
         let Some(fs) = self.fs.upgrade() else { return };
-        let links: Vec<_> = fs.nodes.lock().iter().filter(|(_, n)| n.kind == Kind::Symlink).map(|(id, _)| id).collect();
-        links.into_iter().for_each(|link| fs.notices().drop_pages(link));
+        fs.nodes().symlinks().into_iter().for_each(|link| fs.notices().drop_pages(link));
     }
 
     /// How many requests the kernel has sent.

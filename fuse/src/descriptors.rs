@@ -16,47 +16,49 @@ pub fn original_file_limit() -> Rlimit {
     *ORIGINAL.get_or_init(|| getrlimit(Resource::Nofile))
 }
 
+#[derive(Clone)]
 pub(crate) struct Budget {
-    held: Arc<AtomicU64>,
+    in_use: Arc<AtomicU64>,
     limit: u64,
 }
 
 /// A descriptor that counts against the budget until its last clone is dropped.
 #[derive(Clone)]
-pub(crate) struct Held(Arc<Counted>);
+pub(crate) struct CountedFd(Arc<Counted>);
 
 struct Counted {
     file: OwnedFd,
-    held: Arc<AtomicU64>,
+    in_use: Arc<AtomicU64>,
 }
 
 impl Budget {
-    pub fn claim() -> Self {
+    /// Raises the limit on open files as far as it goes, and makes a budget of it.
+    pub fn raise_limit() -> Self {
         let maximum = original_file_limit().maximum;
         if let Err(errno) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
             tracing::debug!("the limit on open files stays as it is: {errno}");
         }
         let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-        Self { held: Arc::default(), limit: limit - RESERVE.min(limit / 2) }
+        Self { in_use: Arc::default(), limit: limit - RESERVE.min(limit / 2) }
     }
 
-    pub fn hold(&self, file: OwnedFd) -> Held {
-        self.held.fetch_add(1, Relaxed);
-        Held(Arc::new(Counted { file, held: Arc::clone(&self.held) }))
+    pub fn count(&self, file: OwnedFd) -> CountedFd {
+        self.in_use.fetch_add(1, Relaxed);
+        CountedFd(Arc::new(Counted { file, in_use: Arc::clone(&self.in_use) }))
     }
 
     /// Whether to keep a descriptor that we could do without.
     pub fn is_ample(&self) -> bool {
-        self.held.load(Relaxed) < self.limit / 4 * 3
+        self.in_use.load(Relaxed) < self.limit / 4 * 3
     }
 
     /// Whether to refuse even what cannot work without keeping a descriptor.
     pub fn is_spent(&self) -> bool {
-        self.held.load(Relaxed) >= self.limit
+        self.in_use.load(Relaxed) >= self.limit
     }
 }
 
-impl AsFd for Held {
+impl AsFd for CountedFd {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.file.as_fd()
     }
@@ -64,6 +66,6 @@ impl AsFd for Held {
 
 impl Drop for Counted {
     fn drop(&mut self) {
-        self.held.fetch_sub(1, Relaxed);
+        self.in_use.fetch_sub(1, Relaxed);
     }
 }

@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 use safe_workflow_fs::WsPath;
 
 use crate::claims::Ticket;
-use crate::fs::Fs;
+use crate::fs::{Fs, lookup};
 
 /// The operations that it holds up go on when it is dropped. The default belongs to no mount, and does nothing.
 ///
@@ -16,15 +16,15 @@ pub struct Exclusion(Option<(Arc<Fs>, Ticket)>);
 
 impl Exclusion {
     pub(crate) fn new(fs: &Weak<Fs>) -> Self {
-        Self(fs.upgrade().map(|fs| (Arc::clone(&fs), fs.claims.begin_exclusion())))
+        Self(fs.upgrade().map(|fs| (Arc::clone(&fs), fs.claims().begin_exclusion())))
     }
 
     /// Returns once no operation is in flight on these paths or below them, nor one that moves or removes a directory
     /// above them. Such operations may be inside the warden, so hold no lock that it takes.
     pub fn extend(&self, paths: impl IntoIterator<Item = WsPath>) {
         if let Some((fs, ticket)) = &self.0 {
-            fs.claims.exclude(*ticket, paths);
-            fs.claims.wait_until_excluded(*ticket);
+            fs.claims().exclude(*ticket, paths);
+            fs.claims().wait_until_excluded(*ticket);
         }
     }
 
@@ -32,8 +32,8 @@ impl Exclusion {
     /// lead to it under that name. This never waits.
     pub fn moved(&self, path: &WsPath) {
         if let Some((fs, ticket)) = &self.0 {
-            fs.claims.exclude(*ticket, [path.clone()]);
-            if let Err(errno) = fs.rebind(path) {
+            fs.claims().exclude(*ticket, [path.clone()]);
+            if let Err(errno) = lookup::rebind(fs, path) {
                 // The old name fails its check, so the warden is shown a file without a name.
                 tracing::debug!(%errno, %path, "a moved file could not be given its new name");
             }
@@ -44,7 +44,7 @@ impl Exclusion {
 impl Drop for Exclusion {
     fn drop(&mut self) {
         if let Some((fs, ticket)) = &self.0 {
-            fs.claims.end_exclusion(*ticket);
+            fs.claims().end_exclusion(*ticket);
         }
     }
 }

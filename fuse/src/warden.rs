@@ -76,8 +76,10 @@ pub enum Admission {
     Refused(Errno),
     /// The answer comes later. The filesystem calls this once, with no lock held, and frees the request thread.
     /// What it returns is called if the caller is interrupted first.
-    Deferred(Box<dyn FnOnce(Waiter) -> Box<dyn FnOnce() + Send> + Send>),
+    Deferred(Deferral),
 }
+
+pub type Deferral = Box<dyn FnOnce(Waiter) -> Box<dyn FnOnce() + Send> + Send>;
 
 /// Gives a deferred `open` its answer, from any thread and without blocking. After `true` the open goes ahead unasked;
 /// after `false`, or if this is dropped, it fails with `EPERM`.

@@ -6,10 +6,13 @@ use rustix::fs::{StatVfs, Timespec, Timestamps, XattrFlags};
 use rustix::io::{Errno, Result};
 use safe_workflow_fs::{Kind, Stat, Time, fd_path};
 
-use super::resolve::Located;
-use super::route::Permit;
-use super::{Attributes, Claimed, Fs, HandleId, Need, NodeId, Operation};
+use super::lookup::{self, Attributes};
+use super::resolve::{self, Located};
+use super::route::{self, Permit};
+use super::{Claimed, Fs, Need, Operation};
 use crate::Edit;
+use crate::handles::HandleId;
+use crate::nodes::NodeId;
 
 /// The most that Linux allows for a value, and for a list of names.
 const XATTR_LIMIT: usize = 64 * 1024;
@@ -79,91 +82,89 @@ fn set_id_bits(stat: &Stat) -> u32 {
     if stat.kind == Kind::File { stat.mode & bits } else { 0 }
 }
 
-impl Fs {
-    pub fn attributes(&self, op: &Operation, node: NodeId) -> Result<Attributes> {
-        Ok(self.show(node, self.stat(op, node)?))
-    }
+pub(crate) fn attributes(fs: &Fs, op: &Operation, node: NodeId) -> Result<Attributes> {
+    Ok(lookup::shown_attributes(fs, node, resolve::stat(fs, op, node)?))
+}
 
-    pub fn set_attributes(
-        &self,
-        op: &Operation,
-        node: NodeId,
-        handle: Option<HandleId>,
-        changes: &Changes,
-    ) -> Result<Attributes> {
-        let open = handle.map(|handle| self.file_of(&*self.handle(handle)?)).transpose()?;
-        let held = self.claim(op, &[Need::Paths(node), Need::Content(node)])?;
-        let mut file = self.locate(&held, node, open)?;
-        let edit = match changes.size {
-            Some(size) => {
-                self.clear_set_id(&held, node, &mut file, changes.unprivileged)?;
-                Edit::Truncate(size)
-            }
-            None if changes.mode.is_some() || changes.sets_owner() || changes.sets_times() => Edit::Attributes,
-            None => return Ok(self.show(node, file.stat)),
-        };
-        self.edit(&held, node, &mut file, edit, None, |permit, file| changes.apply(permit, file))?;
-        Ok(self.show(node, file.stat))
-    }
-
-    /// What the real filesystem would do before this caller's write, but would not do for us if we are root. It is an
-    /// edit of its own so that the warden learns of it.
-    pub(super) fn clear_set_id(
-        &self,
-        held: &Claimed,
-        node: NodeId,
-        file: &mut Located,
-        unprivileged: bool,
-    ) -> Result<()> {
-        if !unprivileged || set_id_bits(&file.stat) == 0 {
-            return Ok(());
+pub(crate) fn set_attributes(
+    fs: &Fs,
+    op: &Operation,
+    node: NodeId,
+    handle: Option<HandleId>,
+    changes: &Changes,
+) -> Result<Attributes> {
+    let open = handle.map(|handle| resolve::file_of_handle(fs, handle)).transpose()?;
+    let claim = op.claim(fs, &[Need::Paths(node), Need::Content(node)])?;
+    let mut file = resolve::locate(fs, &claim, node, open)?;
+    let edit = match changes.size {
+        Some(size) => {
+            clear_set_id(fs, &claim, node, &mut file, changes.unprivileged)?;
+            Edit::Truncate(size)
         }
-        self.edit(held, node, file, Edit::Attributes, None, |permit, file| {
-            match permit.set_mode(&file.file, file.stat.mode & !set_id_bits(&file.stat)) {
-                // Then we are not privileged either, and the write itself clears them.
-                Err(Errno::PERM) => Ok(()),
-                result => result,
-            }
-        })?;
-        self.notices().drop_attributes(node);
-        Ok(())
-    }
+        None if changes.mode.is_some() || changes.sets_owner() || changes.sets_times() => Edit::Attributes,
+        None => return Ok(lookup::shown_attributes(fs, node, file.stat)),
+    };
+    route::edit(fs, &claim, node, &mut file, edit, None, |permit, file| changes.apply(permit, file))?;
+    Ok(lookup::shown_attributes(fs, node, file.stat))
+}
 
-    pub fn xattr(&self, op: &Operation, node: NodeId, name: &OsStr) -> Result<Vec<u8>> {
-        let file = self.any_file(op, node)?;
-        let mut value = Vec::with_capacity(XATTR_LIMIT);
-        match rustix::fs::fgetxattr(&file, name, rustix::buffer::spare_capacity(&mut value)) {
-            Err(Errno::BADF) => rustix::fs::getxattr(fd_path(&file), name, rustix::buffer::spare_capacity(&mut value)),
+/// What the real filesystem would do before this caller's write, but would not do for us if we are root. It is an
+/// edit of its own so that the warden learns of it.
+pub(super) fn clear_set_id(
+    fs: &Fs,
+    claim: &Claimed,
+    node: NodeId,
+    file: &mut Located,
+    unprivileged: bool,
+) -> Result<()> {
+    if !unprivileged || set_id_bits(&file.stat) == 0 {
+        return Ok(());
+    }
+    route::edit(fs, claim, node, file, Edit::Attributes, None, |permit, file| {
+        match permit.set_mode(&file.file, file.stat.mode & !set_id_bits(&file.stat)) {
+            // Then we are not privileged either, and the write itself clears them.
+            Err(Errno::PERM) => Ok(()),
             result => result,
-        }?;
-        Ok(value)
-    }
+        }
+    })?;
+    fs.notices().drop_attributes(node);
+    Ok(())
+}
 
-    /// Each name ends with a NUL.
-    pub fn xattr_names(&self, op: &Operation, node: NodeId) -> Result<Vec<u8>> {
-        let file = self.any_file(op, node)?;
-        let mut names = Vec::with_capacity(XATTR_LIMIT);
-        rustix::fs::listxattr(fd_path(&file), rustix::buffer::spare_capacity(&mut names))?;
-        let shown =
-            names.split_inclusive(|&b| b == 0).filter(|name| op.caller().uid == 0 || !name.starts_with(b"trusted."));
-        Ok(shown.flatten().copied().collect())
-    }
+pub(crate) fn xattr(fs: &Fs, op: &Operation, node: NodeId, name: &OsStr) -> Result<Vec<u8>> {
+    let file = resolve::any_file(fs, op, node)?;
+    let mut value = Vec::with_capacity(XATTR_LIMIT);
+    match rustix::fs::fgetxattr(&file, name, rustix::buffer::spare_capacity(&mut value)) {
+        Err(Errno::BADF) => rustix::fs::getxattr(fd_path(&file), name, rustix::buffer::spare_capacity(&mut value)),
+        result => result,
+    }?;
+    Ok(value)
+}
 
-    /// Removes the attribute if there is no value.
-    pub fn set_xattr(
-        &self,
-        op: &Operation,
-        node: NodeId,
-        name: &OsStr,
-        value: Option<(&[u8], XattrFlags)>,
-    ) -> Result<()> {
-        let held = self.claim(op, &[Need::Paths(node), Need::Content(node)])?;
-        let mut file = self.locate(&held, node, None)?;
-        let act = |permit: &Permit, file: &Located| permit.set_xattr(&file.file, name, value);
-        self.edit(&held, node, &mut file, Edit::Attributes, None, act)
-    }
+/// Each name ends with a NUL.
+pub(crate) fn xattr_names(fs: &Fs, op: &Operation, node: NodeId) -> Result<Vec<u8>> {
+    let file = resolve::any_file(fs, op, node)?;
+    let mut names = Vec::with_capacity(XATTR_LIMIT);
+    rustix::fs::listxattr(fd_path(&file), rustix::buffer::spare_capacity(&mut names))?;
+    let shown =
+        names.split_inclusive(|&b| b == 0).filter(|name| op.caller().uid == 0 || !name.starts_with(b"trusted."));
+    Ok(shown.flatten().copied().collect())
+}
 
-    pub fn space(&self, op: &Operation, node: NodeId) -> Result<StatVfs> {
-        self.any_file(op, node).map_or_else(|_| rustix::fs::fstatvfs(&*self.root), rustix::fs::fstatvfs)
-    }
+/// Removes the attribute if there is no value.
+pub(crate) fn set_xattr(
+    fs: &Fs,
+    op: &Operation,
+    node: NodeId,
+    name: &OsStr,
+    value: Option<(&[u8], XattrFlags)>,
+) -> Result<()> {
+    let claim = op.claim(fs, &[Need::Paths(node), Need::Content(node)])?;
+    let mut file = resolve::locate(fs, &claim, node, None)?;
+    let act = |permit: &Permit, file: &Located| permit.set_xattr(&file.file, name, value);
+    route::edit(fs, &claim, node, &mut file, Edit::Attributes, None, act)
+}
+
+pub(crate) fn space(fs: &Fs, op: &Operation, node: NodeId) -> Result<StatVfs> {
+    resolve::any_file(fs, op, node).map_or_else(|_| rustix::fs::fstatvfs(fs.root()), rustix::fs::fstatvfs)
 }

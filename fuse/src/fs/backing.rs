@@ -16,12 +16,12 @@ use super::route::Permit;
 
 /// The permissions asked for a new file. The real filesystem applies the umask, or a default ACL in its place.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Template {
+pub(crate) struct NewMode {
     pub mode: u32,
     pub umask: u32,
 }
 
-impl Template {
+impl NewMode {
     /// Gives this thread the umask, and returns the mode to create with.
     fn apply(self) -> Mode {
         thread_local! {
@@ -64,11 +64,11 @@ impl Permit {
         make()
     }
 
-    pub fn create(&self, dir: impl AsFd, name: &OsStr, flags: OFlags, new: Template) -> Result<OwnedFd> {
+    pub fn create(&self, dir: impl AsFd, name: &OsStr, flags: OFlags, new: NewMode) -> Result<OwnedFd> {
         self.as_owner(|| fs::openat(dir, name, flags | OFlags::CLOEXEC, new.apply()))
     }
 
-    pub fn make_node(&self, dir: impl AsFd, name: &OsStr, kind: Kind, new: Template, device: u64) -> Result<()> {
+    pub fn make_node(&self, dir: impl AsFd, name: &OsStr, kind: Kind, new: NewMode, device: u64) -> Result<()> {
         self.as_owner(|| match kind {
             Kind::Directory => fs::mkdirat(dir, name, new.apply()),
             _ => fs::mknodat(dir, name, kind.file_type(), new.apply(), device),

@@ -1,105 +1,106 @@
-//! The filesystem's logic: one method for each request, returning a `Result`.
+//! The filesystem's logic: one function for each request, returning a `Result`.
 //!
-//! Locks are taken in this order: a claim, the warden's own, and last any one of the tables
-//! (nodes, handles, echoes, locks). No kernel notice that can wait for another request is sent with a lock held.
+//! A request takes its claim first, then the warden takes its own locks. Every other lock is private to one of the parts
+//! of [`Fs`], and is released before that part returns. No notice that can wait for a request is sent under a claim.
 
-mod attributes;
+pub(crate) mod attributes;
 mod backing;
-mod data;
-mod handles;
-mod lookup;
-mod names;
-mod nodes;
-mod open;
+pub(crate) mod data;
+pub(crate) mod lookup;
+pub(crate) mod names;
+pub(crate) mod open;
 mod operation;
-mod resolve;
+pub(crate) mod resolve;
 mod route;
 
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use crossbeam_channel::{Receiver, Sender};
-use parking_lot::Mutex;
 use safe_workflow_fs::{Root, Stat};
 
-pub(crate) use attributes::{Changes, SetTime};
-pub(crate) use backing::Template;
-pub(crate) use data::{Write, Written};
-pub(crate) use handles::{Handle, HandleId, Handles};
-pub(crate) use lookup::{Attributes, Found, Listed};
-pub(crate) use nodes::{NodeId, Nodes, Stamp, WatchId};
-pub(crate) use open::{Asked, OpenRequest, Opened};
+pub(crate) use backing::NewMode;
 pub(crate) use operation::{Claimed, Need, Operation};
-pub(crate) use resolve::{Located, reopen};
 
 use crate::Warden;
 use crate::claims::Claims;
 use crate::descriptors::Budget;
+use crate::handles::Handles;
 use crate::kernel::Notices;
 use crate::locks::Locks;
+use crate::nodes::{NodeId, Nodes};
 use crate::outside::Watcher;
 
-/// Work that may wait for pages, and so for a request thread. It must not wait for a directory: whoever holds that may
-/// be waiting for an answer that is due from the next errand.
-type Errand = Box<dyn FnOnce(&Fs) + Send>;
+/// Work that may wait for pages, and so for a request thread. It must not wait for a directory, because whoever holds
+/// that may be waiting for a reply that the next job sends.
+type Job = Box<dyn FnOnce(&Fs) + Send>;
 
+/// The parts of one mount.
 pub(crate) struct Fs {
-    pub root: Arc<Root>,
-    pub warden: Arc<dyn Warden>,
-    pub nodes: Mutex<Nodes>,
-    pub handles: Mutex<Handles>,
-    pub locks: Locks,
-    pub watcher: Watcher,
-    pub budget: Budget,
-    /// Set once the kernel has been greeted, before the first request.
-    pub notices: OnceLock<Notices>,
-    pub claims: Claims,
-    errands: (Sender<Option<Errand>>, Receiver<Option<Errand>>),
-    /// Our effective user and group.
+    root: Arc<Root>,
+    warden: Arc<dyn Warden>,
+    claims: Claims,
+    nodes: Nodes,
+    handles: Handles,
+    locks: Locks,
+    watcher: Arc<Watcher>,
+    budget: Budget,
+    notices: OnceLock<Notices>,
+    jobs: (Sender<Option<Job>>, Receiver<Option<Job>>),
     own_ids: (u32, u32),
     single_id: bool,
 }
 
+macro_rules! parts {
+    ($($name:ident: $type:ty),*) => {$(
+        pub fn $name(&self) -> &$type {
+            &self.$name
+        }
+    )*};
+}
+
 impl Fs {
     pub fn new(root: Arc<Root>, at: &Path, warden: Arc<dyn Warden>, single_id: bool) -> std::io::Result<Self> {
-        let fs = Self {
-            nodes: Mutex::new(Nodes::new(&Stat::of(&*root)?)),
-            root,
-            warden,
-            handles: Mutex::default(),
-            locks: Locks::default(),
-            watcher: Watcher::new(at)?,
-            budget: Budget::claim(),
-            notices: OnceLock::new(),
-            claims: Claims::default(),
-            errands: crossbeam_channel::unbounded(),
-            own_ids: (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw()),
-            single_id,
-        };
-        fs.watch(NodeId::ROOT, &*fs.root);
-        Ok(fs)
+        let (watcher, budget) = (Arc::new(Watcher::new(at)?), Budget::raise_limit());
+        let nodes = Nodes::new(&Stat::of(&*root)?, Arc::clone(&watcher), budget.clone());
+        nodes.watch(NodeId::ROOT, &*root);
+        let own_ids = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
+        let (claims, handles, locks, notices) = Default::default();
+        let jobs = crossbeam_channel::unbounded();
+        Ok(Self { root, warden, claims, nodes, handles, locks, watcher, budget, notices, jobs, own_ids, single_id })
+    }
+
+    parts!(root: Root, claims: Claims, nodes: Nodes, handles: Handles, locks: Locks, watcher: Watcher, budget: Budget);
+
+    pub fn warden(&self) -> &dyn Warden {
+        &*self.warden
     }
 
     pub fn notices(&self) -> &Notices {
         self.notices.wait()
     }
 
-    /// Has `errand` run soon, off the request threads.
-    pub fn later(&self, errand: impl FnOnce(&Fs) + Send + 'static) {
-        // We hold the receiver too, so this cannot fail.
-        let _ = self.errands.0.send(Some(Box::new(errand)));
+    /// Called once the kernel has been greeted, before the first request.
+    pub fn set_notices(&self, notices: Notices) {
+        self.notices.get_or_init(|| notices);
     }
 
-    pub fn run_errands(&self) {
-        while let Ok(Some(errand)) = self.errands.1.recv() {
-            errand(self);
+    /// Has `job` run soon, off the request threads.
+    pub fn later(&self, job: impl FnOnce(&Fs) + Send + 'static) {
+        // We hold the receiver too, so this cannot fail.
+        let _ = self.jobs.0.send(Some(Box::new(job)));
+    }
+
+    pub fn run_jobs(&self) {
+        while let Ok(Some(job)) = self.jobs.1.recv() {
+            job(self);
         }
     }
 
-    /// Ends the helper threads.
+    /// Ends the background threads.
     pub fn stop(&self) {
-        let _ = self.errands.0.send(None);
+        let _ = self.jobs.0.send(None);
         self.watcher.stop();
-        self.locks.stop();
+        self.locks.waiting().stop();
     }
 }

@@ -7,11 +7,19 @@ use rustix::fs::{Mode, OFlags, RenameFlags};
 use rustix::io::{Errno, Result};
 use safe_workflow_fs::{Kind, Stat, WsPath};
 
-use super::resolve::{Directory, Located};
-use super::route::Permit;
-use super::{Claimed, Found, Fs, Need, NodeId, OpenRequest, Opened, Operation, Template};
+use super::lookup::{self, Found};
+use super::open::{self, OpenRequest, Opened};
+use super::resolve::{self, Directory, Located};
+use super::route::{self, Permit};
+use super::{Claimed, Fs, Need, NewMode, Operation};
+use crate::handles::Handle;
+use crate::nodes::{Cached, NodeId};
 use crate::outside::Echo;
 use crate::{Mutation, Visibility};
+
+/// Each request resolves its path from the root, so the time for a chain of directories grows with the square of its
+/// depth. No directory is made below this level.
+const MAX_DEPTH: usize = 1024;
 
 /// A name in a directory, in use or not.
 struct Place<'a> {
@@ -23,7 +31,7 @@ struct Place<'a> {
 
 impl Place<'_> {
     /// A hidden name passes for vacant, so that the warden gets to refuse it.
-    fn vacant(&self) -> Result<()> {
+    fn require_vacant(&self) -> Result<()> {
         match Stat::at(&self.dir, self.name) {
             _ if self.visibility == Visibility::Hidden => Ok(()),
             Ok(_) => Err(Errno::EXIST),
@@ -33,241 +41,230 @@ impl Place<'_> {
     }
 }
 
-impl Fs {
-    fn place<'a>(&'a self, held: &Claimed, parent: NodeId, name: &'a OsStr) -> Result<Place<'a>> {
-        let dir = self.directory(held, parent)?;
-        let path = dir.path.join(name);
-        Ok(Place { dir, name, visibility: self.warden.visibility(&path), path })
-    }
+fn place<'a>(fs: &'a Fs, claim: &Claimed, parent: NodeId, name: &'a OsStr) -> Result<Place<'a>> {
+    let dir = resolve::directory(fs, claim, parent)?;
+    let path = dir.path.join(name);
+    Ok(Place { dir, name, visibility: fs.warden().visibility(&path), path })
+}
 
-    /// What is at `place`, with the other names that the kernel knows for it.
-    fn occupant(&self, held: &Claimed, place: &Place) -> Result<Option<Located>> {
-        let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-        let file = match rustix::fs::openat(&place.dir, place.name, flags, Mode::empty()) {
-            _ if place.visibility == Visibility::Hidden => return Ok(None),
-            Err(Errno::NOENT) => return Ok(None),
-            opened => self.budget.hold(opened?),
-        };
-        let stat = Stat::of(&file)?;
-        let node = self.nodes.lock().find(stat.id);
-        let mut names = match node {
-            Some(node) if stat.nlink > 1 && !stat.is_dir() => self.locate(held, node, Some(file.clone()))?.names,
-            _ => Default::default(),
-        };
-        if !names.contains(&place.path) {
-            names.push(place.path.clone());
+/// What is at `place`, with the other names that the kernel knows for it.
+fn occupant(fs: &Fs, claim: &Claimed, place: &Place) -> Result<Option<Located>> {
+    let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let file = match rustix::fs::openat(&place.dir, place.name, flags, Mode::empty()) {
+        _ if place.visibility == Visibility::Hidden => return Ok(None),
+        Err(Errno::NOENT) => return Ok(None),
+        opened => fs.budget().count(opened?),
+    };
+    let stat = Stat::of(&file)?;
+    let node = fs.nodes().find(stat.id);
+    let mut names = match node {
+        Some(node) if stat.nlink > 1 && !stat.is_dir() => resolve::locate(fs, claim, node, Some(file.clone()))?.names,
+        _ => Default::default(),
+    };
+    if !names.contains(&place.path) {
+        names.push(place.path.clone());
+    }
+    let has_writer = node.is_some_and(|node| fs.handles().any(node, Handle::writes));
+    Ok(Some(Located { file, stat, names, has_writer }))
+}
+
+/// [`route::mutate`] for a change of names, whose events the watcher is told to expect.
+fn change_names<T>(
+    fs: &Fs,
+    claim: &Claimed,
+    mutation: &Mutation<'_>,
+    echoes: &[(&Place, Echo)],
+    act: impl FnOnce(&Permit) -> Result<T>,
+) -> Result<T> {
+    route::mutate(fs, claim, mutation, |permit| {
+        if echoes.iter().any(|(place, _)| place.visibility == Visibility::Hidden) {
+            return Err(Errno::PERM);
         }
-        let has_writer = node.is_some_and(|node| self.handles.lock().has_writer(node));
-        Ok(Some(Located { file, stat, names, has_writer }))
-    }
+        let echoes = || echoes.iter().map(|(place, echo)| (place.dir.node, place.name, *echo));
+        let is_watched = |event: &(NodeId, _, _)| fs.nodes().status(event.0).is_watched;
+        echoes().filter(is_watched).for_each(|event| fs.watcher().announce(event));
+        act(permit).inspect_err(|_| fs.watcher().withdraw(echoes()))
+    })
+}
 
-    /// [`Fs::mutate`] for a change of names, whose events the watcher is told to expect.
-    fn change_names<T>(
-        &self,
-        held: &Claimed,
-        mutation: &Mutation<'_>,
-        echoes: &[(&Place, Echo)],
-        act: impl FnOnce(&Permit) -> Result<T>,
-    ) -> Result<T> {
-        self.mutate(held, mutation, |permit| {
-            if echoes.iter().any(|(place, _)| place.visibility == Visibility::Hidden) {
-                return Err(Errno::PERM);
-            }
-            let echoes = || echoes.iter().map(|(place, echo)| (place.dir.node, place.name, *echo));
-            self.expect_echoes(echoes());
-            act(permit).inspect_err(|_| self.watcher.withdraw(echoes()))
+fn note_created(fs: &Fs, place: &Place, stat: Stat) -> Found {
+    let found = lookup::remember(fs, &place.dir, place.name, stat, place.visibility == Visibility::Unlisted);
+    fs.nodes().with_cached(found.node, Cached::note_created);
+    found
+}
+
+fn make(
+    fs: &Fs,
+    op: &Operation,
+    (parent, name): (NodeId, &OsStr),
+    (kind, mode): (Kind, u32),
+    act: impl FnOnce(&Permit, &Directory) -> Result<()>,
+) -> Result<Found> {
+    let claim = op.claim(fs, &[Need::Entry(parent, name)])?;
+    let place = place(fs, &claim, parent, name)?;
+    place.require_vacant()?;
+    if kind == Kind::Directory && place.path.components().count() > MAX_DEPTH {
+        return Err(Errno::NAMETOOLONG);
+    }
+    let mutation = Mutation::Create { path: &place.path, kind, mode, exclusive: true };
+    change_names(fs, &claim, &mutation, &[(&place, Echo::Came)], |permit| act(permit, &place.dir))?;
+    Ok(note_created(fs, &place, Stat::at(&place.dir, name)?))
+}
+
+pub(crate) fn make_node(
+    fs: &Fs,
+    op: &Operation,
+    at: (NodeId, &OsStr),
+    kind: Kind,
+    new: NewMode,
+    dev: u64,
+) -> Result<Found> {
+    make(fs, op, at, (kind, new.mode), |permit, dir| permit.make_node(dir, at.1, kind, new, dev))
+}
+
+pub(crate) fn symlink(fs: &Fs, op: &Operation, at: (NodeId, &OsStr), target: &Path) -> Result<Found> {
+    make(fs, op, at, (Kind::Symlink, 0o777), |permit, dir| permit.symlink(dir, at.1, target))
+}
+
+pub(crate) fn create(
+    fs: &Fs,
+    op: &Operation,
+    parent: NodeId,
+    name: &OsStr,
+    new: NewMode,
+    open: OpenRequest,
+) -> Result<(Found, Opened)> {
+    let claim = op.claim(fs, &[Need::Entry(parent, name)])?;
+    let place = place(fs, &claim, parent, name)?;
+    let exclusive = open.flags.contains(OFlags::EXCL);
+    let mutation = Mutation::Create { path: &place.path, kind: Kind::File, mode: new.mode, exclusive };
+    let created = place.require_vacant().and_then(|()| {
+        change_names(fs, &claim, &mutation, &[(&place, Echo::Came)], |permit| {
+            permit.create(&place.dir, name, open.access() | OFlags::CREATE | OFlags::EXCL, new)
         })
-    }
+    });
+    let file = match created {
+        // It came from outside. On this the kernel starts over, finds it, and sends an ordinary open: with its own
+        // permission check, and without the directory locked.
+        Err(Errno::EXIST) if !exclusive => return Err(Errno::STALE),
+        created => fs.budget().count(created?),
+    };
+    let stat = Stat::of(&file)?;
+    let found = note_created(fs, &place, stat);
+    open::open_new(fs, &claim, found, Located { file, stat, names: [place.path].into(), has_writer: false }, open)
+}
 
-    fn made(&self, place: &Place, stat: Stat) -> Found {
-        let found = self.found(&place.dir, place.name, stat, place.visibility == Visibility::Unlisted);
-        if let Some(node) = self.nodes.lock().get_mut(found.node) {
-            node.own_change = true;
+pub(crate) fn create_nameless(
+    fs: &Fs,
+    op: &Operation,
+    parent: NodeId,
+    new: NewMode,
+    open: OpenRequest,
+) -> Result<(Found, Opened)> {
+    let claim = op.claim(fs, &[Need::Paths(parent)])?;
+    let flags = open.access() | (open.flags & OFlags::EXCL);
+    let file =
+        fs.budget().count(route::make_nameless(fs, op.caller(), resolve::directory(fs, &claim, parent)?, flags, new)?);
+    let stat = Stat::of(&file)?;
+    let node = fs.nodes().remember_nameless(&stat);
+    let generation = fs.nodes().status(node).generation;
+    let found =
+        Found { node, generation, attributes: lookup::shown_attributes(fs, node, stat), lifetime: Default::default() };
+    open::open_new(fs, &claim, found, Located { file, stat, names: Default::default(), has_writer: false }, open)
+}
+
+pub(crate) fn link(fs: &Fs, op: &Operation, node: NodeId, parent: NodeId, name: &OsStr) -> Result<Found> {
+    let claim = op.claim(fs, &[Need::Paths(node), Need::Content(node), Need::Entry(parent, name)])?;
+    let (file, place) = (resolve::locate(fs, &claim, node, None)?, place(fs, &claim, parent, name)?);
+    place.require_vacant()?;
+    let mutation = Mutation::Link { file: file.subject(), to: &place.path };
+    let act = |permit: &Permit| permit.link(&file.file, &place.dir, name);
+    change_names(fs, &claim, &mutation, &[(&place, Echo::Came)], act)?;
+    Ok(note_created(fs, &place, route::note_own_change(fs, node, &file)?))
+}
+
+pub(crate) fn remove(fs: &Fs, op: &Operation, parent: NodeId, name: &OsStr, directory: bool) -> Result<()> {
+    let claim = op.claim(fs, &[Need::Move(parent, name)])?;
+    let place = place(fs, &claim, parent, name)?;
+    let file = occupant(fs, &claim, &place)?.ok_or(Errno::NOENT)?;
+    if file.stat.is_dir() != directory {
+        return Err(Errno::STALE);
+    }
+    let mutation = Mutation::Remove { path: &place.path, file: file.subject() };
+    let act = |permit: &Permit| permit.remove(&place.dir, name, directory);
+    change_names(fs, &claim, &mutation, &[(&place, Echo::Went)], act)?;
+    note_unlinked(fs, &place, file);
+    Ok(())
+}
+
+pub(crate) fn rename(
+    fs: &Fs,
+    op: &Operation,
+    from: (NodeId, &OsStr),
+    to: (NodeId, &OsStr),
+    flags: RenameFlags,
+) -> Result<()> {
+    if !(RenameFlags::NOREPLACE | RenameFlags::EXCHANGE).contains(flags) {
+        return Err(Errno::INVAL);
+    }
+    let exchange = flags.contains(RenameFlags::EXCHANGE);
+    let claim = op.claim(fs, &[Need::Move(from.0, from.1), Need::Move(to.0, to.1)])?;
+    let (from, to) = (place(fs, &claim, from.0, from.1)?, place(fs, &claim, to.0, to.1)?);
+    let (file, other) = (occupant(fs, &claim, &from)?.ok_or(Errno::NOENT)?, occupant(fs, &claim, &to)?);
+    match &other {
+        None if exchange => return Err(Errno::NOENT),
+        Some(_) if flags.contains(RenameFlags::NOREPLACE) => return Err(Errno::EXIST),
+        // The kernel settles this itself when its view is current.
+        Some(other) if other.stat.id == file.stat.id => return Err(Errno::STALE),
+        _ => {}
+    }
+    let mutation = Mutation::Rename {
+        from: &from.path,
+        to: &to.path,
+        file: file.subject(),
+        other: other.as_ref().map(Located::subject),
+        exchange,
+    };
+    let echoes = [(&from, Echo::Went), (&to, Echo::Came), (&to, Echo::Went), (&from, Echo::Came)];
+    change_names(fs, &claim, &mutation, &echoes[..if exchange { 4 } else { 2 }], |permit| {
+        let rename = |flags| permit.rename((&from.dir, from.name), (&to.dir, to.name), flags);
+        if other.is_some() || !flags.is_empty() {
+            return rename(flags);
         }
-        found
-    }
-
-    fn make(
-        &self,
-        op: &Operation,
-        (parent, name): (NodeId, &OsStr),
-        (kind, mode): (Kind, u32),
-        act: impl FnOnce(&Permit, &Directory) -> Result<()>,
-    ) -> Result<Found> {
-        let held = self.claim(op, &[Need::Entry(parent, name)])?;
-        let place = self.place(&held, parent, name)?;
-        place.vacant()?;
-        let mutation = Mutation::Create { path: &place.path, kind, mode, exclusive: true };
-        self.change_names(&held, &mutation, &[(&place, Echo::Came)], |permit| act(permit, &place.dir))?;
-        Ok(self.made(&place, Stat::at(&place.dir, name)?))
-    }
-
-    pub fn make_node(
-        &self,
-        op: &Operation,
-        at: (NodeId, &OsStr),
-        kind: Kind,
-        new: Template,
-        dev: u64,
-    ) -> Result<Found> {
-        self.make(op, at, (kind, new.mode), |permit, dir| permit.make_node(dir, at.1, kind, new, dev))
-    }
-
-    pub fn symlink(&self, op: &Operation, at: (NodeId, &OsStr), target: &Path) -> Result<Found> {
-        self.make(op, at, (Kind::Symlink, 0o777), |permit, dir| permit.symlink(dir, at.1, target))
-    }
-
-    pub fn create(
-        &self,
-        op: &Operation,
-        parent: NodeId,
-        name: &OsStr,
-        new: Template,
-        open: OpenRequest,
-    ) -> Result<(Found, Opened)> {
-        let held = self.claim(op, &[Need::Entry(parent, name)])?;
-        let place = self.place(&held, parent, name)?;
-        let exclusive = open.flags.contains(OFlags::EXCL);
-        let mutation = Mutation::Create { path: &place.path, kind: Kind::File, mode: new.mode, exclusive };
-        let created = place.vacant().and_then(|()| {
-            self.change_names(&held, &mutation, &[(&place, Echo::Came)], |permit| {
-                permit.create(&place.dir, name, open.access() | OFlags::CREATE | OFlags::EXCL, new)
-            })
-        });
-        let file = match created {
-            // It came from outside. On this the kernel starts over, finds it, and sends an ordinary open: with its own
-            // permission check, and without the directory locked.
-            Err(Errno::EXIST) if !exclusive => return Err(Errno::STALE),
-            created => self.budget.hold(created?),
-        };
-        let stat = Stat::of(&file)?;
-        let found = self.made(&place, stat);
-        self.open_new(&held, found, Located { file, stat, names: [place.path].into(), has_writer: false }, open)
-    }
-
-    pub fn create_nameless(
-        &self,
-        op: &Operation,
-        parent: NodeId,
-        new: Template,
-        open: OpenRequest,
-    ) -> Result<(Found, Opened)> {
-        let held = self.claim(op, &[Need::Paths(parent)])?;
-        let flags = open.access() | (open.flags & OFlags::EXCL);
-        let file = self.budget.hold(self.make_nameless(op.caller(), self.directory(&held, parent)?, flags, new)?);
-        let stat = Stat::of(&file)?;
-        let mut nodes = self.nodes.lock();
-        let (node, known) = nodes.remember(&stat);
-        let generation = known.generation;
-        self.tidy(nodes);
-        let found = Found { node, generation, attributes: self.show(node, stat), lifetime: Default::default() };
-        self.open_new(&held, found, Located { file, stat, names: Default::default(), has_writer: false }, open)
-    }
-
-    pub fn link(&self, op: &Operation, node: NodeId, parent: NodeId, name: &OsStr) -> Result<Found> {
-        let held = self.claim(op, &[Need::Paths(node), Need::Content(node), Need::Entry(parent, name)])?;
-        let (file, place) = (self.locate(&held, node, None)?, self.place(&held, parent, name)?);
-        place.vacant()?;
-        let mutation = Mutation::Link { file: file.subject(), to: &place.path };
-        let act = |permit: &Permit| permit.link(&file.file, &place.dir, name);
-        self.change_names(&held, &mutation, &[(&place, Echo::Came)], act)?;
-        Ok(self.made(&place, self.note_own_change(node, &file)?))
-    }
-
-    pub fn remove(&self, op: &Operation, parent: NodeId, name: &OsStr, directory: bool) -> Result<()> {
-        let held = self.claim(op, &[Need::Move(parent, name)])?;
-        let place = self.place(&held, parent, name)?;
-        let file = self.occupant(&held, &place)?.ok_or(Errno::NOENT)?;
-        if file.stat.is_dir() != directory {
-            return Err(Errno::STALE);
+        // The warden was told that nothing would be replaced.
+        match rename(RenameFlags::NOREPLACE) {
+            Err(Errno::EXIST) => Err(Errno::STALE),
+            Err(Errno::INVAL) => rename(flags),
+            result => result,
         }
-        let mutation = Mutation::Remove { path: &place.path, file: file.subject() };
-        let act = |permit: &Permit| permit.remove(&place.dir, name, directory);
-        self.change_names(&held, &mutation, &[(&place, Echo::Went)], act)?;
-        self.note_unlinked(&place, file);
-        Ok(())
+    })?;
+    note_moved(fs, &file, &from, &to);
+    match other {
+        Some(other) if exchange => note_moved(fs, &other, &to, &from),
+        Some(other) => note_unlinked(fs, &to, other),
+        None => {}
     }
+    Ok(())
+}
 
-    pub fn rename(
-        &self,
-        op: &Operation,
-        from: (NodeId, &OsStr),
-        to: (NodeId, &OsStr),
-        flags: RenameFlags,
-    ) -> Result<()> {
-        if !(RenameFlags::NOREPLACE | RenameFlags::EXCHANGE).contains(flags) {
-            return Err(Errno::INVAL);
-        }
-        let exchange = flags.contains(RenameFlags::EXCHANGE);
-        let held = self.claim(op, &[Need::Move(from.0, from.1), Need::Move(to.0, to.1)])?;
-        let (from, to) = (self.place(&held, from.0, from.1)?, self.place(&held, to.0, to.1)?);
-        let (file, other) = (self.occupant(&held, &from)?.ok_or(Errno::NOENT)?, self.occupant(&held, &to)?);
-        match &other {
-            None if exchange => return Err(Errno::NOENT),
-            Some(_) if flags.contains(RenameFlags::NOREPLACE) => return Err(Errno::EXIST),
-            // The kernel settles this itself when its view is current.
-            Some(other) if other.stat.id == file.stat.id => return Err(Errno::STALE),
-            _ => {}
-        }
-        let mutation = Mutation::Rename {
-            from: &from.path,
-            to: &to.path,
-            file: file.subject(),
-            other: other.as_ref().map(Located::subject),
-            exchange,
-        };
-        let echoes = [(&from, Echo::Went), (&to, Echo::Came), (&to, Echo::Went), (&from, Echo::Came)];
-        self.change_names(&held, &mutation, &echoes[..if exchange { 4 } else { 2 }], |permit| {
-            let rename = |flags| permit.rename((&from.dir, from.name), (&to.dir, to.name), flags);
-            if other.is_some() || !flags.is_empty() {
-                return rename(flags);
-            }
-            // The warden was told that nothing would be replaced.
-            match rename(RenameFlags::NOREPLACE) {
-                Err(Errno::EXIST) => Err(Errno::STALE),
-                Err(Errno::INVAL) => rename(flags),
-                result => result,
-            }
-        })?;
-        self.note_moved(&file, &from, &to);
-        match other {
-            Some(other) if exchange => self.note_moved(&other, &to, &from),
-            Some(other) => self.note_unlinked(&to, other),
-            None => {}
-        }
-        Ok(())
+fn note_moved(fs: &Fs, file: &Located, from: &Place, to: &Place) {
+    let node = fs.nodes().find(file.stat.id);
+    if !node.is_some_and(|id| fs.nodes().note_renamed(id, (from.dir.node, from.name), (to.dir.node, to.name))) {
+        // The kernel had another file in mind, and has just given the new name to that one.
+        fs.watcher().expire_soon(to.dir.node, to.name.into());
     }
+    if let Some(id) = node {
+        // If this fails, the file's pages are at worst read again.
+        let _ = route::note_own_change(fs, id, file);
+    }
+}
 
-    fn note_moved(&self, file: &Located, from: &Place, to: &Place) {
-        let mut nodes = self.nodes.lock();
-        let node = nodes.find(file.stat.id);
-        let names = node.and_then(|node| nodes.get(node)).map(|node| &node.names[..]).unwrap_or_default();
-        if !names.iter().any(|known| known.is(from.dir.node, from.name)) {
-            // The kernel had another file in mind, and has just given the new name to that one.
-            self.watcher.expire_soon(to.dir.node, to.name.into());
-        }
-        let Some(node) = node else { return };
-        nodes.add_name(node, to.dir.node, to.name);
-        nodes.remove_name(node, from.dir.node, from.name);
-        self.tidy(nodes);
-        // At worst the file's pages are read again.
-        let _ = self.note_own_change(node, file);
+fn note_unlinked(fs: &Fs, place: &Place, file: Located) {
+    let Some(id) = fs.nodes().find(file.stat.id) else { return };
+    let is_open = fs.handles().is_open(id);
+    if is_open {
+        let _ = route::note_own_change(fs, id, &file);
     }
-
-    fn note_unlinked(&self, place: &Place, file: Located) {
-        let Some(id) = self.nodes.lock().find(file.stat.id) else { return };
-        let is_open = !self.handles.lock().of(id).is_empty();
-        if is_open {
-            let _ = self.note_own_change(id, &file);
-        }
-        let mut nodes = self.nodes.lock();
-        nodes.remove_name(id, place.dir.node, place.name);
-        if let Some(node) = nodes.get_mut(id) {
-            node.dead = file.stat.is_dir() || file.stat.nlink <= 1;
-            if (node.dead || node.names.is_empty()) && (is_open || self.budget.is_ample()) {
-                nodes.pin(id, file.file);
-            }
-        }
-        self.tidy(nodes);
-    }
+    let pin = (is_open || fs.budget().is_ample()).then_some(&file.file);
+    fs.nodes().note_unlinked(id, (place.dir.node, place.name), &file.stat, pin);
 }

@@ -9,9 +9,9 @@ use std::ffi::OsStr;
 use rustix::io::{Errno, Result};
 use safe_workflow_fs::WsPath;
 
-use super::nodes::Name;
-use super::{Fs, NodeId};
+use super::Fs;
 use crate::claims::{Claim, Scope};
+use crate::nodes::NodeId;
 use crate::{Caller, Mutation, Retry, Subject, Warden};
 
 pub(crate) struct Operation {
@@ -73,6 +73,27 @@ impl Operation {
         self.is_blocked.get()
     }
 
+    pub fn claim<'a>(&'a self, fs: &'a Fs, needs: &[Need<'_>]) -> Result<Claimed<'a>> {
+        let scope = || {
+            let mut scope = Scope { all_names: self.needs_all_names.get(), ..Scope::default() };
+            for &need in needs {
+                match need {
+                    Need::Content(node) => scope.content = Some(node),
+                    Need::Paths(NodeId::ROOT) => scope.paths.push(WsPath::root()),
+                    Need::Paths(node) => scope.paths.extend(fs.nodes().paths(node)),
+                    Need::Entry(parent, name) | Need::Move(parent, name) => {
+                        scope.moves |= matches!(need, Need::Move(..));
+                        scope.paths.extend(fs.nodes().path_of_entry(parent, name));
+                    }
+                }
+            }
+            scope
+        };
+        let claim = fs.claims().claim(self.may_wait, scope);
+        self.is_blocked.set(claim.is_none());
+        Ok(Claimed { claim: claim.ok_or(Errno::RESTART)?, operation: self })
+    }
+
     pub fn run<T>(&self, mut attempt: impl FnMut(&Self) -> Result<T>) -> Result<T> {
         loop {
             let had_all_names = self.needs_all_names.get();
@@ -110,32 +131,5 @@ impl Claimed<'_> {
         file.into_iter().chain(other).try_for_each(|file| self.require_names_of(file))?;
         let slot = usize::from(matches!(mutation, Mutation::Edit { edit: crate::Edit::Attributes, .. }));
         warden.mutate(self.caller(), mutation, &mut self.operation.retries.borrow_mut()[slot], act)
-    }
-}
-
-impl Fs {
-    pub fn claim<'a>(&'a self, operation: &'a Operation, needs: &[Need<'_>]) -> Result<Claimed<'a>> {
-        let scope = || {
-            let mut scope = Scope { all_names: operation.needs_all_names.get(), ..Scope::default() };
-            let nodes = self.nodes.lock();
-            for &need in needs {
-                match need {
-                    Need::Content(node) => scope.content = Some(node),
-                    Need::Paths(NodeId::ROOT) => scope.paths.push(WsPath::root()),
-                    Need::Paths(node) => {
-                        let names = nodes.get(node).into_iter().flat_map(|node| &node.names);
-                        scope.paths.extend(names.filter_map(|name| nodes.path(name)));
-                    }
-                    Need::Entry(parent, name) | Need::Move(parent, name) => {
-                        scope.moves |= matches!(need, Need::Move(..));
-                        scope.paths.extend(nodes.path(&Name { parent, name: name.into() }));
-                    }
-                }
-            }
-            scope
-        };
-        let claim = self.claims.claim(operation.may_wait, scope);
-        operation.is_blocked.set(claim.is_none());
-        Ok(Claimed { claim: claim.ok_or(Errno::RESTART)?, operation })
     }
 }

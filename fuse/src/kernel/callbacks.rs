@@ -1,4 +1,4 @@
-//! fuser's callbacks. Each translates its arguments, calls one method of [`Fs`] and replies.
+//! fuser's callbacks. Each translates its arguments, calls one function of [`crate::fs`] and replies.
 //!
 //! A request without a callback here is answered with `ENOSYS`, after which the kernel does without it.
 
@@ -16,8 +16,13 @@ use safe_workflow_fs::Kind;
 use super::Server;
 use super::replies::{self, Answer};
 use crate::Caller;
-use crate::fs::{Changes, Fs, HandleId, NodeId, OpenRequest, Operation, SetTime, Template, Write, Written};
-use crate::locks::{Hold, LockRequest, OwnerId, Span};
+use crate::fs::attributes::{self, Changes, SetTime};
+use crate::fs::data::{self, Write, Written};
+use crate::fs::open::{self, OpenRequest};
+use crate::fs::{Fs, NewMode, Operation, lookup, names};
+use crate::handles::HandleId;
+use crate::locks::{LockKind, LockRange, LockRequest, OwnerId, requests};
+use crate::nodes::NodeId;
 
 /// Counts, traces and paces one request. After a panic the dropped reply says `EIO`, and the thread serves on.
 macro_rules! serve {
@@ -53,8 +58,8 @@ fn opening(flags: i32, unprivileged: bool) -> OpenRequest {
     OpenRequest { flags: OFlags::from_bits_retain(flags as u32), unprivileged }
 }
 
-fn template(mode: u32, umask: u32) -> Template {
-    Template { mode: mode & 0o7777, umask }
+fn new_mode(mode: u32, umask: u32) -> NewMode {
+    NewMode { mode: mode & 0o7777, umask }
 }
 
 fn set_time(time: Option<TimeOrNow>) -> SetTime {
@@ -68,17 +73,17 @@ fn set_time(time: Option<TimeOrNow>) -> SetTime {
 fn locking(
     fh: FileHandle,
     owner: Option<LockOwner>,
-    (first, last, hold): (u64, u64, i32),
+    (first, last, kind): (u64, u64, i32),
     pid: u32,
 ) -> rustix::io::Result<LockRequest> {
-    let span = Span { first, last, hold: Hold::from_raw(hold)? };
-    Ok(LockRequest { handle: HandleId(fh.0), owner: owner.map(|owner| OwnerId(owner.0)), pid, span })
+    let range = LockRange { first, last, kind: LockKind::from_raw(kind)? };
+    Ok(LockRequest { handle: HandleId(fh.0), owner: owner.map(|owner| OwnerId(owner.0)), pid, range })
 }
 
 impl Server {
     fn lock(&self, req: &Request, request: rustix::io::Result<LockRequest>, wait: bool, reply: ReplyEmpty) {
         match request {
-            Ok(request) => self.fs.lock(id(req), request, wait, Box::new(|result| reply.answer(result))),
+            Ok(request) => requests::lock(&self.fs, id(req), request, wait, Box::new(|result| reply.answer(result))),
             Err(errno) => reply.answer(Err(errno)),
         }
     }
@@ -95,26 +100,26 @@ impl Filesystem for Server {
     /// Not paced: fuser may call this on a thread of its own. It calls again if the handler was still running.
     fn interrupt(&self, _: &Request, target: RequestId) -> Result<(), Errno> {
         self.deferred.interrupt(super::RequestId(target.0));
-        self.fs.locks.interrupt(super::RequestId(target.0));
+        self.fs.locks().waiting().interrupt(super::RequestId(target.0));
         Ok(())
     }
 
     fn lookup(&self, req: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
         let name = name.to_owned();
-        perform!(self, "lookup", parent, req, reply, move |fs, op| fs.lookup(op, NodeId(parent.0), &name))
+        perform!(self, "lookup", parent, req, reply, move |fs, op| lookup::lookup(fs, op, NodeId(parent.0), &name))
     }
 
     fn forget(&self, _: &Request, ino: INodeNo, count: u64) {
-        serve!(self, "forget", ino, self.fs.forget([(NodeId(ino.0), count)]))
+        serve!(self, "forget", ino, self.fs.nodes().forget([(NodeId(ino.0), count)]))
     }
 
     fn batch_forget(&self, _: &Request, nodes: &[Forget]) {
         let references = nodes.iter().map(|node| (NodeId(node.ino().0), node.nlookup()));
-        serve!(self, "forget", INodeNo(0), self.fs.forget(references))
+        serve!(self, "forget", INodeNo(0), self.fs.nodes().forget(references))
     }
 
     fn getattr(&self, req: &Request, ino: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
-        perform!(self, "getattr", ino, req, reply, move |fs, op| fs.attributes(op, NodeId(ino.0)))
+        perform!(self, "getattr", ino, req, reply, move |fs, op| attributes::attributes(fs, op, NodeId(ino.0)))
     }
 
     fn setattr(
@@ -125,12 +130,12 @@ impl Filesystem for Server {
     ) {
         let changes = Changes { mode, uid, gid, size, atime: set_time(atime), mtime: set_time(mtime), unprivileged };
         let handle = fh.map(|fh| HandleId(fh.0));
-        perform!(self, "setattr", ino, req, reply, move |fs, op| fs.set_attributes(op, NodeId(ino.0), handle, &changes))
+        perform!(self, "setattr", ino, req, reply, move |fs, op| attributes::set_attributes(fs, op, NodeId(ino.0), handle, &changes))
     }
 
     fn readlink(&self, req: &Request, ino: INodeNo, reply: ReplyData) {
         let (asker, node) = ((id(req), caller(req)), NodeId(ino.0));
-        serve!(self, "readlink", ino, self.ask(asker, reply, move |fs, op, yes| fs.read_link(op, node, yes)))
+        serve!(self, "readlink", ino, self.ask(asker, reply, move |fs, op, yes| open::read_link(fs, op, node, yes)))
     }
 
     fn mknod(
@@ -138,39 +143,39 @@ impl Filesystem for Server {
         reply: ReplyEntry,
     ) {
         let kind = Kind::from_file_type(real::FileType::from_raw_mode(mode)).unwrap_or(Kind::File);
-        let new = template(mode, umask);
+        let new = new_mode(mode, umask);
         let name = name.to_owned();
         perform!(self, "mknod", parent, req, reply, move |fs, op| {
-            fs.make_node(op, (NodeId(parent.0), &name), kind, new, rdev.into())
+            names::make_node(fs, op, (NodeId(parent.0), &name), kind, new, rdev.into())
         })
     }
 
     fn mkdir(&self, req: &Request, parent: INodeNo, name: &OsStr, mode: u32, umask: u32, _: Owner, reply: ReplyEntry) {
-        let new = template(mode, umask);
+        let new = new_mode(mode, umask);
         let name = name.to_owned();
         perform!(self, "mkdir", parent, req, reply, move |fs, op| {
-            fs.make_node(op, (NodeId(parent.0), &name), Kind::Directory, new, 0)
+            names::make_node(fs, op, (NodeId(parent.0), &name), Kind::Directory, new, 0)
         })
     }
 
     fn symlink(&self, req: &Request, parent: INodeNo, name: &OsStr, target: &Path, _: Owner, reply: ReplyEntry) {
         let (name, target) = (name.to_owned(), target.to_owned());
-        perform!(self, "symlink", parent, req, reply, move |fs, op| fs.symlink(op, (NodeId(parent.0), &name), &target))
+        perform!(self, "symlink", parent, req, reply, move |fs, op| names::symlink(fs, op, (NodeId(parent.0), &name), &target))
     }
 
     fn link(&self, req: &Request, ino: INodeNo, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
         let name = name.to_owned();
-        perform!(self, "link", ino, req, reply, move |fs, op| fs.link(op, NodeId(ino.0), NodeId(parent.0), &name))
+        perform!(self, "link", ino, req, reply, move |fs, op| names::link(fs, op, NodeId(ino.0), NodeId(parent.0), &name))
     }
 
     fn unlink(&self, req: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
         let name = name.to_owned();
-        perform!(self, "unlink", parent, req, reply, move |fs, op| fs.remove(op, NodeId(parent.0), &name, false))
+        perform!(self, "unlink", parent, req, reply, move |fs, op| names::remove(fs, op, NodeId(parent.0), &name, false))
     }
 
     fn rmdir(&self, req: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
         let name = name.to_owned();
-        perform!(self, "rmdir", parent, req, reply, move |fs, op| fs.remove(op, NodeId(parent.0), &name, true))
+        perform!(self, "rmdir", parent, req, reply, move |fs, op| names::remove(fs, op, NodeId(parent.0), &name, true))
     }
 
     fn rename(
@@ -180,30 +185,30 @@ impl Filesystem for Server {
         let flags = real::RenameFlags::from_bits_retain(flags.bits());
         let (name, new_name) = (name.to_owned(), new_name.to_owned());
         perform!(self, "rename", parent, req, reply, move |fs, op| {
-            fs.rename(op, (NodeId(parent.0), &name), (NodeId(new_parent.0), &new_name), flags)
+            names::rename(fs, op, (NodeId(parent.0), &name), (NodeId(new_parent.0), &new_name), flags)
         })
     }
 
     fn open(&self, req: &Request, ino: INodeNo, flags: OpenFlags, unprivileged: bool, reply: ReplyOpen) {
         let (asker, node, request) = ((id(req), caller(req)), NodeId(ino.0), opening(flags.0, unprivileged));
-        serve!(self, "open", ino, self.ask(asker, reply, move |fs, op, yes| fs.open(op, node, request, yes)))
+        serve!(self, "open", ino, self.ask(asker, reply, move |fs, op, yes| open::open(fs, op, node, request, yes)))
     }
 
     fn create(
         &self, req: &Request, parent: INodeNo, name: &OsStr, mode: u32, umask: u32, flags: i32, _: bool, _: Owner,
         reply: ReplyCreate,
     ) {
-        let (new, request) = (template(mode, umask), opening(flags, false));
+        let (new, request) = (new_mode(mode, umask), opening(flags, false));
         let name = name.to_owned();
-        perform!(self, "create", parent, req, reply, move |fs, op| fs.create(op, NodeId(parent.0), &name, new, request))
+        perform!(self, "create", parent, req, reply, move |fs, op| names::create(fs, op, NodeId(parent.0), &name, new, request))
     }
 
     fn tmpfile(
         &self, req: &Request, parent: INodeNo, mode: u32, umask: u32, flags: i32, _: bool, _: Owner, reply: ReplyCreate,
     ) {
-        let (new, request) = (template(mode, umask), opening(flags, false));
+        let (new, request) = (new_mode(mode, umask), opening(flags, false));
         perform!(self, "tmpfile", parent, req, reply, move |fs, op| {
-            fs.create_nameless(op, NodeId(parent.0), new, request)
+            names::create_nameless(fs, op, NodeId(parent.0), new, request)
         })
     }
 
@@ -214,7 +219,7 @@ impl Filesystem for Server {
         thread_local!(static BUFFER: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) });
         serve!(self, "read", ino, BUFFER.with_borrow_mut(|buffer| {
             buffer.resize(buffer.len().max(size as usize), 0);
-            let filled = self.fs.read(HandleId(fh.0), offset, &mut buffer[..size as usize]);
+            let filled = data::read(&self.fs, HandleId(fh.0), offset, &mut buffer[..size as usize]);
             reply.answer(filled.map(|filled| &buffer[..filled]));
         }))
     }
@@ -226,10 +231,10 @@ impl Filesystem for Server {
         let (append, mapped) = (flags.0 & libc::O_APPEND != 0, how.contains(WriteFlags::FUSE_WRITE_CACHE));
         let unprivileged = how.contains(WriteFlags::FUSE_WRITE_KILL_SUIDGID);
         let write = move |fs: &Fs, op: &Operation, data: &[u8]| {
-            fs.write(op, HandleId(fh.0), &Write { offset, data, append, mapped, unprivileged })
+            data::write(fs, op, HandleId(fh.0), &Write { offset, data, append, mapped, unprivileged })
         };
         let finish = move |fs: &Fs, written: rustix::io::Result<Written>| match written {
-            Ok(written) if written.overtaken => fs.later(move |fs| {
+            Ok(written) if written.leaves_stale_pages => fs.later(move |fs| {
                 fs.notices().drop_range(NodeId(ino.0), offset, written.length);
                 reply.answer(Ok(written.length));
             }),
@@ -248,7 +253,7 @@ impl Filesystem for Server {
 
     fn fallocate(&self, req: &Request, ino: INodeNo, fh: FileHandle, at: u64, len: u64, mode: i32, reply: ReplyEmpty) {
         let mode = real::FallocateFlags::from_bits_retain(mode as u32);
-        perform!(self, "fallocate", ino, req, reply, move |fs, op| fs.allocate(op, HandleId(fh.0), mode, (at, len)))
+        perform!(self, "fallocate", ino, req, reply, move |fs, op| data::allocate(fs, op, HandleId(fh.0), mode, (at, len)))
     }
 
     fn copy_file_range(
@@ -256,21 +261,21 @@ impl Filesystem for Server {
         to_offset: u64, length: u64, _: CopyFileRangeFlags, reply: ReplyWrite,
     ) {
         let (from, to) = ((HandleId(from.0), from_offset), (HandleId(to.0), to_offset));
-        perform!(self, "copy_file_range", ino, req, reply, move |fs, op| fs.copy(op, from, to, length))
+        perform!(self, "copy_file_range", ino, req, reply, move |fs, op| data::copy(fs, op, from, to, length))
     }
 
     fn lseek(&self, _: &Request, ino: INodeNo, fh: FileHandle, offset: i64, whence: i32, reply: ReplyLseek) {
         let to = if whence == libc::SEEK_HOLE { SeekFrom::Hole(offset as u64) } else { SeekFrom::Data(offset as u64) };
-        serve!(self, "lseek", ino, reply.answer(self.fs.seek(HandleId(fh.0), to)))
+        serve!(self, "lseek", ino, reply.answer(data::seek(&self.fs, HandleId(fh.0), to)))
     }
 
     fn fsync(&self, _: &Request, ino: INodeNo, fh: FileHandle, data_only: bool, reply: ReplyEmpty) {
-        serve!(self, "fsync", ino, reply.answer(self.fs.sync(HandleId(fh.0), data_only)))
+        serve!(self, "fsync", ino, reply.answer(data::sync(&self.fs, HandleId(fh.0), data_only)))
     }
 
     fn flush(&self, _: &Request, ino: INodeNo, _: FileHandle, owner: LockOwner, reply: ReplyEmpty) {
         serve!(self, "flush", ino, {
-            self.fs.locks.owner_closed(NodeId(ino.0), OwnerId(owner.0));
+            self.fs.locks().owner_closed(NodeId(ino.0), OwnerId(owner.0));
             reply.ok();
         })
     }
@@ -280,7 +285,7 @@ impl Filesystem for Server {
         reply: ReplyEmpty,
     ) {
         serve!(self, "release", ino, {
-            self.fs.release(HandleId(fh.0));
+            open::release(&self.fs, HandleId(fh.0));
             reply.ok();
         })
     }
@@ -292,7 +297,7 @@ impl Filesystem for Server {
 
     fn readdirplus(&self, req: &Request, ino: INodeNo, _: FileHandle, cookie: u64, mut reply: ReplyDirectoryPlus) {
         let list = move |fs: &Fs, op: &Operation, reply: &mut ReplyDirectoryPlus| {
-            fs.list(op, NodeId(ino.0), cookie, reply.remaining_capacity(), |name, next, entry| {
+            lookup::list(fs, op, NodeId(ino.0), cookie, reply.remaining_capacity(), |name, next, entry| {
                 replies::add_entry(reply, name, next, entry)
             })
         };
@@ -307,11 +312,11 @@ impl Filesystem for Server {
     }
 
     fn fsyncdir(&self, req: &Request, ino: INodeNo, _: FileHandle, _: bool, reply: ReplyEmpty) {
-        perform!(self, "fsyncdir", ino, req, reply, move |fs, op| fs.sync_directory(op, NodeId(ino.0)))
+        perform!(self, "fsyncdir", ino, req, reply, move |fs, op| data::sync_directory(fs, op, NodeId(ino.0)))
     }
 
     fn statfs(&self, req: &Request, ino: INodeNo, reply: ReplyStatfs) {
-        perform!(self, "statfs", ino, req, reply, move |fs, op| fs.space(op, NodeId(ino.0)))
+        perform!(self, "statfs", ino, req, reply, move |fs, op| attributes::space(fs, op, NodeId(ino.0)))
     }
 
     /// None is passed on, since any could change the file. `isatty` asks, so this is as common as `open` for some.
@@ -324,47 +329,47 @@ impl Filesystem for Server {
     fn getxattr(&self, req: &Request, ino: INodeNo, name: &OsStr, room: u32, reply: ReplyXattr) {
         let name = name.to_owned();
         perform!(self, "getxattr", ino, req, reply, move |fs, op| {
-            fs.xattr(op, NodeId(ino.0), &name).map(|value| (value, room))
+            attributes::xattr(fs, op, NodeId(ino.0), &name).map(|value| (value, room))
         })
     }
 
     fn listxattr(&self, req: &Request, ino: INodeNo, room: u32, reply: ReplyXattr) {
         let node = NodeId(ino.0);
-        perform!(self, "listxattr", ino, req, reply, move |fs, op| fs.xattr_names(op, node).map(|names| (names, room)))
+        perform!(self, "listxattr", ino, req, reply, move |fs, op| attributes::xattr_names(fs, op, node).map(|names| (names, room)))
     }
 
     fn setxattr(&self, req: &Request, ino: INodeNo, name: &OsStr, value: &[u8], flags: i32, _: u32, reply: ReplyEmpty) {
         let flags = real::XattrFlags::from_bits_retain(flags as u32);
         let (name, value) = (name.to_owned(), value.to_owned());
         perform!(self, "setxattr", ino, req, reply, move |fs, op| {
-            fs.set_xattr(op, NodeId(ino.0), &name, Some((&value, flags)))
+            attributes::set_xattr(fs, op, NodeId(ino.0), &name, Some((&value, flags)))
         })
     }
 
     fn removexattr(&self, req: &Request, ino: INodeNo, name: &OsStr, reply: ReplyEmpty) {
         let name = name.to_owned();
-        perform!(self, "removexattr", ino, req, reply, move |fs, op| fs.set_xattr(op, NodeId(ino.0), &name, None))
+        perform!(self, "removexattr", ino, req, reply, move |fs, op| attributes::set_xattr(fs, op, NodeId(ino.0), &name, None))
     }
 
     fn getlk(
-        &self, _: &Request, ino: INodeNo, fh: FileHandle, owner: LockOwner, first: u64, last: u64, hold: i32, pid: u32,
+        &self, _: &Request, ino: INodeNo, fh: FileHandle, owner: LockOwner, first: u64, last: u64, kind: i32, pid: u32,
         reply: ReplyLock,
     ) {
-        let request = locking(fh, Some(owner), (first, last, hold), pid);
-        serve!(self, "getlk", ino, reply.answer(request.and_then(|request| self.fs.test_lock(request))))
+        let request = locking(fh, Some(owner), (first, last, kind), pid);
+        serve!(self, "getlk", ino, reply.answer(request.and_then(|request| requests::test_lock(&self.fs, request))))
     }
 
     fn setlk(
-        &self, req: &Request, ino: INodeNo, fh: FileHandle, owner: LockOwner, first: u64, last: u64, hold: i32,
+        &self, req: &Request, ino: INodeNo, fh: FileHandle, owner: LockOwner, first: u64, last: u64, kind: i32,
         pid: u32, wait: bool, reply: ReplyEmpty,
     ) {
-        serve!(self, "setlk", ino, self.lock(req, locking(fh, Some(owner), (first, last, hold), pid), wait, reply))
+        serve!(self, "setlk", ino, self.lock(req, locking(fh, Some(owner), (first, last, kind), pid), wait, reply))
     }
 
     fn flock(
-        &self, req: &Request, ino: INodeNo, fh: FileHandle, _: LockOwner, hold: i32, pid: u32, wait: bool,
+        &self, req: &Request, ino: INodeNo, fh: FileHandle, _: LockOwner, kind: i32, pid: u32, wait: bool,
         reply: ReplyEmpty,
     ) {
-        serve!(self, "flock", ino, self.lock(req, locking(fh, None, (0, 0, hold), pid), wait, reply))
+        serve!(self, "flock", ino, self.lock(req, locking(fh, None, (0, 0, kind), pid), wait, reply))
     }
 }

@@ -1,5 +1,5 @@
-//! Requests that wait for the warden's answer. They hold no thread meanwhile, and whichever comes first of the answer
-//! and an interrupt takes the request out of the table and finishes it.
+//! Requests that wait without keeping a request thread: for a claim on a thread of their own, or for the warden's answer
+//! in a table. Whichever comes first of the answer and an interrupt takes a request out of the table and finishes it.
 
 use std::sync::Arc;
 
@@ -9,43 +9,61 @@ use rustix::io::{Errno, Result};
 
 use super::replies::Answer;
 use super::{RequestId, Server};
-use crate::fs::{Asked, Fs, Operation};
+use crate::Caller;
+use crate::fs::open::Asked;
+use crate::fs::{Fs, Operation};
+use crate::warden::Deferral;
 
-struct Question {
+struct DeferredRequest {
     /// Repeats the request as approved, or fails it.
     finish: Box<dyn FnOnce(Result<()>) + Send>,
     withdraw: Option<Box<dyn FnOnce() + Send>>,
 }
 
 #[derive(Default)]
-pub(super) struct Questions(Mutex<FxHashMap<RequestId, Question>>);
+pub(super) struct Unanswered(Mutex<FxHashMap<RequestId, DeferredRequest>>);
 
-impl Questions {
+impl Unanswered {
+    fn add(self: Arc<Self>, id: RequestId, start: Deferral, finish: impl FnOnce(Result<()>) + Send + 'static) {
+        self.0.lock().insert(id, DeferredRequest { finish: Box::new(finish), withdraw: None });
+        let answer = PendingAnswer(Arc::clone(&self), id);
+        let withdraw = start(Box::new(move |granted| answer.give(granted)));
+        let mut table = self.0.lock();
+        match table.get_mut(&id) {
+            Some(request) => request.withdraw = Some(withdraw),
+            None => {
+                // It was answered or interrupted already. Withdrawing an answered question does nothing.
+                drop(table);
+                withdraw();
+            }
+        }
+    }
+
     pub fn interrupt(&self, id: RequestId) {
-        let question = self.0.lock().remove(&id);
-        if let Some(question) = question {
-            (question.finish)(Err(Errno::INTR));
-            question.withdraw.into_iter().for_each(|withdraw| withdraw());
+        let request = self.0.lock().remove(&id);
+        if let Some(request) = request {
+            (request.finish)(Err(Errno::INTR));
+            request.withdraw.into_iter().for_each(|withdraw| withdraw());
         }
     }
 }
 
 /// Says no when dropped, unless it has said yes.
-struct Verdict(Arc<Questions>, RequestId);
+struct PendingAnswer(Arc<Unanswered>, RequestId);
 
-impl Verdict {
+impl PendingAnswer {
     fn give(&self, granted: bool) {
-        let Some(question) = self.0.0.lock().remove(&self.1) else { return };
+        let Some(request) = self.0.0.lock().remove(&self.1) else { return };
         if granted {
             // Opening calls the warden, whose locks our caller may hold. If no thread starts, the dropped reply is EIO.
-            let _ = super::spawn("fs-approved", move || (question.finish)(Ok(())));
+            let _ = super::spawn("fs-approved", move || (request.finish)(Ok(())));
         } else {
-            (question.finish)(Err(Errno::PERM));
+            (request.finish)(Err(Errno::PERM));
         }
     }
 }
 
-impl Drop for Verdict {
+impl Drop for PendingAnswer {
     fn drop(&mut self) {
         self.give(false);
     }
@@ -74,41 +92,22 @@ impl Server {
     /// `attempt` is called again, with `true`, if the warden defers and then agrees.
     pub(super) fn ask<T>(
         &self,
-        (id, caller): (RequestId, crate::Caller),
+        (id, caller): (RequestId, Caller),
         reply: impl Answer<T> + Send + 'static,
         attempt: impl Fn(&Fs, &Operation, bool) -> Result<Asked<T>> + Copy + Send + 'static,
     ) {
-        let (fs, questions) = (Arc::clone(&self.fs), Arc::clone(&self.deferred));
-        self.perform(
-            Operation::new(caller),
-            move |fs, op| attempt(fs, op, false),
-            move |asked| {
-                let start = match asked {
-                    Ok(Asked::Deferred(start)) => start,
-                    Ok(Asked::Done(value)) => return reply.answer(Ok(value)),
-                    Err(errno) => return reply.answer(Err(errno)),
-                };
-                let finish = Box::new(move |verdict: Result<()>| {
-                    reply.answer(verdict.and_then(|()| {
-                        match Operation::new(caller).waiting().run(|op| attempt(&fs, op, true))? {
-                            Asked::Done(value) => Ok(value),
-                            Asked::Deferred(_) => Err(Errno::PERM),
-                        }
-                    }));
-                });
-                questions.0.lock().insert(id, Question { finish, withdraw: None });
-                let verdict = Verdict(Arc::clone(&questions), id);
-                let withdraw = start(Box::new(move |granted| verdict.give(granted)));
-                let mut questions = questions.0.lock();
-                match questions.get_mut(&id) {
-                    Some(question) => question.withdraw = Some(withdraw),
-                    None => {
-                        // Answered or interrupted already. Withdrawing an answered question does nothing.
-                        drop(questions);
-                        withdraw();
-                    }
-                }
-            },
-        );
+        let (fs, unanswered) = (Arc::clone(&self.fs), Arc::clone(&self.deferred));
+        let finish = move |asked| match asked {
+            Ok(Asked::Done(value)) => reply.answer(Ok(value)),
+            Err(errno) => reply.answer(Err(errno)),
+            Ok(Asked::Deferred(start)) => unanswered.add(id, start, move |answer| {
+                let repeat = |()| Operation::new(caller).waiting().run(|op| attempt(&fs, op, true));
+                reply.answer(answer.and_then(repeat).and_then(|asked| match asked {
+                    Asked::Done(value) => Ok(value),
+                    Asked::Deferred(_) => Err(Errno::PERM),
+                }));
+            }),
+        };
+        self.perform(Operation::new(caller), move |fs, op| attempt(fs, op, false), finish);
     }
 }

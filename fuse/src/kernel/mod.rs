@@ -45,7 +45,7 @@ const WANTED: [InitFlags; 10] = [
 struct Server {
     fs: Arc<Fs>,
     pacer: Arc<pacing::Pacer>,
-    deferred: Arc<deferred::Questions>,
+    deferred: Arc<deferred::Unanswered>,
     requests: Arc<AtomicU64>,
     offered: Arc<std::sync::OnceLock<InitFlags>>,
 }
@@ -72,7 +72,7 @@ pub(crate) fn serve(
     on_end: impl FnOnce() + Send + 'static,
 ) -> std::io::Result<Caches> {
     let fs = Arc::new(Fs::new(root, at, warden, options.single_id)?);
-    let caches = Caches { fs: Arc::downgrade(&fs), requests: Arc::default() };
+    let requests = Arc::default();
     let pacer = Arc::new(pacing::Pacer::new(connection.try_clone()?));
     let mut config = Config::default();
     config.n_threads = Some(pacer.threads());
@@ -81,17 +81,17 @@ pub(crate) fn serve(
         fs: Arc::clone(&fs),
         pacer,
         deferred: Arc::default(),
-        requests: Arc::clone(&caches.requests),
+        requests: Arc::clone(&requests),
         offered: Arc::clone(&offered),
     };
     // The kernel decides who may enter.
     let session = Session::from_fd(server, connection, SessionACL::All, config)?;
-    fs.notices.get_or_init(|| Notices::new(session.notifier(), offered.get().copied().unwrap_or(InitFlags::empty())));
+    fs.set_notices(Notices::new(session.notifier(), offered.get().copied().unwrap_or(InitFlags::empty())));
 
     let helpers = [
-        ("fs-errands", Fs::run_errands as fn(&Fs)),
-        ("fs-locks", Fs::serve_lock_waiters),
-        ("fs-outside", Fs::follow_outside),
+        ("fs-jobs", Fs::run_jobs as fn(&Fs)),
+        ("fs-locks", crate::locks::requests::serve_waiting),
+        ("fs-outside", crate::outside::follow),
     ];
     let started = helpers.into_iter().try_for_each(|(name, work)| {
         let fs = Arc::clone(&fs);
@@ -106,7 +106,7 @@ pub(crate) fn serve(
         on_end();
     };
     started.and_then(|()| spawn("fs-session", run)).inspect_err(|_| fs.stop())?;
-    Ok(caches)
+    Ok(Caches::new(Arc::downgrade(&fs), requests))
 }
 
 fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> std::io::Result<()> {

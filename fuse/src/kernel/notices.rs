@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 
 use fuser::{INodeNo, InitFlags, Notifier};
 
-use crate::fs::NodeId;
+use crate::nodes::NodeId;
 
 pub(crate) struct Notices {
     notifier: Notifier,

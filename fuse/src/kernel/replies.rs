@@ -11,8 +11,9 @@ use rustix::fs::StatVfs;
 use rustix::io::{Errno, Result};
 use safe_workflow_fs::{Kind, Time};
 
-use crate::fs::{Attributes, Found, Listed, Opened};
-use crate::locks::{Hold, Span};
+use crate::fs::lookup::{Attributes, Found, Listed};
+use crate::fs::open::Opened;
+use crate::locks::{LockKind, LockRange};
 
 pub(super) trait Answer<T> {
     fn answer(self, result: Result<T>);
@@ -69,9 +70,9 @@ answers! {
         room if room < data.len() => reply.error(fuser::Errno::ERANGE),
         _ => reply.data(&data),
     };
-    ReplyLock: Option<(Span, u32)> => |reply, obstacle| match obstacle {
-        Some((span, pid)) => reply.locked(span.first, span.last, span.hold.raw(), pid),
-        None => reply.locked(0, 0, Hold::Released.raw(), 0),
+    ReplyLock: Option<(LockRange, u32)> => |reply, obstacle| match obstacle {
+        Some((range, pid)) => reply.locked(range.first, range.last, range.kind.raw(), pid),
+        None => reply.locked(0, 0, LockKind::Released.raw(), 0),
     };
 }
 

@@ -6,15 +6,15 @@ use nix::fcntl::{FcntlArg, fcntl};
 use rustix::io::{Errno, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Hold {
+pub(crate) enum LockKind {
     Shared,
     Exclusive,
     Released,
 }
 
-impl Hold {
+impl LockKind {
     pub fn from_raw(raw: i32) -> Result<Self> {
-        [Self::Shared, Self::Exclusive, Self::Released].into_iter().find(|hold| hold.raw() == raw).ok_or(Errno::INVAL)
+        [Self::Shared, Self::Exclusive, Self::Released].into_iter().find(|kind| kind.raw() == raw).ok_or(Errno::INVAL)
     }
 
     pub fn raw(self) -> i32 {
@@ -27,28 +27,28 @@ impl Hold {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Span {
+pub(crate) struct LockRange {
     pub first: u64,
     pub last: u64,
-    pub hold: Hold,
+    pub kind: LockKind,
 }
 
-impl Span {
+impl LockRange {
     /// As `last`: however far the file grows.
     const END: u64 = i64::MAX as u64;
-    pub const RELEASE_ALL: Self = Self { first: 0, last: Self::END, hold: Hold::Released };
+    pub const RELEASE_ALL: Self = Self { first: 0, last: Self::END, kind: LockKind::Released };
 
     fn overlaps(&self, other: &Self) -> bool {
         self.first <= other.last && other.first <= self.last
     }
 
     pub fn conflicts_with(&self, other: &Self) -> bool {
-        self.overlaps(other) && (self.hold == Hold::Exclusive || other.hold == Hold::Exclusive)
+        self.overlaps(other) && (self.kind == LockKind::Exclusive || other.kind == LockKind::Exclusive)
     }
 
     fn to_flock(self) -> libc::flock {
         let length = if self.last >= Self::END { 0 } else { self.last.saturating_sub(self.first) + 1 };
-        let (l_type, l_whence) = (self.hold.raw() as _, libc::SEEK_SET as _);
+        let (l_type, l_whence) = (self.kind.raw() as _, libc::SEEK_SET as _);
         libc::flock { l_type, l_whence, l_start: self.first as _, l_len: length as _, l_pid: 0 }
     }
 
@@ -66,8 +66,8 @@ impl Span {
         let mut lock = self.to_flock();
         fcntl(file, FcntlArg::F_OFD_GETLK(&mut lock)).map_err(|error| Errno::from_raw_os_error(error as i32))?;
         let last = if lock.l_len == 0 { Self::END } else { (lock.l_start + (lock.l_len - 1)) as u64 };
-        let span = Self { first: lock.l_start as u64, last, hold: Hold::from_raw(lock.l_type.into())? };
-        Ok((span.hold != Hold::Released).then_some((span, lock.l_pid.try_into().unwrap_or(0))))
+        let range = Self { first: lock.l_start as u64, last, kind: LockKind::from_raw(lock.l_type.into())? };
+        Ok((range.kind != LockKind::Released).then_some((range, lock.l_pid.try_into().unwrap_or(0))))
     }
 
     /// Updates `held` as the kernel does when this is set.
@@ -80,7 +80,7 @@ impl Span {
             held.extend((old.first < self.first).then(|| Self { last: self.first - 1, ..old }));
             held.extend((old.last > self.last).then(|| Self { first: self.last + 1, ..old }));
         }
-        held.extend((self.hold != Hold::Released).then_some(self));
+        held.extend((self.kind != LockKind::Released).then_some(self));
     }
 }
 
@@ -90,11 +90,11 @@ mod tests {
 
     #[test]
     fn releasing_the_middle_leaves_both_ends() {
-        let span = |first, last, hold| Span { first, last, hold };
-        let mut held = vec![span(0, 9, Hold::Exclusive)];
-        span(3, 5, Hold::Released).apply_to(&mut held);
-        assert_eq!(held, [span(0, 2, Hold::Exclusive), span(6, 9, Hold::Exclusive)]);
-        Span::RELEASE_ALL.apply_to(&mut held);
+        let range = |first, last, kind| LockRange { first, last, kind };
+        let mut held = vec![range(0, 9, LockKind::Exclusive)];
+        range(3, 5, LockKind::Released).apply_to(&mut held);
+        assert_eq!(held, [range(0, 2, LockKind::Exclusive), range(6, 9, LockKind::Exclusive)]);
+        LockRange::RELEASE_ALL.apply_to(&mut held);
         assert_eq!(held, []);
     }
 }

@@ -4,18 +4,20 @@
 //! for a day. So names and attributes are invalidated once more with the next batch.
 
 use std::ffi::OsStr;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime};
 
 use rustc_hash::FxHashSet;
-use safe_workflow_fs::{Kind, Stat, WsPath};
+use safe_workflow_fs::{Stat, WsPath};
 
-use super::batch::{Batch, Names};
-use crate::fs::{Fs, Need, NodeId, Operation, Stamp};
+use super::batch::{self, Batch, Names};
+use super::moves;
+use crate::fs::{Fs, Need, Operation, resolve};
+use crate::nodes::{Cached, Name, NodeId};
 
 /// Before Linux 6.13, changes within one clock tick can get the same time.
 const TICK: Duration = Duration::from_millis(10);
 
+/// The invalidations that are sent once more with the next batch.
 #[derive(Default)]
 pub(super) struct Repeats {
     names: Names,
@@ -26,158 +28,144 @@ pub(super) struct Repeats {
     moved: Vec<WsPath>,
 }
 
-impl Fs {
-    /// Acts on the queued events, and says whether anything is left to repeat.
-    pub(super) fn drain(&self, thorough: bool) -> bool {
-        let mut repeats = self.watcher.draining.lock();
-        let mut batch = self.read_batch();
-        let earlier = std::mem::take(&mut *repeats);
-        self.expire(&earlier.names);
-        earlier.nodes.into_iter().for_each(|node| self.notices().drop_attributes(node));
-        self.watcher.visitor.visit(&earlier.moved);
-        self.examine(&earlier.touched, &mut Repeats::default());
-
-        if batch.overflowed || (thorough && self.watcher.has_gaps.load(Relaxed)) {
-            self.sweep(&mut batch);
-        }
-        if !batch.changed.is_empty() {
-            self.expire(&batch.changed);
-            repeats.moved = self.follow_moves(&batch.changed);
-        }
-        repeats.moved.extend(self.find_strays(&batch));
-        self.watcher.visitor.visit(&repeats.moved);
-        self.examine(&batch.changed, &mut repeats);
-        if thorough || !batch.changed.is_empty() {
-            self.recount_links(thorough);
-        }
-        self.examine(&batch.touched, &mut repeats);
-        batch.directories.iter().for_each(|&node| self.notices().drop_attributes(node));
-        repeats.nodes.extend(batch.directories);
-        repeats.names = batch.changed;
-        !(repeats.names.is_empty()
-            && repeats.nodes.is_empty()
-            && repeats.touched.is_empty()
-            && repeats.moved.is_empty())
+impl Repeats {
+    pub fn is_empty(&self) -> bool {
+        self.names.is_empty() && self.nodes.is_empty() && self.touched.is_empty() && self.moved.is_empty()
     }
+}
 
-    fn expire(&self, names: &Names) {
-        for (&directory, names) in names {
-            names.iter().for_each(|name| self.notices().expire(directory, name));
-            self.notices().drop_pages(directory);
-        }
+/// Acts on the queued events, and says whether anything is left to repeat.
+pub(super) fn process_events(fs: &Fs, thorough: bool) -> bool {
+    fs.watcher().run_batch(|earlier| process_batch(fs, earlier, thorough))
+}
+
+fn process_batch(fs: &Fs, earlier: Repeats, thorough: bool) -> Repeats {
+    let (mut batch, mut repeats) = (batch::read_batch(fs), Repeats::default());
+    expire(fs, &earlier.names);
+    earlier.nodes.into_iter().for_each(|node| fs.notices().drop_attributes(node));
+    fs.watcher().visit(&earlier.moved);
+    examine(fs, &earlier.touched, &mut Repeats::default());
+
+    if batch.overflowed || (thorough && fs.watcher().has_gaps()) {
+        sweep(fs, &mut batch);
     }
+    if !batch.changed.is_empty() {
+        expire(fs, &batch.changed);
+        repeats.moved = moves::follow_moves(fs, &batch.changed);
+    }
+    repeats.moved.extend(moves::find_lost_directories(fs, &batch));
+    fs.watcher().visit(&repeats.moved);
+    examine(fs, &batch.changed, &mut repeats);
+    if thorough || !batch.changed.is_empty() {
+        recount_links(fs, thorough);
+    }
+    examine(fs, &batch.touched, &mut repeats);
+    batch.directories.iter().for_each(|&node| fs.notices().drop_attributes(node));
+    repeats.nodes.extend(batch.directories);
+    repeats.names = batch.changed;
+    repeats
+}
 
-    /// Drops the caches of the named files, unless we made their last change ourselves.
-    fn examine(&self, names: &Names, repeats: &mut Repeats) {
-        for (&parent, names) in names {
-            let dir = self.current_directory(parent);
-            for name in names {
-                let stat = dir.as_ref().ok().and_then(|dir| Stat::at(dir, &**name).ok());
-                let nodes = self.nodes.lock();
-                let Some((id, stat)) = stat.and_then(|stat| Some((nodes.find(stat.id)?, stat))) else {
-                    if stat.is_some() || dir.is_err() {
-                        repeats.touched.entry(parent).or_default().insert(name.clone());
-                    }
-                    continue;
-                };
-                let is_ours = nodes.get(id).is_some_and(|node| node.own_change && node.stamp == Stamp::of(&stat));
-                drop(nodes);
-                if !is_ours && self.drop_if(id, |_, own_change| !own_change) {
-                    repeats.nodes.insert(id);
+fn expire(fs: &Fs, names: &Names) {
+    for (&directory, names) in names {
+        names.iter().for_each(|name| fs.notices().expire(directory, name));
+        fs.notices().drop_pages(directory);
+    }
+}
+
+/// Drops the caches of the named files, unless we made their last change ourselves.
+fn examine(fs: &Fs, names: &Names, repeats: &mut Repeats) {
+    for (&parent, names) in names {
+        let dir = resolve::current_directory(fs, parent);
+        for name in names {
+            let stat = dir.as_ref().ok().and_then(|dir| Stat::at(dir, &**name).ok());
+            let Some((id, stat)) = stat.and_then(|stat| Some((fs.nodes().find(stat.id)?, stat))) else {
+                if stat.is_some() || dir.is_err() {
+                    repeats.touched.entry(parent).or_default().insert(name.clone());
                 }
+                continue;
+            };
+            let is_ours = fs.nodes().with_cached(id, |cached| cached.is_own_change(&stat)) == Some(true);
+            if !is_ours && invalidate_if(fs, id, |cached, stat| !cached.is_own_change(stat)) {
+                repeats.nodes.insert(id);
             }
         }
     }
+}
 
-    /// A file that lost a name shows it in its link count, through handles and other names that raise no event.
-    fn recount_links(&self, thorough: bool) {
-        let mut affected = self.handles.lock().nodes(|_| true);
-        let nodes = self.nodes.lock();
-        let has_aliases = |id: &NodeId| thorough || nodes.get(*id).is_some_and(|node| node.names.len() > 1);
-        affected.extend(nodes.linked.iter().copied().filter(has_aliases));
-        drop(nodes);
-        affected.into_iter().for_each(|node| self.notices().drop_attributes(node));
-    }
+/// A file that lost a name shows it in its link count, through handles and other names that raise no event.
+fn recount_links(fs: &Fs, thorough: bool) {
+    let mut affected = fs.handles().nodes(|_| true);
+    affected.extend(fs.nodes().hard_linked(if thorough { 0 } else { 2 }));
+    affected.into_iter().for_each(|node| fs.notices().drop_attributes(node));
+}
 
-    /// Without events to go by: adds to the batch every name that the kernel may know or may think absent, in all
-    /// directories or only in those without a watch.
-    fn sweep(&self, batch: &mut Batch) {
-        let (everywhere, changed) = (batch.overflowed, &mut batch.changed);
-        if everywhere {
-            // First what is quick. The rest takes as long as the kernel's cache is large.
-            self.notices().expire_all();
-            let open = self.handles.lock().nodes(|_| true);
-            open.into_iter().for_each(|node| _ = self.drop_if(node, |_, _| false));
-        }
-        let nodes = self.nodes.lock();
-        let is_blind = |directory| everywhere || !nodes.is_watched(directory);
-        let mut directories = Vec::new();
-        for (id, node) in nodes.iter() {
-            directories.extend((node.kind == Kind::Directory && is_blind(id)).then_some(id));
-            for name in node.names.iter().filter(|name| is_blind(name.parent)) {
-                changed.entry(name.parent).or_default().insert(name.name.clone());
-            }
-        }
-        drop(nodes);
-        directories.iter().for_each(|&directory| self.notices().drop_pages(directory));
-        batch.displaced.extend(&directories);
-        for directory in directories {
-            let entries = self.current_directory(directory).and_then(|dir| self.root.list(&dir.path));
-            let names = entries.into_iter().flatten().map(|entry| Box::<OsStr>::from(entry.name));
-            changed.entry(directory).or_default().extend(names);
-        }
+/// For when there are no events to go by. Adds to the batch every name that the kernel may know or may think absent, in all
+/// directories or only in those without a watch.
+fn sweep(fs: &Fs, batch: &mut Batch) {
+    let (everywhere, changed) = (batch.overflowed, &mut batch.changed);
+    if everywhere {
+        // First what is quick. The rest takes as long as the kernel's cache is large.
+        fs.notices().expire_all();
+        let open = fs.handles().nodes(|_| true);
+        open.into_iter().for_each(|node| _ = invalidate_if(fs, node, |_, _| false));
     }
+    let (directories, names) = fs.nodes().directories(everywhere);
+    for Name { parent, name } in names {
+        changed.entry(parent).or_default().insert(name);
+    }
+    directories.iter().for_each(|&directory| fs.notices().drop_pages(directory));
+    batch.moved.extend(&directories);
+    for directory in directories {
+        let entries = resolve::current_directory(fs, directory).and_then(|dir| fs.root().list(&dir.path));
+        let names = entries.into_iter().flatten().map(|entry| Box::<OsStr>::from(entry.name));
+        changed.entry(directory).or_default().extend(names);
+    }
+}
 
-    /// Says whether there is any open file that no watch covers.
-    pub(super) fn poll_unwatched(&self) -> bool {
-        let mut open = self.handles.lock().nodes(|handle| !handle.direct);
-        open.retain(|&node| !self.nodes.lock().is_watched(node));
-        for &node in &open {
-            self.drop_if(node, |_, _| false);
-        }
-        !open.is_empty()
+/// Checks the open files that no watch covers, and says whether there are any.
+pub(super) fn poll_unwatched(fs: &Fs) -> bool {
+    let mut open = fs.handles().nodes(|handle| !handle.is_direct());
+    open.retain(|&node| !fs.nodes().status(node).is_watched);
+    for &node in &open {
+        invalidate_if(fs, node, |_, _| false);
     }
+    !open.is_empty()
+}
 
-    fn drop_if(&self, node: NodeId, suspect: impl FnOnce(&Stat, bool) -> bool) -> bool {
-        let begun = self.begin_dropping(node, suspect);
-        if begun {
-            self.finish_dropping(node);
-        }
-        begun
+/// Drops the node's caches if its file has changed, or `is_suspect` all the same. Says whether it did.
+fn invalidate_if(fs: &Fs, node: NodeId, is_suspect: impl FnOnce(&Cached, &Stat) -> bool) -> bool {
+    let begun = begin(fs, node, is_suspect);
+    if begun {
+        finish(fs, node);
     }
+    begun
+}
 
-    /// For one who must not read anything stale. After `true`, call [`Fs::finish_dropping`].
-    pub fn begin_dropping_if_suspect(&self, node: NodeId) -> bool {
-        let under_way = self.nodes.lock().get(node).is_some_and(|node| node.dropping > 0);
-        self.begin_dropping(node, |stat, _| {
-            let changed = Duration::new(stat.ctime.secs.max(0) as u64, stat.ctime.nanos);
-            under_way || SystemTime::UNIX_EPOCH.elapsed().is_ok_and(|now| now.abs_diff(changed) < TICK)
-        })
-    }
+/// For a reader that must see no stale page, even if the file changed within this clock tick. After `true`, call
+/// [`finish`].
+pub(crate) fn begin_if_suspect(fs: &Fs, node: NodeId) -> bool {
+    begin(fs, node, |cached, stat| {
+        let changed = Duration::new(stat.ctime.secs.max(0) as u64, stat.ctime.nanos);
+        let is_recent = SystemTime::UNIX_EPOCH.elapsed().is_ok_and(|now| now.abs_diff(changed) < TICK);
+        cached.is_being_invalidated() || is_recent
+    })
+}
 
-    /// Marks the node's caches as on their way out if its stamp is wrong, or if it is `suspect` all the same.
-    fn begin_dropping(&self, id: NodeId, suspect: impl FnOnce(&Stat, bool) -> bool) -> bool {
-        let op = Operation::internal();
-        let Ok(file) = self.any_file(&op, id) else { return false };
-        // An edit of our own is not seen half done.
-        let _content = self.claim(&op, &[Need::Content(id)]);
-        let Ok(stat) = Stat::of(&file) else { return false };
-        let is_open = !self.handles.lock().of(id).is_empty();
-        let mut nodes = self.nodes.lock();
-        let Some(node) = nodes.get_mut(id) else { return false };
-        if node.stamp == Stamp::of(&stat) && !suspect(&stat, node.own_change) {
-            return false;
-        }
-        (node.stamp, node.own_change, node.paged) = (Stamp::of(&stat), false, is_open);
-        node.dropping += 1;
-        true
-    }
+fn begin(fs: &Fs, id: NodeId, is_suspect: impl FnOnce(&Cached, &Stat) -> bool) -> bool {
+    let op = Operation::internal();
+    let Ok(file) = resolve::any_file(fs, &op, id) else { return false };
+    // The claim keeps an edit of our own from being seen half done.
+    let _claim = op.claim(fs, &[Need::Content(id)]);
+    let Ok(stat) = Stat::of(&file) else { return false };
+    let is_open = fs.handles().is_open(id);
+    let begin = |cached: &mut Cached| cached.begin_invalidation(&stat, is_open, is_suspect(cached, &stat));
+    fs.nodes().with_cached(id, begin) == Some(true)
+}
 
-    /// Waits for the kernel, which may first have to write back a mapping. Not for request threads.
-    pub fn finish_dropping(&self, id: NodeId) {
-        self.notices().drop_pages(id);
-        if let Some(node) = self.nodes.lock().get_mut(id) {
-            node.dropping = node.dropping.saturating_sub(1);
-        }
-    }
+/// Ends an invalidation. It waits for the kernel, which may first have to write back a mapping, so it is not for
+/// request threads.
+pub(crate) fn finish(fs: &Fs, id: NodeId) {
+    fs.notices().drop_pages(id);
+    fs.nodes().with_cached(id, Cached::end_invalidation);
 }

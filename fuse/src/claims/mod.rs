@@ -3,17 +3,21 @@
 //! An operation makes one claim before it resolves anything, and never a second while it holds the first, so claims
 //! cannot deadlock. It waits only for the claims that conflict with its own, in the order of their arrival.
 
+#[cfg(test)]
+mod tests;
+
 use std::sync::PoisonError;
 #[cfg(not(test))]
 use std::sync::{Condvar, Mutex, MutexGuard};
 use std::time::Duration;
 
 use safe_workflow_fs::{PathSet, WsPath};
+
+use crate::nodes::NodeId;
+
 #[cfg(test)]
 use shuttle::sync::{Condvar, Mutex, MutexGuard};
 use smallvec::SmallVec;
-
-use crate::fs::NodeId;
 
 /// Most conflicts are over in microseconds, which is sooner than a thread could be started to wait for them.
 const BRIEF: Duration = Duration::from_millis(1);
