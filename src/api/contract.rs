@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Contract {
-    pub id: String,
+    pub id: ContractId,
     pub title: String,
     pub goal: String,
     /// Prose. It is never run, and never matched against commands.
@@ -36,6 +36,18 @@ pub struct Contract {
     pub checkpoints_omitted: usize,
     #[serde(skip_serializing_if = "is_zero")]
     pub verifications_omitted: usize,
+}
+
+/// `wf-` and the time, unless the contract came from elsewhere: then it can be any text.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ContractId(pub String);
+
+impl std::ops::Deref for ContractId {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.0
+    }
 }
 
 /// `passed` and `failed` follow the latest verification. The contract is open in all but `closed`.

@@ -6,8 +6,8 @@
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{
-    AuditHead, Author, CheckpointKind, ClaimHost, Decision, Mode, Outcome, Question, QuestionId, Reclaimed, Role,
-    SessionEvent, Topic, Verification,
+    AuditHead, Author, CheckpointKind, ClaimHost, ContractId, Decision, Mode, Outcome, Question, QuestionId, Reclaimed,
+    Role, SessionEvent, Topic, Verification,
 };
 use crate::settings::Overrides;
 use crate::text::JsonPath;
@@ -36,7 +36,7 @@ pub enum LogEvent {
     },
     #[serde(rename = "contract/start")]
     ContractStart {
-        id: String,
+        id: ContractId,
         #[serde(default)]
         title: String,
         #[serde(default)]
@@ -49,7 +49,7 @@ pub enum LogEvent {
     ContractAmend(LoggedAmendment),
     #[serde(rename = "contract/close")]
     ContractClose {
-        id: String,
+        id: ContractId,
         outcome: Option<Outcome>,
         #[serde(default)]
         by: Actor,
@@ -59,7 +59,7 @@ pub enum LogEvent {
     /// The operator lifted the rules of a task that the agent had closed.
     #[serde(rename = "contract/lift")]
     ContractLift {
-        id: Option<String>,
+        id: Option<ContractId>,
         by: Actor,
     },
     /// A harness reported a tool call.
@@ -173,7 +173,7 @@ pub struct ContractTerms {
 #[serde(rename_all = "camelCase", default)]
 pub struct LoggedAmendment {
     /// The open contract's, if there is one.
-    pub id: Option<String>,
+    pub id: Option<ContractId>,
     pub by: Actor,
     pub reason: Option<String>,
     #[serde(deserialize_with = "list")]

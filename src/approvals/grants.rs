@@ -25,7 +25,7 @@ struct Granted {
     patterns: Vec<(Option<String>, Pattern, GlobSet)>,
     /// Single files that the check with that command may read.
     reads: FxHashSet<(String, WsPath)>,
-    retries: FxHashSet<Operation>,
+    retries: FxHashSet<FailedOperation>,
     /// Paths that were approved ahead of a tool call, when it was not yet known how the tool would save them.
     saves: FxHashSet<WsPath>,
     /// Files that were opened with a yes, and whether that `open` may still have its `O_TRUNC` to do.
@@ -33,7 +33,7 @@ struct Granted {
 }
 
 /// An operation's name and both its ends. A retry must match in all three.
-type Operation = (String, Option<JsonPath>, Option<JsonPath>);
+type FailedOperation = (String, Option<JsonPath>, Option<JsonPath>);
 
 impl Grants {
     pub(super) fn clear(&self) {
@@ -125,6 +125,6 @@ impl Grants {
     }
 }
 
-fn operation(question: &Question) -> Operation {
+fn operation(question: &Question) -> FailedOperation {
     (question.op.clone(), question.path.clone(), question.to.clone())
 }

@@ -15,13 +15,13 @@ use crossbeam_channel::{Receiver, Sender};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 pub use grants::Grants;
-pub use queue::Ticket;
+pub use queue::WaiterId;
 
 use crate::api::{Decision, Event, LogEvent, Question, Show, Subscribe};
 use crate::error::Result;
 use crate::events::{Events, SessionId};
 use answer::Ruling;
-use queue::{Asked, Queue};
+use queue::{OpenQuestion, QuestionQueue};
 
 /// How long a subscriber has to say that it shows a question, before the terminal is told of it.
 const SHOW_GRACE: Duration = Duration::from_millis(500);
@@ -38,7 +38,7 @@ pub struct Approvals {
 
 #[derive(Default)]
 struct ApprovalState {
-    queue: Queue,
+    queue: QuestionQueue,
     /// The latest question that was approved once, and could have been approved for the task.
     approved_once: Option<(Question, Arc<Grants>)>,
     announcer: Option<Sender<Question>>,
@@ -62,7 +62,7 @@ impl Approvals {
         question: Question,
         grants: &Arc<Grants>,
         waiter: Option<OnDecision>,
-    ) -> Option<(Ticket, Question)> {
+    ) -> Option<(WaiterId, Question)> {
         let (mut state, now) = (self.state.lock(), Instant::now());
         let is_granted = question.is_about_files() && grants.answers(&question);
         let added = if is_granted || state.is_closed { None } else { state.queue.add(question, grants, now) };
@@ -71,20 +71,20 @@ impl Approvals {
             waiter?(if is_granted { Decision::Approved } else { Decision::Denied });
             return None;
         };
-        let ticket = state.queue.join(id, waiter);
+        let waiter_id = state.queue.join(id, waiter);
         let (question, _) = state.queue.get(id, now)?;
         if is_new {
             self.events.log(LogEvent::Question(Box::new(question.clone())));
             self.events.publish(&offer(&question));
             self.restart_clock(&mut state);
         }
-        Some((ticket, question))
+        Some((waiter_id, question))
     }
 
     /// A waiter gives up. The question ends with it if nobody else has a use for the answer.
-    pub fn withdraw(&self, ticket: Ticket) {
+    pub fn withdraw(&self, waiter_id: WaiterId) {
         let mut state = self.state.lock();
-        let waiter = state.queue.withdraw(ticket);
+        let waiter = state.queue.withdraw(waiter_id);
         let moot = state.queue.take(|asked| asked.waiters.is_empty() && !asked.awaits_retry);
         self.end(state, moot, &Decision::Interrupted.into());
         waiter.into_iter().for_each(|waiter| waiter(Decision::Interrupted));
@@ -175,8 +175,8 @@ impl Approvals {
     }
 
     /// Grants are made under the lock, so that nobody asks again what has just been allowed.
-    fn end(&self, state: MutexGuard<'_, ApprovalState>, ended: Vec<Asked>, ruling: &Ruling<'_>) {
-        for Asked { question, grants, awaits_retry, .. } in &ended {
+    fn end(&self, state: MutexGuard<'_, ApprovalState>, ended: Vec<OpenQuestion>, ruling: &Ruling<'_>) {
+        for OpenQuestion { question, grants, awaits_retry, .. } in &ended {
             self.events.log(ruling.log_event(question));
             self.events.publish(&Event::Answered { id: question.id, verdict: ruling.decision });
             if ruling.decision == Decision::Approved && question.is_about_files() {

@@ -15,36 +15,36 @@ use crate::events::SessionId;
 
 /// One waiter's place in the queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Ticket(QuestionId, u64);
+pub struct WaiterId(QuestionId, u64);
 
 #[derive(Default)]
-pub struct Queue {
+pub struct QuestionQueue {
     questions: BTreeMap<QuestionId, Queued>,
     /// The sessions that show every question.
     viewers: BTreeSet<SessionId>,
     timeout: Duration,
     questions_asked: u64,
-    tickets_given: u64,
+    waiters_added: u64,
 }
 
 /// A question, and those who have a use for its answer.
-pub struct Asked {
+pub struct OpenQuestion {
     pub question: Question,
     /// Those of the run that asks.
     pub grants: Arc<Grants>,
-    pub waiters: BTreeMap<Ticket, OnDecision>,
+    pub waiters: BTreeMap<WaiterId, OnDecision>,
     /// An operation has failed for want of this answer, and may be tried again.
     pub awaits_retry: bool,
 }
 
 struct Queued {
-    asked: Asked,
+    asked: OpenQuestion,
     viewers: BTreeSet<SessionId>,
     deadline: Instant,
     is_announced: bool,
 }
 
-impl Queue {
+impl QuestionQueue {
     pub fn set_timeout(&mut self, timeout: Duration) {
         self.timeout = timeout;
     }
@@ -53,7 +53,7 @@ impl Queue {
     /// folded and counted: each call of a tool acts once more, and the socket's connections bound those.
     pub fn add(&mut self, question: Question, grants: &Arc<Grants>, now: Instant) -> Option<(QuestionId, bool)> {
         let about_files = || self.questions.values().map(|old| &old.asked).filter(|old| old.question.is_about_files());
-        let is_same = |Asked { question: old, grants: theirs, .. }: &&Asked| {
+        let is_same = |OpenQuestion { question: old, grants: theirs, .. }: &&OpenQuestion| {
             (old.topic, &old.path, &old.command) == (question.topic, &question.path, &question.command)
                 && old.summary == question.summary
                 && Arc::ptr_eq(theirs, grants)
@@ -67,33 +67,33 @@ impl Queue {
         self.questions_asked += 1;
         let id = QuestionId(self.questions_asked);
         let (question, grants) = (Question { id, ..question }, Arc::clone(grants));
-        let asked = Asked { question, grants, waiters: BTreeMap::new(), awaits_retry: false };
+        let asked = OpenQuestion { question, grants, waiters: BTreeMap::new(), awaits_retry: false };
         self.questions
             .insert(id, Queued { asked, viewers: BTreeSet::new(), deadline: now + self.timeout, is_announced: false });
         Some((id, true))
     }
 
     /// With no waiter, the answer is kept for a retry.
-    pub fn join(&mut self, id: QuestionId, waiter: Option<OnDecision>) -> Ticket {
-        self.tickets_given += 1;
-        let ticket = Ticket(id, self.tickets_given);
+    pub fn join(&mut self, id: QuestionId, waiter: Option<OnDecision>) -> WaiterId {
+        self.waiters_added += 1;
+        let waiter_id = WaiterId(id, self.waiters_added);
         if let Some(Queued { asked, .. }) = self.questions.get_mut(&id) {
             asked.awaits_retry |= waiter.is_none();
-            asked.waiters.extend(waiter.map(|waiter| (ticket, waiter)));
+            asked.waiters.extend(waiter.map(|waiter| (waiter_id, waiter)));
         }
-        ticket
+        waiter_id
     }
 
-    pub fn withdraw(&mut self, ticket: Ticket) -> Option<OnDecision> {
-        self.questions.get_mut(&ticket.0)?.asked.waiters.remove(&ticket)
+    pub fn withdraw(&mut self, waiter_id: WaiterId) -> Option<OnDecision> {
+        self.questions.get_mut(&waiter_id.0)?.asked.waiters.remove(&waiter_id)
     }
 
     /// Removes the questions that are `wanted`, oldest first.
-    pub fn take(&mut self, wanted: impl Fn(&Asked) -> bool) -> Vec<Asked> {
+    pub fn take(&mut self, wanted: impl Fn(&OpenQuestion) -> bool) -> Vec<OpenQuestion> {
         self.questions.extract_if(.., |_, queued| wanted(&queued.asked)).map(|(_, queued)| queued.asked).collect()
     }
 
-    pub fn take_expired(&mut self, now: Instant) -> Vec<Asked> {
+    pub fn take_expired(&mut self, now: Instant) -> Vec<OpenQuestion> {
         let expired = self.running_clocks().filter(|(_, deadline)| *deadline <= now);
         let expired: Vec<_> = expired.map(|(id, _)| id).collect();
         self.take(|asked| expired.contains(&asked.question.id))
@@ -172,7 +172,7 @@ mod tests {
 
     #[test]
     fn one_run_s_questions_about_a_file_are_folded_and_leave_room_for_others() {
-        let (mut queue, grants, now) = (Queue::default(), Arc::default(), Instant::now());
+        let (mut queue, grants, now) = (QuestionQueue::default(), Arc::default(), Instant::now());
         let mut add = |question, grants| queue.add(question, grants, now);
         let another_run = Arc::default();
         assert_eq!(add(question(Topic::Path, "a"), &grants), Some((QuestionId(1), true)));
@@ -185,7 +185,7 @@ mod tests {
 
     #[test]
     fn the_clock_stops_while_a_question_is_shown_and_then_starts_afresh() {
-        let (mut queue, start) = (Queue { timeout: TIMEOUT, ..Queue::default() }, Instant::now());
+        let (mut queue, start) = (QuestionQueue { timeout: TIMEOUT, ..QuestionQueue::default() }, Instant::now());
         let (id, _) = queue.add(question(Topic::Path, "a"), &Arc::default(), start).unwrap();
         queue.show(SessionId(1), id, true, start);
         queue.show_all(SessionId(2));

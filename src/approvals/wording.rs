@@ -70,11 +70,14 @@ impl Question {
         if self.is_about_files() { format!("of {}", self.rule) } else { self.rule.clone() }
     }
 
+    /// Who asks, and why.
+    pub fn origin(&self) -> String {
+        format!("Asked by {} (pid {}), because {}.", text::line(&self.process), self.pid, text::line(&self.cause()))
+    }
+
     /// All of it, for a dialog.
     pub fn text(&self) -> String {
-        let asker = text::line(&self.process);
-        let origin = format!("Asked by {asker} (pid {}), because {}.", self.pid, text::line(&self.cause()));
-        [std::slice::from_ref(&self.summary), &self.details, &[origin]].concat().join("\n")
+        [std::slice::from_ref(&self.summary), &self.details, &[self.origin()]].concat().join("\n")
     }
 
     pub fn with_details(mut self, lines: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
@@ -127,15 +130,17 @@ fn list(items: &[String], if_empty: &str) -> String {
 }
 
 pub fn restore_lines(changes: &[Difference]) -> Vec<String> {
-    let line = |change: &Difference| {
-        let verb = match change.status {
-            ChangeKind::Added => "bring back",
-            ChangeKind::Modified => "revert",
-            ChangeKind::Deleted => "remove",
-        };
-        format!("  {verb} {}", change.path.path)
-    };
+    let line = |change: &Difference| format!("  {} {}", restore_verb(change.status), change.path.path);
     let more =
         changes.len().checked_sub(LISTED_FILES).filter(|more| *more > 0).map(|more| format!("  and {more} more"));
     changes.iter().take(LISTED_FILES).map(line).chain(more).collect()
+}
+
+/// What a restore does to a path.
+pub fn restore_verb(status: ChangeKind) -> &'static str {
+    match status {
+        ChangeKind::Added => "bring back",
+        ChangeKind::Modified => "revert",
+        ChangeKind::Deleted => "remove",
+    }
 }

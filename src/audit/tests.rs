@@ -54,7 +54,12 @@ fn stop(changed: usize) -> LogEvent {
 }
 
 fn titled(title: &str) -> LogEvent {
-    LogEvent::ContractStart { id: "task".into(), title: title.into(), by: Actor::Agent, terms: None }
+    LogEvent::ContractStart {
+        id: crate::api::ContractId("task".into()),
+        title: title.into(),
+        by: Actor::Agent,
+        terms: None,
+    }
 }
 
 fn three_lines() -> (Vec<u8>, AuditHead) {

@@ -94,12 +94,6 @@ pub fn outcome(answer: &Answer, reply: &AnswerReply) -> String {
     }
 }
 
-/// Who asks, and why.
-pub fn origin(question: &Question) -> String {
-    let (process, pid) = (text::line(&question.process), question.pid);
-    format!("Asked by {process} (pid {pid}), because {}.", text::line(&question.cause()))
-}
-
 fn print_pending(reply: &PendingReply) {
     let Some(first) = reply.questions.first() else { return say!("No question is waiting.") };
     for question in &reply.questions {
@@ -114,7 +108,7 @@ fn print_question(question: &Question) {
         question.task_pattern.as_ref().map(|pattern| format!("With --task, a yes covers {}.", text::line(pattern)));
     let left = question.expires_at.map(|at| Timestamp::now().duration_until(at).as_secs().max(0));
     let expiry = left.map(|seconds| format!("It becomes a no in {seconds} s."));
-    for line in question.details.iter().cloned().chain([origin(question)]).chain(covers).chain(expiry) {
+    for line in question.details.iter().cloned().chain([question.origin()]).chain(covers).chain(expiry) {
         say!("    {line}");
     }
 }

@@ -3,6 +3,7 @@
 //! All that these functions return is escaped for one line of a terminal.
 
 use crate::api::{ChangeKind, Difference};
+pub use crate::approvals::wording::restore_verb;
 use crate::control::protocol::{Author, CheckState, CheckStatus, Contract, Outcome, Refusal, Role};
 use crate::text::{self, counted};
 
@@ -29,8 +30,8 @@ impl Tone {
     }
 }
 
-pub fn standing(standing: CheckStatus) -> (&'static str, Tone) {
-    match standing {
+pub fn check_status(status: CheckStatus) -> (&'static str, Tone) {
+    match status {
         CheckStatus::NotRun => ("not run", Tone::Quiet),
         CheckStatus::Running => ("running", Tone::Attention),
         CheckStatus::Failed => ("failed", Tone::Bad),
@@ -49,7 +50,7 @@ pub fn author(author: Author) -> &'static str {
     }
 }
 
-/// What to know about a check besides its command and standing: why it is stale, and who wrote it unless a person did.
+/// What to know about a check besides its command and status: why it is stale, and who wrote it unless a person did.
 pub fn check_remark(check: &CheckState) -> String {
     let written = (!check.author.is_person_backed()).then(|| format!("written by {}", author(check.author)));
     let remarks: Vec<_> = check.reason.iter().map(|reason| text::line(reason).into_owned()).chain(written).collect();
@@ -75,15 +76,6 @@ pub fn letter(status: ChangeKind) -> (&'static str, Tone) {
         ChangeKind::Added => ("A", Tone::Good),
         ChangeKind::Modified => ("M", Tone::Attention),
         ChangeKind::Deleted => ("D", Tone::Bad),
-    }
-}
-
-/// What a restore does to a path.
-pub fn restore_verb(status: ChangeKind) -> &'static str {
-    match status {
-        ChangeKind::Added => "bring back",
-        ChangeKind::Modified => "revert",
-        ChangeKind::Deleted => "remove",
     }
 }
 

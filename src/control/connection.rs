@@ -91,14 +91,8 @@ impl Connection {
         let wire = Arc::clone(&self.wire);
         let mut reader = BufReader::new(&wire.stream);
         loop {
-            let line = match read_line(&mut reader) {
-                Ok(Some(line)) => line,
-                Ok(None) => return wire.hang_up(),
-                Err(error) => {
-                    wire.send(&ErrorReply { error });
-                    return wire.hang_up();
-                }
-            };
+            let read = read_line(&mut reader, None).map_err(|error| wire.send(&ErrorReply { error }));
+            let Some(mut line) = read.ok().filter(|line| !line.is_empty()) else { return wire.hang_up() };
             let Some(parsed) = protocol::parse_line(&line).transpose() else { continue };
             self.connections.note(self.id, SlotState::Serving);
             let mut is_operator = self.peer.role == Role::Operator;
@@ -122,8 +116,11 @@ impl Connection {
                 // Each connection's thread has an arena of its own, which would keep its peak for good.
                 safe_workflow_fuse::release_freed_memory();
             }
-            if line.len() > LIMITS.request_bytes && !line.ends_with(b"\n") && !skip_line(&mut reader) {
-                return wire.hang_up();
+            // The rest of a line that was too long is dropped, so that a client that is still writing it reads the refusal.
+            let deadline = Instant::now() + STALL;
+            while line.len() > LIMITS.request_bytes && !line.ends_with(b"\n") {
+                let Ok(rest) = read_line(&mut reader, Some(deadline)) else { return wire.hang_up() };
+                line = rest;
             }
             let idle = if self.is_subscribed { SlotState::Subscribed } else { SlotState::SilentSince(Instant::now()) };
             self.connections.note(self.id, idle);
@@ -183,42 +180,19 @@ impl Drop for Connection {
     }
 }
 
-/// `None` at the end. A last line needs no line feed, and one that is too long is cut just past the limit.
-fn read_line(reader: &mut BufReader<&UnixStream>) -> Result<Option<Vec<u8>>> {
+/// Empty at the end of the stream. A last line needs no line feed, and one that is too long is cut just past the limit.
+fn read_line(reader: &mut BufReader<&UnixStream>, mut deadline: Option<Instant>) -> Result<Vec<u8>> {
     let mut line = Vec::new();
-    let mut deadline: Option<Instant> = None;
-    while line.len() <= LIMITS.request_bytes {
-        let Some(arrived) = fill(reader, deadline) else {
+    while line.len() <= LIMITS.request_bytes && !line.ends_with(b"\n") {
+        let Some(mut arrived) = fill(reader, deadline) else {
             let message = format!("the request's line was not finished within {} seconds", LIMITS.stall_seconds);
             return Err(Error::new(Code::LimitExceeded, message, "End each request with a line feed."));
         };
-        if arrived.is_empty() {
-            return Ok((!line.is_empty()).then_some(line));
-        }
-        let end = arrived.iter().position(|&byte| byte == b'\n');
-        let taken = end.map_or(arrived.len(), |end| end + 1);
-        line.extend_from_slice(&arrived[..taken]);
+        let Ok(taken @ 1..) = arrived.read_until(b'\n', &mut line) else { break };
         reader.consume(taken);
-        if end.is_some() {
-            break;
-        }
         deadline.get_or_insert(Instant::now() + STALL);
     }
-    Ok(Some(line))
-}
-
-/// Drops the rest of a refused line, so that a client that is still writing it gets to read the refusal.
-fn skip_line(reader: &mut BufReader<&UnixStream>) -> bool {
-    let deadline = Instant::now() + STALL;
-    while let Some(arrived @ [_, ..]) = fill(reader, Some(deadline)) {
-        let end = arrived.iter().position(|&byte| byte == b'\n');
-        let taken = end.map_or(arrived.len(), |end| end + 1);
-        reader.consume(taken);
-        if end.is_some() {
-            return true;
-        }
-    }
-    false
+    Ok(line)
 }
 
 /// Empty at the end of the stream, and `None` past the deadline.

@@ -11,7 +11,7 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::protocol::LIMITS;
+use super::protocol::{HelloReply, LIMITS};
 use crate::error::{Code, Context, Error, Result};
 
 const VARIABLE: &str = "SAFE_WORKFLOW_SOCKET";
@@ -109,7 +109,6 @@ fn workspace_of(socket: &Path) -> Option<PathBuf> {
     stream.write_all(b"{\"op\":\"hello\"}\n").ok()?;
     let mut line = String::new();
     BufReader::new(stream.take(16 * LIMITS.request_bytes as u64)).read_line(&mut line).ok()?;
-    let hello: serde_json::Value = serde_json::from_str(&line).ok()?;
-    let workspace = PathBuf::from(hello["workspace"].as_str()?);
+    let workspace = PathBuf::from(serde_json::from_str::<HelloReply>(&line).ok()?.workspace);
     socket.ends_with(socket_name(&workspace)).then_some(workspace)
 }

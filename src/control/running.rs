@@ -9,7 +9,7 @@ use safe_workflow_fuse::{Mount, MountError, Options};
 
 use super::locate;
 use super::protocol::{Banner, ErrorReply, Mode, Question, Summary, Tag, Tagged};
-use super::server::Server;
+use super::server::ControlServer;
 use crate::error::{Code, Context, Error, Result};
 use crate::gate::OuterGit;
 use crate::guard::{Run, lifecycle, views};
@@ -37,7 +37,7 @@ pub struct Running {
     run: Arc<Run>,
     socket: PathBuf,
     stopper: Stopper,
-    server: Option<Server>,
+    server: Option<ControlServer>,
     mount: Option<Mount>,
     /// Over a git directory outside the workspace.
     git_mount: Option<Mount>,
@@ -126,7 +126,7 @@ impl Running {
         run.workspace().set_mounted(mount.caches());
         let on_end = stopper.clone();
         mount.on_end(move || on_end.stop()).cannot(|| "start a thread")?;
-        let server = Server::start(socket, allow_other, Arc::clone(run), stopper.clone())?;
+        let server = ControlServer::start(socket, allow_other, Arc::clone(run), stopper.clone())?;
         (running.server, running.mount, running.git_mount) = (Some(server), Some(mount), git_mount);
         Ok(running)
     }

@@ -24,7 +24,7 @@ use crate::latch::Latch;
 
 pub const STALL: Duration = Duration::from_secs(LIMITS.stall_seconds);
 
-pub struct Server {
+pub struct ControlServer {
     connections: Arc<Connections>,
     socket: PathBuf,
     acceptor: Option<JoinHandle<()>>,
@@ -52,7 +52,7 @@ pub enum SlotState {
     Subscribed,
 }
 
-impl Server {
+impl ControlServer {
     /// The caller holds the store, so whatever is at `socket` is a dead guard's.
     pub fn start(socket: &Path, for_everyone: bool, run: Arc<Run>, stopper: Stopper) -> Result<Self> {
         let doing = || format!("listen on {}", socket.display());
@@ -100,7 +100,7 @@ impl Server {
     }
 }
 
-impl Drop for Server {
+impl Drop for ControlServer {
     fn drop(&mut self) {
         self.close();
     }

@@ -11,15 +11,15 @@ mod judge;
 mod open;
 mod outer_git;
 mod plan;
-mod provisional;
+mod recent_files;
 pub mod refusals;
 mod rejection;
 mod reporter;
 mod scratch_dirs;
+mod staging;
 mod suggestions;
 mod survey;
 mod tracked;
-mod unlinked;
 
 use std::sync::Arc;
 
@@ -39,11 +39,11 @@ use crate::history::History;
 use crate::rules::{Basis, Class, RuleKind, Rules};
 use crate::store::StoreDir;
 use plan::Plan;
-use provisional::{Parents, Staging};
+use recent_files::RecentFiles;
 use rejection::{FileOp, Rejection};
+use staging::Staging;
 use suggestions::Suggestions;
 use survey::Survey;
-use unlinked::Unlinked;
 
 /// The gate's own directory in the store.
 const STATE_DIR: &str = "gate";
@@ -54,9 +54,11 @@ pub struct Gate {
     rules: RwLock<Arc<Rules>>,
     survey: Survey,
     links: Links,
-    unlinked: Unlinked,
+    /// Files that lost a name through the gate. The rules let that name go, so they would have let it be read.
+    unlinked: RecentFiles,
     staging: Staging,
-    parents: Parents,
+    /// Directories outside the allowed paths that were made on the way to one. They may be removed again.
+    parents: RecentFiles,
     grants: Arc<Grants>,
     suggestions: Suggestions,
 }
@@ -76,8 +78,8 @@ impl Gate {
             links: Links::new(Arc::clone(&root)).skipping(WsPath::root().join(&rules.settings().state_dir_name)),
             survey: Survey::new(root, &rules, Some(state))?,
             rules: RwLock::new(Arc::new(rules)),
-            unlinked: Unlinked::default(),
-            parents: Parents::default(),
+            unlinked: RecentFiles::default(),
+            parents: RecentFiles::default(),
             suggestions: Suggestions::default(),
             history,
             grants,

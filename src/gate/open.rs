@@ -89,8 +89,8 @@ impl Gate {
                 }
                 finish_open(decision == Decision::Approved);
             });
-            let ticket = reporter.ask(caller, question, &grants, Some(waiter));
-            Box::new(move || ticket.into_iter().for_each(|ticket| reporter.withdraw(ticket)))
+            let waiter_id = reporter.ask(caller, question, &grants, Some(waiter));
+            Box::new(move || waiter_id.into_iter().for_each(|waiter_id| reporter.withdraw(waiter_id)))
         }))
     }
 }

@@ -14,7 +14,7 @@ use safe_workflow_fuse::{Access, Admission, Caller, Mutation, Retry, Subject, Vi
 use super::Gate;
 use super::rejection::{FileOp, Judged, Rejection};
 use crate::error::{Context, Result};
-use crate::rules::{Basis, Class, Facts, Marked, RuleKind, git};
+use crate::rules::{Basis, Class, Facts, RuleKind, git};
 
 pub struct OuterGit {
     at: PathBuf,
@@ -134,14 +134,6 @@ impl Warden for OuterGit {
 }
 
 impl Facts for OuterGit {
-    fn is_marked(&self, _: &Marked<'_>) -> bool {
-        false
-    }
-
-    fn is_tracked(&self, _: &WsPath, _: &[u8]) -> bool {
-        false
-    }
-
     fn has_file(&self, dir: &[u8], name: &str) -> bool {
         let path = WsPath::new(dir).and_then(|dir| dir.join(name).rebase(&self.top, &WsPath::root()));
         path.and_then(|path| self.root.stat(&path).ok().flatten()).is_some_and(|stat| !stat.is_dir())

@@ -13,7 +13,7 @@ use safe_workflow_fuse::Caller;
 use super::refusals::Refusals;
 use super::rejection::{FileOp, Rejection};
 use crate::api::{Denied, LogEvent, LoggedChange, Question, Reclaimed, Refusal};
-use crate::approvals::{Approvals, Grants, OnDecision, Ticket};
+use crate::approvals::{Approvals, Grants, OnDecision, WaiterId};
 use crate::checks::Checks;
 use crate::error::Code;
 use crate::events::Events;
@@ -115,16 +115,16 @@ impl Reporter {
         question: Question,
         grants: &Arc<Grants>,
         waiter: Option<OnDecision>,
-    ) -> Option<Ticket> {
+    ) -> Option<WaiterId> {
         let check = self.checks.of_process(caller.pid);
         let call_id = check.as_ref().and_then(|check| check.call_id());
         let question = Question { pid: caller.pid, process: process::name(caller.pid), call_id, ..question };
-        let (ticket, question) = self.approvals.ask(question, grants, waiter)?;
+        let (waiter_id, question) = self.approvals.ask(question, grants, waiter)?;
         check.inspect(|check| check.tell(question));
-        Some(ticket)
+        Some(waiter_id)
     }
 
-    pub(super) fn withdraw(&self, ticket: Ticket) {
-        self.approvals.withdraw(ticket);
+    pub(super) fn withdraw(&self, waiter_id: WaiterId) {
+        self.approvals.withdraw(waiter_id);
     }
 }

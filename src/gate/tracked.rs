@@ -28,13 +28,13 @@ const MAX_HOMES: usize = 50_000;
 #[derive(Default)]
 pub struct Tracked {
     /// Held while an index is read, which may be through the mount of an outer git directory.
-    state: RwLock<State>,
+    state: RwLock<Indexes>,
     /// Set without the lock, since that mount sets it while the kernel holds the index's directory.
     has_changed: AtomicBool,
 }
 
 #[derive(Default)]
-struct State {
+struct Indexes {
     /// Tracked paths, and the directories above them.
     paths: FxHashSet<WsPath>,
     submodules: FxHashSet<WsPath>,
@@ -75,7 +75,7 @@ impl Tracked {
     }
 }
 
-impl State {
+impl Indexes {
     fn is_current(&self, dir: &[u8]) -> bool {
         self.searched.get(dir).is_some_and(|at| at.elapsed() < TRUST)
     }

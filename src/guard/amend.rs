@@ -12,9 +12,9 @@ use super::{Run, Session, consent, no_contract, no_guard};
 use crate::api::{Amend, Author, Contract, ContractReply, LIMITS, LogEvent, LoggedAmendment, Question, Role, Topic};
 use crate::approvals::wording;
 use crate::error::{Code, Error, Result};
-use crate::rules::{Class, Facts, Marked, Rules};
+use crate::rules::{Class, Facts, Rules};
 use crate::settings::Overrides;
-use crate::task::Need;
+use crate::task::Consent;
 use crate::text::shorten;
 
 /// How many patterns that stay refused are named. They go into a model's context.
@@ -67,7 +67,7 @@ fn ask(session: &Session<'_>, before: &RunState, flags: &Overrides, reason: Opti
         .with_details(wording::scope_lines(Some(old), next.task.open().unwrap_or(old)))
         .with_details(opened.map(|paths| format!("forbidden files that the model may then read: {}", paths.join(", "))))
         .with_details(&notes);
-    consent::obtain(session, Need::Person("only a person can change a contract".into()), || question).map(|_| notes)
+    consent::obtain(session, Consent::Person("only a person can change a contract".into()), || question).map(|_| notes)
 }
 
 /// Refuses an amendment of the operator's that could have no effect. Returns notes for the operator.
@@ -135,16 +135,4 @@ fn still_refused(rules: &Rules, allowed: &[String]) -> Vec<String> {
 /// The example need not exist, so the files have no say.
 struct BareTree;
 
-impl Facts for BareTree {
-    fn is_marked(&self, _: &Marked<'_>) -> bool {
-        false
-    }
-
-    fn is_tracked(&self, _: &WsPath, _: &[u8]) -> bool {
-        false
-    }
-
-    fn has_file(&self, _: &[u8], _: &str) -> bool {
-        false
-    }
-}
+impl Facts for BareTree {}

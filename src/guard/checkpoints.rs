@@ -48,23 +48,17 @@ pub(super) fn resolve_id(run: &Run, id: &str) -> Result<String> {
 
 /// With `counted`, the lines of each text file are counted.
 pub(super) fn changes(run: &Run, from: &str, to: Option<&str>, counted: bool) -> Result<Vec<Difference>> {
-    let patch_limit = counted.then_some(0);
-    let request = DiffRequest {
-        from,
-        to,
-        paths: &[],
-        patch_limit,
-        binary: false,
-        may_read: &|_| true,
-        is_scratch: &|path, is_dir| run.gate().is_scratch(path, is_dir),
-    };
+    let (patch_limit, is_scratch) =
+        (counted.then_some(0), &|path: &WsPath, is_dir| run.gate().is_scratch(path, is_dir));
+    let request = DiffRequest { from, to, paths: &[], patch_limit, binary: false, may_read: &|_| true, is_scratch };
+    run.workspace().flush_mappings();
     Ok(run.workspace().history().diff(&request)?.changes)
 }
 
 pub fn diff(session: &Session<'_>, op: Diff) -> Result<DiffReply> {
     let (run, workspace) = (session.run(), session.workspace());
     let is_operator = session.is_operator();
-    let paths = session.paths(&op.paths)?;
+    let paths = &session.paths(&op.paths)?;
     let from = resolve_id(run, op.checkpoint_id.as_deref().unwrap_or("start"))?;
     let to = op.to.as_deref().map(|id| resolve_id(run, id)).transpose()?;
     let patch_limit = match (op.stat, is_operator) {
@@ -76,34 +70,16 @@ pub fn diff(session: &Session<'_>, op: Diff) -> Result<DiffReply> {
     let may_read =
         |path: &WsPath| is_operator || (run.gate().may_read(path) && can_read(run, session.peer(), &groups, path));
     workspace.flush_mappings();
-    let (patch_limit, binary) = (Some(patch_limit), is_operator);
-    let request = DiffRequest {
-        from: &from,
-        to: to.as_deref(),
-        paths: &paths,
-        patch_limit,
-        binary,
-        may_read: &may_read,
-        is_scratch: &|path, is_dir| run.gate().is_scratch(path, is_dir),
-    };
+    let (patch_limit, binary, may_read) = (Some(patch_limit), is_operator, &may_read);
+    let is_scratch = &|path: &WsPath, is_dir| run.gate().is_scratch(path, is_dir);
+    let request = DiffRequest { from: &from, to: to.as_deref(), paths, patch_limit, binary, may_read, is_scratch };
     let mut diff = workspace.history().diff(&request)?;
     let changes_omitted = if is_operator { 0 } else { cap(&mut diff.changes, AGENT_PATHS) };
-    let (patch, patch_bytes) = match String::from_utf8(diff.patch) {
-        Ok(text) => (text, None),
-        Err(bytes) => (
-            String::from_utf8_lossy(bytes.as_bytes()).into(),
-            is_operator.then(|| BASE64_STANDARD.encode(bytes.as_bytes())),
-        ),
-    };
-    Ok(DiffReply {
-        from,
-        to,
-        changes: diff.changes,
-        changes_omitted,
-        patch,
-        patch_bytes,
-        patch_truncated: diff.patch_truncated && !op.stat,
-    })
+    let patch = String::from_utf8(diff.patch);
+    let patch_bytes = patch.as_ref().err().filter(|_| is_operator).map(|raw| BASE64_STANDARD.encode(raw.as_bytes()));
+    let patch = patch.unwrap_or_else(|raw| String::from_utf8_lossy(raw.as_bytes()).into());
+    let patch_truncated = diff.patch_truncated && !op.stat;
+    Ok(DiffReply { from, to, changes: diff.changes, changes_omitted, patch, patch_bytes, patch_truncated })
 }
 
 /// The guard must not read for another user what that user's own rights would not. A file that is gone has no

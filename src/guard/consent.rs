@@ -9,18 +9,18 @@ use crate::approvals::OnDecision;
 use crate::error::{Code, Error, Result};
 use crate::latch::{self, Latch};
 use crate::settings::ApprovalMode;
-use crate::task::Need;
+use crate::task::Consent;
 
 const WHERE_TO_ANSWER: &str = "Keep `safe-workflow watch` open in another terminal, or answer in time with \
                                `safe-workflow pending` and `safe-workflow approve ID`.";
 
 /// Meets `need` as the approval mode says, with `question` if it takes one. Returns whether a person said yes.
-pub fn obtain(session: &Session<'_>, need: Need, question: impl FnOnce() -> Question) -> Result<bool> {
+pub fn obtain(session: &Session<'_>, need: Consent, question: impl FnOnce() -> Question) -> Result<bool> {
     let mode = session.run().state().settings.approval_mode;
     let question = match need {
-        Need::Nothing => return Ok(false),
-        Need::Approval(_) if mode == ApprovalMode::Allow => return Ok(false),
-        Need::Approval(rule) | Need::Person(rule) => Question { rule, ..question() },
+        Consent::Nothing => return Ok(false),
+        Consent::Approval(_) if mode == ApprovalMode::Allow => return Ok(false),
+        Consent::Approval(rule) | Consent::Person(rule) => Question { rule, ..question() },
     };
     let (op, cause) = (question.op.clone(), question.cause());
     let refusal =
@@ -58,14 +58,14 @@ fn wait_for_decision(session: &Session<'_>, question: Question) -> Result<Decisi
         told.0.set(decision).ok();
         told.1.set();
     });
-    let Some((ticket, question)) = approvals.ask(question, session.run().grants(), Some(waiter)) else {
+    let Some((waiter_id, question)) = approvals.ask(question, session.run().grants(), Some(waiter)) else {
         let message = "the guard takes no more questions: too many wait, or it is ending";
         return Err(Error::new(Code::LimitExceeded, message, "Try again once a person has answered some."));
     };
     session.emit(Event::Waiting { question: Box::new(question) });
     while !is_decided.is_set() {
         if latch::wait(&[is_decided.as_fd()], session.audience().socket, None).is_none() {
-            approvals.withdraw(ticket);
+            approvals.withdraw(waiter_id);
             return Ok(Decision::Interrupted);
         }
     }

@@ -59,7 +59,7 @@ pub fn start(session: &Session<'_>, op: Start) -> Result<ContractReply> {
     let inherited = Some(&state.settings.checks).filter(|checks| !checks.is_empty());
     let note = sentences([
         before.task.open().map(|Contract { id, title, .. }| {
-            format!("It replaces the open task {id} (\"{}\"), which is now abandoned.", shorten(title, 120))
+            format!("It replaces the open task {} (\"{}\"), which is now abandoned.", id.0, shorten(title, 120))
         }),
         inherited.map(|checks| format!("The operator's checks must pass too: {}.", checks.join("; "))),
     ]);

@@ -21,14 +21,14 @@ use crate::approvals::wording;
 use crate::error::{Code, Error, Result};
 use crate::history::{RestoreRequest, Target};
 use crate::rules::RuleKind;
-use crate::task::{Need, Task};
+use crate::task::{Consent, Task};
 use crate::text::{counted, shorten};
 
 const PROGRESS_PERIOD: Duration = Duration::from_millis(50);
 
 pub fn restore(session: &Session<'_>, op: Restore) -> Result<RestoreReply> {
     let (run, workspace) = (session.run(), session.workspace());
-    let paths = session.paths(&op.paths)?;
+    let paths = &session.paths(&op.paths)?;
     let id = op.checkpoint_id.trim();
     if id.is_empty() {
         let hint = "Give a checkpoint's id, or \"start\" for the beginning of the task.";
@@ -58,31 +58,15 @@ pub fn restore(session: &Session<'_>, op: Restore) -> Result<RestoreReply> {
             session.emit(Event::Progress { done, total });
         }
     };
+    let (history, on_conflict, progress) = (workspace.history(), op.on_conflict, &progress);
+    let is_scratch = &|path: &WsPath, is_dir| run.gate().is_scratch(path, is_dir);
     let attempt = |dry_run| {
         workspace.flush_mappings();
         let audit_head = workspace.events().audit().head();
         if is_legacy {
-            return legacy::restore(
-                workspace.store(),
-                workspace.root(),
-                workspace.history(),
-                id,
-                &paths,
-                dry_run,
-                audit_head,
-            );
+            return legacy::restore(workspace.store(), workspace.root(), history, id, paths, dry_run, audit_head);
         }
-        let (on_conflict, is_scratch) = (op.on_conflict, &|path: &WsPath, is_dir| run.gate().is_scratch(path, is_dir));
-        let progress = &progress;
-        workspace.history().restore(&RestoreRequest {
-            target,
-            paths: &paths,
-            on_conflict,
-            dry_run,
-            is_scratch,
-            progress,
-            audit_head,
-        })
+        history.restore(&RestoreRequest { target, paths, on_conflict, dry_run, is_scratch, progress, audit_head })
     };
     if let (false, Target::Checkpoint(id)) = (session.is_operator(), target) {
         admit_restore(session, id, &op, &|| attempt(true))?;
@@ -191,13 +175,10 @@ fn admit_restore(session: &Session<'_>, id: &str, op: &Restore, plan: &dyn Fn() 
         let (count, path) = (counted(conflicts.len(), "path"), &first.path);
         let message =
             format!("{count} changed from outside the guard too, so nothing was restored: {path}, {}", first.reason);
-        return Err(Error::new(
-            Code::Conflict,
-            message,
-            "Restore the other paths by naming them in paths, or tell the person.",
-        ));
+        let hint = "Restore the other paths by naming them in paths, or tell the person.";
+        return Err(Error::new(Code::Conflict, message, hint));
     }
-    let need = if changes.is_empty() { Need::Nothing } else { need_to_restore(session, &changes)? };
+    let need = if changes.is_empty() { Consent::Nothing } else { need_to_restore(session, &changes)? };
     let summary =
         format!("Restore {id} ({}), which changes {}", shorten(&checkpoint.label, 80), counted(changes.len(), "path"));
     let question =
@@ -224,9 +205,9 @@ fn earliest_allowed(run: &Run, task: &Task) -> Option<u64> {
 
 /// A task's history can hold what its agent could not have done: the operator's restores, and changes under rules
 /// that have since been tightened.
-fn need_to_restore(session: &Session<'_>, changes: &[Difference]) -> Result<Need> {
+fn need_to_restore(session: &Session<'_>, changes: &[Difference]) -> Result<Consent> {
     let run = session.run();
-    let mut need = Need::Approval("the agent's restore takes changes back".into());
+    let mut need = Consent::Approval("the agent's restore takes changes back".into());
     let staging = run.gate().live_staging();
     for change in changes {
         let (Some(path), is_dir) = (change.path.to_path(), change.kind == "directory") else { continue };
@@ -242,7 +223,7 @@ fn need_to_restore(session: &Session<'_>, changes: &[Difference]) -> Result<Need
                     format!("the restore would change {}, which the rules refuse: {}", change.path, verdict.rule);
                 return Err(Error::new(Code::Denied, message, "Restore the other paths by naming them in paths."));
             }
-            Permission::Ask => need = Need::Person(format!("it changes {path}, under {}", verdict.rule)),
+            Permission::Ask => need = Consent::Person(format!("it changes {path}, under {}", verdict.rule)),
             _ => {}
         }
     }

@@ -12,7 +12,7 @@ use safe_workflow_fuse::Caches;
 
 use super::Workspace;
 use super::hosts::{HostSettings, Hosts};
-use crate::api::{Actor, Checkpoint, CheckpointKind, Contract, LogEvent, Mode};
+use crate::api::{Actor, Checkpoint, CheckpointKind, Contract, ContractId, LogEvent, Mode};
 use crate::approvals::Grants;
 use crate::error::{Code, Error, Result};
 use crate::events::SessionId;
@@ -53,7 +53,7 @@ pub struct RunStart {
     pub socket: PathBuf,
     pub checkpoint_id: String,
     /// The contract that was closed before this run, and so is left out of its summary.
-    pub closed_before: Option<String>,
+    pub closed_before: Option<ContractId>,
 }
 
 impl Run {

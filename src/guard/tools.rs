@@ -21,7 +21,7 @@ use crate::error::{Code, Error, Result};
 use crate::gate::refusals;
 use crate::process::Peer;
 use crate::settings::ApprovalMode;
-use crate::task::{Need, is_mutating};
+use crate::task::{Consent, is_mutating};
 use crate::text::{self, JsonPath, counted, shorten};
 
 const REPORTED_REFUSALS: usize = 10;
@@ -69,7 +69,7 @@ fn admit_tool(session: &Session<'_>, tool: &str, op: &BeforeTool) -> Result<Befo
     };
     let mut was_shown = false;
     match need {
-        Need::Approval(rule) if op.own_dialog && settings.approval_mode == ApprovalMode::Ask => {
+        Consent::Approval(rule) if op.own_dialog && settings.approval_mode == ApprovalMode::Ask => {
             reply.ask = Some(format!("safe-workflow asks, because {}.", text::line(&rule)));
         }
         need => was_shown = obtain(session, need, question).inspect_err(|e| unapproved(paths.first(), e))?,
@@ -128,7 +128,7 @@ fn admit_ask_path(session: &Session<'_>, path: &WsPath, was_shown: bool) -> Resu
     let run = session.run();
     let Some(question) = run.gate().needs_answer(path) else { return Ok(()) };
     if !was_shown {
-        obtain(session, Need::Person(question.rule.clone()), || question)?;
+        obtain(session, Consent::Person(question.rule.clone()), || question)?;
     }
     run.grants().allow_save(path);
     Ok(())

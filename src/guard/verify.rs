@@ -8,14 +8,14 @@ use safe_workflow_fs::WsPath;
 use super::consent::obtain;
 use super::run::RunState;
 use super::{Run, Session, no_contract, no_guard};
-use crate::api::{Author, LIMITS, LogEvent, Question, Role, Topic, Verification, Verify, VerifyReply};
+use crate::api::{Author, ContractId, LIMITS, LogEvent, Question, Role, Topic, Verification, Verify, VerifyReply};
 use crate::approvals::wording;
 use crate::checks::{CheckEnd, CheckId, KEPT_CHARACTERS, RunningCheck, Staleness};
 use crate::error::{Code, Error, Result};
 use crate::gate::refusals::{self, RefusalCursor};
 use crate::sandbox::{self, Check, User};
 use crate::settings::Pattern;
-use crate::task::Need;
+use crate::task::Consent;
 use crate::task::evidence::{self, Assessment, Freshness};
 use crate::text::{counted, shorten};
 
@@ -68,7 +68,7 @@ fn admit_commands(session: &Session<'_>, before: &RunState, commands: &[String],
     let grants = run.grants();
     let needs =
         commands.iter().map(|command| (command.clone(), before.task.need_to_verify(command, &before.settings, grants)));
-    let (gated, mut needs): (Vec<_>, Vec<_>) = needs.filter(|(_, need)| *need != Need::Nothing).unzip();
+    let (gated, mut needs): (Vec<_>, Vec<_>) = needs.filter(|(_, need)| *need != Consent::Nothing).unzip();
     let question = || {
         let how = if confined { "verify" } else { "verify, unconfined" };
         let (summary, details) = match gated.as_slice() {
@@ -84,7 +84,7 @@ fn admit_commands(session: &Session<'_>, before: &RunState, commands: &[String],
         let question = Question::new(Topic::Verify, "verify", &summary, "").with_details(details).with_details(warning);
         Question { task_pattern: command.clone(), command, commands: gated.clone(), ..question }
     };
-    if !obtain(session, needs.pop().unwrap_or(Need::Nothing), question)? {
+    if !obtain(session, needs.pop().unwrap_or(Consent::Nothing), question)? {
         return Ok(());
     }
     // A check that a person approved for the task is approved after a restart too.
@@ -98,11 +98,11 @@ fn admit_commands(session: &Session<'_>, before: &RunState, commands: &[String],
     run.update(Some(&before.task), remember).map(drop)
 }
 
-fn run_check(session: &Session<'_>, contract_id: &str, check: &Check, limit: Duration) -> Result<Verification> {
+fn run_check(session: &Session<'_>, contract_id: &ContractId, check: &Check, limit: Duration) -> Result<Verification> {
     let (run, workspace) = (session.run(), session.workspace());
     let closed =
         || Error::new(Code::NoContract, "the contract was closed meanwhile", "Begin another with the action start.");
-    run.state().task.open().filter(|contract| contract.id == contract_id).ok_or_else(closed)?;
+    run.state().task.open().filter(|contract| contract.id == *contract_id).ok_or_else(closed)?;
     workspace.flush_mappings();
     let dependencies = run.reporter().checks().dependencies();
     let id = dependencies.begin(&check.command).ok_or_else(|| {
@@ -112,7 +112,7 @@ fn run_check(session: &Session<'_>, contract_id: &str, check: &Check, limit: Dur
     let stored = observe(session, id, check, limit).and_then(|result| {
         workspace.events().log(LogEvent::Verification { result: result.clone(), by: session.actor().into() });
         let state = run.update(None, |state| {
-            let contract = state.task.open_mut().filter(|contract| contract.id == contract_id).ok_or_else(closed)?;
+            let contract = state.task.open_mut().filter(|contract| contract.id == *contract_id).ok_or_else(closed)?;
             contract.note_verification(result.clone());
             Ok(Vec::new())
         })?;

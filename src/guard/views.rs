@@ -40,7 +40,6 @@ pub fn status(session: &Session<'_>) -> Result<StatusReply> {
     let state = run.state();
     let Assessment { checks, closing } = assess(run, &state);
     let since = start_id(run)?;
-    workspace.flush_mappings();
     let mut changes = since.as_deref().map(|from| changes(run, from, None, false)).transpose()?.unwrap_or_default();
     let (paths, refusals) =
         if session.is_operator() { (OPERATOR_PATHS, usize::MAX) } else { (AGENT_PATHS, AGENT_REFUSALS) };
@@ -68,7 +67,7 @@ pub fn report(run: &Run, op: Report) -> Result<ReportReply> {
     let state = run.state();
     let current = state.task.contract.as_ref();
     let contract = match op.contract_id.as_deref().map(str::trim) {
-        Some(id) if current.is_none_or(|current| current.id != id) => file::earlier(run.workspace().store(), id)?
+        Some(id) if current.is_none_or(|current| *current.id != *id) => file::earlier(run.workspace().store(), id)?
             .ok_or_else(|| {
                 let message = format!("the store has no contract {:?}", shorten(id, 80));
                 Error::new(Code::NoContract, message, "A report with no id lists the earlier ones.")
@@ -80,7 +79,6 @@ pub fn report(run: &Run, op: Report) -> Result<ReportReply> {
         None if contract.is_open() => (assess(run, &state).checks, None),
         None => (Vec::new(), None),
     };
-    run.workspace().flush_mappings();
     let changes = match contract.start_checkpoint().map(|from| changes(run, from, to, true)) {
         Some(Err(error)) if error.code == Code::UnknownCheckpoint => None,
         other => other.transpose()?,
@@ -92,7 +90,7 @@ pub fn report(run: &Run, op: Report) -> Result<ReportReply> {
         change.kind != "directory" && (TEST_AND_BUILD_FILES.is_match(&change.path.path) || is_named(&change.path.path))
     };
     let mut earlier_contracts = file::earlier_ids(run.workspace().store())?;
-    earlier_contracts.retain(|id| *id != contract.id);
+    earlier_contracts.retain(|id| *id != contract.id.0);
     Ok(ReportReply {
         test_and_build_files: changes.iter().flatten().filter(bears_on_checks).cloned().collect(),
         changes,

@@ -42,13 +42,21 @@ pub struct Scope {
     pub closed: bool,
 }
 
-/// What the rules need to know about the tree. Paths are relative to the workspace.
+/// What the rules need to know about the tree. Paths are relative to the workspace. By default the tree is empty.
 pub trait Facts {
     /// Whether a directory that is scratch only beside a marker counts as scratch.
-    fn is_marked(&self, dir: &Marked<'_>) -> bool;
+    fn is_marked(&self, _dir: &Marked<'_>) -> bool {
+        false
+    }
+
     /// Whether a repository at or above the directory `home` tracks `path`, or anything below it.
-    fn is_tracked(&self, path: &WsPath, home: &[u8]) -> bool;
-    fn has_file(&self, dir: &[u8], name: &str) -> bool;
+    fn is_tracked(&self, _path: &WsPath, _home: &[u8]) -> bool {
+        false
+    }
+
+    fn has_file(&self, _dir: &[u8], _name: &str) -> bool {
+        false
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use safe_workflow_fs::Stat;
 use serde::{Deserialize, Serialize};
 
-use crate::api::Contract;
+use crate::api::{Contract, ContractId};
 use crate::error::{Code, Context, Error, Result};
 use crate::settings::Pattern;
 use crate::store::StoreDir;
@@ -115,12 +115,12 @@ pub fn earlier_ids(store: &StoreDir) -> Result<Vec<String>> {
 }
 
 /// The time, as the old plugin's ids have it, and a count if that is taken.
-pub fn new_id(store: &StoreDir, current: Option<&Contract>, now: Timestamp) -> Result<String> {
+pub fn new_id(store: &StoreDir, current: Option<&Contract>, now: Timestamp) -> Result<ContractId> {
     let mut taken = earlier_ids(store)?;
-    taken.extend(current.map(|contract| contract.id.clone()));
+    taken.extend(current.map(|contract| contract.id.0.clone()));
     let plain = format!("wf-{}", now.strftime("%Y%m%d%H%M%S"));
     let mut candidates = std::iter::once(plain.clone()).chain((2..).map(|count| format!("{plain}-{count}")));
-    Ok(candidates.find(|id| !taken.contains(id)).unwrap_or(plain.clone()))
+    Ok(ContractId(candidates.find(|id| !taken.contains(id)).unwrap_or_default()))
 }
 
 fn unusable(dir: &StoreDir, name: &str, fault: impl std::fmt::Display) -> Error {

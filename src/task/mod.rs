@@ -21,7 +21,7 @@ const MAIN_TOOLS: [&str; 3] = ["bash", "write", "edit"];
 
 /// What must happen before the agent gets its way. Each text completes "because …".
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Need {
+pub enum Consent {
     Nothing,
     /// Mode `allow` gives it.
     Approval(String),
@@ -89,59 +89,59 @@ impl Task {
         checks
     }
 
-    pub fn need_to_start(&self, new: &Contract, settings: &Settings) -> Need {
+    pub fn need_to_start(&self, new: &Contract, settings: &Settings) -> Consent {
         let ungated = ungated_main_tools(new, settings);
         match self.binding() {
-            Some(old) if old.is_open() => Need::Person(format!("it replaces the open contract {}", old.id)),
+            Some(old) if old.is_open() => Consent::Person(format!("it replaces the open contract {}", old.id.0)),
             Some(old) if old.author == Author::Operator => {
-                Need::Person(format!("it lifts the rules of the operator's contract {}", old.id))
+                Consent::Person(format!("it lifts the rules of the operator's contract {}", old.id.0))
             }
-            Some(old) => Need::Approval(format!("it lifts the rules of the closed contract {}", old.id)),
+            Some(old) => Consent::Approval(format!("it lifts the rules of the closed contract {}", old.id.0)),
             None if settings.approval_mode == ApprovalMode::Ask && !ungated.is_empty() => {
-                Need::Approval(format!("it lets {} run without a question for each call", ungated.join(", ")))
+                Consent::Approval(format!("it lets {} run without a question for each call", ungated.join(", ")))
             }
-            None => Need::Nothing,
+            None => Consent::Nothing,
         }
     }
 
-    pub fn need_to_abandon(&self) -> Need {
+    pub fn need_to_abandon(&self) -> Consent {
         match self.open() {
             Some(contract) if contract.author == Author::Operator => {
-                Need::Person("the operator wrote the contract".into())
+                Consent::Person("the operator wrote the contract".into())
             }
-            _ => Need::Nothing,
+            _ => Consent::Nothing,
         }
     }
 
-    pub fn need_for_tool(&self, tool: &str, mutating: bool, settings: &Settings, grants: &Grants) -> Need {
+    pub fn need_for_tool(&self, tool: &str, mutating: bool, settings: &Settings, grants: &Grants) -> Consent {
         if grants.has_tool(tool) {
-            return Need::Nothing;
+            return Consent::Nothing;
         }
         if let Some(named) = gating(&settings.require_approval_for, tool, mutating) {
-            return Need::Approval(format!("the operator's requireApprovalFor names {named}"));
+            return Consent::Approval(format!("the operator's requireApprovalFor names {named}"));
         }
-        let Some(contract) = self.binding() else { return Need::Nothing };
+        let Some(contract) = self.binding() else { return Consent::Nothing };
         let whose = if contract.is_open() { "the contract" } else { "the closed contract, whose rules still hold," };
         // Nobody agreed to the short list of a contract that was found here, or that was started in another mode.
         let lacks_consent = settings.approval_mode == ApprovalMode::Ask
             && !contract.author.is_person_backed()
             && !ungated_main_tools(contract, settings).is_empty();
         if let Some(named) = gating(&contract.require_approval_for, tool, mutating) {
-            Need::Approval(format!("{whose} names {named} in requireApprovalFor"))
+            Consent::Approval(format!("{whose} names {named} in requireApprovalFor"))
         } else if mutating && (contract.require_approval_for.is_empty() || lacks_consent) {
-            Need::Approval(format!("{whose} gates every tool that changes things"))
+            Consent::Approval(format!("{whose} gates every tool that changes things"))
         } else {
-            Need::Nothing
+            Consent::Nothing
         }
     }
 
-    pub fn need_to_verify(&self, command: &str, settings: &Settings, grants: &Grants) -> Need {
+    pub fn need_to_verify(&self, command: &str, settings: &Settings, grants: &Grants) -> Consent {
         let is_backed = |(check, author): &(String, Author)| check == command && author.is_person_backed();
         if grants.has_command(command) || self.checks(settings).iter().any(is_backed) {
-            return Need::Nothing;
+            return Consent::Nothing;
         }
         match self.need_for_tool("bash", true, settings, grants) {
-            Need::Approval(rule) => Need::Approval(format!("verify is gated like bash, and {rule}")),
+            Consent::Approval(rule) => Consent::Approval(format!("verify is gated like bash, and {rule}")),
             other => other,
         }
     }

@@ -50,9 +50,9 @@ fn in_words(event: LogEvent) -> Option<(String, Tone)> {
             let (failure, undo) = (after(" failed: ", it.error), after("; its undo point is ", it.undo_checkpoint_id));
             (format!("to {}{}{failure}{undo}", it.id?, by(it.by)), Attention)
         }
-        ContractStart { id, title, by: actor, .. } => (id + &by(actor) + &after(": ", [title]), Attention),
+        ContractStart { id, title, by: actor, .. } => (id.0 + &by(actor) + &after(": ", [title]), Attention),
         ContractClose { id, outcome, by: actor, .. } => {
-            (id + &by(actor) + &after(": ", [json_name(outcome)]), Attention)
+            (id.0 + &by(actor) + &after(": ", [json_name(outcome)]), Attention)
         }
         ContractAmend(it) => {
             let added: Vec<_> = amended(&it).into_iter().map(|(key, value)| format!("{key} {value}")).collect();

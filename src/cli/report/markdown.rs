@@ -81,8 +81,8 @@ fn contract(page: &mut MarkdownPage, contract: &Contract) {
 fn checks(page: &mut MarkdownPage, task: &ReportReply) {
     let check = |check: &CheckState| {
         let reason = check.reason.as_ref().map(|reason| format!(" ({})", prose(reason))).unwrap_or_default();
-        let (standing, author) = (words::standing(check.state).0, words::author(check.author));
-        format!("**{standing}**{reason}: {}, written by {author}", code(&check.command))
+        let (status, author) = (words::check_status(check.state).0, words::author(check.author));
+        format!("**{status}**{reason}: {}, written by {author}", code(&check.command))
     };
     page.add("### Checks");
     page.list(task.checks.iter().map(check));

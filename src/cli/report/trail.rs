@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 
 use serde::Serialize;
 
-use crate::api::{Denied, DeniedCount, LogEvent, LoggedAmendment, LoggedAnswer, LoggedRestore};
+use crate::api::{ContractId, Denied, DeniedCount, LogEvent, LoggedAmendment, LoggedAnswer, LoggedRestore};
 use crate::audit::{LogLine, LogReader, parse_line};
 use crate::error::Result;
 use crate::text::JsonPath;
@@ -55,13 +55,13 @@ pub struct Attempt {
 }
 
 impl Trail {
-    pub fn read(mut reader: LogReader, contract: &str) -> Result<Self> {
+    pub fn read(mut reader: LogReader, contract: &ContractId) -> Result<Self> {
         let mut trail = Self::default();
         let mut positions = HashMap::new();
         reader.read(|line| {
             let omitted = &mut trail.events_omitted;
             match parse_line(line) {
-                Some(LogEvent::ContractStart { id, .. }) if id == contract => trail.logged = true,
+                Some(LogEvent::ContractStart { id, .. }) if id == *contract => trail.logged = true,
                 _ if !trail.logged => {}
                 Some(LogEvent::ContractStart { .. } | LogEvent::ContractClose { .. }) => return ControlFlow::Break(()),
                 Some(LogEvent::Denied(denied)) => trail.count(denied, &mut positions),

@@ -69,8 +69,8 @@ pub fn print_section(label: &str, lines: impl IntoIterator<Item = impl Display>)
 }
 
 fn check(check: &CheckState) -> String {
-    let (standing, tone) = words::standing(check.state);
-    let line = format!("{:<7}  {}", tone.paint(standing), text::line(&check.command));
+    let (status, tone) = words::check_status(check.state);
+    let line = format!("{:<7}  {}", tone.paint(status), text::line(&check.command));
     match words::check_remark(check) {
         remark if remark.is_empty() => line,
         remark => format!("{line}  {}", Tone::Quiet.paint(remark)),

@@ -19,7 +19,6 @@ use super::page::{Page, Purpose};
 use crate::api::{Checkpoint, CheckpointKind, LogEvent};
 use crate::audit::LogLine;
 use crate::cli::log::describe;
-use crate::cli::questions;
 use crate::cli::words::{self, Tone};
 use crate::control::protocol::Question;
 use crate::text::{self, counted};
@@ -80,7 +79,7 @@ fn footer(model: &Model, width: usize) -> Line<'static> {
 fn question_lines(model: &Model, question: &Question, screen: Rect) -> Vec<Line<'static>> {
     let width = usize::from(screen.width) - 1;
     let room = usize::from(screen.height / 3);
-    let rest: Vec<_> = question.details.iter().cloned().chain([questions::origin(question)]).collect();
+    let rest: Vec<_> = question.details.iter().cloned().chain([question.origin()]).collect();
     let mut lines: Vec<_> = wrap(&question.summary, width).map(|line| Line::from(line.to_owned().bold())).collect();
     lines.extend(rest.iter().flat_map(|line| wrap(line, width)).map(|line| Line::from(line.to_owned())));
     if lines.len() > room {
@@ -163,8 +162,8 @@ fn task_lines(model: &Model) -> (String, String, Vec<Line<'static>>) {
     let row = |label: &str, tone, rest: String| Line::from(vec![toned(format!("{label:<10}"), tone), rest.into()]);
     let mut lines: Vec<_> = (status.checks.iter())
         .map(|check| {
-            let (standing, tone) = words::standing(check.state);
-            let mut line = row(standing, tone, text::line(&check.command).into_owned());
+            let (status, tone) = words::check_status(check.state);
+            let mut line = row(status, tone, text::line(&check.command).into_owned());
             line.push_span(toned(format!("  {}", words::check_remark(check)).trim_end(), Tone::Quiet));
             line
         })

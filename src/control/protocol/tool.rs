@@ -159,8 +159,8 @@ struct List(Vec<String>);
 
 impl<'de> Deserialize<'de> for List {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Visitor;
-        impl<'de> serde::de::Visitor<'de> for Visitor {
+        struct ListVisitor;
+        impl<'de> serde::de::Visitor<'de> for ListVisitor {
             type Value = List;
 
             fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -176,7 +176,7 @@ impl<'de> Deserialize<'de> for List {
                 Vec::deserialize(serde::de::value::SeqAccessDeserializer::new(items)).map(List)
             }
         }
-        deserializer.deserialize_any(Visitor)
+        deserializer.deserialize_any(ListVisitor)
     }
 }
 

@@ -1,4 +1,4 @@
-//! What exists only by exception: staging files, and the missing parents of allowed paths.
+//! The staging files that exist. They are listed in the store, so that a killed guard's leftovers are still known.
 
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -16,19 +16,17 @@ use crate::store::StoreDir;
 /// The store's identity and then the paths, each ended by a NUL, up to an empty one.
 const FILE: &str = "staging";
 const MAX_LIVE: usize = 1024;
-const MAX_PARENTS: usize = 100_000;
 
-/// The provisional paths. They are kept in the store, so that a killed guard's leftovers are still known.
 pub struct Staging {
     state: Arc<StoreDir>,
     /// The store's inode and birth time. A list that came with a clone lacks them, and so cannot open a file by naming it.
     identity: String,
-    kept: Mutex<Kept>,
+    kept: Mutex<StagedPaths>,
     /// Nearly always 0, which spares the lock.
     count: AtomicUsize,
 }
 
-struct Kept {
+struct StagedPaths {
     paths: BTreeSet<WsPath>,
     /// Those that are about to be made, and so must not be forgotten for being absent.
     due: FxHashSet<WsPath>,
@@ -47,7 +45,7 @@ impl Staging {
             state,
             identity,
             count: paths.len().into(),
-            kept: Mutex::new(Kept { paths, due: FxHashSet::default(), file: None }),
+            kept: Mutex::new(StagedPaths { paths, due: FxHashSet::default(), file: None }),
         };
         staging.live(root);
         Ok(staging)
@@ -77,7 +75,7 @@ impl Staging {
         }
     }
 
-    /// Nothing provisional is at or below `path` any more.
+    /// No staging file is at or below `path` any more.
     pub fn release(&self, path: &WsPath) {
         if self.count.load(Ordering::Acquire) > 0 {
             self.retain(|staged| !staged.starts_with(path));
@@ -94,7 +92,7 @@ impl Staging {
     fn retain(&self, is_kept: impl Fn(&WsPath) -> bool) {
         let mut kept = self.kept.lock();
         let before = kept.paths.len();
-        let Kept { paths, due, .. } = &mut *kept;
+        let StagedPaths { paths, due, .. } = &mut *kept;
         paths.retain(|path| due.contains(path) || is_kept(path));
         if kept.paths.len() < before
             && let Err(error) = self.save(&mut kept)
@@ -105,7 +103,7 @@ impl Staging {
     }
 
     /// One write in place, with no sync: this is on the path of every save, and guards against a kill only.
-    fn save(&self, kept: &mut Kept) -> Result<()> {
+    fn save(&self, kept: &mut StagedPaths) -> Result<()> {
         self.count.store(kept.paths.len(), Ordering::Release);
         let entries = std::iter::once(self.identity.as_bytes()).chain(kept.paths.iter().map(WsPath::as_bytes));
         let content = entries.chain([&b"\0"[..]]).collect::<Vec<_>>().join(&0);
@@ -114,23 +112,5 @@ impl Staging {
             none => none.insert(self.state.create(FILE)?),
         };
         file.write_all_at(&content, 0).cannot(|| format!("write {}", self.state.path().join(FILE).display()))
-    }
-}
-
-/// Directories outside the allowed paths that were made on the way to one. Their maker may remove them again.
-#[derive(Default)]
-pub struct Parents(Mutex<FxHashSet<FileId>>);
-
-impl Parents {
-    pub fn add(&self, dir: FileId) {
-        let mut made = self.0.lock();
-        if made.len() >= MAX_PARENTS {
-            made.clear();
-        }
-        made.insert(dir);
-    }
-
-    pub fn holds(&self, dir: FileId) -> bool {
-        self.0.lock().contains(&dir)
     }
 }

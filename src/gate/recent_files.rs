@@ -1,16 +1,16 @@
-//! The files that lately lost a name through the gate. The rules let that name go, so they would have let it be read.
+//! A set of files that forgets the oldest, so that it stays small.
 
 use parking_lot::Mutex;
 use rustc_hash::FxHashSet;
 use safe_workflow_fs::FileId;
 
-const GENERATION: usize = 16_384;
+const GENERATION: usize = 50_000;
 
 /// Two generations, so that the oldest can be forgotten all at once.
 #[derive(Default)]
-pub struct Unlinked(Mutex<[FxHashSet<FileId>; 2]>);
+pub struct RecentFiles(Mutex<[FxHashSet<FileId>; 2]>);
 
-impl Unlinked {
+impl RecentFiles {
     pub fn add(&self, file: FileId) {
         let [newer, older] = &mut *self.0.lock();
         if newer.len() >= GENERATION {
