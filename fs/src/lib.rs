@@ -4,6 +4,7 @@
 //! This package is a part of `safe-workflow` and changes with it: depend on the command, not on these items.
 #![doc(hidden)]
 
+mod cache;
 mod links;
 mod mounts;
 mod path;
@@ -11,6 +12,7 @@ mod path_set;
 mod root;
 mod stat;
 
+pub use cache::start_writeback;
 pub use links::Links;
 pub use mounts::{MountEntry, mount_table};
 pub use path::WsPath;

@@ -120,6 +120,9 @@ pub struct Reclaimed {
     pub dropped_checkpoints: usize,
     pub freed_bytes: u64,
     pub store_bytes: u64,
+    /// What else was given up.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -19,8 +19,8 @@ use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 
 use capture::{Preparation, Writer};
-use journal::Disk;
-use journal::record::{CheckpointId, Seq};
+use journal::record::{CheckpointId, GapCause, Record, Seq};
+use journal::{Disk, Ending, Outage};
 use parking_lot::Mutex;
 pub use request::*;
 use restore::Applier;
@@ -40,6 +40,8 @@ pub struct History {
     mount: OnceLock<Caches>,
     /// Where the journal stood after its last clean exit, so that only reading it adds nothing.
     last_exit: Option<Seq>,
+    /// What ended the last guard, until [`History::finish_restore`] has looked at what it left.
+    outage: Mutex<Option<Outage>>,
 }
 
 impl History {
@@ -51,10 +53,22 @@ impl History {
     pub fn open(root: Arc<Root>, store: &StoreDir, max_size: u64) -> Result<Self> {
         let stat = Stat::of(store).cannot(|| format!("read {}", store.path().display()))?;
         let tree = Tree::new(root, &stat, store.path().file_name().unwrap_or_default());
-        let (journal, crashed) = journal::open(store, max_size, &tree)?;
-        let last_exit = (!crashed).then(|| journal.end().next_seq);
+        let (journal, ending) = journal::open(store, max_size, &tree)?;
+        let last_exit = matches!(ending, Ending::Clean).then(|| journal.end().next_seq);
+        let outage = Mutex::new(if let Ending::PowerFailure(outage) = ending { Some(outage) } else { None });
         let writer = Arc::new(Writer::new(tree, journal)?);
-        Ok(Self { writer, background: OnceLock::new(), mount: OnceLock::new(), last_exit })
+        Ok(Self { writer, background: OnceLock::new(), mount: OnceLock::new(), last_exit, outage })
+    }
+
+    /// Gets a damaged store to open and pass [`History::fsck`] again. Returns what it mended and what was lost, in
+    /// sentences. No history may be open on the store.
+    pub fn repair(store: &StoreDir) -> Result<Vec<String>> {
+        journal::repair(store)
+    }
+
+    /// Counts what else the store holds against its size limit, in place of what was counted before.
+    pub fn count_elsewhere(&self, bytes: u64) {
+        self.writer.count_elsewhere(bytes);
     }
 
     /// Call it before the mount serves its first request.
@@ -88,6 +102,10 @@ impl History {
 
     /// Returns once it is on the disk.
     pub fn checkpoint(&self, kind: CheckpointKind, label: &str, audit: AuditHead) -> Result<Checkpoint> {
+        // A run must be able to begin, since it may be the one that undoes the last.
+        if kind != CheckpointKind::Run {
+            self.writer.admit_marker()?;
+        }
         Ok(self.writer.in_turn(|| self.writer.mark(kind, label, &audit, |_| None))?.checkpoint())
     }
 
@@ -124,9 +142,15 @@ impl History {
         self.writer.in_turn(|| restore::restore(&self.writer, &self.exclusion(), request, None))
     }
 
-    /// Finishes the restore that a crash interrupted, if there is one.
+    /// Notes what a power failure may have taken, and finishes the restore that a crash interrupted, if there is one.
     pub fn finish_restore(&self, is_scratch: IsScratch<'_>) -> Result<Option<Restored>> {
-        self.writer.in_turn(|| restore::resume(&self.writer, is_scratch))
+        self.writer.in_turn(|| {
+            if let Some(outage) = self.outage.lock().take() {
+                let paths = outage.doubtful_paths(&self.writer.view(), self.writer.tree(), is_scratch)?;
+                self.writer.note(Record::Gap { cause: GapCause::PowerFailure, paths })?;
+            }
+            restore::resume(&self.writer, is_scratch)
+        })
     }
 
     /// Removes paths and all below them, as recorded changes.

@@ -28,6 +28,13 @@ impl Ranges {
             .filter(|gap| !gap.is_empty())
     }
 
+    /// The parts of `range` that are in the set, in order.
+    pub fn within(&self, range: Range<u64>) -> impl Iterator<Item = Range<u64>> {
+        let from = self.0.partition_point(|held| held.end <= range.start);
+        let held = self.0[from..].iter().take_while(move |held| held.start < range.end);
+        held.map(move |held| held.start.max(range.start)..held.end.min(range.end))
+    }
+
     /// The shortest range that holds all of `range` that is not in the set.
     pub fn missing(&self, range: Range<u64>) -> Option<Range<u64>> {
         self.gaps(range).reduce(|first, last| first.start..last.end)

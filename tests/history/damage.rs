@@ -1,6 +1,7 @@
 //! Stores that are damaged, foreign, newer, or as an earlier release left them.
 
 use std::fs;
+use std::path::PathBuf;
 
 use crate::operator::store;
 use crate::support::{Run, Scratch, Tree};
@@ -15,27 +16,44 @@ fn used_workspace() -> Scratch {
     s
 }
 
+fn flip(file: &str, offset: &str) -> String {
+    format!("printf '~' | dd of={file} bs=1 seek={offset} conv=notrunc status=none")
+}
+
+const SEGMENT: &str = "journal/0000000001.log";
+
+fn damage(s: &Scratch, script: &str) {
+    println!("{script}");
+    s.command("bash").args(["-c", script]).current_dir(store(s)).run().ok();
+    s.sw(&["fsck"]).exits(1).says("damaged");
+}
+
 #[test]
-fn damage_is_named_before_anything_is_touched() {
-    let flip =
-        |file: &str, offset: &str| format!("printf '~' | dd of={file} bs=1 seek={offset} conv=notrunc status=none");
-    let segment = "journal/0000000001.log";
-    for script in [
-        flip(segment, &format!("$(grep -abo 'the pre-image' {segment} | cut -d: -f1)")),
-        flip(segment, "60"),
-        flip("$(ls blobs/* | head -1)", "0"),
-        flip("$(ls blobs/* | tail -1)", "123456"),
-        format!("truncate -s 100 {segment}"),
-        format!("rm {segment}"),
-        "rm blobs/*".into(),
-        "rm journal/head".into(),
-        "rm format".into(),
+fn a_damaged_pre_image_is_named_and_its_file_alone_is_left_as_it_is() {
+    for (script, name) in [
+        (flip(SEGMENT, &format!("$(grep -abo 'the pre-image' {SEGMENT} | cut -d: -f1)")), "a"),
+        (flip("$(ls blobs/*[0-9] | head -1)", "0"), "big"),
+        (flip("$(ls blobs/*[0-9] | tail -1)", "123456"), "cut"),
+        ("rm $(ls blobs/*[0-9] | head -1)".into(), "big"),
     ] {
-        println!("{script}");
         let s = used_workspace();
         let after = s.tree();
-        s.command("bash").args(["-c", &script]).current_dir(store(&s)).run().ok();
-        s.sw(&["fsck"]).exits(1).says("damaged");
+        damage(&s, &script);
+        let error = s.sw(&["restore", "start", "--json"]).exits(1).json()["error"].clone();
+        assert!(error["code"] == "store_damaged" && error["message"].as_str().unwrap().ends_with(name), "{error}");
+        let restored: Vec<_> =
+            ["a", "b", "big", "cut"].into_iter().filter(|it| *it != name).map(PathBuf::from).collect();
+        assert_eq!(s.tree().differences(&after), restored);
+    }
+}
+
+#[test]
+fn a_damaged_journal_is_named_before_anything_is_touched() {
+    let cut = format!("truncate -s 100 {SEGMENT}");
+    for script in [&flip(SEGMENT, "60"), &cut, &format!("rm {SEGMENT}"), "rm journal/head", "rm format"] {
+        let s = used_workspace();
+        let after = s.tree();
+        damage(&s, script);
         assert_eq!(s.sw(&["restore", "start", "--json"]).exits(1).json()["error"]["code"], "store_damaged");
         s.tree().assert_same(&after);
     }

@@ -2,13 +2,14 @@
 
 use serde_json::{Value, json};
 
+use crate::image::noise;
 use crate::operator::{Operator, scratch_on};
 use crate::support::{Scratch, eventually};
 
 const LIMIT: [&str; 2] = ["--max-store-size", "4MiB"];
 
 fn rewrite(s: &Scratch, name: &str, round: u8) -> std::io::Result<()> {
-    std::fs::write(s.ws.join(name), vec![round + 1; 200_000])
+    std::fs::write(s.ws.join(name), noise(u64::from(round) << 8 | u64::from(name.as_bytes()[0]), 200_000))
 }
 
 fn ids(s: &Scratch) -> Vec<String> {
@@ -69,7 +70,7 @@ fn older_runs_go_next_but_never_the_latest_two_or_the_open_contracts_start() {
 fn an_agent_that_fills_the_store_cannot_evict_its_own_undo() {
     let s = scratch_on("tmpfs", "1G");
     for index in 0..40 {
-        s.write(format!("src/{index}"), vec![index; 200_000]);
+        s.write(format!("src/{index}"), noise(index, 200_000));
     }
     s.write("huge", vec![1; 5 << 20]);
     let (before, _guard) = (s.tree(), s.mount(&LIMIT));
@@ -92,7 +93,7 @@ fn when_the_disk_fills_older_runs_make_room() {
         rewrite(&s, "file", round).unwrap();
         guard.stop();
         if round == 20 {
-            s.outside("head -c 10M /dev/zero > ballast").ok();
+            s.outside("head -c 8M /dev/zero > ballast").ok();
         }
         if s.audit().iter().any(|line| line["droppedCheckpoints"].as_u64() > Some(0)) {
             return drop(s.sw(&["undo"]).ok());
@@ -105,11 +106,11 @@ fn when_the_disk_fills_older_runs_make_room() {
 fn gc_merges_earlier_runs_and_with_all_drops_them() {
     let s = scratch_on("tmpfs", "1G");
     s.write("file", "mine");
-    for _ in 0..3 {
+    for run in 0..3 {
         let guard = s.mount(&[]);
         let mut operator = Operator::of(&s);
         for round in 0..5 {
-            rewrite(&s, "file", round).unwrap();
+            rewrite(&s, "file", run * 5 + round).unwrap();
             operator.automatic_checkpoint().unwrap();
         }
         guard.stop();
@@ -119,8 +120,19 @@ fn gc_merges_earlier_runs_and_with_all_drops_them() {
     let reclaimed = s.sw(&["gc", "--json"]).ok().json();
     assert!(reclaimed["freedBytes"].as_u64().unwrap() > 1_500_000);
     assert_eq!(counts(reclaimed), [10, 0]);
-    s.sw(&["diff", "cp-1"]).ok().says("-mine");
+    s.sw(&["diff", "cp-1"]).ok().says("literal 4\n");
     assert_eq!(counts(s.sw(&["gc", "--all", "--json"]).ok().json()), [5, 1]);
     assert_eq!(ids(&s), ["cp-13", "cp-7"]);
     s.sw(&["fsck"]).ok();
+}
+
+#[test]
+fn checkpoints_count_against_the_limit() {
+    let s = scratch_on("tmpfs", "1G");
+    let _guard = s.mount(&["--max-store-size", "64KiB"]);
+    let mut operator = Operator::of(&s);
+    let request = json!({"op": "checkpoint", "label": "x".repeat(200)});
+    let refusal = (0..1000).find_map(|_| operator.try_send(request.clone()).get("error").cloned());
+    assert_eq!(refusal.expect("a checkpoint is refused")["code"], "store_full");
+    assert!(operator.send(json!({"op": "fsck"}))["storeBytes"].as_u64().unwrap() <= 64 << 10);
 }

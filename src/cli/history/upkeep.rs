@@ -29,6 +29,7 @@ pub fn gc(args: &GcArgs, global: &Global) -> Result<ExitCode> {
             ByteSize(it.freed_bytes),
             ByteSize(it.store_bytes)
         );
+        it.notes.iter().for_each(|note| say!("{}", text::line(note)));
         if !args.all {
             output::hint("`safe-workflow gc --all` also drops the runs before the latest two.");
         }

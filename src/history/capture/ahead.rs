@@ -20,6 +20,8 @@ use crate::history::tree::Tree;
 pub struct Preparation {
     /// The size limit does not apply.
     is_exempt: bool,
+    /// A large pre-image is recorded as lost.
+    is_forgoing: bool,
     wanted_copies: Vec<(WsPath, Stamp, Range<u64>)>,
     wanted_bytes: u64,
     /// `Some` once copying was tried.
@@ -37,6 +39,11 @@ impl Preparation {
         Self { is_exempt: true, ..Self::default() }
     }
 
+    /// For a restore on a disk that has no room for what it cuts off a file.
+    pub fn forgoing() -> Self {
+        Self { is_forgoing: true, ..Self::exempt() }
+    }
+
     /// Fails unless `more` bytes fit in the store.
     pub fn admit(&mut self, journal: &Journal, more: u64) -> Result<()> {
         if self.is_exempt { Ok(()) } else { journal.admit(more).inspect_err(|_| self.refused_bytes = more) }
@@ -49,6 +56,9 @@ impl Preparation {
         (path, file, stat): (&WsPath, &std::fs::File, &Stat),
         range: Range<u64>,
     ) -> Result<Option<StagedBlob>> {
+        if self.is_forgoing {
+            return StagedBlob::lost(journal.disk(), range).map(Some);
+        }
         let (stamp, bytes) = (Stamp::from(stat), (range.end - range.start).min(allocated(stat)));
         let Some(copies) = &mut self.copies else {
             self.wanted_bytes += bytes;

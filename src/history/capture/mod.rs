@@ -30,7 +30,7 @@ use safe_workflow_fuse::Edit;
 pub use save::SMALL_FILE;
 
 use super::journal::record::{CheckpointId, Marker, Record, RestoreNote, Seq};
-use super::journal::{Disk, Head, Journal, Reclaimer, View};
+use super::journal::{Disk, Head, Journal, MARKER_BYTES, Packing, Reclaimer, View, room};
 use super::request::{Intent, RecordError, Recorded};
 use super::snapshot::{Followers, Snapshot};
 use super::tree::Tree;
@@ -52,6 +52,7 @@ pub struct Writer {
     head: Mutex<Head>,
     recorder: Mutex<Recorder>,
     followers: Followers,
+    packing: Packing,
     /// Wakes [`Writer::keep_up`]. It and the three fields after it are changed under the recorder's lock.
     wake: Condvar,
     change_count: AtomicU64,
@@ -67,6 +68,7 @@ impl Writer {
     pub fn new(tree: Tree, journal: Journal) -> Result<Self> {
         Ok(Self {
             disk: journal.disk().clone(),
+            packing: Packing::new(journal.disk().clone()),
             turn: Mutex::default(),
             long_edits: RwLock::default(),
             head: Mutex::new(Head::open(journal.disk())?),
@@ -186,12 +188,48 @@ impl Writer {
         note: impl FnOnce(CheckpointId) -> Option<RestoreNote>,
     ) -> Result<Marker> {
         self.is_exhausted.store(false, Relaxed);
-        self.between_changes(|recorder| recorder.mark(kind, label, audit, note))
+        self.with_files_synced(|recorder| recorder.mark(kind, label, audit, note))
     }
 
     /// Call it in turn.
     pub fn mark_restored(&self, note: RestoreNote, audit: &AuditHead) -> Result<()> {
-        self.between_changes(|recorder| recorder.mark_restored(note, audit.clone()))
+        // If the files cannot be synced the restore has failed, but it is over all the same.
+        let synced = self.sync_files();
+        self.between_changes(|recorder| recorder.mark_restored(note, audit.clone())).and(synced)
+    }
+
+    /// A marker must not reach the disk before the files that it stands for.
+    fn with_files_synced<T>(&self, mark: impl FnOnce(&mut Recorder) -> Result<T>) -> Result<T> {
+        self.sync_files()?;
+        let marked = self.between_changes(mark)?;
+        // For the changes that were made meanwhile.
+        self.sync_files().map(|()| marked)
+    }
+
+    /// Call it in turn.
+    fn sync_files(&self) -> Result<()> {
+        let touched = self.between_changes(|recorder| recorder.take_touched());
+        touched.sync(&self.tree.without_lending()).inspect_err(|_| self.recorder.lock().journal().touch_everything())
+    }
+
+    /// Fails unless a checkpoint fits under the size limit, if need be once room is made.
+    pub fn admit_marker(&self) -> Result<()> {
+        let admit = || self.recorder.lock().journal().admit_marker();
+        admit().or_else(|_| self.reclaim(|reclaimer| reclaimer.make_room(MARKER_BYTES)).and_then(|_| admit()))
+    }
+
+    pub fn count_elsewhere(&self, bytes: u64) {
+        self.recorder.lock().journal().count_elsewhere(bytes);
+    }
+
+    /// Appends a record that describes no change.
+    pub fn note(&self, record: Record) -> Result<()> {
+        self.recorder.lock().journal().write(record)
+    }
+
+    /// On a disk that is nearly full, makes room for the records that follow.
+    pub fn release_reserve(&self) {
+        room::release_reserve(&self.disk);
     }
 
     pub fn settle(&self) -> Result<()> {
@@ -221,7 +259,9 @@ impl Writer {
     pub fn sync(&self) -> Result<()> {
         let mut head = self.head.lock();
         let unsynced = self.recorder.lock().journal().unsynced();
-        head.advance(&self.disk, &unsynced)?;
+        if head.advance(&self.disk, &unsynced)? {
+            self.packing.wake();
+        }
         self.recorder.lock().journal().note_synced(&unsynced);
         Ok(())
     }
@@ -231,15 +271,21 @@ impl Writer {
         if self.is_closed.load(Relaxed) {
             return Ok(());
         }
-        self.in_turn(|| {
-            self.between_changes(|recorder| {
+        self.release_reserve();
+        let closed = self.in_turn(|| {
+            self.between_changes(|_| {
                 self.is_closed.store(true, Relaxed);
                 self.wake.notify_one();
+            });
+            self.with_files_synced(|recorder| {
                 recorder.settle()?;
                 let journal = recorder.journal();
                 if last_exit == Some(journal.end().next_seq) { Ok(()) } else { journal.write(Record::Closed) }
             })
-        })
+        });
+        room::take_reserve(&self.disk);
+        self.packing.finish();
+        closed
     }
 
     /// The background thread, which settles and syncs. It sets no timer while there is nothing to do.

@@ -8,8 +8,8 @@ use super::save::{Captured, Saver, Witness};
 use super::tracked::TrackedFiles;
 use crate::api::{AuditHead, CheckpointKind};
 use crate::error::Result;
-use crate::history::journal::Journal;
 use crate::history::journal::record::{CheckpointId, Marker, Record, RestoreNote, Seq};
+use crate::history::journal::{Journal, Touched};
 use crate::history::request::Intent;
 use crate::history::tree::Tree;
 
@@ -99,6 +99,13 @@ impl Recorder {
 
     pub fn end_flux(&mut self, edit: &Captured<'_>, seq: Option<Seq>) {
         edit.witness.stamp(&self.tree).inspect(|stamp| self.tracked.end_flux(*stamp, seq));
+    }
+
+    /// The files that have changed since this was last called.
+    pub fn take_touched(&mut self) -> Touched {
+        // A further write to one of them must make a record, or it would go unnoticed.
+        self.tracked.settle(&mut self.journal).ok();
+        self.journal.take_touched()
     }
 
     pub fn has_unsettled(&self) -> bool {

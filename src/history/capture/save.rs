@@ -93,7 +93,7 @@ impl Saver<'_> {
                 let (found, before) = self.find(path)?;
                 let (image, saved) = self.image(path, &found, index == 0 && !lives_on && !before.has_other_names())?;
                 let change = Change::Remove { path: path.clone(), before, alias: alias.cloned(), image };
-                let keeps_inode = change.extent().is_some_and(|extent| extent.storage == Storage::Shared);
+                let keeps_inode = change.extent().is_some_and(|extent| extent.storage == Storage::Kept);
                 (change, saved, if before.has_other_names() || keeps_inode { watch(found) } else { gone(found) })
             }
             Intent::Edit { path, file, edit } => match self.edit(path, file, edit, count == 1)? {

@@ -5,6 +5,7 @@ mod patch;
 use patch::Side;
 use safe_workflow_fs::{Kind, WsPath};
 
+use super::journal::unless_damaged;
 use super::request::{Diff, DiffRequest};
 use super::snapshot::{ObjectId, Pairs, Past, Snapshot, When};
 use crate::error::Result;
@@ -82,6 +83,8 @@ fn load(
             return Ok(Err("larger than 16 MiB"));
         } else if !state.is_exact() {
             return Ok(Err("also changed from outside the guard"));
+        } else if unless_damaged(past.check(&state))?.is_none() {
+            return Ok(Err("its saved copy is damaged or lost"));
         }
         *slot = Some(match state.kind {
             Kind::Symlink => Side::symlink(state.target),

@@ -1,16 +1,18 @@
-//! The store's files: where they are, their format version, and the two calls by which bytes reach them.
+//! The store's files: where they are, their format version, and the calls by which bytes reach them.
 
 use std::ffi::OsString;
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
+use std::path::Path;
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use rustix::fs::OFlags;
-use safe_workflow_fs::Stat;
+use safe_workflow_fs::{Stat, WsPath};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::frame::{self, Fault, Scan};
+use super::frame::{self, Fault, Frame, Scan};
+use super::packs::Packs;
 use super::record::Seq;
 use super::usage::Usage;
 use crate::error::{Code, Context, Error, Result};
@@ -39,7 +41,10 @@ pub struct Disk {
     pub(super) checkpoints: StoreDir,
     pub(super) journal: StoreDir,
     pub(super) blobs: StoreDir,
+    pub(super) packs: Packs,
     pub(super) usage: Usage,
+    /// Held while segments are rewritten or packs are made, by packing or by reclaiming. It comes before `retention`.
+    pub(super) upkeep: Mutex<()>,
     /// Held for reading by each [`View`](super::View), and for writing while something is taken out of the store.
     /// It guards the oldest segment's id.
     pub(super) retention: RwLock<SegmentId>,
@@ -54,6 +59,16 @@ impl Disk {
 
     /// Also says whether the store is new; then [`Disk::finish_creating`] must follow.
     pub(super) fn open(store: &StoreDir, max_size: u64) -> Result<(Self, bool)> {
+        let (disk, has_format) = Self::open_dirs(store, max_size)?;
+        // A creation that was cut short has got no further than the first segment's header.
+        if !has_format && disk.read_head().is_ok_and(|head| head > Seq(0)) {
+            return Err(disk.damaged("its format file is missing"));
+        }
+        Ok((disk, !has_format))
+    }
+
+    /// Also says whether the store has its format file.
+    pub(super) fn open_dirs(store: &StoreDir, max_size: u64) -> Result<(Self, bool)> {
         let checkpoints = store.subdir("checkpoints")?;
         let format = checkpoints.read(FORMAT_FILE)?;
         if let Some(format) = &format {
@@ -62,19 +77,23 @@ impl Disk {
         let (journal, blobs) = (checkpoints.subdir("journal")?, checkpoints.subdir("blobs")?);
         let store_name = store.path().file_name().unwrap_or_default().to_owned();
         let retention = RwLock::new(segments_in(&journal)?.first().copied().unwrap_or(SegmentId(1)));
-        let disk = Self { checkpoints, journal, blobs, usage: Usage::new(max_size), retention, store_name };
-        // A creation that was cut short has got no further than the first segment's header.
-        if format.is_none() && disk.read_head().is_ok_and(|head| head > Seq(0)) {
-            return Err(disk.damaged("its format file is missing"));
-        }
+        let (packs, usage) = (Packs::new(checkpoints.subdir("packs")?), Usage::new(max_size));
+        let disk = Self { checkpoints, journal, blobs, packs, usage, upkeep: Mutex::new(()), retention, store_name };
         if format.is_some() {
             disk.check_private()?;
         }
-        Ok((disk, format.is_none()))
+        Ok((disk, format.is_some()))
     }
 
     pub fn finish_creating(&self) -> Result<()> {
-        self.journal.replace(HEAD_FILE, &encode_head(Seq(0)))?;
+        self.write_head(Seq(0)).and_then(|()| self.write_format())
+    }
+
+    pub(super) fn write_head(&self, seq: Seq) -> Result<()> {
+        self.journal.replace(HEAD_FILE, &encode_word(seq.0))
+    }
+
+    pub(super) fn write_format(&self) -> Result<()> {
         self.checkpoints.replace(FORMAT_FILE, format!("{FORMAT_PREFIX}{FORMAT_VERSION}\n").as_bytes())
     }
 
@@ -102,6 +121,19 @@ impl Disk {
         segments_in(&self.journal)
     }
 
+    pub(super) fn is_state_dir(&self, path: &WsPath) -> bool {
+        path.as_bytes() == self.store_name.as_encoded_bytes()
+    }
+
+    pub(super) fn has_segment(&self, id: SegmentId) -> bool {
+        Stat::at(&self.journal, id.name()).is_ok()
+    }
+
+    /// The frame that begins at `at` in a segment's bytes, if one does that a guard could have written.
+    pub(super) fn frame_at(&self, segment: &[u8], at: usize) -> Option<Frame> {
+        frame::at(segment, at, &self.store_name)
+    }
+
     pub fn open_segment(&self, id: SegmentId, flags: OFlags) -> Result<File> {
         self.journal.open(&id.name(), flags)?.ok_or_else(|| self.damaged(&format!("journal/{} is missing", id.name())))
     }
@@ -122,8 +154,7 @@ impl Disk {
     /// The last record that is known to have reached the disk. A journal that ends before it has lost something.
     pub fn read_head(&self) -> Result<Seq> {
         let bytes = self.journal.read(HEAD_FILE)?.unwrap_or_default();
-        let seq = bytes.first_chunk().map(|word| Seq(u64::from_le_bytes(*word)));
-        seq.filter(|seq| bytes == encode_head(*seq)).ok_or_else(|| self.damaged("journal/head is missing or altered"))
+        decode_word(&bytes).map(Seq).ok_or_else(|| self.damaged("journal/head is missing or altered"))
     }
 
     pub fn open_head(&self) -> Result<File> {
@@ -131,12 +162,15 @@ impl Disk {
     }
 
     pub fn damaged(&self, fault: &str) -> Error {
-        let message = format!("the store in {} is damaged: {fault}", self.checkpoints.path().display());
-        Error::new(Code::StoreDamaged, message, "Nothing was changed. The person has to look at the store.").for_operator(
-            "Nothing was changed. `safe-workflow fsck` lists the damage; checkpoints after it can still be restored. \
-             To start afresh, move the state directory away.",
-        )
+        damaged(self.checkpoints.path(), fault)
     }
+}
+
+pub fn damaged(checkpoints: &Path, fault: &str) -> Error {
+    let message = format!("the store in {} is damaged: {fault}", checkpoints.display());
+    Error::new(Code::StoreDamaged, message, "Nothing was changed. The person has to look at the store.").for_operator(
+        "Nothing was changed. `safe-workflow fsck --repair` sets the damage aside, and says what was lost.",
+    )
 }
 
 fn segments_in(journal: &StoreDir) -> Result<Vec<SegmentId>> {
@@ -162,9 +196,14 @@ fn check_format(checkpoints: &StoreDir, format: &[u8]) -> Result<()> {
     }
 }
 
-pub fn encode_head(seq: Seq) -> Vec<u8> {
-    let word = seq.0.to_le_bytes();
+/// A number with its own checksum.
+pub fn encode_word(number: u64) -> Vec<u8> {
+    let word = number.to_le_bytes();
     [word, xxh3_64(&word).to_le_bytes()].concat()
+}
+
+pub fn decode_word(bytes: &[u8]) -> Option<u64> {
+    bytes.first_chunk().map(|word| u64::from_le_bytes(*word)).filter(|number| bytes == encode_word(*number))
 }
 
 pub fn write_at(file: &File, bytes: &[u8], offset: u64) -> io::Result<()> {
@@ -178,6 +217,11 @@ pub fn write_at(file: &File, bytes: &[u8], offset: u64) -> io::Result<()> {
 pub fn sync(file: &File) -> io::Result<()> {
     injected_fault()?;
     file.sync_data()
+}
+
+pub fn sync_all(file: &File) -> io::Result<()> {
+    injected_fault()?;
+    file.sync_all()
 }
 
 /// In a debug build, `SAFE_WORKFLOW_FAIL_WRITE=N` fails the Nth write or sync of the store, and `N+` all from it on.

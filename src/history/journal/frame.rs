@@ -10,6 +10,8 @@ use super::record::{JournalEntry, Record, Storage};
 const HEADER: usize = 16;
 /// Neither part of a frame is longer, so a damaged length cannot exhaust memory.
 pub const MAX_PART: u64 = 4 << 20;
+/// Correcting an entry takes time by the square of its length.
+const MAX_CORRECTED: usize = 8 << 10;
 
 /// An entry, and where it was read.
 #[derive(Clone, Debug)]
@@ -108,10 +110,49 @@ fn read_frame(
 }
 
 fn is_possible(frame: &Frame, previous: Option<&Frame>, store: &OsStr) -> bool {
+    is_possible_alone(frame, store)
+        && matches!(frame.entry.record, Record::Header { .. }) == previous.is_none()
+        && previous.is_none_or(|previous| previous.entry.seq < frame.entry.seq)
+}
+
+fn is_possible_alone(frame: &Frame, store: &OsStr) -> bool {
     let record = &frame.entry.record;
     let inline = record.extent().filter(|extent| extent.storage == Storage::Inline);
     inline.map_or(0, |extent| extent.length) == frame.end - frame.data_start
         && !matches!(record, Record::Change(change) if !change.is_possible(store))
-        && matches!(record, Record::Header { .. }) == previous.is_none()
-        && previous.is_none_or(|previous| previous.entry.seq < frame.entry.seq)
+}
+
+/// The frame that begins at `start`, wherever that is in the segment.
+pub fn at(segment: &[u8], start: usize, store: &OsStr) -> Option<Frame> {
+    let (entry, data_length) = whole_entry(&segment[start..])?;
+    let data_start = (start + HEADER + entry.len()) as u64;
+    let frame = Frame { entry: postcard::from_bytes(entry).ok()?, data_start, end: data_start + data_length };
+    Some(frame).filter(|frame| is_possible_alone(frame, store))
+}
+
+/// The entry of the frame at the start of `bytes`, if its checksum holds, and the length of its inline bytes.
+fn whole_entry(bytes: &[u8]) -> Option<(&[u8], u64)> {
+    let (lengths, rest) = bytes.split_first_chunk().map(|(word, rest)| (u64::from_le_bytes(*word), rest))?;
+    let (checksum, rest) = rest.split_first_chunk().map(|(word, rest)| (u64::from_le_bytes(*word), rest))?;
+    let (entry_length, data_length) = (lengths & 0xffff_ffff, lengths >> 32);
+    let fits = entry_length.max(data_length) <= MAX_PART && entry_length + data_length <= rest.len() as u64;
+    let entry = fits.then(|| &rest[..entry_length as usize])?;
+    (xxh3_64_with_seed(entry, lengths) == checksum).then_some((entry, data_length))
+}
+
+/// Finds the one byte of the frame at the start of `bytes` whose change makes its checksum hold, and changes it.
+pub fn correct_one_byte(bytes: &mut [u8]) -> bool {
+    let Some(length) = bytes.first_chunk().map(|word| u32::from_le_bytes(*word) as usize) else { return false };
+    let searched = HEADER + if length <= MAX_CORRECTED { length } else { 0 };
+    for at in 0..searched.min(bytes.len()) {
+        let original = bytes[at];
+        for value in (0..=u8::MAX).filter(|value| *value != original) {
+            bytes[at] = value;
+            if whole_entry(bytes).is_some() {
+                return true;
+            }
+        }
+        bytes[at] = original;
+    }
+    false
 }

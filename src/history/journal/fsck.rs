@@ -1,5 +1,6 @@
 //! Reads the whole store and checks it against its checksums.
 
+use super::blobs;
 use super::extents::{ExtentReader, Source};
 use super::record::{Record, Seq};
 use super::view::View;
@@ -19,13 +20,19 @@ pub fn check(view: &View<'_>) -> Result<Checked> {
         let mut reader = ExtentReader::new(disk);
         for frame in &frames {
             checked.checkpoints += usize::from(frame.entry.record.marker().is_some());
-            let Record::Change(change) = &frame.entry.record else { continue };
-            checked.records += 1;
-            if let Some(source) = Source::of(segment, frame) {
-                note_damage(&mut checked, reader.check(&source), &format!(" (it holds {})", change.path()))?;
+            checked.records += usize::from(matches!(frame.entry.record, Record::Change(_)));
+            let Some((source, path)) = Source::of(segment, frame).zip(frame.entry.record.path()) else { continue };
+            // What is known to be lost was reported when that was found.
+            if let Err(error) = reader.check(&source)
+                && !blobs::is_lost(disk, source.seq)
+            {
+                note_damage::<()>(&mut checked, Err(error), &format!(" (it holds {path})"))?;
             }
         }
     }
+    let flawed = note_damage(&mut checked, disk.packs.flawed(), "")?.unwrap_or_default();
+    let flaw = |name| disk.damaged(&format!("the table of packs/{name} is altered")).message;
+    checked.problems.extend(flawed.iter().map(flaw));
     Ok(checked)
 }
 

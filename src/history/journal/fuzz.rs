@@ -14,14 +14,24 @@ use safe_workflow_fs::{Errno, Root, Stat, WsPath};
 use safe_workflow_fuse::Edit;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::record::Seq;
 use super::{disk, frame};
-use crate::api::{AuditHead, CheckpointKind, OnConflict, Restored};
+use crate::api::{AuditHead, Checked, CheckpointKind, OnConflict, Restored};
 use crate::error::Result;
 use crate::history::{DiffRequest, History, Intent, RestoreRequest, Target};
 use crate::store::StoreDir;
 
 const STORE: &str = ".store";
+
+pub fn store_in(ws: &Path) -> StoreDir {
+    StoreDir::acquire(&Root::new(ws).unwrap(), ws, STORE).unwrap()
+}
+
+/// Each round's seed, and its random numbers.
+pub fn rounds(default: u64) -> impl Iterator<Item = (u64, TestRng)> {
+    let setting = |name, default| std::env::var(name).map_or(default, |value| value.parse::<u64>().unwrap());
+    let (seed, rounds) = (setting("FUZZ_SEED", 0), setting("FUZZ_ROUNDS", default));
+    (seed..seed + rounds).map(|round| (round, TestRng::from_seed(RngAlgorithm::ChaCha, &round.to_le_bytes().repeat(4))))
+}
 
 fn open(ws: &Path) -> Result<(History, StoreDir)> {
     let root = Arc::new(Root::new(ws).unwrap());
@@ -70,6 +80,7 @@ fn record_a_history(ws: &Path) {
     let (from, to) = (path("b"), path("g/b"));
     change(Intent::Rename { from: &from, to: &to, exchange: false }, &|| fs::rename(ws.join("b"), ws.join("g/b")));
     change(Intent::Link { from: &path("d"), to: &path("g/d") }, &|| fs::hard_link(ws.join("d"), ws.join("g/d")));
+    history.sync().unwrap();
     restore(&history, Target::Undo).unwrap();
     restore(&history, Target::Redo).unwrap();
 }
@@ -125,13 +136,17 @@ fn exercise(ws: &Path) -> Result<()> {
     restores.into_iter().fold(diff.map(drop), Result::and)
 }
 
+/// Whatever the journal was, a repair leaves a store that takes a checkpoint and is whole.
+fn repair(ws: &Path) -> Result<Checked> {
+    History::repair(&store_in(ws))?;
+    let (history, _store) = open(ws)?;
+    history.checkpoint(CheckpointKind::Run, "", AuditHead::default()).and_then(|_| history.fsck())
+}
+
 #[test]
 fn no_journal_makes_a_reader_panic_or_leave_the_workspace() {
-    let setting = |name, default| std::env::var(name).map_or(default, |value| value.parse::<u64>().unwrap());
-    let (seed, rounds) = (setting("FUZZ_SEED", 0), setting("FUZZ_ROUNDS", 500));
     let (mut accepted, mut refused) = (0, 0);
-    for round in seed..seed + rounds {
-        let mut rng = TestRng::from_seed(RngAlgorithm::ChaCha, &round.to_le_bytes().repeat(4));
+    for (round, mut rng) in rounds(400) {
         let base = tempfile::tempdir_in("/dev/shm").unwrap();
         let (ws, outside) = (base.path().join("ws"), base.path().join("outside"));
         fs::create_dir(&outside).unwrap();
@@ -146,15 +161,20 @@ fn no_journal_makes_a_reader_panic_or_leave_the_workspace() {
         mutate(&mut bytes, &mut rng);
         fs::write(journal.join("0000000001.log"), bytes).unwrap();
         if rng.random_ratio(1, 4) {
-            fs::write(journal.join("head"), disk::encode_head(Seq(0))).unwrap();
+            fs::write(journal.join("head"), disk::encode_word(0)).unwrap();
         }
         match std::panic::catch_unwind(|| exercise(&ws)) {
             Ok(Ok(())) => accepted += 1,
             Ok(Err(_)) => refused += 1,
             Err(_) => panic!("FUZZ_SEED={round} panics"),
         }
+        if round % 4 == 0 {
+            let checked = repair(&ws);
+            assert!(checked.as_ref().is_ok_and(|it| it.problems.is_empty()), "FUZZ_SEED={round} leaves {checked:?}");
+        }
         assert_eq!(watched(), before, "FUZZ_SEED={round} changed something outside the workspace");
     }
+    let rounds = accepted + refused;
     assert!(
         rounds < 100 || (accepted > rounds / 20 && refused > rounds / 20),
         "{accepted} accepted, {refused} refused"

@@ -11,30 +11,45 @@ mod frame;
 mod fsck;
 #[cfg(test)]
 mod fuzz;
+mod holes;
+mod packer;
+mod packing;
+mod packs;
+mod power;
 mod reclaim;
 pub mod record;
 mod recovery;
+mod repair;
+mod rewrite;
+pub mod room;
 mod span;
 mod sync;
+mod touched;
 mod usage;
 mod view;
 
 use std::fs::File;
 use std::sync::Arc;
 
-pub use blobs::{CHUNK, StagedBlob, read_padded};
+pub use blobs::StagedBlob;
 pub use coverage::{Coverage, MAX_TRACKED};
 pub use disk::Disk;
 use disk::SegmentId;
 pub use extents::{ExtentReader, Source};
 use frame::Frame;
 pub use fsck::check;
+pub use holes::{CHUNK, data_in, read_padded};
+pub use packer::unless_damaged;
+pub use packing::Packing;
+pub use power::Outage;
 pub use reclaim::Reclaimer;
 use record::{CheckpointId, JournalEntry, Record, Seq};
-pub use recovery::{MAX_UNSETTLED, open};
+pub use recovery::{Ending, MAX_UNSETTLED, open};
+pub use repair::repair;
 use rustix::fs::OFlags;
 use safe_workflow_fs::Stat;
 pub use sync::Head;
+pub use touched::Touched;
 pub use usage::allocated;
 pub use view::{End, Located, View, unknown_checkpoint};
 
@@ -43,6 +58,8 @@ use crate::error::{Code, Context, Error, Result};
 /// These bound what start-up reads, and what reclaiming rewrites at a time.
 const SEGMENT_BYTES: u64 = 8 << 20;
 const SEGMENT_FRAMES: usize = 2048;
+/// No marker takes more.
+pub const MARKER_BYTES: u64 = 4 << 10;
 const FLUSH_AT: usize = 1 << 20;
 
 /// The end of the journal, where records are appended.
@@ -61,6 +78,9 @@ pub struct Journal {
     unsynced_blobs: Vec<Seq>,
     /// Earlier segments that have not been synced since they were filled.
     unsynced_segments: Vec<SegmentId>,
+    touched: Touched,
+    /// Changes were made since the last record that has a time.
+    is_time_unknown: bool,
     latest: CheckpointId,
 }
 
@@ -90,6 +110,8 @@ impl Journal {
             has_stump: false,
             unsynced_blobs: Vec::new(),
             unsynced_segments: Vec::new(),
+            touched: Touched::default(),
+            is_time_unknown: false,
             latest,
         })
     }
@@ -113,9 +135,19 @@ impl Journal {
             .for_operator("Restart the guard: it makes a new store."))
     }
 
-    /// Fails unless `more` bytes fit under the size limit.
+    /// Fails unless a change of `more` bytes fits under the size limit.
     pub fn admit(&self, more: u64) -> Result<()> {
-        self.disk.usage.admit(&self.disk, more)
+        self.disk.usage.admit(&self.disk, more, self.disk.usage.kept_for_markers())
+    }
+
+    /// Fails unless a marker fits under the size limit.
+    pub fn admit_marker(&self) -> Result<()> {
+        self.disk.usage.admit(&self.disk, MARKER_BYTES, 0)
+    }
+
+    /// Counts `bytes` that are kept elsewhere in the store against the limit, in place of those counted before.
+    pub fn count_elsewhere(&self, bytes: u64) {
+        self.disk.usage.set_elsewhere(bytes);
     }
 
     /// Adds a record to the open group, or opens one. `more` says that the group goes on.
@@ -143,6 +175,14 @@ impl Journal {
                 Vec::new()
             }
         };
+        match &record {
+            Record::Change(change) => {
+                self.touched.note(change);
+                self.is_time_unknown = true;
+            }
+            Record::Marker(_) | Record::Synced { .. } | Record::Closed => self.is_time_unknown = false,
+            _ => {}
+        }
         let (entry, before) = (JournalEntry { seq, more, record }, self.buffer.len());
         frame::encode(&entry, &inline, &mut self.buffer).cannot(|| "record the change")?;
         let end = offset + (self.buffer.len() - before) as u64;
@@ -173,7 +213,7 @@ impl Journal {
         self.position = self.committed;
         self.buffer.clear();
         while let Some(seq) = self.unsynced_blobs.pop_if(|seq| *seq >= self.committed.next_seq) {
-            blobs::remove(&self.disk, &blobs::name(seq));
+            blobs::remove_with_notes(&self.disk, seq);
         }
         self.has_stump |= length > 0;
         // If this fails, so does every `append` until it works.

@@ -8,16 +8,20 @@
 //! or removed.
 
 use rustc_hash::FxHashSet;
-use rustix::fs::OFlags;
 
-use super::blobs::{self, read_padded};
-use super::disk::{self, Disk, SegmentId};
-use super::frame::{self, Frame};
-use super::record::{CheckpointId, Extent, Marker, Record, RestoreNote, Storage};
+use super::disk::Disk;
+use super::frame::Frame;
+use super::packer::{Occasion, Packer};
+use super::packs::Key;
+use super::record::{CheckpointId, Extent, Marker, Record, RestoreNote, Seq, Storage};
 use super::span::Span;
 use super::view::{End, View};
+use super::{blobs, repair, rewrite, room};
 use crate::api::{CheckpointKind, Reclaimed};
-use crate::error::{Code, Context, Result};
+use crate::error::{Code, Result};
+
+/// Only sealed segments are packed.
+const WORTH_SEALING: u64 = 256 << 10;
 
 /// The checkpoints that never go.
 #[derive(Default)]
@@ -51,29 +55,42 @@ impl<'a> Reclaimer<'a> {
 
     /// Makes room for `wanted` bytes, or on a full disk for none in particular. Also says whether it got that far.
     pub fn make_room(&mut self, wanted: u64) -> Result<(Reclaimed, bool)> {
-        let limit = self.disk.usage.limit();
+        let limit = self.disk.usage.room();
         if wanted > limit {
             return Ok((Reclaimed::default(), true));
         }
         // A fifth more than is needed, so that the next change does not start this again.
         let room = if wanted == 0 { self.bytes()? } else { limit };
         let goal = (room - room / 5).saturating_sub(wanted);
+        let _upkeep = self.disk.upkeep.lock();
         self.reclaim(goal, true).map(|reclaimed| (reclaimed.clone(), reclaimed.store_bytes <= goal))
     }
 
     /// Merges the automatic checkpoints of earlier runs. With `all`, only the protected and the named ones of the
-    /// latest two runs remain.
+    /// latest two runs remain, and on a disk that is short of room, what was kept for `redo` goes. The rest is packed.
     pub fn collect_garbage(&mut self, all: bool) -> Result<Reclaimed> {
-        let mut reclaimed = self.reclaim(0, all)?;
-        let mut used = FxHashSet::default();
-        for located in self.view().backward() {
-            let located = located?;
-            used.extend(located.record.extent().filter(|extent| is_blob(extent)).map(|_| located.seq));
+        let (disk, before) = (self.disk, self.disk.usage.measure(self.disk)?);
+        room::release_reserve(disk);
+        let upkeep = disk.upkeep.lock();
+        let mut notes = Vec::new();
+        if all {
+            repair::remove_what_was_set_aside(disk)?;
+            let kept = room::kept_for_redo(&self.view())?.filter(|kept| room::is_pressing(disk, kept));
+            for kept in kept.unwrap_or_default() {
+                let _no_readers = disk.retention.write();
+                notes.push(kept.give_up(disk)?);
+            }
         }
-        blobs::remove_where(self.disk, |seq| seq < self.end.next_seq && !used.contains(&seq))?;
-        let store_bytes = self.disk.usage.measure(self.disk)?;
-        reclaimed.freed_bytes += reclaimed.store_bytes.saturating_sub(store_bytes);
-        Ok(Reclaimed { store_bytes, ..reclaimed })
+        let reclaimed = self.reclaim(0, all)?;
+        self.sweep(true)?;
+        drop(upkeep);
+        if self.end.offset > WORTH_SEALING {
+            unless_full((self.seal)().map(drop))?;
+        }
+        unless_full(Packer::from_the_start(disk).work(Occasion::Asked, &|| false))?;
+        room::take_reserve(disk);
+        let store_bytes = disk.usage.measure(disk)?;
+        Ok(Reclaimed { store_bytes, freed_bytes: before.saturating_sub(store_bytes), notes, ..reclaimed })
     }
 
     fn view(&self) -> View<'a> {
@@ -106,6 +123,7 @@ impl<'a> Reclaimer<'a> {
             dropped_checkpoints,
             freed_bytes: before.saturating_sub(store_bytes),
             store_bytes,
+            notes: Vec::new(),
         })
     }
 
@@ -127,11 +145,15 @@ impl<'a> Reclaimer<'a> {
 
     fn drop_runs(&mut self, goal: u64, oldest_protected: Option<CheckpointId>) -> Result<usize> {
         let (mut dropped, mut passed_markers) = (0, 0);
+        // What the packs will give up in the sweep that follows.
+        let (mut unswept, mut passed_cost) = (0, 0);
         let segments = self.view().segments();
         for id in segments {
             let frames = self.view().read(id)?;
             let first = frames.iter().find_map(marker_of);
-            if self.bytes()? <= goal || first.is_some_and(|marker| Some(marker.id) > oldest_protected) {
+            if self.bytes()?.saturating_sub(unswept) <= goal
+                || first.is_some_and(|marker| Some(marker.id) > oldest_protected)
+            {
                 break;
             }
             if let [header, start, ..] = &frames[..]
@@ -146,9 +168,15 @@ impl<'a> Reclaimer<'a> {
                 self.disk.journal.sync()?;
                 blobs::remove_where(self.disk, |seq| seq < header.entry.seq)?;
                 self.disk.usage.measure(self.disk)?;
+                unswept += std::mem::take(&mut passed_cost);
                 dropped += std::mem::take(&mut passed_markers);
             }
             passed_markers += frames.iter().filter_map(marker_of).count();
+            let cost = |frame: &Frame| self.packed_cost(frame.entry.seq, frame.entry.record.extent()?);
+            passed_cost += frames.iter().filter_map(cost).sum::<u64>();
+        }
+        if unswept > 0 {
+            self.sweep(false)?;
         }
         Ok(dropped)
     }
@@ -156,10 +184,11 @@ impl<'a> Reclaimer<'a> {
     /// Returns how many markers went. A full disk ends it early.
     fn merge(&mut self, goal: u64, may_go: &dyn Fn(&Marker) -> bool) -> Result<usize> {
         let mut merged = 0;
-        match self.merge_counting(goal, may_go, &mut merged) {
-            Err(error) if error.code != Code::StoreFull => Err(error),
-            _ => Ok(merged),
+        unless_full(self.merge_counting(goal, may_go, &mut merged))?;
+        if merged > 0 {
+            self.sweep(false)?;
         }
+        Ok(merged)
     }
 
     fn merge_counting(&mut self, goal: u64, may_go: &dyn Fn(&Marker) -> bool, merged: &mut usize) -> Result<()> {
@@ -168,11 +197,12 @@ impl<'a> Reclaimer<'a> {
         }
         // Only sealed segments are rewritten, and what is dropped must not be all that was durable.
         self.end = (self.seal)()?;
-        let mut span = Span::default();
+        // What the packs will give up in the sweep that follows.
+        let (mut span, mut unswept) = (Span::default(), 0);
         let segments = self.view().segments();
         for id in segments.take_while(|id| *id < self.end.segment) {
             let mut frames = self.view().read(id)?;
-            let (count, mut size, mut unused) = (frames.len(), self.bytes()?, Vec::new());
+            let (count, mut size, mut unused) = (frames.len(), self.bytes()?.saturating_sub(unswept), Vec::new());
             let mut is_done = false;
             frames.retain_mut(|frame| match &mut frame.entry.record {
                 Record::Marker(marker) if size > goal && may_go(marker) => false,
@@ -182,19 +212,25 @@ impl<'a> Reclaimer<'a> {
                 }
                 Record::Change(change) => {
                     if let Some(extent) = span.absorb(change) {
-                        size = size.saturating_sub(extent.length);
+                        size = size.saturating_sub(self.packed_cost(frame.entry.seq, &extent).unwrap_or(extent.length));
                         unused.push((frame.entry.seq, extent));
                     }
+                    true
+                }
+                // The new file's bytes are an older pre-image now, so what is saved of them is needed.
+                Record::Returned { .. } => {
+                    span = Span::default();
                     true
                 }
                 _ => true,
             });
             if frames.len() < count || !unused.is_empty() {
-                self.rewrite(id, &frames)?;
+                rewrite::stage(self.disk, id, &frames)?.replace(self.disk.retention.write())?;
                 *merged += count - frames.len();
-                for (seq, _) in unused.iter().filter(|(_, extent)| is_blob(extent)) {
-                    blobs::remove(self.disk, &blobs::name(*seq));
+                for (seq, _) in unused.iter().filter(|(_, extent)| extent.storage.is_blob()) {
+                    blobs::remove_with_notes(self.disk, *seq);
                 }
+                unswept += unused.iter().filter_map(|(seq, extent)| self.packed_cost(*seq, extent)).sum::<u64>();
             }
             if is_done {
                 break;
@@ -203,36 +239,31 @@ impl<'a> Reclaimer<'a> {
         Ok(())
     }
 
-    fn rewrite(&self, id: SegmentId, frames: &[Frame]) -> Result<()> {
-        let disk = self.disk;
-        let doing = || format!("rewrite {}", disk.journal.path().join(id.name()).display());
-        let (old, staged) = (disk.open_segment(id, OFlags::RDONLY)?, "rewritten");
-        let new = disk.journal.create(staged)?;
-        let (mut length, mut bytes) = (0, Vec::new());
-        let copied = frames.iter().enumerate().try_for_each(|(index, frame)| {
-            let is_stripped = frame.entry.record.extent().is_none();
-            let mut data = vec![0; if is_stripped { 0 } else { (frame.end - frame.data_start) as usize }];
-            read_padded(&old, &mut data, frame.data_start)?;
-            frame::encode(&frame.entry, &data, &mut bytes)?;
-            if bytes.len() as u64 >= blobs::CHUNK || index + 1 == frames.len() {
-                disk::write_at(&new, &bytes, length)?;
-                length += std::mem::take(&mut bytes).len() as u64;
-            }
-            Ok(())
-        });
-        copied.and_then(|()| disk::sync(&new)).cannot(doing).inspect_err(|_| drop(disk.journal.remove(staged)))?;
-        let no_readers = disk.retention.write();
-        disk.journal.rename(staged, &id.name())?;
-        drop(no_readers);
-        disk.usage.release(old.metadata().cannot(doing)?.len().saturating_sub(length));
-        disk.journal.sync()
+    /// Takes out of the packs, and out of the blobs, what no record needs.
+    fn sweep(&self, is_thorough: bool) -> Result<()> {
+        let (mut blobs, mut keys) = (FxHashSet::default(), FxHashSet::default());
+        for located in self.view().backward() {
+            let Some(source) = located?.source else { continue };
+            blobs.insert(source.seq);
+            keys.extend((source.extent.storage != Storage::Inline).then(|| source.key()));
+        }
+        blobs::remove_where(self.disk, |seq| seq < self.end.next_seq && !blobs.contains(&seq))?;
+        let is_needed = |key: Key| keys.contains(&key) || key.0 >= self.end.next_seq.0;
+        unless_full(self.disk.packs.sweep(&is_needed, is_thorough))?;
+        self.disk.usage.measure(self.disk).map(drop)
     }
+
+    /// About what the packs shrink by when this pre-image goes, if it is in them.
+    fn packed_cost(&self, seq: Seq, extent: &Extent) -> Option<u64> {
+        (extent.storage != Storage::Inline).then(|| self.disk.packs.cost(Key(seq.0, extent.hash)).ok()?)?
+    }
+}
+
+/// A full disk ends the work early.
+fn unless_full(result: Result<()>) -> Result<()> {
+    result.or_else(|error| if error.code == Code::StoreFull { Ok(()) } else { Err(error) })
 }
 
 fn marker_of(frame: &Frame) -> Option<&Marker> {
     frame.entry.record.marker()
-}
-
-fn is_blob(extent: &Extent) -> bool {
-    extent.storage != Storage::Inline
 }

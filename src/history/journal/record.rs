@@ -61,6 +61,26 @@ pub enum Record {
     },
     /// A clean exit.
     Closed,
+    /// Every change that was made before this time has its record before this one.
+    Synced {
+        at: Time,
+    },
+    /// Records may be missing here, or say more than reached the disk. `paths` are where that may show.
+    Gap {
+        cause: GapCause,
+        paths: Vec<WsPath>,
+    },
+    /// The file that was just made at `path` is the blob of an earlier record, which has left the store.
+    Returned {
+        blob: Seq,
+        path: WsPath,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum GapCause {
+    PowerFailure,
+    Damage,
 }
 
 impl Record {
@@ -68,6 +88,21 @@ impl Record {
     pub fn extent(&self) -> Option<&Extent> {
         match self {
             Self::Change(change) => change.extent(),
+            _ => None,
+        }
+    }
+
+    pub fn extent_mut(&mut self) -> Option<&mut Extent> {
+        match self {
+            Self::Change(change) => change.saved_mut()?.as_mut(),
+            _ => None,
+        }
+    }
+
+    /// The file whose bytes [`Record::extent`] holds.
+    pub fn path(&self) -> Option<&WsPath> {
+        match self {
+            Self::Change(change) => Some(change.path()),
             _ => None,
         }
     }
@@ -161,6 +196,11 @@ impl Change {
         }
     }
 
+    /// Both names of a rename, or the one of another change.
+    pub fn paths(&self) -> impl Iterator<Item = &WsPath> {
+        std::iter::once(self.path()).chain(if let Self::Rename { to, .. } = self { Some(to) } else { None })
+    }
+
     pub fn before(&self) -> Option<&Stamp> {
         match self {
             Self::Create { .. } => None,
@@ -177,8 +217,12 @@ impl Change {
     }
 
     pub fn take_extent(&mut self) -> Option<Extent> {
+        self.saved_mut()?.take()
+    }
+
+    fn saved_mut(&mut self) -> Option<&mut Option<Extent>> {
         match self {
-            Self::Edit { saved, .. } | Self::Remove { image: Some(Image { saved, .. }), .. } => saved.take(),
+            Self::Edit { saved, .. } | Self::Remove { image: Some(Image { saved, .. }), .. } => Some(saved),
             _ => None,
         }
     }
@@ -246,8 +290,19 @@ pub enum Storage {
     Inline,
     /// Copied into the blob named after the record.
     Copied,
-    /// The blob is the old inode itself, or a reflink of it. Nothing was read, so the hash is of samples.
+    /// As `Kept`, but the hash leaves the mtime out. Only format 1 wrote it.
     Shared,
+    /// The blob is the old inode itself, or a reflink of it. Nothing was read, so the hash is of samples and its mtime.
+    Kept,
+    /// It was inline, and is now in the packs.
+    Packed,
+}
+
+impl Storage {
+    /// Whether it was saved as a blob. That may have moved to the packs since.
+    pub fn is_blob(self) -> bool {
+        !matches!(self, Self::Inline | Self::Packed)
+    }
 }
 
 /// Enough of a file's state to tell whether anything has changed it.

@@ -11,8 +11,8 @@ use safe_workflow_fs::{Stat, Time};
 
 use super::disk::{self, Disk, SegmentId};
 use super::frame::Frame;
-use super::record::{Change, CheckpointId, Record};
-use super::{Journal, Position, blobs};
+use super::record::{Change, CheckpointId, Record, Seq};
+use super::{ExtentReader, Journal, Outage, Position, Source, blobs, power, room, unless_damaged};
 use crate::error::{Context, Result};
 use crate::history::tree::Tree;
 use crate::store::StoreDir;
@@ -20,12 +20,19 @@ use crate::store::StoreDir;
 /// No write continues a record that is older than this. So a crash leaves only so long in doubt.
 pub const MAX_UNSETTLED: Duration = Duration::from_secs(1);
 
-/// Also says whether the last holder crashed.
-pub fn open(store: &StoreDir, max_size: u64, tree: &Tree) -> Result<(Journal, bool)> {
+/// How the store's last holder ended.
+pub enum Ending {
+    Clean,
+    Killed,
+    PowerFailure(Outage),
+}
+
+pub fn open(store: &StoreDir, max_size: u64, tree: &Tree) -> Result<(Journal, Ending)> {
     let (disk, is_new) = Disk::open(store, max_size)?;
     if is_new {
         Journal::create(&disk)?;
     }
+    let outage = power::find_outage(&disk);
     let head = disk.read_head()?;
     let ids = disk.segments()?;
     let (Some(&first), Some(&last)) = (ids.first(), ids.last()) else {
@@ -61,6 +68,7 @@ pub fn open(store: &StoreDir, max_size: u64, tree: &Tree) -> Result<(Journal, bo
     let mut frames = scan.frames;
     let mut crashed = None;
     if !is_clean {
+        room::release_reserve(&disk);
         let durable =
             frames.iter().filter(|frame| frame.entry.seq <= head && frame.entry.record != Record::End).count();
         frames.truncate(length_that_happened(&frames, tree)?.max(durable));
@@ -77,8 +85,30 @@ pub fn open(store: &StoreDir, max_size: u64, tree: &Tree) -> Result<(Journal, bo
         blobs::remove_where(&journal.disk, |seq| seq >= next_seq)?;
         blobs::remove_staged(&journal.disk)?;
         journal.write(Record::Crashed { until })?;
+        match outage {
+            Some(_) => give_up_torn_content(&journal.disk, at, head)?,
+            None => journal.touch_everything(),
+        }
+        // A killed guard's last records may not have been synced.
+        journal.unsynced_segments.extend((at.0..active.0).map(SegmentId));
+        journal.unsynced_blobs = blobs::after(&journal.disk, head)?;
     }
-    Ok((journal, !is_clean))
+    room::take_reserve(&journal.disk);
+    Ok((journal, if is_clean { Ending::Clean } else { outage.map_or(Ending::Killed, Ending::PowerFailure) }))
+}
+
+/// A record that was never synced can have reached the disk without its pre-image. That is no damage to the store.
+fn give_up_torn_content(disk: &Disk, from: SegmentId, head: Seq) -> Result<()> {
+    let mut reader = ExtentReader::new(disk);
+    for id in disk.segments()?.into_iter().filter(|id| *id >= from) {
+        let frames = disk.scan(id, u64::MAX)?.frames;
+        for source in frames.iter().filter_map(|frame| Source::of(id, frame)).filter(|source| source.seq > head) {
+            if unless_damaged(reader.check(&source))?.is_none() {
+                blobs::give_up(disk, source.seq)?;
+            }
+        }
+    }
+    Ok(())
 }
 
 /// How many frames remain without a last group that is incomplete, or whose change was never made.

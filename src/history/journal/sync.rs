@@ -5,9 +5,11 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use rustix::fs::OFlags;
+use safe_workflow_fs::Time;
 
 use super::disk::{self, Disk, SegmentId};
-use super::record::Seq;
+use super::record::{Record, Seq};
+use super::touched::Touched;
 use super::{Journal, blobs};
 use crate::error::{Context, Result};
 
@@ -20,13 +22,27 @@ pub struct Unsynced {
 }
 
 impl Journal {
-    pub fn unsynced(&self) -> Unsynced {
+    pub fn unsynced(&mut self) -> Unsynced {
+        if self.is_time_unknown {
+            // Without it, more is in doubt after a power failure.
+            self.write(Record::Synced { at: Time::now() }).ok();
+        }
         Unsynced {
             blobs: self.unsynced_blobs.clone(),
             segments: self.unsynced_segments.clone(),
             active: self.file.clone(),
             through: Seq(self.committed.next_seq.0.saturating_sub(1)),
         }
+    }
+
+    /// The workspace's files that have changed since this was last called.
+    pub fn take_touched(&mut self) -> Touched {
+        std::mem::take(&mut self.touched)
+    }
+
+    /// For when those could not be synced.
+    pub fn touch_everything(&mut self) {
+        self.touched = Touched::everything();
     }
 
     pub fn note_synced(&mut self, synced: &Unsynced) {
@@ -47,16 +63,18 @@ impl Head {
     }
 
     /// Syncs blobs first, and the newest records last. A file that has been reclaimed meanwhile is skipped.
-    pub fn advance(&mut self, disk: &Disk, unsynced: &Unsynced) -> Result<()> {
+    /// Says whether there was anything to sync.
+    pub fn advance(&mut self, disk: &Disk, unsynced: &Unsynced) -> Result<bool> {
         if unsynced.through <= self.durable {
-            return Ok(());
+            return Ok(false);
         }
         let doing = || format!("sync {}", disk.checkpoints.path().display());
         let blobs: Vec<_> = unsynced.blobs.iter().copied().map(blobs::name).collect();
         let segments: Vec<_> = unsynced.segments.iter().copied().map(SegmentId::name).collect();
         for (dir, names) in [(&disk.blobs, blobs), (&disk.journal, segments)] {
             for name in &names {
-                dir.open(name, OFlags::RDONLY)?.as_ref().map(disk::sync).transpose().cannot(doing)?;
+                // All of it, since a kept inode's mtime is a part of its hash.
+                dir.open(name, OFlags::RDONLY)?.as_ref().map(disk::sync_all).transpose().cannot(doing)?;
             }
             if !names.is_empty() {
                 dir.sync()?;
@@ -64,8 +82,8 @@ impl Head {
         }
         disk::sync(&unsynced.active).cannot(doing)?;
         // The head may lag behind the disk but never lead it, so it needs no sync of its own.
-        self.file.write_all_at(&disk::encode_head(unsynced.through), 0).cannot(|| "write the journal's head")?;
+        self.file.write_all_at(&disk::encode_word(unsynced.through.0), 0).cannot(|| "write the journal's head")?;
         self.durable = unsynced.through;
-        Ok(())
+        Ok(true)
     }
 }

@@ -6,14 +6,15 @@ use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::FileExt;
 
-use rustix::fs::{AtFlags, CWD, Gid, Mode, OFlags, RenameFlags, Timespec, Timestamps, Uid, XattrFlags};
+use rustix::fs::{AtFlags, CWD, FallocateFlags, Gid, Mode, OFlags, RenameFlags, Timespec, Timestamps, Uid, XattrFlags};
 use safe_workflow_fs::{Errno, Kind, Stat, Time, WsPath, fd_path};
 use safe_workflow_fuse::{Edit, Exclusion};
 
 use super::plan::Operation;
-use crate::error::{Context, Result};
+use super::room::Room;
+use crate::error::{Code, Context, Error, Result};
 use crate::history::capture::{Preparation, Writer};
-use crate::history::journal::{ExtentReader, View, read_padded};
+use crate::history::journal::{Disk, ExtentReader, View, data_in, read_padded};
 use crate::history::request::{Intent, IsScratch, RecordError};
 use crate::history::snapshot::{State, chunks};
 use crate::history::tree::{self, Found, READ, Tree, WRITE};
@@ -23,13 +24,36 @@ type Outcome = rustix::io::Result<()>;
 pub struct Applier<'a> {
     writer: &'a Writer,
     exclusion: &'a Exclusion,
+    disk: &'a Disk,
     reader: ExtentReader<'a>,
+    room: Room<'a>,
+    /// The file that was made last, while it is not yet whole.
+    unfinished: Option<WsPath>,
 }
 
 impl<'a> Applier<'a> {
     /// `view` keeps the saved bytes in place.
     pub fn new(writer: &'a Writer, exclusion: &'a Exclusion, view: &'a View<'_>) -> Self {
-        Self { writer, exclusion, reader: ExtentReader::new(view.disk()) }
+        let disk = view.disk();
+        let (reader, room) = (ExtentReader::new(disk), Room::new(writer, disk, &|_| false));
+        Self { writer, exclusion, disk, reader, room, unfinished: None }
+    }
+
+    /// On a full disk, what `redo` needs of these paths may be given up.
+    pub fn expending(self, is_expendable: &'a dyn Fn(&WsPath) -> bool) -> Self {
+        Self { room: Room::new(self.writer, self.disk, is_expendable), ..self }
+    }
+
+    pub fn into_notes(self) -> Vec<String> {
+        self.room.into_notes()
+    }
+
+    pub(super) fn writer(&self) -> &'a Writer {
+        self.writer
+    }
+
+    pub(super) fn disk(&self) -> &'a Disk {
+        self.disk
     }
 
     pub fn tree(&self) -> &'a Tree {
@@ -58,14 +82,25 @@ impl<'a> Applier<'a> {
                 self.change(to, Intent::Link { from, to }, |tree| tree.between(from, to, link))
                     .inspect(|()| self.exclusion.moved(to))
             }
-            Operation::Create(path, state) => self.create(path, state.kind, &state.target, state.device),
+            Operation::Create(path, state) => {
+                self.unfinished = Some(path.clone());
+                self.create(path, state.kind, &state.target, state.device)
+            }
             Operation::Amend { path, state, ranges, base, keeps_mtime } => {
                 let found = self.tree().get(path)?;
                 if found.stat.kind != state.kind {
                     return Err(Errno::STALE).cannot(|| format!("restore {path}"));
                 }
+                let is_new = self.unfinished.take().is_some_and(|made| made == *path);
                 if state.kind == Kind::File {
-                    self.write_content(path, &found, state, ranges, base.as_ref())?;
+                    // No file is better than a part of one, which could be taken for all of it.
+                    let written = self.write_content(path, &found, state, ranges, base.as_ref());
+                    let is_partial = |error: &Error| is_new && error.code == Code::StoreFull;
+                    if let Some(blob) =
+                        written.inspect_err(|it| drop(is_partial(it).then(|| self.remove(path, None))))?
+                    {
+                        return self.set_attributes(path, blob.as_fd(), state, *keeps_mtime);
+                    }
                 }
                 self.set_attributes(path, found.fd.as_fd(), state, *keeps_mtime)
             }
@@ -77,15 +112,31 @@ impl<'a> Applier<'a> {
         }
     }
 
-    fn change(&self, path: &WsPath, intent: Intent<'_>, mut act: impl FnMut(&Tree) -> Outcome) -> Result<()> {
+    pub(super) fn change(
+        &self,
+        path: &WsPath,
+        intent: Intent<'_>,
+        mut act: impl FnMut(&Tree) -> Outcome,
+    ) -> Result<()> {
         let mut preparation = Preparation::exempt();
+        let mut may_forgo = matches!(intent, Intent::Edit { edit: Edit::Truncate(_), .. });
         loop {
-            match self.writer.record(std::slice::from_ref(&intent), &mut preparation, &mut || act(self.tree())) {
+            let intents = std::slice::from_ref(&intent);
+            let (failed, is_act) = match self.writer.record(intents, &mut preparation, &mut || act(self.tree())) {
                 Ok(Some(_)) => return Ok(()),
-                Ok(None) => self.writer.prepare(&mut preparation),
-                Err(RecordError::Act(errno)) => return Err(errno).cannot(|| format!("restore {path}")),
-                Err(RecordError::Store(error)) => return Err(error),
-            }
+                Ok(None) => {
+                    self.writer.prepare(&mut preparation);
+                    continue;
+                }
+                Err(RecordError::Act(errno)) => (Err(errno).cannot(|| format!("restore {path}")), true),
+                Err(RecordError::Store(error)) => (Err(error), false),
+            };
+            preparation = match &failed {
+                Err(error) if error.code != Code::StoreFull => return failed,
+                _ if self.room.make(is_act)? => Preparation::exempt(),
+                _ if !is_act && std::mem::take(&mut may_forgo) && self.room.may_forgo(path)? => Preparation::forgoing(),
+                _ => return failed,
+            };
         }
     }
 
@@ -165,7 +216,8 @@ impl<'a> Applier<'a> {
         opened.cannot(|| format!("restore {path}"))
     }
 
-    /// Writes only the chunks that differ, so holes stay holes and an equal file keeps its mtime.
+    /// Writes only the chunks that differ, so holes stay holes and an equal file keeps its mtime. Returns the file that
+    /// has taken the place of `found`, if one has.
     fn write_content(
         &mut self,
         path: &WsPath,
@@ -173,12 +225,18 @@ impl<'a> Applier<'a> {
         state: &State,
         ranges: &[Range<u64>],
         base: Option<&WsPath>,
-    ) -> Result<()> {
+    ) -> Result<Option<File>> {
         let content = &state.content;
         if ranges.is_empty() && found.stat.size == content.len() {
-            return Ok(());
+            return Ok(None);
         }
         let file = self.open_for_writing(path, found.fd.as_fd())?;
+        let whole = content.whole().map(|source| Ok(self.reader.blob(source)?.map(|blob| (source, blob))));
+        if let Some((source, blob)) = whole.transpose()?.flatten()
+            && self.hand_back(path, &found.stat, source, &blob)?
+        {
+            return Ok(Some(blob));
+        }
         if found.stat.size != content.len() {
             let length = content.len();
             self.edit(path, file.as_fd(), Edit::Truncate(length), |_| rustix::fs::ftruncate(&file, length))?;
@@ -190,11 +248,16 @@ impl<'a> Applier<'a> {
                 Ok(())
             })?;
             if is_cloned {
-                return Ok(());
+                return Ok(None);
             }
         }
-        for chunk in ranges.iter().cloned().flat_map(chunks) {
-            let (tree, base) = (self.tree(), base.unwrap_or(path));
+        let (tree, base) = (self.tree(), base.unwrap_or(path));
+        let data_of = |file: &File| data_in(file, 0..content.len()).cannot(|| format!("read {path}"));
+        let needs_base = ranges != content.saved_ranges();
+        let base_data = || if needs_base { data_of(&tree.open_regular(base)?) } else { Ok(Vec::new()) };
+        let mut data = content.data(&mut self.reader, base_data)?;
+        data_of(&file)?.into_iter().for_each(|part| data.insert(part));
+        for chunk in ranges.iter().flat_map(|range| data.within(range.clone())).flat_map(chunks) {
             let read_base = |buffer: &mut [u8]| {
                 read_padded(&tree.open_regular(base)?, buffer, chunk.start).cannot(|| format!("read {base}"))?;
                 Ok(Vec::new())
@@ -206,11 +269,16 @@ impl<'a> Applier<'a> {
                 self.write(path, &file, chunk.start, &wanted)?;
             }
         }
-        Ok(())
+        Ok(None)
     }
 
     pub fn write(&self, path: &WsPath, file: &File, offset: u64, bytes: &[u8]) -> Result<()> {
         self.edit(path, file.as_fd(), Edit::Write(offset..offset + bytes.len() as u64), |_| {
+            let punch = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+            let is_hole = bytes.iter().all(|byte| *byte == 0) && Stat::of(file)?.size >= offset + bytes.len() as u64;
+            if is_hole && rustix::fs::fallocate(file, punch, offset, bytes.len() as u64).is_ok() {
+                return Ok(());
+            }
             file.write_all_at(bytes, offset).map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::IO))
         })
     }
@@ -254,7 +322,7 @@ fn set_xattrs(tree: &Tree, file: BorrowedFd<'_>, wanted: &[(Vec<u8>, Vec<u8>)]) 
     Ok(())
 }
 
-fn set_times(file: BorrowedFd<'_>, last_access: Timespec, last_modification: Timespec) -> Outcome {
+pub(super) fn set_times(file: BorrowedFd<'_>, last_access: Timespec, last_modification: Timespec) -> Outcome {
     rustix::fs::utimensat(CWD, fd_path(&file), &Timestamps { last_access, last_modification }, AtFlags::empty())
 }
 

@@ -10,6 +10,7 @@ mod apply;
 mod git;
 mod import;
 mod plan;
+mod room;
 mod scope;
 mod target;
 
@@ -17,7 +18,7 @@ pub use apply::Applier;
 pub use import::import;
 use safe_workflow_fs::WsPath;
 use safe_workflow_fuse::Exclusion;
-use scope::{Fate, OBSTACLES, Scope};
+use scope::{DAMAGED, Fate, OBSTACLES, Scope};
 
 use super::capture::{MAX_ENTRIES, Writer};
 use super::journal::record::{CheckpointId, Marker, RestoreNote};
@@ -59,6 +60,9 @@ pub fn restore(
     resumed: Option<(CheckpointId, bool)>,
 ) -> Result<Restored> {
     let mut plans = 0;
+    if !request.dry_run {
+        writer.release_reserve();
+    }
     let (view, target, operations, restored) = loop {
         let (snapshot, settled) = writer.snapshot();
         settled?;
@@ -69,7 +73,7 @@ pub fn restore(
         if request.dry_run {
             return Ok(restored);
         }
-        if request.on_conflict == OnConflict::Refuse && !restored.conflicts.is_empty() {
+        if request.on_conflict == OnConflict::Refuse && restored.conflicts.iter().any(|it| it.reason != DAMAGED) {
             return Err(conflict_error(&restored.conflicts));
         }
         let changed = scope.pairs.iter().zip(&scope.fates).filter(|(_, fate)| **fate != Fate::Stay);
@@ -86,7 +90,7 @@ pub fn restore(
     // An `undo` or `redo` with nothing to do is still recorded, so that the next one goes further.
     if operations.is_empty() && resumed.is_none() && matches!(request.target, Target::Checkpoint(_)) {
         let here = writer.mark(CheckpointKind::BeforeRestore, &label, audit, |_| None)?;
-        return Ok(Restored { undo_checkpoint_id: Some(here.id.to_string()), ..restored });
+        return unless_incomplete(request, Restored { undo_checkpoint_id: Some(here.id.to_string()), ..restored });
     }
     let origin = |here| resumed.unwrap_or((here, request.target == Target::Redo));
     let began = writer.mark(CheckpointKind::BeforeRestore, &label, audit, |here| {
@@ -94,8 +98,11 @@ pub fn restore(
         Some(RestoreNote::Began { target, paths: request.paths.to_vec(), undo_point, redo })
     })?;
     let (undo_point, redo) = origin(began.id);
+    // So that a restore which a power failure cuts short is known, and is finished.
+    writer.sync()?;
 
-    let mut applier = Applier::new(writer, exclusion, &view);
+    let is_expendable = |path: &WsPath| !restored.conflicts.iter().any(|it| it.path.to_path().as_ref() == Some(path));
+    let mut applier = Applier::new(writer, exclusion, &view).expending(&is_expendable);
     let applied = operations.iter().enumerate().try_for_each(|(done, operation)| {
         (request.progress)(done, operations.len());
         applier.apply(operation, request.is_scratch)
@@ -103,7 +110,21 @@ pub fn restore(
     (request.progress)(operations.len(), operations.len());
     let same_as = (applied.is_ok() && request.paths.is_empty()).then_some(target);
     end(writer, applied, RestoreNote::Ended { undo_point, same_as, redo }, audit)?;
-    Ok(Restored { undo_checkpoint_id: Some(undo_point.to_string()), ..restored })
+    let notes = [restored.notes.clone(), applier.into_notes()].concat();
+    unless_incomplete(request, Restored { undo_checkpoint_id: Some(undo_point.to_string()), notes, ..restored })
+}
+
+/// A damaged pre-image is no reason to withhold the rest, but it must not pass for success unasked.
+fn unless_incomplete(request: &RestoreRequest<'_>, restored: Restored) -> Result<Restored> {
+    let damaged: Vec<_> = restored.conflicts.iter().filter(|it| it.reason == DAMAGED).map(|it| &it.path).collect();
+    if damaged.is_empty() || request.on_conflict == OnConflict::Keep {
+        return Ok(restored);
+    }
+    let named: Vec<_> = damaged.iter().take(CONFLICTS_NAMED).map(ToString::to_string).collect();
+    let (count, named) = (text::counted(damaged.len(), "file"), named.join(", "));
+    let message = format!("all was restored but {count}, whose saved copy is damaged or lost: {named}");
+    Err(Error::new(Code::StoreDamaged, message, "Those were left as they are. Tell the person.")
+        .for_operator("Those were left as they are. `safe-workflow fsck` lists the damage."))
 }
 
 fn end(writer: &Writer, applied: Result<()>, note: RestoreNote, audit: &AuditHead) -> Result<()> {

@@ -10,6 +10,7 @@ use crate::api::{Conflict, Difference, OnConflict};
 use crate::error::Result;
 use crate::history::capture::SMALL_FILE;
 use crate::history::journal::record::Marker;
+use crate::history::journal::unless_damaged;
 use crate::history::snapshot::{CREATED, ObjectId, Pair, Pairs, Past, REMOVED, Rewinder};
 
 /// A file waits under such a name while a restore moves it. If the restore is cut short, the next one moves it on.
@@ -18,9 +19,10 @@ pub const PARKED: &str = ".safe-workflow-moving-";
 const INEXACT: &str = "changed from outside the guard, and history holds only a part of it";
 const GONE: &str = "removed from outside the guard, and history holds no whole copy";
 const SHARED: &str = "has a hard link outside the workspace";
+pub const DAMAGED: &str = "its saved copy is damaged or lost";
 const HOLDS_OTHERS: &str = "holds files that are kept";
 /// Conflicts that even `overwrite` keeps.
-pub const OBSTACLES: [&str; 3] = [INEXACT, GONE, SHARED];
+pub const OBSTACLES: [&str; 4] = [INEXACT, GONE, SHARED, DAMAGED];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fate {
@@ -84,6 +86,7 @@ impl Scope {
             (0..scope.pairs.len()).map(|index| scope.first_fate(rewinder.past(), index)).collect::<Result<_>>()?;
         scope.make_way();
         scope.find_conflicts(rewinder, marker, on_conflict)?;
+        scope.name_doubts(rewinder.doubts(), paths);
         scope.spare_git_objects(rewinder.past(), marker)?;
         scope.list_changes(rewinder.past());
         scope.carry_directories(rewinder.past());
@@ -168,6 +171,18 @@ impl Scope {
         Ok(())
     }
 
+    /// What history may have missed is a conflict too, though there is nothing to restore there.
+    fn name_doubts(&mut self, doubts: &[(WsPath, &str)], chosen: &[WsPath]) {
+        let mut named: FxHashSet<_> = self.conflicts.iter().filter_map(|conflict| conflict.path.to_path()).collect();
+        for (path, reason) in doubts {
+            let is_chosen =
+                chosen.is_empty() || chosen.iter().any(|top| path.starts_with(top) || top.starts_with(path));
+            if is_chosen && named.insert(path.clone()) {
+                self.conflicts.push(Conflict { path: path.into(), reason: (*reason).to_owned(), kept: true });
+            }
+        }
+    }
+
     fn spare_git_objects(&mut self, past: &mut Past<'_>, marker: &Marker) -> Result<()> {
         let mut added = BTreeMap::<_, Vec<_>>::new();
         for (index, pair) in self.pairs.iter().enumerate() {
@@ -203,6 +218,9 @@ impl Scope {
     fn obstacle(&self, past: &mut Past<'_>, id: ObjectId) -> Result<Option<&'static str>> {
         if !past.is_exact(id) {
             return Ok(Some(INEXACT));
+        }
+        if unless_damaged(past.check_older(id))?.is_none() {
+            return Ok(Some(DAMAGED));
         }
         let Some(stamp) = past.real_stamp(id).filter(|stamp| stamp.has_other_names()) else {
             return Ok(None);

@@ -7,6 +7,9 @@ use crate::error::Result;
 use crate::history::journal::{CHUNK, ExtentReader, Source};
 use crate::history::ranges::Ranges;
 
+/// Up to this length, looking for holes costs more than reading them.
+const SMALL: u64 = 256 << 10;
+
 /// Some of the bytes that a source holds.
 type Piece = (Range<u64>, Source);
 
@@ -77,6 +80,30 @@ impl Content {
 
     pub fn check(&self, reader: &mut ExtentReader<'_>) -> Result<()> {
         visible(self.pieces(0..self.length), 0..self.length).0.iter().try_for_each(|(_, source)| reader.check(source))
+    }
+
+    /// Where this may be other than zeros. `base_data` says that of the real file.
+    pub fn data(
+        &self,
+        reader: &mut ExtentReader<'_>,
+        base_data: impl FnOnce() -> Result<Vec<Range<u64>>>,
+    ) -> Result<Ranges> {
+        let mut data = Ranges::default();
+        if self.length <= SMALL {
+            data.insert(0..self.length);
+            return Ok(data);
+        }
+        let (parts, is_whole) = visible(self.pieces(0..self.length), 0..self.length);
+        let mut sources: Vec<_> = parts.into_iter().map(|(_, source)| source).collect();
+        sources.sort_by_key(Source::seq);
+        sources.dedup();
+        for source in sources {
+            reader.data(&source)?.into_iter().for_each(|part| data.insert(part));
+        }
+        if self.has_base && !is_whole {
+            base_data()?.into_iter().for_each(|part| data.insert(part));
+        }
+        Ok(data)
     }
 
     /// `read_base` fills the buffer from the real file, and returns further pieces, of which the first holds.

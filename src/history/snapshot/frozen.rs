@@ -4,6 +4,7 @@
 //! makes sure that the file did not move meanwhile. Changes from outside the guard are not seen past.
 
 use std::ffi::OsString;
+use std::ops::Range;
 use std::os::fd::AsFd;
 
 use safe_workflow_fs::{FileId, PathSet, WsPath};
@@ -12,7 +13,7 @@ use super::later::{Earlier, Follower, Trail, TrailEnd};
 use super::state::State;
 use crate::error::{Context, Result};
 use crate::history::journal::record::Stamp;
-use crate::history::journal::{Source, read_padded};
+use crate::history::journal::{Source, data_in, read_padded};
 use crate::history::tree::Tree;
 
 pub struct FrozenTree<'a> {
@@ -94,6 +95,14 @@ impl<'a> FrozenTree<'a> {
             read_padded(&opened, buffer, offset).cannot(|| format!("read {path}"))?;
         }
         Ok(self.earlier(file, |earlier| earlier.sources.clone()).unwrap_or_default())
+    }
+
+    /// Where the file may have been other than zeros.
+    pub fn data(&self, path: &WsPath, file: FileId) -> Result<Vec<Range<u64>>> {
+        let opened = self.ask(path, Tree::open_regular)?.ok();
+        let now = opened.map(|opened| data_in(&opened, 0..u64::MAX)).transpose().cannot(|| format!("read {path}"))?;
+        let saved = self.earlier(file, |earlier| earlier.sources.iter().map(Source::range).collect());
+        Ok([now, saved].into_iter().flatten().flatten().collect())
     }
 
     /// Whether the file's content at the snapshot's own moment can no longer be told. That of a checkpoint always can.

@@ -17,7 +17,9 @@ use super::frozen::FrozenTree;
 use super::state::State;
 use crate::error::{Context, Result};
 use crate::history::journal::record::Stamp;
+use crate::history::journal::unless_damaged;
 use crate::history::journal::{Disk, ExtentReader};
+use crate::history::ranges::Ranges;
 use crate::history::request::IsScratch;
 use crate::history::tree::Tree;
 
@@ -135,6 +137,10 @@ impl<'a> Past<'a> {
 
     pub fn set_unborn(&mut self, id: ObjectId) {
         self.objects[id.0 as usize].is_unborn = true;
+    }
+
+    pub fn set_born(&mut self, id: ObjectId) {
+        self.objects[id.0 as usize].is_unborn = false;
     }
 
     pub fn set_recorded(&mut self, id: ObjectId) {
@@ -282,13 +288,30 @@ impl<'a> Past<'a> {
         {
             return Ok(Delta { body: true, attributes });
         }
-        let ranges = if is_same { b.content.saved_ranges() } else { std::iter::once(0..b.content.len()).collect() };
-        for chunk in ranges.into_iter().flat_map(chunks) {
-            if self.read(new, &a, chunk.clone())? != self.read(old, &b, chunk)? {
-                return Ok(Delta { body: true, attributes });
+        // Bytes that cannot be read cannot be said to be the same.
+        let body = unless_damaged(self.bytes_differ((new, &a), (old, &b)))?.unwrap_or(true);
+        Ok(Delta { body, attributes })
+    }
+
+    fn bytes_differ(&mut self, (new, a): (ObjectId, &State), (old, b): (ObjectId, &State)) -> Result<bool> {
+        let ranges = if new == old { b.content.saved_ranges() } else { std::iter::once(0..b.content.len()).collect() };
+        if ranges.is_empty() {
+            return Ok(false);
+        }
+        let mut data = self.data(new, a)?;
+        self.data(old, b)?.into_vec().into_iter().for_each(|part| data.insert(part));
+        for chunk in ranges.into_iter().flat_map(|range| data.within(range)).flat_map(chunks) {
+            if self.read(new, a, chunk.clone())? != self.read(old, b, chunk)? {
+                return Ok(true);
             }
         }
-        Ok(Delta { body: false, attributes })
+        Ok(false)
+    }
+
+    fn data(&mut self, id: ObjectId, state: &State) -> Result<Ranges> {
+        let (real, tree) = (&self.objects[id.0 as usize].real, self.tree);
+        let base_data = || real.as_ref().map_or(Ok(Vec::new()), |(path, stamp)| tree.data(path, stamp.file));
+        state.content.data(&mut self.reader, base_data)
     }
 
     /// `state` is one of the states of `id`.
@@ -299,6 +322,11 @@ impl<'a> Past<'a> {
             None => Ok(Vec::new()),
         };
         state.content.read(&mut self.reader, range, read_base)
+    }
+
+    /// Fails if a saved piece of the object's older state is damaged.
+    pub fn check_older(&mut self, id: ObjectId) -> Result<()> {
+        self.moments[When::Older as usize].states.get(&id).map_or(Ok(()), |state| state.content.check(&mut self.reader))
     }
 
     /// Fails if a saved piece of the state is damaged.

@@ -11,12 +11,14 @@ use safe_workflow_fs::{FileId, Kind, Time, WsPath};
 use super::past::When::Older;
 use super::past::{ObjectId, Past, ROOT};
 use crate::error::Result;
-use crate::history::journal::record::{Change, CheckpointId, Marker, Record, Seq, Stamp};
+use crate::history::journal::record::{Change, CheckpointId, GapCause, Marker, Record, Seq, Stamp};
 use crate::history::journal::{Located, Source, unknown_checkpoint};
 
 pub const CHANGED: &str = "changed from outside the guard";
 pub const CREATED: &str = "created from outside the guard";
 pub const REMOVED: &str = "removed from outside the guard";
+pub const POWER_FAILED: &str = "changed just before a power failure, which may have taken its record";
+pub const RECORDS_LOST: &str = "some records since then were lost to damage";
 const NAME_TAKEN: &str = "its old name was taken from outside the guard";
 const CHANGED_FIRST: &str = "changed from outside the guard, and then through it";
 
@@ -33,12 +35,26 @@ pub struct Rewinder<'a> {
     /// Set while among the changes that a crash left unsettled.
     crash_bound: Option<Time>,
     conflicts: FxHashMap<ObjectId, &'static str>,
+    /// The files that blobs became, by the records that had saved them.
+    returned: FxHashMap<Seq, ObjectId>,
+    doubts: Vec<(WsPath, &'static str)>,
 }
 
 impl<'a> Rewinder<'a> {
     pub fn new(past: Past<'a>, records: Box<dyn Iterator<Item = Result<Located>> + 'a>) -> Self {
-        let (stamps, by_recorded_file, outcomes, conflicts) = Default::default();
-        Self { past, records, undone: 0, stamps, by_recorded_file, outcomes, crash_bound: None, conflicts }
+        let (stamps, by_recorded_file, outcomes, conflicts, returned, doubts) = Default::default();
+        Self {
+            past,
+            records,
+            undone: 0,
+            stamps,
+            by_recorded_file,
+            outcomes,
+            crash_bound: None,
+            conflicts,
+            returned,
+            doubts,
+        }
     }
 
     pub fn past(&mut self) -> &mut Past<'a> {
@@ -59,13 +75,23 @@ impl<'a> Rewinder<'a> {
     pub fn next_marker(&mut self) -> Result<Option<Marker>> {
         while let Some(Located { seq, record, source }) = self.records.next().transpose()? {
             match record {
-                Record::Header { .. } | Record::End => {}
+                Record::Header { .. } | Record::End | Record::Synced { .. } => {}
                 Record::Closed => self.crash_bound = None,
                 Record::Crashed { until } => self.crash_bound = Some(until),
                 Record::Settled(outcomes) => {
                     outcomes.into_iter().for_each(|(seq, stamp)| self.outcomes.entry(seq).or_default().push(stamp));
                 }
-                Record::Change(change) => self.undo(seq, change, source)?,
+                Record::Gap { cause, paths } => self.pass_gap(cause, paths)?,
+                Record::Returned { blob, path } => {
+                    self.returned.extend(self.past.lookup(Older, &path)?.map(|id| (blob, id)));
+                }
+                Record::Change(change) => {
+                    let returned = self.returned.remove(&seq).zip(change.before().copied());
+                    let returned = returned.filter(|(_, before)| !before.has_other_names());
+                    let returned = returned.map(|(id, before)| (id, before, change.path().clone()));
+                    self.undo(seq, change, source)?;
+                    returned.map(|(id, before, path)| self.put_in_place(id, &before, &path)).transpose()?;
+                }
                 Record::Marker(marker) => {
                     self.crash_bound = None;
                     return Ok(Some(marker));
@@ -89,6 +115,34 @@ impl<'a> Rewinder<'a> {
         let first = self.stamps.get(&id).copied().flatten().filter(|stamp| stamp.kind != Kind::Directory);
         let is_newer = first.is_some_and(|stamp| stamp.ctime > marker.at && stamp.mtime > marker.at);
         self.conflicts.get(&id).copied().or((is_newer && !self.past.is_unborn(id)).then_some(CHANGED_FIRST))
+    }
+
+    /// The paths that the records passed so far may not tell all about, and why.
+    pub fn doubts(&self) -> &[(WsPath, &'static str)] {
+        &self.doubts
+    }
+
+    fn pass_gap(&mut self, cause: GapCause, paths: Vec<WsPath>) -> Result<()> {
+        self.undone += usize::from(!paths.is_empty());
+        let reason = if cause == GapCause::PowerFailure { POWER_FAILED } else { RECORDS_LOST };
+        for path in paths {
+            let file = self.past.lookup(Older, &path)?.filter(|id| !self.past.is_dir(*id));
+            self.conflicts.extend(file.map(|id| (id, reason)));
+            self.doubts.push((path, reason));
+        }
+        Ok(())
+    }
+
+    /// The file at `path` has just been given a pre-image that is no longer in the store, but is the file `id`.
+    fn put_in_place(&mut self, id: ObjectId, before: &Stamp, path: &WsPath) -> Result<()> {
+        let Some(old) = self.detach(path)? else { return Ok(()) };
+        let state = self.past.state(Older, old)?.into_owned();
+        self.past.older_state_mut(id)?.pose_as(&state);
+        self.past.set_unborn(old);
+        self.past.set_born(id);
+        self.set_stamp(id, Some(*before));
+        self.by_recorded_file.insert(before.file, id);
+        self.attach(path, id, before)
     }
 
     fn undo(&mut self, seq: Seq, change: Change, source: Option<Source>) -> Result<()> {

@@ -62,6 +62,13 @@ impl State {
         }
     }
 
+    /// Keeps its own bytes, and takes all else from `other`.
+    pub fn pose_as(&mut self, other: &Self) {
+        (self.mode, self.mtime, self.attributes) = (other.mode, other.mtime, other.attributes.clone());
+        self.was_written = true;
+        self.needs_all_known |= self.known.is_some();
+    }
+
     /// Whether restoring this would give what really was there.
     pub fn is_exact(&self) -> bool {
         let is_known = self.known.as_ref().is_none_or(|known| known.missing(0..self.content.len()).is_none());
