@@ -2,7 +2,8 @@
 
 use serde_json::json;
 
-use crate::operator::{Operator, checkpoint, scratch_on};
+use crate::image::noise;
+use crate::operator::{Operator, checkpoint, scratch_on, store};
 use crate::support::{Guard, Run, Scratch};
 
 /// Every kind of record, inline and in a blob, with a checkpoint and a restore among them.
@@ -69,6 +70,41 @@ fn failing_the_nth_write_for_every_n_leaves_nothing_that_cannot_be_undone() {
         !survives(&format!("{n}+"))
     });
     assert!(writes.unwrap() > 30, "only {writes:?} writes were seen");
+}
+
+/// Blobs and segments are packed, packs are swept, and segments are rewritten, by one `gc --all`.
+#[test]
+fn failing_the_nth_write_of_packing_and_sweeping_for_every_n_loses_nothing() {
+    let s = scratch_on("tmpfs", "256M");
+    let mut starts = Vec::new();
+    for run in 0..4 {
+        s.write("large", [noise(0, 300_000), noise(run, 50_000)].concat());
+        for index in 0..3 {
+            s.write(format!("small{index}"), noise(10 * run + index + 10, 100_000));
+        }
+        let tree = s.tree();
+        s.run(&[], "rm large small*").ok();
+        starts.push((s.sw(&["checkpoints", "--json"]).ok().json()["checkpoints"][0]["id"].clone(), tree));
+        if run == 2 {
+            s.sw(&["gc"]).ok();
+        }
+    }
+    let (kept, store) = (s.base.join("kept"), store(&s));
+    s.command("cp").arg("-a").args([&store, &kept]).run().ok();
+    let passes = |fault: String| {
+        println!("failing write {fault}");
+        let script = r#"rm -rf "$1" large small* && cp -a "$0" "$1""#;
+        s.command("sh").args(["-c", script]).args([&kept, &store]).run().ok();
+        let has_passed = s.binary(&["gc", "--all"]).env("SAFE_WORKFLOW_FAIL_WRITE", fault).run().code == 0;
+        s.sw(&["fsck"]).ok();
+        for (id, tree) in starts[2..].iter().rev() {
+            s.sw(&["restore", id.as_str().unwrap(), "--on-conflict", "overwrite"]).ok();
+            s.tree().assert_same(tree);
+        }
+        has_passed
+    };
+    let writes = (1..).find(|n| passes(n.to_string()) & passes(format!("{n}+")));
+    assert!(writes.unwrap() > 10, "only {writes:?} writes were seen");
 }
 
 #[test]

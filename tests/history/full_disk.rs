@@ -73,3 +73,36 @@ fn what_the_agent_filled_the_disk_with_makes_way_for_what_it_deleted() {
         s.sw(&["fsck"]).ok();
     }
 }
+
+#[test]
+fn a_file_that_the_agent_grew_until_the_disk_was_full_is_cut_back() {
+    for (kind, size) in DISKS {
+        let image = Image::new(kind, size);
+        let s = &image.s;
+        s.write("log", noise(1, 500_000));
+        let (before, free) = (s.tree(), image.free_bytes());
+        s.run(&[], "yes | dd of=log bs=1M iflag=fullblock oflag=append conv=notrunc").says("No space left");
+        s.sw(&["undo"]).ok().says("cannot bring back log");
+        s.tree().assert_same(&before);
+        assert!(image.free_bytes() > free - (4 << 20), "{} of {free} bytes are free", image.free_bytes());
+        s.sw(&["redo"]).exits(1).says("log");
+        s.tree().assert_same(&before);
+    }
+}
+
+#[test]
+fn a_large_file_that_was_written_over_comes_back_too() {
+    let image = Image::new("ext4", "64M");
+    let s = &image.s;
+    s.write("big", noise(1, 20 << 20));
+    let before = s.tree();
+    s.run(&[], "echo agent > big").ok();
+    s.outside(&fill("~/ballast")).says("No space left");
+    s.sw(&["undo"]).ok();
+    s.tree().assert_same(&before);
+    assert_eq!(s.sw(&["diff", "cp-1"]).ok().stdout, "");
+    s.sw(&["redo"]).ok();
+    assert_eq!(s.read("big"), "agent\n");
+    s.sw(&["restore", "cp-1"]).ok();
+    s.tree().assert_same(&before);
+}

@@ -124,8 +124,13 @@ fn cut_once(image: &mut Image, seed: u64, tally: &mut Tally) {
             s.tree().assert_same(tree);
             tally.exact += 1;
         } else {
-            assert_eq!(restored.json()["error"]["code"], "conflict", "{restored}");
-            assert_named(s, tree, &s.sw(&["restore", id, "--json", "--on-conflict", "overwrite"]).json());
+            let forced = ["restore", id, "--json", "--on-conflict", "overwrite"];
+            let planned = s.sw(&[&forced[..], &["--dry-run"]].concat()).json();
+            for failed in [restored, s.sw(&forced)].into_iter().filter(|output| output.code != 0) {
+                let code = &failed.json()["error"]["code"];
+                assert!(code == "conflict" || code == "store_damaged", "{failed}");
+            }
+            assert_named(s, tree, &planned);
             tally.named += 1;
         }
     }

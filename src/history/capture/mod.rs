@@ -202,14 +202,20 @@ impl Writer {
     fn with_files_synced<T>(&self, mark: impl FnOnce(&mut Recorder) -> Result<T>) -> Result<T> {
         self.sync_files()?;
         let marked = self.between_changes(mark)?;
-        // For the changes that were made meanwhile.
-        self.sync_files().map(|()| marked)
+        // For the changes that were made meanwhile. The marker stands either way, and the next one tries again.
+        self.sync_files().inspect_err(|error| tracing::warn!(%error, "the latest changes could not be synced")).ok();
+        Ok(marked)
     }
 
     /// Call it in turn.
     fn sync_files(&self) -> Result<()> {
         let touched = self.between_changes(|recorder| recorder.take_touched());
-        touched.sync(&self.tree.without_lending()).inspect_err(|_| self.recorder.lock().journal().touch_everything())
+        if touched.is_empty() {
+            return Ok(());
+        }
+        // The records first: bytes that are written over can reach the disk with no new time to show it.
+        let synced = self.sync().and_then(|()| touched.sync(&self.tree.without_lending()));
+        synced.inspect_err(|_| self.recorder.lock().journal().touch_everything())
     }
 
     /// Fails unless a checkpoint fits under the size limit, if need be once room is made.

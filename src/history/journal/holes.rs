@@ -50,13 +50,15 @@ pub fn data_in(file: &File, range: Range<u64>) -> io::Result<Vec<Range<u64>>> {
 /// Hashes each [`CHUNK`] of `range` that is not all zeros, with its place in the range. So the hash does not depend on
 /// where the holes are. `each` is given the parts that were read, with their places.
 pub fn hash(file: &File, range: Range<u64>, mut each: impl FnMut(u64, &[u8]) -> io::Result<()>) -> io::Result<u64> {
-    let (mut hasher, mut chunk) = (Xxh3::new(), Vec::new());
+    let (mut hasher, mut buffer) = (Xxh3::new(), vec![0; CHUNK.min(range.end - range.start) as usize]);
     let mut data = data_in(file, range.clone())?.into_iter().peekable();
     while let Some(first) = data.peek() {
         let start = first.start - (first.start - range.start) % CHUNK;
         let end = range.end.min(start.saturating_add(CHUNK));
-        chunk.clear();
-        chunk.resize((end - start) as usize, 0);
+        let chunk = &mut buffer[..(end - start) as usize];
+        if first.start > start || first.end < end {
+            chunk.fill(0);
+        }
         let mut has_data = false;
         while let Some(part) = data.peek_mut().filter(|part| part.start < end) {
             let bytes = &mut chunk[(part.start - start) as usize..(part.end.min(end) - start) as usize];
@@ -70,7 +72,7 @@ pub fn hash(file: &File, range: Range<u64>, mut each: impl FnMut(u64, &[u8]) -> 
         }
         if has_data {
             hasher.update(&(start - range.start).to_le_bytes());
-            hasher.update(&chunk);
+            hasher.update(chunk);
         }
     }
     Ok(hasher.digest())

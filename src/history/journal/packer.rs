@@ -45,6 +45,7 @@ struct Blob {
     path: WsPath,
     /// How many runs had begun before it.
     run: u64,
+    is_hashed: bool,
 }
 
 pub struct Packer<'a> {
@@ -93,8 +94,10 @@ impl<'a> Packer<'a> {
         if bytes < WORTHWHILE && segments.is_empty() && occasion != Occasion::Asked {
             due.clear();
         }
-        for blob in self.blobs.iter().filter(|blob| due.binary_search_by_key(&blob.source.seq, |it| it.seq).is_err()) {
+        let stays = |blob: &Blob| due.binary_search_by_key(&blob.source.seq, |source| source.seq).is_err();
+        for blob in self.blobs.iter_mut().filter(|blob| !blob.is_hashed && stays(blob)) {
             unless_damaged(blobs::note_hash(self.disk, &blob.source, go_on))?;
+            blob.is_hashed = true;
         }
         self.blobs.retain(|blob| blob.source.extent.length <= BATCH_BYTES);
         while !due.is_empty() || !segments.is_empty() {
@@ -120,7 +123,7 @@ impl<'a> Packer<'a> {
                 self.runs += u64::from(record.marker().is_some_and(|marker| marker.kind == CheckpointKind::Run));
                 let source = Source::of(self.next, frame).filter(|source| blobs::exists(self.disk, source));
                 let blob = source.zip(record.path().cloned());
-                self.blobs.extend(blob.map(|(source, path)| Blob { source, path, run: self.runs }));
+                self.blobs.extend(blob.map(|(source, path)| Blob { source, path, run: self.runs, is_hashed: false }));
             }
             // A segment is complete once its successor is synced. One that is not sealed by then is damaged.
             let later = unless_damaged(self.disk.scan(self.next.next(), 64))?.unwrap_or_default();

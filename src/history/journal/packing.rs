@@ -18,7 +18,6 @@ const QUIET: Duration = Duration::from_millis(1500);
 const EXIT_PATIENCE: Duration = Duration::from_secs(3);
 /// Checkpoints can come by the hundred in a second, and each look reads the active segment.
 const REST: Duration = Duration::from_millis(100);
-const NICENESS: i32 = 10;
 
 pub struct Packing {
     disk: Arc<Disk>,
@@ -58,8 +57,6 @@ impl Packing {
 
 /// It sets no timer while there is nothing to do.
 fn keep_up(disk: &Disk, woken: &Receiver<()>, must_stop: &dyn Fn() -> bool) {
-    // On Linux this is about the calling thread alone.
-    rustix::process::nice(NICENESS).ok();
     let mut packer = Packer::resume(disk);
     while woken.recv().is_ok() {
         let mut occasion = Occasion::Busy;

@@ -31,6 +31,10 @@ impl Touched {
         Self { is_everything: true, ..Self::default() }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.paths.is_empty() && !self.is_everything
+    }
+
     pub fn note(&mut self, change: &Change) {
         if self.is_everything {
             return;

@@ -98,15 +98,15 @@ pub fn restore(
         Some(RestoreNote::Began { target, paths: request.paths.to_vec(), undo_point, redo })
     })?;
     let (undo_point, redo) = origin(began.id);
-    // So that a restore which a power failure cuts short is known, and is finished.
-    writer.sync()?;
 
     let is_expendable = |path: &WsPath| !restored.conflicts.iter().any(|it| it.path.to_path().as_ref() == Some(path));
     let mut applier = Applier::new(writer, exclusion, &view).expending(&is_expendable);
-    let applied = operations.iter().enumerate().try_for_each(|(done, operation)| {
+    let apply = |(done, operation)| {
         (request.progress)(done, operations.len());
         applier.apply(operation, request.is_scratch)
-    });
+    };
+    // With its marker on the disk, a restore that a power failure cuts short is finished at the next start.
+    let applied = writer.sync().and_then(|()| operations.iter().enumerate().try_for_each(apply));
     (request.progress)(operations.len(), operations.len());
     let same_as = (applied.is_ok() && request.paths.is_empty()).then_some(target);
     end(writer, applied, RestoreNote::Ended { undo_point, same_as, redo }, audit)?;

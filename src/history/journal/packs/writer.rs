@@ -42,14 +42,15 @@ impl<'a> Writer<'a> {
         data: &[Range<u64>],
         read: &mut dyn FnMut(&mut [u8], u64) -> Result<()>,
     ) -> Result<()> {
-        let (mut recipe, mut window, size_before) = (Recipe::default(), Vec::new(), self.size());
+        let (mut recipe, size_before) = (Recipe::default(), self.size());
+        let mut buffer = vec![0; data.last().map_or(0, |last| WINDOW.min(last.end)) as usize];
         for range in data {
             let mut start = range.start;
             while start < range.end {
-                window.resize(WINDOW.min(range.end - start) as usize, 0);
-                read(&mut window, start)?;
+                let window = &mut buffer[..WINDOW.min(range.end - start) as usize];
+                read(window, start)?;
                 let is_last = start + window.len() as u64 == range.end;
-                for cut in FastCDC::new(&window, MIN_CHUNK, AVERAGE_CHUNK, MAX_CHUNK) {
+                for cut in FastCDC::new(window, MIN_CHUNK, AVERAGE_CHUNK, MAX_CHUNK) {
                     // The window's end is no cut of the content's, so what reaches it is cut again with the next.
                     if cut.offset + cut.length == window.len() && !is_last {
                         break;
