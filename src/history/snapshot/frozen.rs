@@ -3,11 +3,13 @@
 //! Each look follows the path through the [later](super::later) changes, asks the real tree with no lock held, and then
 //! makes sure that the file did not move meanwhile. Changes from outside the guard are not seen past.
 
+use std::cell::RefCell;
 use std::ffi::OsString;
 use std::ops::Range;
 use std::os::fd::AsFd;
 
-use safe_workflow_fs::{FileId, PathSet, WsPath};
+use rustc_hash::{FxHashMap, FxHashSet};
+use safe_workflow_fs::{FileId, Kind, PathSet, WsPath};
 
 use super::later::{Earlier, Follower, Trail, TrailEnd};
 use super::state::State;
@@ -21,11 +23,21 @@ pub struct FrozenTree<'a> {
     /// Only for when no change is under way.
     lending: Tree,
     plain: Tree,
+    former: RefCell<FormerNames>,
+}
+
+/// What was at and below the paths that have been vacated since the snapshot.
+#[derive(Default)]
+struct FormerNames {
+    /// How many of those paths have been looked at.
+    count: usize,
+    visited: FxHashSet<WsPath>,
+    by_file: FxHashMap<FileId, Vec<WsPath>>,
 }
 
 impl<'a> FrozenTree<'a> {
     pub fn new(tree: &Tree, follower: Follower<'a>) -> Self {
-        Self { follower, lending: tree.clone(), plain: tree.without_lending() }
+        Self { follower, lending: tree.clone(), plain: tree.without_lending(), former: RefCell::default() }
     }
 
     /// The tree as it is now.
@@ -67,6 +79,29 @@ impl<'a> FrozenTree<'a> {
         self.follower.look(|later| {
             names.extend(later.trail(dir).paths.iter().flat_map(|path| later.names_in(path)).cloned());
         });
+        Ok(names)
+    }
+
+    /// The names that `file` had, given those that a search of the live tree has just found.
+    pub fn names_of(&self, file: FileId, live: Vec<WsPath>) -> Result<Vec<WsPath>> {
+        let former = &mut *self.former.borrow_mut();
+        let mut pending = self.follower.look(|later| later.vacated()[former.count..].to_vec());
+        former.count += pending.len();
+        while let Some(path) = pending.pop() {
+            match former.visited.insert(path.clone()).then(|| self.stamp(&path)).transpose()?.flatten() {
+                Some(stamp) if stamp.kind == Kind::Directory => {
+                    pending.extend(self.names_in(&path)?.iter().map(|name| path.join(name)));
+                }
+                Some(stamp) => former.by_file.entry(stamp.file).or_default().push(path),
+                None => {}
+            }
+        }
+        let mut names = former.by_file.get(&file).cloned().unwrap_or_default();
+        for name in live {
+            if !names.contains(&name) && self.stamp(&name)?.is_some_and(|stamp| stamp.file == file) {
+                names.push(name);
+            }
+        }
         Ok(names)
     }
 

@@ -54,6 +54,8 @@ impl Drop for Follower<'_> {
 pub struct Later {
     /// By directory and name: what happened to that name, and as which of all the changes.
     names: FxHashMap<WsPath, FxHashMap<OsString, Vec<(usize, NameChange)>>>,
+    /// The paths that were moved or removed, in order.
+    vacated: Vec<WsPath>,
     files: FxHashMap<FileId, Earlier>,
     count: usize,
     paths: PathSet,
@@ -132,6 +134,7 @@ impl Later {
     }
 
     fn note_name(&mut self, path: &WsPath, change: NameChange) {
+        self.vacated.extend((!matches!(change, NameChange::Came)).then(|| path.clone()));
         let dir = self.names.entry(path.parent().unwrap_or_default()).or_default();
         dir.entry(path.name().to_owned()).or_default().push((self.count, change));
     }
@@ -151,6 +154,10 @@ impl Later {
     /// `None` if the file has not changed.
     pub fn earlier(&self, file: FileId) -> Option<&Earlier> {
         self.files.get(&file)
+    }
+
+    pub fn vacated(&self) -> &[WsPath] {
+        &self.vacated
     }
 
     pub fn paths(&self) -> &PathSet {

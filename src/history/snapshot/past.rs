@@ -209,7 +209,7 @@ impl<'a> Past<'a> {
     pub fn real_names(&self, id: ObjectId) -> Result<Vec<WsPath>> {
         let Some((path, stamp)) = &self.object(id).real else { return Ok(Vec::new()) };
         let names = self.live_tree().links().names(stamp.file, stamp.links, std::slice::from_ref(path));
-        names.cannot(|| format!("find the other names of {path}"))
+        self.tree.names_of(stamp.file, names.cannot(|| format!("find the other names of {path}"))?)
     }
 
     /// The real object that is `file`, unless it has only scratch names. The first call walks the tree.
@@ -217,12 +217,9 @@ impl<'a> Past<'a> {
         if self.all_names.is_none() {
             self.all_names = Some(self.live_tree().links().all_names().cannot(|| "look for hard links")?);
         }
-        for name in self.all_names.as_ref().and_then(|all| all.get(&file.ino)).cloned().unwrap_or_default() {
-            if !(self.is_scratch)(&name, false) && self.tree.stamp(&name)?.is_some_and(|stamp| stamp.file == file) {
-                return self.lookup(When::Now, &name);
-            }
-        }
-        Ok(None)
+        let live = self.all_names.as_ref().and_then(|all| all.get(&file.ino)).cloned().unwrap_or_default();
+        let name = self.tree.names_of(file, live)?.into_iter().find(|name| !(self.is_scratch)(name, false));
+        name.map_or(Ok(None), |name| self.lookup(When::Now, &name))
     }
 
     /// A file that changed in place did so under all its names, and a record has only one of them.
