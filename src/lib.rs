@@ -12,6 +12,7 @@ mod control;
 mod error;
 mod events;
 mod gate;
+mod git_index;
 mod guard;
 mod history;
 mod latch;

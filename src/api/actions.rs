@@ -135,6 +135,8 @@ pub struct RestoreReply {
     pub changes_omitted: usize,
     pub conflicts: Vec<Conflict>,
     pub conflicts_omitted: usize,
+    /// The changed paths in which edits from outside were kept.
+    pub merged: Vec<JsonPath>,
     pub notes: Vec<String>,
 }
 

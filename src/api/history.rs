@@ -98,6 +98,45 @@ pub struct Conflict {
     pub reason: String,
     /// Whether it was left as it is.
     pub kept: bool,
+    /// Where the two first disagree. Only the operator is shown this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sides: Option<Sides>,
+}
+
+/// Some lines of a file in three versions, or for a binary file its size.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Sides {
+    /// As it was saved from outside.
+    pub yours: Vec<String>,
+    /// As the agent had left it before that, if that is known.
+    pub agents: Option<Vec<String>>,
+    /// As the restore would make it.
+    pub restored: Vec<String>,
+}
+
+impl Sides {
+    /// One under the other, for a person.
+    pub fn lines(&self) -> Vec<String> {
+        let sides =
+            [("yours", Some(&self.yours)), ("the agent's", self.agents.as_ref()), ("restored", Some(&self.restored))];
+        let mut shown = Vec::new();
+        for (mut label, lines) in sides.into_iter().filter_map(|(label, lines)| Some((label, lines?))) {
+            let lines = lines.iter().map(String::as_str).chain(lines.is_empty().then_some("(nothing)"));
+            shown.extend(lines.map(|line| format!("{:<11} | {line}", std::mem::take(&mut label))));
+        }
+        shown
+    }
+}
+
+/// A file as someone other than the agent saved it, before the guard replaced or removed it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Version {
+    pub id: String,
+    #[serde(flatten)]
+    pub path: JsonPath,
+    pub saved_at: Timestamp,
+    pub bytes: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -109,6 +148,8 @@ pub struct Restored {
     /// From now to the checkpoint: `added` is what comes back. All of them, sorted by path.
     pub changes: Vec<Difference>,
     pub conflicts: Vec<Conflict>,
+    /// The changed paths in which edits from outside were kept.
+    pub merged: Vec<JsonPath>,
     /// What it leaves in place, though that is no conflict.
     pub notes: Vec<String>,
 }

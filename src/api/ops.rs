@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AuditHead, CheckState, Checkpoint, Contract, Difference, PathArgument, Question, QuestionId, Refusal, Role,
+    AuditHead, CheckState, Checkpoint, Contract, Difference, PathArgument, Question, QuestionId, Refusal, Role, Version,
 };
 use crate::rules::Rule;
 use crate::settings::ApprovalMode;
@@ -119,6 +119,23 @@ pub struct CheckpointsReply {
     pub start: Option<String>,
     /// Those of dsh-safe-workflow 0.1.0, newest first. Only the operator is told of them.
     pub legacy: Vec<Checkpoint>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Versions {
+    /// Empty is everything.
+    pub paths: Vec<PathArgument>,
+    /// `None` is all.
+    pub limit: Option<usize>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct VersionsReply {
+    /// The one that was replaced last comes first.
+    pub versions: Vec<Version>,
+    pub versions_omitted: usize,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

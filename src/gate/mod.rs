@@ -6,7 +6,6 @@
 //! None of the gate's locks is held while history, the [`Reporter`] or `act` is called.
 
 mod explain;
-mod git_index;
 mod judge;
 mod open;
 mod outer_git;

@@ -16,7 +16,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 use safe_workflow_fs::{Errno, FileId, Kind, Root, Stat, Time, WsPath};
 
-use super::git_index;
+use crate::git_index::{self, IndexEntry};
 use crate::rules::Rules;
 use crate::settings::git_dir_pointer;
 
@@ -127,12 +127,13 @@ impl Indexes {
             if !is_shared && self.read.get(dir) == Some(stamp.insert((stat.id, stat.size, stat.ctime))) {
                 return Ok(());
             }
-            let shared = git_index::read(&content(file, MAX_INDEX)?, &mut |name, is_submodule| {
-                let path = WsPath::new(name).and_then(|path| path.rebase(&above, dir));
-                if let Some(path) = path.filter(|path| rules.minds_tracking_of(path)) {
-                    self.add(path, is_submodule);
-                }
-            });
+            let shared =
+                git_index::read(&content(file, MAX_INDEX)?, &mut |IndexEntry { name, is_submodule, .. }| {
+                    let path = WsPath::new(name).and_then(|path| path.rebase(&above, dir));
+                    if let Some(path) = path.filter(|path| rules.minds_tracking_of(path)) {
+                        self.add(path, is_submodule);
+                    }
+                });
             next = shared.map_err(|git_index::Malformed| Errno::BADMSG)?;
         }
         self.read.extend(stamp.map(|stamp| (dir.clone(), stamp)));

@@ -7,7 +7,7 @@ use safe_workflow_fs::{Stat, WsPath};
 use super::{AGENT_PATHS, Run, Session, cap, legacy, no_history};
 use crate::api::{
     Checked, CheckpointKind, CheckpointReply, Checkpoints, CheckpointsReply, Contract, Diff, DiffReply, Difference, Gc,
-    LogEvent, LogHeadReply, Reclaimed, TakeCheckpoint,
+    LogEvent, LogHeadReply, Reclaimed, TakeCheckpoint, Versions, VersionsReply,
 };
 use crate::error::{Code, Error, Result};
 use crate::history::DiffRequest;
@@ -105,6 +105,13 @@ pub fn list(session: &Session<'_>, op: Checkpoints) -> Result<CheckpointsReply> 
         start: start_id(run)?,
         legacy: if session.is_operator() { legacy::list(workspace.store(), limit)? } else { Vec::new() },
     })
+}
+
+pub fn versions(session: &Session<'_>, op: Versions) -> Result<VersionsReply> {
+    session.require_operator("list versions")?;
+    let is_scratch = &|path: &WsPath, is_dir| session.run().gate().is_scratch(path, is_dir);
+    let mut versions = session.workspace().history().versions(&session.paths(&op.paths)?, is_scratch)?;
+    Ok(VersionsReply { versions_omitted: cap(&mut versions, op.limit.unwrap_or(usize::MAX)), versions })
 }
 
 pub fn gc(session: &Session<'_>, op: Gc) -> Result<Reclaimed> {

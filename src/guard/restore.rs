@@ -45,6 +45,7 @@ pub fn restore(session: &Session<'_>, op: Restore) -> Result<RestoreReply> {
     let target = match id {
         "undo" => Target::Undo,
         "redo" => Target::Redo,
+        _ if id.starts_with("v-") => session.require_operator("restore a version").map(|()| Target::Version(id))?,
         _ if is_legacy => Target::Checkpoint(id),
         _ => {
             resolved = resolve_id(run, id)?;
@@ -76,7 +77,7 @@ pub fn restore(session: &Session<'_>, op: Restore) -> Result<RestoreReply> {
         after_restore(session, id, &restored);
     }
 
-    let Restored { mut checkpoint, undo_checkpoint_id, mut changes, mut conflicts, mut notes } = restored?;
+    let Restored { mut checkpoint, undo_checkpoint_id, mut changes, mut conflicts, mut merged, mut notes } = restored?;
     if id == "undo" {
         let latest = workspace.history().latest_run()?.filter(|start| ordinal(&start.id) > ordinal(&checkpoint.id));
         notes.extend(
@@ -88,6 +89,11 @@ pub fn restore(session: &Session<'_>, op: Restore) -> Result<RestoreReply> {
     let most = if session.is_operator() { usize::MAX } else { AGENT_PATHS };
     checkpoint.entries_omitted += cap(&mut checkpoint.entries, most);
     let (changes_omitted, conflicts_omitted) = (cap(&mut changes, most), cap(&mut conflicts, most));
+    cap(&mut merged, most);
+    cap(&mut notes, most);
+    if !session.is_operator() {
+        conflicts.iter_mut().for_each(|conflict| conflict.sides = None);
+    }
     Ok(RestoreReply {
         checkpoint,
         undo_checkpoint_id,
@@ -96,6 +102,7 @@ pub fn restore(session: &Session<'_>, op: Restore) -> Result<RestoreReply> {
         changes_omitted,
         conflicts,
         conflicts_omitted,
+        merged,
         notes,
     })
 }

@@ -138,6 +138,12 @@ impl History {
         diff::diff(&self.writer.snapshot().0, request)
     }
 
+    /// What others had saved at or below `paths` before the guard replaced it, newest first.
+    pub fn versions(&self, paths: &[WsPath], is_scratch: IsScratch<'_>) -> Result<Vec<Version>> {
+        self.writer.store_drafts(false);
+        self.writer.snapshot().0.versions(paths, is_scratch)
+    }
+
     pub fn restore(&self, request: &RestoreRequest<'_>) -> Result<Restored> {
         self.writer.in_turn(|| restore::restore(&self.writer, &self.exclusion(), request, None))
     }

@@ -25,8 +25,8 @@ pub enum Intent<'a> {
     /// Both ends are recorded. Without `exchange`, nothing is at `to` by now.
     Rename { from: &'a WsPath, to: &'a WsPath, exchange: bool },
     /// A change in place. Use [`Edit::Attributes`] too when only the file's ctime will move, as when a name of it
-    /// that is not recorded comes or goes.
-    Edit { path: &'a WsPath, file: BorrowedFd<'a>, edit: &'a Edit },
+    /// that is not recorded comes or goes. `data` is what a plain write writes.
+    Edit { path: &'a WsPath, file: BorrowedFd<'a>, edit: &'a Edit, data: Option<&'a [u8]> },
 }
 
 #[derive(Debug)]
@@ -73,6 +73,8 @@ pub struct Diff {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Target<'a> {
     Checkpoint(&'a str),
+    /// One file, as someone else had saved it before the guard replaced it.
+    Version(&'a str),
     /// The latest checkpoint that differs from now, and further back each time.
     Undo,
     /// Just before the latest restore that has not been taken back.

@@ -1,11 +1,12 @@
 //! Restore reverses only what went through the guard.
 
+use crate::merges::{AGENT, PERSON};
 use crate::operator::checkpoint;
 use crate::support::Scratch;
 
 fn workspace() -> Scratch {
     let s = Scratch::new();
-    s.write("a", "a\n").write("c", "c\n").write("z", "z\n").write("large", "x".repeat(400_000));
+    s.write("a", "a\n").write("c", "c\n").write("z", "z\n").write("large", "\0".repeat(400_000));
     s
 }
 
@@ -22,20 +23,16 @@ fn the_persons_own_files_are_left_alone() {
 }
 
 #[test]
-fn a_path_that_both_changed_is_a_conflict_in_any_order() {
-    const AGENT: bool = true;
-    const PERSON: bool = false;
+fn what_cannot_be_merged_is_a_conflict_in_any_order() {
     for (path, turns) in [
-        ("a", &[(AGENT, "echo agent > a"), (PERSON, "echo mine >> a")][..]),
-        ("a", &[(PERSON, "echo mine >> a"), (AGENT, "echo agent >> a")]),
-        ("a", &[(AGENT, "echo agent >> a"), (PERSON, "echo mine >> a"), (AGENT, "echo again >> a")]),
+        ("a", &[(AGENT, "echo agent > a"), (PERSON, "echo mine > a")][..]),
+        ("a", &[(AGENT, "echo agent > a"), (PERSON, "echo mine > a"), (AGENT, "echo again >> a")]),
         ("a", &[(AGENT, "echo agent > a"), (PERSON, "sed -i s/agent/mine/ a")]),
         ("a", &[(AGENT, "echo agent > a"), (PERSON, "touch -r a ../time; echo AGENT > a; touch -r ../time a")]),
-        ("a", &[(AGENT, "echo agent > a"), (PERSON, "chmod 600 a")]),
         ("a", &[(AGENT, "echo agent > a"), (PERSON, "rm a")]),
         ("a", &[(AGENT, "rm a"), (PERSON, "echo mine > a")]),
         ("new", &[(AGENT, "echo agent > new"), (PERSON, "echo mine >> new")]),
-        ("b", &[(AGENT, "mv a b"), (PERSON, "echo mine >> b")]),
+        ("new", &[(AGENT, "echo agent > new"), (PERSON, "echo mine >> new"), (AGENT, "sed -i 1d new")]),
         ("a", &[(AGENT, "mv a b"), (PERSON, "echo mine > a")]),
     ] {
         for between_runs in [false, true] {
@@ -63,6 +60,15 @@ fn a_path_that_both_changed_is_a_conflict_in_any_order() {
             drop(guard);
         }
     }
+}
+
+#[test]
+fn a_name_that_the_agent_used_and_gave_up_is_the_persons_to_take() {
+    let s = workspace();
+    s.run(&[], "mkdir d; echo agent | tee new d/new a; rm -r new d").ok();
+    s.outside("mkdir d; echo mine | tee new d/new").ok();
+    s.sw(&["undo"]).ok();
+    assert_eq!(["a", "new", "d/new"].map(|path| s.read(path)), ["a\n", "mine\n", "mine\n"]);
 }
 
 #[test]
@@ -110,12 +116,12 @@ fn undo_has_the_same_target_whatever_is_done_with_conflicts() {
     let s = workspace();
     s.run(&[], "echo first > c").ok();
     s.run(&[], "echo second > a").ok();
-    s.outside("echo mine >> a").ok();
+    s.outside("echo mine > a").ok();
     s.sw(&["undo"]).exits(1).says("a (changed from outside");
     s.sw(&["undo", "--on-conflict", "keep"]).ok().says("Nothing but conflicts").never_says("before the latest run");
     assert_eq!(s.read("c"), "first\n");
     s.sw(&["undo", "--on-conflict", "keep"]).ok().says("cp-1 is from before the latest run");
-    assert_eq!([s.read("a"), s.read("c")], ["second\nmine\n", "c\n"]);
+    assert_eq!([s.read("a"), s.read("c")], ["mine\n", "c\n"]);
 }
 
 #[test]

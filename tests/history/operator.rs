@@ -36,6 +36,10 @@ impl Operator {
 
     pub fn try_send(&mut self, request: Value) -> Value {
         self.post(&request);
+        self.result()
+    }
+
+    pub fn result(&mut self) -> Value {
         std::iter::repeat_with(|| self.line()).find(|line| line.get("event").is_none()).unwrap()
     }
 

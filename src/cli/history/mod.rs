@@ -4,6 +4,7 @@ mod checkpoints;
 mod diff;
 mod restore;
 mod upkeep;
+mod versions;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -16,8 +17,8 @@ use crate::error::{Code, Error, Result};
 pub enum HistoryCommand {
     /// Put the files back as they were at a checkpoint
     ///
-    /// Only what went through the guard is reversed. A path that was also changed from outside is a conflict, and by
-    /// default nothing is restored then. The restore is recorded, so `redo` takes it back.
+    /// Only what went through the guard is reversed, and edits from outside are kept. Where both changed the same
+    /// lines there is a conflict, and by default nothing is restored then. The restore is recorded, so `redo` takes it back.
     #[command(
         after_long_help = "Examples:\n  safe-workflow restore start\n  safe-workflow restore cp-12 src/main.rs\n  \
                                  safe-workflow restore start --dry-run"
@@ -31,6 +32,10 @@ pub enum HistoryCommand {
     Redo(restore::RestoreOptions),
     /// List the checkpoints, newest first
     Checkpoints(checkpoints::CheckpointsArgs),
+    /// List what you had saved in files before the agent replaced or removed it
+    ///
+    /// `restore` with a version's id puts that one file back.
+    Versions(versions::VersionsArgs),
     /// Show what changed, as a patch that `git apply` accepts
     #[command(after_long_help = "Examples:\n  safe-workflow diff\n  safe-workflow diff cp-3 cp-7 --stat\n  \
                                  safe-workflow diff -- src/")]
@@ -50,6 +55,7 @@ pub fn run(command: HistoryCommand, global: &Global) -> Result<ExitCode> {
         HistoryCommand::Undo(options) => restore::run("undo", &[], &options, global),
         HistoryCommand::Redo(options) => restore::run("redo", &[], &options, global),
         HistoryCommand::Checkpoints(args) => checkpoints::run(&args, global),
+        HistoryCommand::Versions(args) => versions::run(&args, global),
         HistoryCommand::Diff(args) => diff::run(args, global),
         HistoryCommand::Gc(args) => upkeep::gc(&args, global),
         HistoryCommand::Fsck => upkeep::fsck(global),

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use console::style;
 use indicatif::{ProgressBar, ProgressStyle};
 
-use crate::api::OnConflict;
+use crate::api::{OnConflict, Sides};
 use crate::cli::output::{self, say};
 use crate::cli::{Global, words};
 use crate::control::Client;
@@ -23,7 +23,7 @@ const PATHS_LISTED: usize = 20;
 
 #[derive(Debug, clap::Args)]
 pub struct RestoreArgs {
-    /// A checkpoint's id, or `start`: the beginning of the open contract, else of the latest run
+    /// A checkpoint's or a version's id, or `start`: the beginning of the open contract, else of the latest run
     pub id: String,
     /// Restore only these files and directories
     #[arg(value_name = "PATH")]
@@ -37,7 +37,7 @@ pub struct RestoreOptions {
     /// Say what would change, and change nothing
     #[arg(long)]
     dry_run: bool,
-    /// What to do with paths that were also changed from outside the guard
+    /// What to do with paths whose changes from outside the guard cannot be merged
     #[arg(long, value_enum, default_value_t, value_name = "CHOICE")]
     on_conflict: OnConflict,
 }
@@ -65,13 +65,16 @@ pub fn run(id: &str, paths: &[PathBuf], options: &RestoreOptions, global: &Globa
     bar.inspect(ProgressBar::finish_and_clear);
     let reply = reply.map_err(|error| super::mistaken_path(error, id, &format!("restore start {id}")))?;
     let would_be_refused = options.on_conflict == OnConflict::Refuse && !reply.conflicts.is_empty();
-    global.show(&reply, |reply| show(reply, id == "redo", !paths.is_empty(), would_be_refused));
+    global.show(&reply, |reply| show(reply, id, !paths.is_empty(), would_be_refused));
     Ok(ExitCode::SUCCESS)
 }
 
-fn show(reply: &RestoreReply, is_redo: bool, is_partial: bool, would_be_refused: bool) {
+fn show(reply: &RestoreReply, asked_for: &str, is_partial: bool, would_be_refused: bool) {
     let RestoreReply { checkpoint, changes, conflicts, dry_run, .. } = reply;
-    let target = format!("{} ({})", checkpoint.id, text::line(&checkpoint.label));
+    let target = match asked_for.starts_with("v-") {
+        true => format!("version {}", text::line(asked_for)),
+        false => format!("{} ({})", checkpoint.id, text::line(&checkpoint.label)),
+    };
     let total = changes.len() + reply.changes_omitted;
     match (total, dry_run) {
         (0, _) if !conflicts.is_empty() => say!("Nothing but conflicts to restore to {target}."),
@@ -83,8 +86,8 @@ fn show(reply: &RestoreReply, is_redo: bool, is_partial: bool, would_be_refused:
         (_, false) => say!("Restored {} to {target}:", counted(total, "path")),
     }
     let (mut shown, gits) = words::apart_from_git(changes);
-    let in_conflict: HashSet<_> = conflicts.iter().map(|conflict| &conflict.path).collect();
-    shown.retain(|change| !in_conflict.contains(&change.path));
+    let listed_below: HashSet<_> = conflicts.iter().map(|conflict| &conflict.path).chain(&reply.merged).collect();
+    shown.retain(|change| !listed_below.contains(&change.path));
     let room = if *dry_run { usize::MAX } else { PATHS_LISTED };
     let items = words::outline(&shown, room);
     output::lines(items.iter().map(|item| {
@@ -92,20 +95,26 @@ fn show(reply: &RestoreReply, is_redo: bool, is_partial: bool, would_be_refused:
     }));
     let more = shown.len() + reply.changes_omitted - items.iter().map(|item| item.paths).sum::<usize>();
     output::lines(words::remainder(shown.len(), more, gits).map(|rest| format!("  {rest}")));
+    let merge = style("merge     ").cyan();
+    output::lines(reply.merged.iter().map(|path| format!("  {merge}  {path}: your edits in it stay")));
     output::lines(conflicts.iter().map(|conflict| {
         let outcome = match conflict.kept {
             _ if would_be_refused => "conflict  ",
             true => "keep      ",
             false => "overwrite ",
         };
-        format!("  {}  {}: {}", style(outcome).magenta(), conflict.path, conflict.reason)
+        let sides = conflict.sides.iter().flat_map(Sides::lines).map(|line| format!("\n    {}", text::line(&line)));
+        format!("  {}  {}: {}{}", style(outcome).magenta(), conflict.path, conflict.reason, sides.collect::<String>())
     }));
     reply.notes.iter().for_each(|note| say!("{}", text::line(note)));
+    if total > 0 && !is_partial && !asked_for.starts_with("v-") {
+        say!("{}", style("Scratch, such as build output, is left as it is.").dim());
+    }
     if would_be_refused {
         say!("With conflicts, nothing is restored unless you add `--on-conflict keep` or `--on-conflict overwrite`.");
     }
     match &reply.undo_checkpoint_id {
-        Some(id) if total > 0 && (is_redo || output::is_inside_run()) => {
+        Some(id) if total > 0 && (asked_for == "redo" || output::is_inside_run()) => {
             say!("The files as they were just before are {id}.")
         }
         Some(id) if total > 0 => say!("To take this back: safe-workflow redo (or restore {id})"),

@@ -75,6 +75,7 @@ ops! {
     "amend" Amend -> ContractReply,
     "hello" Hello -> HelloReply,
     "checkpoints" Checkpoints -> CheckpointsReply,
+    "versions" Versions -> VersionsReply,
     "gc" Gc -> Reclaimed,
     "fsck" Fsck -> Checked,
     "why" Why -> Explanation,

@@ -112,6 +112,6 @@ fn intent<'s>(step: &'s OwnedIntent<'_>) -> Intent<'s> {
             Intent::Remove { path, lives_on, alias: alias.as_deref() }
         }
         OwnedIntent::Rename { from, to, exchange } => Intent::Rename { from, to, exchange },
-        OwnedIntent::Edit { ref path, file, edit } => Intent::Edit { path, file: file.file, edit },
+        OwnedIntent::Edit { ref path, file, edit, data } => Intent::Edit { path, file: file.file, edit, data },
     }
 }

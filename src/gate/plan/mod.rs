@@ -25,7 +25,7 @@ enum OwnedIntent<'a> {
     Link { from: &'a WsPath, to: &'a WsPath },
     Remove { path: Cow<'a, WsPath>, lives_on: bool, alias: Option<Cow<'a, WsPath>> },
     Rename { from: &'a WsPath, to: &'a WsPath, exchange: bool },
-    Edit { path: Cow<'a, WsPath>, file: &'a Subject<'a>, edit: &'a Edit },
+    Edit { path: Cow<'a, WsPath>, file: &'a Subject<'a>, edit: &'a Edit, data: Option<&'a [u8]> },
 }
 
 /// The change as the log and the checks are told of it.
@@ -70,7 +70,7 @@ impl<'a> Plan<'a> {
                 plan.exchange((from, file), (to, other))?;
             }
             Mutation::Rename { from, to, file, other, .. } => plan.rename(from, to, file, other.as_ref())?,
-            Mutation::Edit { file, edit, .. } => plan.edit(file, edit)?,
+            Mutation::Edit { file, edit, data } => plan.edit(file, edit, *data)?,
         }
         Ok(plan)
     }
@@ -118,9 +118,9 @@ impl<'a> Plan<'a> {
         Ok(())
     }
 
-    fn edit(&mut self, file: &'a Subject<'a>, edit: &'a Edit) -> Judged<()> {
+    fn edit(&mut self, file: &'a Subject<'a>, edit: &'a Edit, data: Option<&'a [u8]>) -> Judged<()> {
         if let Some((path, treatment)) = self.strictest_of_all(file)?.filter(|(_, treatment)| treatment.is_recorded()) {
-            self.steps.push(OwnedIntent::Edit { path: path.clone(), file, edit });
+            self.steps.push(OwnedIntent::Edit { path: path.clone(), file, edit, data });
             self.note_effect(path, treatment);
         }
         Ok(())
@@ -168,7 +168,7 @@ impl<'a> Plan<'a> {
 
     /// Only the file's ctime will move. History must know, or it would take that for a change from outside.
     fn note_ctime_change(&mut self, path: Cow<'a, WsPath>, file: &'a Subject<'a>) {
-        self.steps.push(OwnedIntent::Edit { path, file, edit: &Edit::Attributes });
+        self.steps.push(OwnedIntent::Edit { path, file, edit: &Edit::Attributes, data: None });
     }
 
     fn note_effect(&mut self, path: Cow<'a, WsPath>, treatment: Treatment) {

@@ -70,7 +70,7 @@ pub fn restore(
         let Some(change) = difference(root, path, copy).cannot(|| format!("read {path}"))? else { continue };
         if is_configuration(path) && !paths.iter().any(|top| path.starts_with(top) && is_configuration(top)) {
             let reason = "it configures git or the guard, so it is restored only when named".into();
-            conflicts.push(Conflict { path: path.into(), reason, kept: true });
+            conflicts.push(Conflict { path: path.into(), reason, kept: true, sides: None });
         } else {
             changes.push(change);
             imported.push(Imported { path: path.clone(), exists: name.is_some() });
@@ -90,7 +90,7 @@ pub fn restore(
         .iter()
         .map(|change| ChangedPath { path: change.path.clone(), exists: change.status != ChangeKind::Deleted });
     let checkpoint = checkpoint(id, manifest.label(), manifest.created_at, entries);
-    Ok(Restored { checkpoint, undo_checkpoint_id, changes, conflicts, notes: Vec::new() })
+    Ok(Restored { checkpoint, undo_checkpoint_id, changes, conflicts, merged: Vec::new(), notes: Vec::new() })
 }
 
 fn directory_of(store: &StoreDir, id: &str) -> Option<StoreDir> {

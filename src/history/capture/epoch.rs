@@ -54,6 +54,11 @@ impl Epoch {
         self.seen.len() > known
     }
 
+    /// Whether `path` has changed since the latest checkpoint, and held something then.
+    pub fn replaces(&self, path: &WsPath) -> bool {
+        self.seen.get(&xxh3_64(path.as_bytes())).is_some_and(|presence| presence.before)
+    }
+
     /// The paths that are listed, and how many others changed.
     pub fn entries(&self) -> (Vec<(WsPath, bool)>, u64) {
         let changed = self.seen.values().filter(|presence| presence.before || presence.after).count();

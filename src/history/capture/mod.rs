@@ -11,6 +11,7 @@
 //! 5. `followers`, over the same, so that a snapshot never sees an act without its record.
 
 mod ahead;
+mod drafts;
 mod epoch;
 mod recorder;
 mod save;
@@ -22,6 +23,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant};
 
 pub use ahead::Preparation;
+pub use drafts::MAX_TEXT;
 pub use epoch::MAX_ENTRIES;
 use parking_lot::{Condvar, Mutex, MutexGuard, RwLock};
 use recorder::Recorder;
@@ -104,7 +106,7 @@ impl Writer {
         let long_edit = is_long_edit(intents).then(|| self.long_edits.read());
         let mut recorder = self.open_recorder().map_err(RecordError::Store)?;
         let made = self.followers.holding(|tell| {
-            let Some(group) = recorder.capture(intents, preparation)? else { return Ok(None) };
+            let Some(mut group) = recorder.capture(intents, preparation)? else { return Ok(None) };
             let acted = if long_edit.is_some() { Ok(()) } else { act() };
             // A failed edit may have been made in part. A failed change of names was not made at all.
             let is_made = acted.is_ok() || intents.iter().all(|intent| matches!(intent, Intent::Edit { .. }));
@@ -112,16 +114,17 @@ impl Writer {
                 recorder.roll_back(&group);
                 return Ok(Some((group, acted, false)));
             }
-            let is_news = recorder.commit(intents, &group);
+            let is_news = recorder.commit(intents, &mut group);
             group.iter().filter_map(|captured| captured.record.as_ref()).for_each(tell);
             Ok(Some((group, acted, is_news)))
         });
-        let Some((group, mut acted, is_news)) = made.map_err(RecordError::Store)? else { return Ok(None) };
-        if let (Some(_), [edit]) = (&long_edit, &group[..]) {
+        let Some((mut group, mut acted, is_news)) = made.map_err(RecordError::Store)? else { return Ok(None) };
+        if let (Some(_), [edit]) = (&long_edit, &mut group[..]) {
             let seq = recorder.begin_flux(edit);
             acted = MutexGuard::unlocked(&mut recorder, act);
             recorder.end_flux(edit, seq);
         }
+        recorder.update_drafts(intents, &group, acted.is_ok());
         self.change_count.fetch_add(1, Relaxed);
         if self.is_asleep.swap(false, Relaxed) {
             self.wake.notify_one();
@@ -242,6 +245,19 @@ impl Writer {
         self.between_changes(Recorder::settle)
     }
 
+    /// Puts into the journal how the guard has left files. Changes go on between the batches.
+    pub fn store_drafts(&self, is_exempt: bool) {
+        // Bounded, since those changes make new drafts.
+        for _ in 0..32 {
+            let mut recorder = self.recorder.lock();
+            let has_more = recorder.store_drafts(is_exempt);
+            MutexGuard::unlock_fair(recorder);
+            if !has_more {
+                break;
+            }
+        }
+    }
+
     pub fn check_present(&self) -> Result<()> {
         self.recorder.lock().journal().check_present()
     }
@@ -283,6 +299,7 @@ impl Writer {
                 self.is_closed.store(true, Relaxed);
                 self.wake.notify_one();
             });
+            self.store_drafts(false);
             self.with_files_synced(|recorder| {
                 recorder.settle()?;
                 let journal = recorder.journal();

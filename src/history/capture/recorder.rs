@@ -3,6 +3,7 @@
 use safe_workflow_fs::Time;
 
 use super::ahead::Preparation;
+use super::drafts::Drafts;
 use super::epoch::Epoch;
 use super::save::{Captured, Saver, Witness};
 use super::tracked::TrackedFiles;
@@ -19,6 +20,7 @@ pub struct Recorder {
     tree: Tree,
     journal: Journal,
     tracked: TrackedFiles,
+    drafts: Drafts,
     epoch: Epoch,
     /// A restore's closing marker, which could not be written then. It goes before any other record.
     owed_marker: Option<(RestoreNote, AuditHead)>,
@@ -26,7 +28,8 @@ pub struct Recorder {
 
 impl Recorder {
     pub fn new(tree: Tree, journal: Journal) -> Self {
-        Self { tree, journal, tracked: TrackedFiles::default(), epoch: Epoch::default(), owed_marker: None }
+        let (tracked, drafts, epoch) = Default::default();
+        Self { tree, journal, tracked, drafts, epoch, owed_marker: None }
     }
 
     pub fn journal(&mut self) -> &mut Journal {
@@ -61,6 +64,9 @@ impl Recorder {
         self.journal.check_present()?;
         self.pay_owed_marker()?;
         self.tracked.settle_if_due(&mut self.journal)?;
+        if self.drafts.is_over_limit() {
+            self.store_drafts(false);
+        }
         let mut saver = Saver { tree: &self.tree, journal: &mut self.journal, tracked: &mut self.tracked, preparation };
         for (index, intent) in intents.iter().enumerate() {
             group.push(saver.capture(intent, index, intents.len())?);
@@ -69,15 +75,16 @@ impl Recorder {
     }
 
     /// The change was made. Returns whether one of its paths had not yet changed since the latest checkpoint.
-    pub fn commit(&mut self, intents: &[Intent<'_>], group: &[Captured<'_>]) -> bool {
+    pub fn commit(&mut self, intents: &[Intent<'_>], group: &mut [Captured<'_>]) -> bool {
         self.journal.commit();
         let mut is_news = false;
-        for (intent, Captured { record, witness, partner }) in intents.iter().zip(group) {
+        for (intent, Captured { record, witness, partner, after, .. }) in intents.iter().zip(group) {
             is_news |= record.is_some() && self.epoch.note(intent);
-            for witness in std::iter::once(witness).chain(partner) {
+            for witness in std::iter::once(&*witness).chain(&*partner) {
                 if let Witness::Gone { file, .. } = witness {
                     self.tracked.forget(*file);
                 } else if let Some(stamp) = witness.stamp(&self.tree) {
+                    after.get_or_insert(stamp);
                     self.tracked.note(stamp, record.as_ref(), matches!(witness, Witness::Created(_)));
                 }
             }
@@ -97,8 +104,24 @@ impl Recorder {
         self.tracked.begin_flux(edit.witness.stamp(&self.tree)?.file)
     }
 
-    pub fn end_flux(&mut self, edit: &Captured<'_>, seq: Option<Seq>) {
-        edit.witness.stamp(&self.tree).inspect(|stamp| self.tracked.end_flux(*stamp, seq));
+    pub fn end_flux(&mut self, edit: &mut Captured<'_>, seq: Option<Seq>) {
+        edit.after = edit.witness.stamp(&self.tree).inspect(|stamp| self.tracked.end_flux(*stamp, seq));
+    }
+
+    /// Comes last in every change.
+    pub fn update_drafts(&mut self, intents: &[Intent<'_>], group: &[Captured<'_>], has_succeeded: bool) {
+        for (intent, captured) in intents.iter().zip(group) {
+            match captured.before {
+                _ if has_succeeded => self.drafts.note(&self.tree, &self.epoch, intent, captured, intents.len() > 2),
+                Some(before) if matches!(intent, Intent::Edit { .. }) => self.drafts.forget(&before),
+                _ => {}
+            }
+        }
+    }
+
+    /// Stores a batch of drafts, and says whether more are left.
+    pub fn store_drafts(&mut self, is_exempt: bool) -> bool {
+        self.drafts.store_some(&mut self.journal, is_exempt)
     }
 
     /// The files that have changed since this was last called.

@@ -7,12 +7,11 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::fs::OFlags;
 use safe_workflow_fs::{FileId, Kind, Stat, WsPath};
 use safe_workflow_fuse::{Edit, is_open_for_writing};
-use xxhash_rust::xxh3::xxh3_64;
 
 use super::ahead::Preparation;
 use super::tracked::TrackedFiles;
 use crate::error::{Context, Result};
-use crate::history::journal::record::{Change, Extent, Image, Record, Stamp, Storage};
+use crate::history::journal::record::{Change, Extent, Image, Record, Stamp, Storage, is_git_object};
 use crate::history::journal::{Coverage, Journal, Located, Saved, StagedBlob, allocated, read_padded};
 use crate::history::request::Intent;
 use crate::history::tree::{self, Found, Tree};
@@ -35,6 +34,9 @@ pub struct Captured<'a> {
     pub witness: Witness<'a>,
     /// The other file of an exchange.
     pub partner: Option<Witness<'a>>,
+    /// The file as it was found, and once the change is made, as it was left.
+    pub before: Option<Stamp>,
+    pub after: Option<Stamp>,
 }
 
 /// How to see the file after the change.
@@ -96,12 +98,18 @@ impl Saver<'_> {
                 let keeps_inode = change.extent().is_some_and(|extent| extent.storage == Storage::Kept);
                 (change, saved, if before.has_other_names() || keeps_inode { watch(found) } else { gone(found) })
             }
-            Intent::Edit { path, file, edit } => match self.edit(path, file, edit, count == 1)? {
-                Some((change, saved)) => (change, saved, Witness::Borrowed(file)),
-                None => return Ok(Captured { record: None, witness: Witness::Borrowed(file), partner }),
-            },
+            Intent::Edit { path, file, edit, .. } => {
+                let stat = Stat::of(file).cannot(|| format!("read {path}"))?;
+                let witness = Witness::Borrowed(file);
+                let Some((change, saved)) = self.edit(path, (file, stat), edit, count == 1)? else {
+                    return Ok(Captured { record: None, witness, partner, before: Some((&stat).into()), after: None });
+                };
+                (change, saved, witness)
+            }
         };
-        Ok(Captured { record: Some(self.append(change, saved, index + 1 < count)?), witness, partner })
+        let before = change.before().copied();
+        let record = Some(self.append(change, saved, index + 1 < count)?);
+        Ok(Captured { record, witness, partner, before, after: None })
     }
 
     fn append(&mut self, change: Change, saved: Saved, more: bool) -> Result<Located> {
@@ -132,11 +140,10 @@ impl Saver<'_> {
     fn edit(
         &mut self,
         path: &WsPath,
-        file: BorrowedFd<'_>,
+        (file, stat): (BorrowedFd<'_>, Stat),
         edit: &Edit,
         is_alone: bool,
     ) -> Result<Option<(Change, Saved)>> {
-        let stat = Stat::of(file).cannot(|| format!("read {path}"))?;
         let before = self.stamp_before(&stat)?;
         let nothing = Coverage::default();
         let coverage = self.tracked.coverage(stat.id).unwrap_or(&nothing);
@@ -167,7 +174,7 @@ impl Saver<'_> {
 
     fn image(&mut self, path: &WsPath, found: &Found, may_keep_inode: bool) -> Result<(Option<Image>, Saved)> {
         let Found { fd, stat } = found;
-        let coverage = self.tracked.coverage(stat.id);
+        let coverage = self.tracked.coverage(stat.id).filter(|_| !is_git_object(path));
         if coverage.is_some_and(Coverage::is_born) {
             return Ok((None, Saved::Nothing));
         }
@@ -220,6 +227,6 @@ impl Saver<'_> {
         }
         let mut bytes = vec![0; length as usize];
         read_padded(file, &mut bytes, offset).cannot(|| format!("read {path} to save it"))?;
-        Ok((Some(Extent { offset, length, storage: Storage::Inline, hash: xxh3_64(&bytes) }), Saved::Inline(bytes)))
+        Ok((Some(Extent::inline(offset, &bytes)), Saved::Inline(bytes)))
     }
 }

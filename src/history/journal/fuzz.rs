@@ -69,9 +69,10 @@ fn record_a_history(ws: &Path) {
     let mark = |kind| history.checkpoint(kind, "", AuditHead::default()).unwrap();
     mark(CheckpointKind::Run);
     let file = fs::File::options().write(true).open(ws.join("b/a")).unwrap();
-    change(Intent::Edit { path: &path("b/a"), file: file.as_fd(), edit: &Edit::Write(0..4) }, &|| {
-        file.write_all_at(b"edit", 0)
-    });
+    change(
+        Intent::Edit { path: &path("b/a"), file: file.as_fd(), edit: &Edit::Write(0..4), data: Some(b"edit") },
+        &|| file.write_all_at(b"edit", 0),
+    );
     for name in ["a", "f", "b/c/a"] {
         change(Intent::Remove { path: &path(name), lives_on: false, alias: None }, &|| fs::remove_file(ws.join(name)));
     }

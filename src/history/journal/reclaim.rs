@@ -205,24 +205,17 @@ impl<'a> Reclaimer<'a> {
             let (count, mut size, mut unused) = (frames.len(), self.bytes()?.saturating_sub(unswept), Vec::new());
             let mut is_done = false;
             frames.retain_mut(|frame| match &mut frame.entry.record {
-                Record::Marker(marker) if size > goal && may_go(marker) => false,
-                Record::Marker(_) => {
+                Record::Marker(marker) if size <= goal || !may_go(marker) => {
                     (span, is_done) = (Span::default(), size <= goal);
                     true
                 }
-                Record::Change(change) => {
-                    if let Some(extent) = span.absorb(change) {
+                record => {
+                    if let Some(extent) = span.absorb(frame.entry.seq, record) {
                         size = size.saturating_sub(self.packed_cost(frame.entry.seq, &extent).unwrap_or(extent.length));
                         unused.push((frame.entry.seq, extent));
                     }
-                    true
+                    record.marker().is_none()
                 }
-                // The new file's bytes are an older pre-image now, so what is saved of them is needed.
-                Record::Returned { .. } => {
-                    span = Span::default();
-                    true
-                }
-                _ => true,
             });
             if frames.len() < count || !unused.is_empty() {
                 rewrite::stage(self.disk, id, &frames)?.replace(self.disk.retention.write())?;

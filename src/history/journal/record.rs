@@ -75,6 +75,22 @@ pub enum Record {
         blob: Seq,
         path: WsPath,
     },
+    /// The hash of each file's content as the guard left it. That tells a real edit from a `touch`.
+    LeftHashes(Vec<(ContentId, u128)>),
+    /// A text file as the guard left it. An edit from outside is the difference to that.
+    LeftText {
+        of: ContentId,
+        path: WsPath,
+        saved: Extent,
+    },
+}
+
+/// Names one content of one file. Unlike a [`Stamp`], it outlasts a rename or a change of mode.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct ContentId {
+    file: FileId,
+    size: u64,
+    mtime: Time,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -88,6 +104,7 @@ impl Record {
     pub fn extent(&self) -> Option<&Extent> {
         match self {
             Self::Change(change) => change.extent(),
+            Self::LeftText { saved, .. } => Some(saved),
             _ => None,
         }
     }
@@ -95,6 +112,7 @@ impl Record {
     pub fn extent_mut(&mut self) -> Option<&mut Extent> {
         match self {
             Self::Change(change) => change.saved_mut()?.as_mut(),
+            Self::LeftText { saved, .. } => Some(saved),
             _ => None,
         }
     }
@@ -103,6 +121,7 @@ impl Record {
     pub fn path(&self) -> Option<&WsPath> {
         match self {
             Self::Change(change) => Some(change.path()),
+            Self::LeftText { path, .. } => Some(path),
             _ => None,
         }
     }
@@ -247,6 +266,14 @@ impl Change {
     }
 }
 
+/// Whether `path` is named like one of git's objects or packs. The pre-image of such a file is always kept, even if
+/// no checkpoint has seen it, because a commit that was made from outside may need it.
+pub fn is_git_object(path: &WsPath) -> bool {
+    let name = path.name().as_encoded_bytes();
+    (name.starts_with(b"pack-") || (name.len() >= 38 && name.iter().all(u8::is_ascii_hexdigit)))
+        && path.components().any(|name| name == "objects")
+}
+
 /// All of a removed file that its stamp does not say.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Image {
@@ -279,6 +306,10 @@ pub struct Extent {
 }
 
 impl Extent {
+    pub fn inline(offset: u64, bytes: &[u8]) -> Self {
+        Self { offset, length: bytes.len() as u64, storage: Storage::Inline, hash: xxhash_rust::xxh3::xxh3_64(bytes) }
+    }
+
     pub fn range(&self) -> Range<u64> {
         self.offset..self.offset.saturating_add(self.length)
     }
@@ -329,6 +360,10 @@ impl Stamp {
             self.ctime == later.ctime || !same_inode || self.links.max(later.links) > 1 || self.mode & 0o400 == 0;
         (self.kind, self.mode) == (later.kind, later.mode)
             && (self.kind == Kind::Directory || ((self.size, self.mtime) == (later.size, later.mtime) && ctime_agrees))
+    }
+
+    pub fn content_id(&self) -> ContentId {
+        ContentId { file: self.file, size: self.size, mtime: self.mtime }
     }
 
     pub fn has_other_names(&self) -> bool {

@@ -1,19 +1,23 @@
 //! Carries out a restore's operations in the real workspace. Each goes through the writer like any other change, which is what
 //! makes a restore undoable, and lets the next one go on wherever this one stops.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::FileExt;
 
+use rustc_hash::FxHashSet;
 use rustix::fs::{AtFlags, CWD, FallocateFlags, Gid, Mode, OFlags, RenameFlags, Timespec, Timestamps, Uid, XattrFlags};
 use safe_workflow_fs::{Errno, Kind, Stat, Time, WsPath, fd_path};
 use safe_workflow_fuse::{Edit, Exclusion};
 
 use super::plan::Operation;
 use super::room::Room;
+use super::watch::Watch;
 use crate::error::{Code, Context, Error, Result};
 use crate::history::capture::{Preparation, Writer};
+use crate::history::journal::record::ContentId;
 use crate::history::journal::{Disk, ExtentReader, View, data_in, read_padded};
 use crate::history::request::{Intent, IsScratch, RecordError};
 use crate::history::snapshot::{State, chunks};
@@ -29,6 +33,7 @@ pub struct Applier<'a> {
     room: Room<'a>,
     /// The file that was made last, while it is not yet whole.
     unfinished: Option<WsPath>,
+    watch: Watch,
 }
 
 impl<'a> Applier<'a> {
@@ -36,12 +41,22 @@ impl<'a> Applier<'a> {
     pub fn new(writer: &'a Writer, exclusion: &'a Exclusion, view: &'a View<'_>) -> Self {
         let disk = view.disk();
         let (reader, room) = (ExtentReader::new(disk), Room::new(writer, disk, &|_| false));
-        Self { writer, exclusion, disk, reader, room, unfinished: None }
+        Self { writer, exclusion, disk, reader, room, unfinished: None, watch: Watch::default() }
     }
 
     /// On a full disk, what `redo` needs of these paths may be given up.
     pub fn expending(self, is_expendable: &'a dyn Fn(&WsPath) -> bool) -> Self {
         Self { room: Room::new(self.writer, self.disk, is_expendable), ..self }
+    }
+
+    /// Leaves a file alone unless it is one of these, as the plan saw them.
+    pub fn changing_only(self, planned_for: FxHashSet<ContentId>) -> Self {
+        Self { watch: Watch::new(planned_for), ..self }
+    }
+
+    /// The paths that were saved from outside after the plan was made.
+    pub fn left_alone(&self) -> &BTreeSet<WsPath> {
+        self.watch.left_alone()
     }
 
     pub fn into_notes(self) -> Vec<String> {
@@ -61,6 +76,26 @@ impl<'a> Applier<'a> {
     }
 
     pub fn apply(&mut self, operation: &Operation, is_scratch: IsScratch<'_>) -> Result<()> {
+        let path = match operation {
+            Operation::Remove { path, .. }
+            | Operation::Create(path, _)
+            | Operation::Amend { path, .. }
+            | Operation::Touch(path) => path,
+            _ => return self.carry_out(operation, is_scratch),
+        };
+        let found = self.tree().find(path)?;
+        let may_go_on = match (operation, found.as_ref().map(|found| &found.stat)) {
+            _ if self.left_alone().contains(path) => false,
+            (Operation::Create(..), stat) => stat.is_none(),
+            (Operation::Amend { .. } | Operation::Touch(_), None) => false,
+            (Operation::Touch(_), _) | (_, None) => true,
+            (_, Some(stat)) => self.watch.begin(stat, self.unfinished.as_ref() == Some(path)),
+        };
+        let done = if may_go_on { self.carry_out(operation, is_scratch) } else { Ok(()) };
+        if self.watch.end(path, may_go_on) { done } else { Ok(()) }
+    }
+
+    fn carry_out(&mut self, operation: &Operation, is_scratch: IsScratch<'_>) -> Result<()> {
         match operation {
             Operation::Purge(path) => self.purge(path, is_scratch),
             Operation::Remove { path, alias } => self.remove(path, alias.as_ref()),
@@ -147,7 +182,17 @@ impl<'a> Applier<'a> {
         edit: Edit,
         act: impl FnMut(&Tree) -> Outcome,
     ) -> Result<()> {
-        self.change(path, Intent::Edit { path, file, edit: &edit }, act)
+        self.edit_with(path, file, (edit, None), act)
+    }
+
+    fn edit_with(
+        &self,
+        path: &WsPath,
+        file: BorrowedFd<'_>,
+        (edit, data): (Edit, Option<&[u8]>),
+        mut act: impl FnMut(&Tree) -> Outcome,
+    ) -> Result<()> {
+        self.change(path, Intent::Edit { path, file, edit: &edit, data }, |tree| self.watch.around(file, || act(tree)))
     }
 
     /// One name. A directory that has gained something meanwhile stays.
@@ -157,7 +202,10 @@ impl<'a> Applier<'a> {
             return Ok(());
         }
         let intent = Intent::Remove { path, lives_on: false, alias };
-        self.change(path, intent, |tree| unlink(tree, path, stat.is_dir()))
+        self.change(path, intent, |tree| {
+            tree.in_parent(path, |dir, name| self.watch.check(&Stat::at(dir, name)?))?;
+            unlink(tree, path, stat.is_dir()).inspect(|()| self.watch.forget())
+        })
     }
 
     /// A name and all below it.
@@ -273,7 +321,7 @@ impl<'a> Applier<'a> {
     }
 
     pub fn write(&self, path: &WsPath, file: &File, offset: u64, bytes: &[u8]) -> Result<()> {
-        self.edit(path, file.as_fd(), Edit::Write(offset..offset + bytes.len() as u64), |_| {
+        self.edit_with(path, file.as_fd(), (Edit::Write(offset..offset + bytes.len() as u64), Some(bytes)), |_| {
             let punch = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
             let is_hole = bytes.iter().all(|byte| *byte == 0) && Stat::of(file)?.size >= offset + bytes.len() as u64;
             if is_hole && rustix::fs::fallocate(file, punch, offset, bytes.len() as u64).is_ok() {

@@ -46,7 +46,14 @@ pub fn import(
     super::end(writer, applied, RestoreNote::Ended { undo_point: before.id, same_as: None, redo: false }, audit)?;
     let checkpoint = super::with_entries(before.checkpoint(), &changes);
     let undo_checkpoint_id = Some(before.id.to_string());
-    Ok(Restored { checkpoint, undo_checkpoint_id, changes, conflicts: Vec::new(), notes: Vec::new() })
+    Ok(Restored {
+        checkpoint,
+        undo_checkpoint_id,
+        changes,
+        conflicts: Vec::new(),
+        merged: Vec::new(),
+        notes: Vec::new(),
+    })
 }
 
 impl Applier<'_> {

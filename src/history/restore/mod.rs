@@ -1,7 +1,7 @@
 //! A restore from beginning to end.
 //!
-//! It is planned on a snapshot, while the mount goes on: [`target`] finds the checkpoint, [`scope`] decides each path,
-//! and [`plan`] puts the operations in order. Then the mount is kept away from the plan's paths. If one of them has
+//! It is planned on a snapshot, while the mount goes on: [`target`] finds the checkpoint, [`git`] and [`merge`] work in
+//! what was done from outside, [`scope`] decides each path, and [`plan`] puts the operations in order. Then the mount is kept away from the plan's paths. If one of them has
 //! changed since the snapshot, the plan is made again. Otherwise [`apply`] carries it out, between two markers.
 //!
 //! The caller holds the writer's turn throughout.
@@ -9,13 +9,17 @@
 mod apply;
 mod git;
 mod import;
+mod lines;
+mod merge;
 mod plan;
 mod room;
 mod scope;
 mod target;
+mod watch;
 
 pub use apply::Applier;
 pub use import::import;
+use rustc_hash::FxHashSet;
 use safe_workflow_fs::WsPath;
 use safe_workflow_fuse::Exclusion;
 use scope::{DAMAGED, Fate, OBSTACLES, Scope};
@@ -28,6 +32,7 @@ use crate::error::{Code, Error, Result};
 use crate::text;
 
 const CONFLICTS_NAMED: usize = 10;
+const SAVED_MEANWHILE: &str = "changed from outside the guard while the restore ran";
 /// If the mount outdates this many plans, all of it is held up for the next.
 const MAX_PLANS: usize = 3;
 
@@ -63,12 +68,15 @@ pub fn restore(
     if !request.dry_run {
         writer.release_reserve();
     }
-    let (view, target, operations, restored) = loop {
+    let (view, target, operations, planned_for, mut restored) = loop {
+        writer.store_drafts(true);
         let (snapshot, settled) = writer.snapshot();
         settled?;
-        let mut rewinder = snapshot.rewinder(request.is_scratch)?;
+        let mut rewinder = snapshot.rewinder(request.is_scratch)?.noting_outside();
         let (marker, scope) = target::rewind_to(snapshot.view(), &mut rewinder, request)?;
-        let operations = plan::operations(&scope, &mut rewinder.into_past(), snapshot.view().end().next_seq)?;
+        let past = &mut rewinder.into_past();
+        let planned_for = scope.now_at.keys().filter_map(|id| Some(past.real_stamp(*id)?.content_id())).collect();
+        let operations = plan::operations(&scope, past, snapshot.view().end().next_seq)?;
         let restored = outcome(&marker, &scope);
         if request.dry_run {
             return Ok(restored);
@@ -80,27 +88,31 @@ pub fn restore(
         let paths = || changed.clone().map(|(pair, _)| &pair.path).chain(operations.iter().flat_map(|it| it.paths()));
         exclusion.extend(paths().cloned());
         if !snapshot.is_outdated_at(paths()) {
-            break (snapshot.into_view(), marker.id, operations, restored);
+            break (snapshot.into_view(), marker.id, operations, planned_for, restored);
         }
         plans += 1;
         exclusion.extend((plans >= MAX_PLANS).then(WsPath::root));
     };
 
-    let (label, audit) = (format!("before restore to {target}"), &request.audit_head);
+    let version = if let Target::Version(id) = request.target { Some(id) } else { None };
+    let label = format!("before restore to {}", version.map_or_else(|| target.to_string(), str::to_owned));
+    let audit = &request.audit_head;
     // An `undo` or `redo` with nothing to do is still recorded, so that the next one goes further.
-    if operations.is_empty() && resumed.is_none() && matches!(request.target, Target::Checkpoint(_)) {
+    if operations.is_empty() && resumed.is_none() && !matches!(request.target, Target::Undo | Target::Redo) {
         let here = writer.mark(CheckpointKind::BeforeRestore, &label, audit, |_| None)?;
         return unless_incomplete(request, Restored { undo_checkpoint_id: Some(here.id.to_string()), ..restored });
     }
     let origin = |here| resumed.unwrap_or((here, request.target == Target::Redo));
     let began = writer.mark(CheckpointKind::BeforeRestore, &label, audit, |here| {
         let (undo_point, redo) = origin(here);
-        Some(RestoreNote::Began { target, paths: request.paths.to_vec(), undo_point, redo })
+        version.is_none().then(|| RestoreNote::Began { target, paths: request.paths.to_vec(), undo_point, redo })
     })?;
     let (undo_point, redo) = origin(began.id);
 
-    let is_expendable = |path: &WsPath| !restored.conflicts.iter().any(|it| it.path.to_path().as_ref() == Some(path));
-    let mut applier = Applier::new(writer, exclusion, &view).expending(&is_expendable);
+    let theirs = restored.conflicts.iter().map(|conflict| &conflict.path).chain(&restored.merged);
+    let theirs: FxHashSet<_> = theirs.filter_map(text::JsonPath::to_path).collect();
+    let is_expendable = |path: &WsPath| version.is_none() && !theirs.contains(path);
+    let mut applier = Applier::new(writer, exclusion, &view).expending(&is_expendable).changing_only(planned_for);
     let apply = |(done, operation)| {
         (request.progress)(done, operations.len());
         applier.apply(operation, request.is_scratch)
@@ -108,8 +120,14 @@ pub fn restore(
     // With its marker on the disk, a restore that a power failure cuts short is finished at the next start.
     let applied = writer.sync().and_then(|()| operations.iter().enumerate().try_for_each(apply));
     (request.progress)(operations.len(), operations.len());
-    let same_as = (applied.is_ok() && request.paths.is_empty()).then_some(target);
+    let same_as = (applied.is_ok() && request.paths.is_empty() && version.is_none()).then_some(target);
     end(writer, applied, RestoreNote::Ended { undo_point, same_as, redo }, audit)?;
+    for path in applier.left_alone().iter().map(text::JsonPath::from) {
+        restored.changes.retain(|change| change.path != path);
+        restored.merged.retain(|merged| *merged != path);
+        restored.conflicts.retain(|conflict| conflict.path != path);
+        restored.conflicts.push(Conflict { path, reason: SAVED_MEANWHILE.to_owned(), kept: true, sides: None });
+    }
     let notes = [restored.notes.clone(), applier.into_notes()].concat();
     unless_incomplete(request, Restored { undo_checkpoint_id: Some(undo_point.to_string()), notes, ..restored })
 }
@@ -134,13 +152,13 @@ fn end(writer: &Writer, applied: Result<()>, note: RestoreNote, audit: &AuditHea
 }
 
 fn outcome(marker: &Marker, scope: &Scope) -> Restored {
-    let note = |dir| format!("The objects added to {dir} stay: a branch or index that is not restored may need them.");
     Restored {
         checkpoint: with_entries(marker.checkpoint(), &scope.changes),
         undo_checkpoint_id: None,
         changes: scope.changes.clone(),
         conflicts: scope.conflicts.clone(),
-        notes: scope.spared.iter().map(note).collect(),
+        merged: scope.merged.clone(),
+        notes: scope.notes.clone(),
     }
 }
 
@@ -164,12 +182,12 @@ fn conflict_error(conflicts: &[Conflict]) -> Error {
     );
     let fix = if conflicts.iter().all(|conflict| OBSTACLES.contains(&conflict.reason.as_str())) {
         "Add `--on-conflict keep` to restore all but these."
-    } else if conflicts.iter().all(|conflict| conflict.path.path.ends_with(".git/index")) {
-        "Any `git status`, an editor's too, rewrites the index. Unless you staged something yourself, add \
-         `--on-conflict overwrite`."
     } else {
         "Add `--on-conflict keep` to restore all but these, or `--on-conflict overwrite` to restore them too \
          (`redo` brings them back)."
     };
-    Error::new(Code::Conflict, message, "Restore the other files with `paths`, or ask the person.").for_operator(fix)
+    let shown = |it: &Conflict| Some(format!("\n  {}\n    {}", it.path, it.sides.as_ref()?.lines().join("\n    ")));
+    let sides: String = conflicts.iter().take(CONFLICTS_NAMED).filter_map(shown).collect();
+    Error::new(Code::Conflict, message, "Restore the other files with `paths`, or ask the person.")
+        .for_operator(format!("{fix}{sides}"))
 }

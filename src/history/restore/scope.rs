@@ -1,17 +1,16 @@
 //! What a restore does with each path: leave it, change it in place, or put another file there.
 
-use std::collections::BTreeMap;
-
 use rustc_hash::{FxHashMap, FxHashSet};
-use safe_workflow_fs::{Kind, WsPath};
+use safe_workflow_fs::{Kind, Time, WsPath};
 
-use super::git;
+use super::git::Repositories;
+use super::merge::{CREATED, Merge, REMOVED};
 use crate::api::{Conflict, Difference, OnConflict};
 use crate::error::Result;
 use crate::history::capture::SMALL_FILE;
-use crate::history::journal::record::Marker;
 use crate::history::journal::unless_damaged;
-use crate::history::snapshot::{CREATED, ObjectId, Pair, Pairs, Past, REMOVED, Rewinder};
+use crate::history::snapshot::{ObjectId, Pair, Pairs, Past, Rewinder};
+use crate::text::JsonPath;
 
 /// A file waits under such a name while a restore moves it. If the restore is cut short, the next one moves it on.
 pub const PARKED: &str = ".safe-workflow-moving-";
@@ -43,21 +42,28 @@ pub struct Scope {
     pub then_at: FxHashMap<ObjectId, Vec<usize>>,
     pub changes: Vec<Difference>,
     pub conflicts: Vec<Conflict>,
-    /// Git directories whose new objects stay.
-    pub spared: Vec<WsPath>,
+    /// The changed paths that keep something from outside.
+    pub merged: Vec<JsonPath>,
+    pub notes: Vec<String>,
+    merge: Merge,
     is_chosen: Vec<bool>,
     is_kept: Vec<bool>,
 }
 
 impl Scope {
+    /// What was done from outside the guard after the time `since` is kept. With `None`, nothing is.
     pub fn new(
         rewinder: &mut Rewinder<'_>,
-        marker: &Marker,
+        since: Option<Time>,
         paths: &[WsPath],
         on_conflict: OnConflict,
     ) -> Result<Self> {
-        let mut walk = Pairs::new(rewinder.past())?;
-        let pairs: Vec<_> = std::iter::from_fn(|| walk.next(rewinder.past()).transpose()).collect::<Result<_>>()?;
+        let mut pairs = Pairs::all(rewinder.past())?;
+        let protect = |since| Repositories::protect(rewinder.past_and_outside(), &pairs, paths, since);
+        let repositories = since.map(protect).transpose()?.unwrap_or_default();
+        if !repositories.is_empty() {
+            pairs = Pairs::all(rewinder.past())?;
+        }
         let places = |side: fn(&Pair) -> Option<ObjectId>| {
             let mut places = FxHashMap::<_, Vec<_>>::default();
             for (index, pair) in pairs.iter().enumerate() {
@@ -77,17 +83,26 @@ impl Scope {
             then_at: places(|pair| pair.old),
             changes: Vec::new(),
             conflicts: Vec::new(),
-            spared: Vec::new(),
+            merged: Vec::new(),
+            notes: Vec::new(),
+            merge: Merge::default(),
             is_chosen: pairs.iter().map(|pair| is_chosen(&pair.path)).collect(),
             is_kept: vec![false; pairs.len()],
             pairs,
         };
+        if let Some(since) = since {
+            let (existed, is_exempt) =
+                (&|id| scope.then_at.contains_key(&id), &|path: &WsPath| repositories.covers(path));
+            scope.merge = Merge::new(rewinder.past_and_outside(), existed, is_exempt, since)?;
+        }
+        scope.notes = [scope.merge.notes(&is_chosen), repositories.into_notes()].concat();
         scope.fates =
             (0..scope.pairs.len()).map(|index| scope.first_fate(rewinder.past(), index)).collect::<Result<_>>()?;
         scope.make_way();
-        scope.find_conflicts(rewinder, marker, on_conflict)?;
+        // Without a time there is nothing to keep, so nothing is in the way.
+        scope.pairs.iter_mut().for_each(|pair| pair.is_unrecorded &= since.is_some() || pair.old.is_none());
+        scope.find_conflicts(rewinder.past(), on_conflict)?;
         scope.name_doubts(rewinder.doubts(), paths);
-        scope.spare_git_objects(rewinder.past(), marker)?;
         scope.list_changes(rewinder.past());
         scope.carry_directories(rewinder.past());
         Ok(scope)
@@ -129,27 +144,27 @@ impl Scope {
         }
     }
 
-    fn find_conflicts(&mut self, rewinder: &mut Rewinder<'_>, marker: &Marker, on_conflict: OnConflict) -> Result<()> {
+    fn find_conflicts(&mut self, past: &mut Past<'_>, on_conflict: OnConflict) -> Result<()> {
         let mut reasons = FxHashMap::default();
         let mut to_keep = Vec::new();
         for index in 0..self.pairs.len() {
             let pair = &self.pairs[index];
-            if !self.is_chosen[index] && pair.new.is_some_and(|id| rewinder.past().is_dir(id)) {
+            if !self.is_chosen[index] && pair.new.is_some_and(|id| past.is_dir(id)) {
                 self.fates[index] = Fate::Stay;
             }
             if self.fates[index] == Fate::Stay {
                 continue;
             }
-            let obstacle = pair.old.map(|id| self.obstacle(rewinder.past(), id)).transpose()?.flatten();
-            let outside = [pair.new, pair.old].into_iter().flatten().find_map(|id| rewinder.conflict(id, marker));
+            let obstacle = pair.old.map(|id| self.obstacle(past, id)).transpose()?.flatten();
+            let (outside, sides) =
+                [pair.new, pair.old].into_iter().flatten().find_map(|id| self.merge.conflict(id)).cloned().unzip();
             let obstacle = obstacle.map(|reason| if outside == Some(REMOVED) { GONE } else { reason });
             if let Some(reason) = obstacle.or(outside).or(pair.is_unrecorded.then_some(CREATED)) {
-                reasons.insert(index, reason);
+                reasons.insert(index, (reason, sides.flatten()));
                 to_keep.extend((obstacle.is_some() || on_conflict != OnConflict::Overwrite).then_some(index));
             }
         }
         loop {
-            let past = rewinder.past();
             self.keep(past, to_keep);
             self.pin();
             let is_stuck = |index: &usize| {
@@ -161,11 +176,11 @@ impl Scope {
             if to_keep.is_empty() {
                 break;
             }
-            reasons.extend(to_keep.iter().map(|index| (*index, HOLDS_OTHERS)));
+            reasons.extend(to_keep.iter().map(|index| (*index, (HOLDS_OTHERS, None))));
         }
         let conflict = |(index, pair): (usize, &Pair)| {
-            let reason = (*reasons.get(&index)?).to_owned();
-            Some(Conflict { path: (&pair.path).into(), reason, kept: self.is_kept[index] })
+            let (reason, sides) = reasons.remove(&index)?;
+            Some(Conflict { path: (&pair.path).into(), reason: reason.to_owned(), kept: self.is_kept[index], sides })
         };
         self.conflicts = self.pairs.iter().enumerate().filter_map(conflict).collect();
         Ok(())
@@ -178,40 +193,14 @@ impl Scope {
             let is_chosen =
                 chosen.is_empty() || chosen.iter().any(|top| path.starts_with(top) || top.starts_with(path));
             if is_chosen && named.insert(path.clone()) {
-                self.conflicts.push(Conflict { path: path.into(), reason: (*reason).to_owned(), kept: true });
+                self.conflicts.push(Conflict {
+                    path: path.into(),
+                    reason: (*reason).to_owned(),
+                    kept: true,
+                    sides: None,
+                });
             }
         }
-    }
-
-    fn spare_git_objects(&mut self, past: &mut Past<'_>, marker: &Marker) -> Result<()> {
-        let mut added = BTreeMap::<_, Vec<_>>::new();
-        for (index, pair) in self.pairs.iter().enumerate() {
-            let Some(dir) = git::home_of(&pair.path) else { continue };
-            let is_added = pair.old.is_none() && pair.new.is_some_and(|id| !self.then_at.contains_key(&id));
-            added.entry(dir).or_default().extend(is_added.then_some(index));
-        }
-        for (dir, objects) in added {
-            let tree = past.live_tree();
-            let is_left = &mut |index: usize| {
-                let Pair { new, old, .. } = self.pairs[index];
-                Ok(match new.zip(old) {
-                    _ if self.fates[index] != Fate::Stay => false,
-                    Some((x, y)) => past.delta(x, y)?.body,
-                    None => true,
-                })
-            };
-            if git::is_used_by_others(tree, &dir, marker.at, &self.pairs, is_left)? {
-                // An object's name fixes its content, so two writers of one cannot disagree.
-                let home = |conflict: &Conflict| git::home_of(&conflict.path.to_path()?);
-                self.conflicts.retain(|conflict| home(conflict).as_ref() != Some(&dir));
-                if objects.iter().any(|index| self.fates[*index] != Fate::Stay) {
-                    self.spared.push(dir);
-                }
-                self.keep(past, objects);
-                self.pin();
-            }
-        }
-        Ok(())
     }
 
     /// Why `id` cannot be brought to its old state whatever the person says.
@@ -239,6 +228,8 @@ impl Scope {
             }
             let pair = &self.pairs[index];
             let was_replaced = std::mem::replace(&mut self.fates[index], Fate::Stay) == Fate::Replace;
+            let holders = pair.old.map_or(&[][..], |home| self.merge.holders(home));
+            pending.extend(holders.iter().filter_map(|id| self.now_at.get(id)).flatten());
             if was_replaced {
                 pending.extend(pair.old.and_then(|id| self.now_at.get(&id)).into_iter().flatten());
             }
@@ -270,6 +261,7 @@ impl Scope {
             let names = pair.new.and_then(|id| self.now_at.get(&id));
             if self.fates[index] != Fate::Stay {
                 self.changes.extend(pair.difference(past, pair.new, pair.old));
+                self.merged.extend(pair.old.filter(|id| self.merge.is_merged(*id)).map(|_| (&pair.path).into()));
             } else if !self.is_chosen[index] && names.is_some_and(|names| names.iter().any(is_amended)) {
                 self.changes.extend(pair.difference(past, pair.new, pair.new));
             }

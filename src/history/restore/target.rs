@@ -1,9 +1,10 @@
 //! Which checkpoint an id, `undo` or `redo` means.
 
 use super::scope::Scope;
+use crate::api::OnConflict;
 use crate::error::{Code, Error, Result};
 use crate::history::journal::View;
-use crate::history::journal::record::{CheckpointId, Marker, Record, RestoreNote};
+use crate::history::journal::record::{CheckpointId, Marker, Record, RestoreNote, Seq};
 use crate::history::request::{RestoreRequest, Target};
 use crate::history::snapshot::Rewinder;
 
@@ -15,11 +16,27 @@ pub fn rewind_to(
 ) -> Result<(Marker, Scope)> {
     let id = match request.target {
         Target::Undo => return rewind_for_undo(rewinder, request),
+        Target::Version(id) => return rewind_to_version(view, rewinder, id),
         Target::Redo => redo_point(view)?,
         Target::Checkpoint(id) => view.marker(id)?.id,
     };
     let marker = rewinder.go_to(id)?;
-    Scope::new(rewinder, &marker, request.paths, request.on_conflict).map(|scope| (marker, scope))
+    Scope::new(rewinder, Some(marker.at), request.paths, request.on_conflict).map(|scope| (marker, scope))
+}
+
+/// The marker is the last one before the version.
+fn rewind_to_version(view: &View<'_>, rewinder: &mut Rewinder<'_>, id: &str) -> Result<(Marker, Scope)> {
+    let unknown = || {
+        let message = format!("there is no version {:?}", crate::text::shorten(id, 80));
+        Error::new(Code::UnknownCheckpoint, message, "`safe-workflow versions` lists them.")
+    };
+    let seq = id.strip_prefix("v-").and_then(|seq| seq.parse().ok()).map(Seq).ok_or_else(unknown)?;
+    let mut earlier = view.backward().skip_while(|located| located.as_ref().is_ok_and(|located| located.seq > seq));
+    let located = earlier.next().transpose()?.filter(|located| located.seq == seq).ok_or_else(unknown)?;
+    let path = located.change().ok_or_else(unknown)?.path().clone();
+    let marker = earlier.find_map(|it| it.map(|located| located.record.marker().cloned()).transpose());
+    rewinder.go_before(seq)?;
+    Ok((marker.ok_or_else(unknown)??, Scope::new(rewinder, None, &[path], OnConflict::Overwrite)?))
 }
 
 fn rewind_for_undo(rewinder: &mut Rewinder<'_>, request: &RestoreRequest<'_>) -> Result<(Marker, Scope)> {
@@ -31,7 +48,7 @@ fn rewind_for_undo(rewinder: &mut Rewinder<'_>, request: &RestoreRequest<'_>) ->
         }
         let is_different = std::mem::replace(&mut examined, rewinder.undone()) < rewinder.undone();
         if is_different && goes_on_from != Some(marker.id) {
-            let scope = Scope::new(rewinder, &marker, request.paths, request.on_conflict)?;
+            let scope = Scope::new(rewinder, Some(marker.at), request.paths, request.on_conflict)?;
             if !scope.changes.is_empty() || !scope.conflicts.is_empty() {
                 return Ok((marker, scope));
             }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 use crate::error::Result;
 use crate::history::journal::{CHUNK, ExtentReader, Source};
@@ -22,9 +23,15 @@ pub struct Content {
     first: Option<Source>,
     /// By start: the end, and where the bytes are. They do not overlap.
     others: BTreeMap<u64, (u64, Source)>,
+    /// All the bytes, if a merge made them. Then there is neither a base nor a piece.
+    merged: Option<Arc<Vec<u8>>>,
 }
 
 impl Content {
+    pub fn of(bytes: Vec<u8>) -> Self {
+        Self { length: bytes.len() as u64, merged: Some(bytes.into()), ..Self::default() }
+    }
+
     pub fn len(&self) -> u64 {
         self.length
     }
@@ -70,6 +77,7 @@ impl Content {
     pub fn saved_ranges(&self) -> Vec<Range<u64>> {
         let mut ranges = Ranges::default();
         self.pieces(0..self.length).for_each(|(range, _)| ranges.insert(range.start..range.end.min(self.length)));
+        ranges.insert(0..self.merged.as_ref().map_or(0, |_| self.length));
         ranges.into_vec()
     }
 
@@ -89,7 +97,7 @@ impl Content {
         base_data: impl FnOnce() -> Result<Vec<Range<u64>>>,
     ) -> Result<Ranges> {
         let mut data = Ranges::default();
-        if self.length <= SMALL {
+        if self.length <= SMALL || self.merged.is_some() {
             data.insert(0..self.length);
             return Ok(data);
         }
@@ -113,6 +121,9 @@ impl Content {
         range: Range<u64>,
         read_base: impl FnOnce(&mut [u8]) -> Result<Vec<Source>>,
     ) -> Result<Vec<u8>> {
+        if let Some(merged) = &self.merged {
+            return Ok(merged[range.start as usize..range.end as usize].to_vec());
+        }
         let mut bytes = vec![0; (range.end - range.start) as usize];
         let (mut parts, is_whole) = visible(self.pieces(range.clone()), range.clone());
         if self.has_base && !is_whole {

@@ -6,6 +6,7 @@
 mod content;
 mod frozen;
 mod later;
+mod outside;
 mod pairs;
 mod past;
 mod rewind;
@@ -15,15 +16,19 @@ pub use content::chunks;
 use frozen::FrozenTree;
 use later::Follower;
 pub use later::Followers;
+use outside::FoundVersion;
+pub use outside::{Outside, OutsideChange, OutsideEdit, OutsideKind};
 pub use pairs::{Pair, Pairs, Scratch};
 pub use past::{ObjectId, Past, When};
-pub use rewind::{CREATED, REMOVED, Rewinder};
+pub use rewind::Rewinder;
 use safe_workflow_fs::WsPath;
 pub use state::State;
 
 use super::journal::View;
+use super::journal::record::Seq;
 use super::request::IsScratch;
 use super::tree::Tree;
+use crate::api::Version;
 use crate::error::Result;
 
 pub struct Snapshot<'a> {
@@ -44,6 +49,25 @@ impl<'a> Snapshot<'a> {
     /// Begins at the snapshot's own moment.
     pub fn rewinder<'s>(&'s self, is_scratch: IsScratch<'s>) -> Result<Rewinder<'s>> {
         Ok(Rewinder::new(Past::new(&self.tree, self.view.disk(), is_scratch)?, Box::new(self.view.backward())))
+    }
+
+    /// Git's own files are listed only where `paths` asks for them.
+    pub fn versions(&self, paths: &[WsPath], is_scratch: IsScratch<'_>) -> Result<Vec<Version>> {
+        let mut rewinder = self.rewinder(is_scratch)?.noting_outside();
+        rewinder.go_before(Seq(0))?;
+        let is_gits = |path: &WsPath| path.components().any(|name| name == ".git");
+        let is_chosen = |path: &WsPath| match paths {
+            [] => !is_gits(path),
+            _ => paths.iter().any(|top| path.starts_with(top) && is_gits(path) == is_gits(top)),
+        };
+        let found = rewinder.into_outside().into_versions().into_iter().filter(|found| is_chosen(&found.path));
+        let version = |FoundVersion { seq, path, stamp }| Version {
+            id: format!("v-{}", seq.0),
+            path: (&path).into(),
+            saved_at: jiff::Timestamp::from_second(stamp.mtime.secs).unwrap_or_default(),
+            bytes: stamp.size,
+        };
+        Ok(found.map(version).collect())
     }
 
     /// Whether anything at, above or below one of `paths` has been changed through the guard since.

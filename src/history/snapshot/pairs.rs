@@ -60,6 +60,11 @@ impl Pairs {
         past.load_other_names().map(|()| Self { open: Vec::new(), count: 0 })
     }
 
+    pub fn all(past: &mut Past<'_>) -> Result<Vec<Pair>> {
+        let mut pairs = Self::new(past)?;
+        std::iter::from_fn(|| pairs.next(past).transpose()).collect()
+    }
+
     pub fn next(&mut self, past: &mut Past<'_>) -> Result<Option<Pair>> {
         let mut found = (self.count == 0).then(|| Pair { new: Some(ROOT), old: Some(ROOT), ..Pair::default() });
         while let (None, Some((index, dir, names))) = (&found, self.open.last_mut()) {
@@ -93,7 +98,9 @@ fn below(past: &mut Past<'_>, parent: usize, dir: &Pair, name: &OsStr) -> Result
     let mut child = |when, dir: Option<ObjectId>| dir.map_or(Ok(None), |dir| past.child(when, dir, name));
     let (new, old) = (child(When::Newer, new_dir)?, child(When::Older, old_dir)?);
     let was_there = new.is_some() && child(When::Older, new_dir)? == new;
-    let is_unrecorded = was_there && new_dir.is_some_and(|id| dir.is_unrecorded || past.is_unborn(id));
+    let is_unrecorded = was_there
+        && new.is_some_and(|id| past.is_dir(id) || !past.is_recorded(id))
+        && new_dir.is_some_and(|id| dir.is_unrecorded || past.is_unborn(id));
     let [new_is_scratch, old_is_scratch] = [(new_dir, new), (old_dir, old)]
         .map(|(dir, child)| dir.zip(child).is_some_and(|(dir, id)| past.is_mere_scratch(dir, name, id)));
     let pair = Pair {

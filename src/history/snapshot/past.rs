@@ -11,6 +11,7 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 use safe_workflow_fs::{Errno, FileId, Kind, WsPath};
+use xxhash_rust::xxh3::Xxh3Default;
 
 use super::content::chunks;
 use super::frozen::FrozenTree;
@@ -23,7 +24,7 @@ use crate::history::ranges::Ranges;
 use crate::history::request::IsScratch;
 use crate::history::tree::Tree;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ObjectId(u32);
 
 pub const ROOT: ObjectId = ObjectId(0);
@@ -33,7 +34,7 @@ pub enum When {
     Now,
     /// The later of the two moments that are compared. It is now, until [`Past::keep_as_newer`].
     Newer,
-    /// The moment that rewinding has reached.
+    /// The moment that rewinding has reached, under what a restore wants otherwise.
     Older,
 }
 
@@ -77,6 +78,8 @@ pub struct Past<'a> {
     objects: Vec<Object>,
     /// By [`When`]. Now holds the real entries that have been looked up, and no states.
     moments: [Moment; 3],
+    /// Where a restore is to differ from the older moment, to keep what was done from outside.
+    wanted: Moment,
     /// The real objects that have several names.
     by_file: FxHashMap<FileId, ObjectId>,
     /// Every name in the workspace by inode number, once a file had to be found that had no known name.
@@ -86,9 +89,9 @@ pub struct Past<'a> {
 impl<'a> Past<'a> {
     pub fn new(tree: &'a FrozenTree<'a>, disk: &'a Disk, is_scratch: IsScratch<'a>) -> Result<Self> {
         let root = tree.stamp(&WsPath::root())?.ok_or(Errno::NOENT).cannot(|| "read the workspace")?;
-        let (objects, moments, by_file, all_names) = Default::default();
+        let (objects, moments, wanted, by_file, all_names) = Default::default();
         let reader = ExtentReader::new(disk);
-        let mut past = Self { tree, disk, is_scratch, reader, objects, moments, by_file, all_names };
+        let mut past = Self { tree, disk, is_scratch, reader, objects, moments, wanted, by_file, all_names };
         past.add(Kind::Directory, Some((WsPath::root(), root)));
         Ok(past)
     }
@@ -143,12 +146,53 @@ impl<'a> Past<'a> {
         self.objects[id.0 as usize].is_unborn = false;
     }
 
+    pub fn is_recorded(&self, id: ObjectId) -> bool {
+        self.object(id).is_recorded
+    }
+
     pub fn set_recorded(&mut self, id: ObjectId) {
         self.objects[id.0 as usize].is_recorded = true;
     }
 
     pub fn keep_as_newer(&mut self) {
         self.moments[When::Newer as usize] = self.moments[When::Older as usize].clone();
+    }
+
+    pub fn want_state(&mut self, id: ObjectId, state: State) {
+        self.wanted.states.insert(id, state.into());
+    }
+
+    pub fn want_child(&mut self, dir: ObjectId, name: &OsStr, child: Option<ObjectId>) {
+        self.wanted.entries.entry(dir).or_default().insert(name.to_owned(), child);
+    }
+
+    pub fn unwant_child(&mut self, dir: ObjectId, name: &OsStr) {
+        self.wanted.entries.entry(dir).or_default().remove(name);
+    }
+
+    /// Adds an object that is only wanted.
+    pub fn make_up(&mut self, state: State) -> ObjectId {
+        let id = self.add(state.kind, None);
+        self.want_state(id, state);
+        id
+    }
+
+    /// Rewinding goes on from the older moment itself.
+    pub fn forget_wanted(&mut self) {
+        self.wanted = Moment::default();
+    }
+
+    /// The overlays that make up a moment, the uppermost first.
+    fn layers(&self, when: When) -> impl Iterator<Item = &Moment> {
+        (when == When::Older)
+            .then_some(&self.wanted)
+            .into_iter()
+            .chain([when, When::Now].map(|when| &self.moments[when as usize]))
+    }
+
+    /// `None` if it is as now.
+    fn changed_state(&self, when: When, id: ObjectId) -> Option<&State> {
+        self.layers(when).find_map(|layer| layer.states.get(&id).map(Box::as_ref))
     }
 
     fn entries(&self, when: When, dir: ObjectId) -> Option<&Entries> {
@@ -160,7 +204,7 @@ impl<'a> Past<'a> {
     }
 
     pub fn child(&mut self, when: When, dir: ObjectId, name: &OsStr) -> Result<Option<ObjectId>> {
-        if let Some(child) = [when, When::Now].into_iter().find_map(|when| self.entries(when, dir)?.get(name)) {
+        if let Some(child) = self.layers(when).find_map(|layer| layer.entries.get(&dir)?.get(name)) {
             return Ok(*child);
         }
         let Some(path) = self.real_path(dir).filter(|_| self.is_dir(dir)).map(|dir| dir.join(name)) else {
@@ -186,9 +230,7 @@ impl<'a> Past<'a> {
 
     /// Adds the names in `dir` that history has touched, and with `all` those of the real directory too.
     pub fn collect_names(&self, when: When, dir: ObjectId, all: bool, names: &mut BTreeSet<OsString>) -> Result<()> {
-        names.extend(
-            [when, When::Now].into_iter().filter_map(|when| self.entries(when, dir)).flat_map(Entries::keys).cloned(),
-        );
+        names.extend(self.layers(when).filter_map(|layer| layer.entries.get(&dir)).flat_map(Entries::keys).cloned());
         if let Some(path) = self.real_path(dir).filter(|_| all && self.is_dir(dir)) {
             names.extend(self.tree.names_in(path)?);
         }
@@ -224,7 +266,7 @@ impl<'a> Past<'a> {
 
     /// A file that changed in place did so under all its names, and a record has only one of them.
     pub fn load_other_names(&mut self) -> Result<()> {
-        let changed = self.by_file.values().filter(|id| self.moments[When::Older as usize].states.contains_key(id));
+        let changed = self.by_file.values().filter(|id| self.changed_state(When::Older, **id).is_some());
         for id in changed.copied().collect::<Vec<_>>() {
             for name in self.real_names(id)? {
                 if !(self.is_scratch)(&name, false) {
@@ -236,7 +278,7 @@ impl<'a> Past<'a> {
     }
 
     pub fn state(&self, when: When, id: ObjectId) -> Result<Cow<'_, State>> {
-        match (self.moments[when as usize].states.get(&id), &self.object(id).real) {
+        match (self.changed_state(when, id), &self.object(id).real) {
             (Some(state), _) => Ok(Cow::Borrowed(state)),
             (None, Some((path, stamp))) => {
                 let mut state = self.tree.state(path, stamp)?;
@@ -249,7 +291,7 @@ impl<'a> Past<'a> {
 
     /// Whether history knows all of the object's older state.
     pub fn is_exact(&self, id: ObjectId) -> bool {
-        self.moments[When::Older as usize].states.get(&id).is_none_or(|state| state.is_exact())
+        self.changed_state(When::Older, id).is_none_or(State::is_exact)
     }
 
     pub fn older_state_mut(&mut self, id: ObjectId) -> Result<&mut State> {
@@ -268,7 +310,7 @@ impl<'a> Past<'a> {
     /// How `new`, at the newer moment, differs from `old` at the older one.
     pub fn delta(&mut self, new: ObjectId, old: ObjectId) -> Result<Delta> {
         let is_same = new == old;
-        if is_same && !self.moments[When::Older as usize].states.contains_key(&old) {
+        if is_same && self.changed_state(When::Older, old).is_none() {
             return Ok(Delta::default());
         }
         let (a, b) = (self.state(When::Newer, new)?.into_owned(), self.state(When::Older, old)?.into_owned());
@@ -321,9 +363,27 @@ impl<'a> Past<'a> {
         state.content.read(&mut self.reader, range, read_base)
     }
 
+    /// A file's content or a symlink's target. `None` if history does not have all of it, or it is over `limit`.
+    pub fn bytes(&mut self, id: ObjectId, state: &State, limit: u64) -> Result<Option<Vec<u8>>> {
+        match state.kind {
+            _ if !state.is_exact() || state.content.len() > limit => Ok(None),
+            Kind::Symlink => Ok(Some(state.target.clone())),
+            _ => unless_damaged(self.read(id, state, 0..state.content.len())),
+        }
+    }
+
+    /// The hash of what [`Past::bytes`] gives, at any size.
+    pub fn hash(&mut self, id: ObjectId, state: &State) -> Result<Option<u128>> {
+        let mut hasher = Xxh3Default::new();
+        hasher.update(&state.target);
+        let read = chunks(0..state.content.len())
+            .try_for_each(|chunk| self.read(id, state, chunk).map(|bytes| hasher.update(&bytes)));
+        Ok(unless_damaged(read)?.filter(|()| state.is_exact()).map(|()| hasher.digest128()))
+    }
+
     /// Fails if a saved piece of the object's older state is damaged.
     pub fn check_older(&mut self, id: ObjectId) -> Result<()> {
-        self.moments[When::Older as usize].states.get(&id).map_or(Ok(()), |state| state.content.check(&mut self.reader))
+        self.changed_state(When::Older, id).cloned().map_or(Ok(()), |state| self.check(&state))
     }
 
     /// Fails if a saved piece of the state is damaged.

@@ -1,26 +1,22 @@
 //! Going back through the journal, undoing each record in the older moment of a [`Past`] and in nothing real.
 //!
 //! On the way, each file's state as the guard left it is compared with the state in which it was next found. Where they
-//! differ, something outside the guard changed it: a conflict.
+//! differ, something [outside](super::outside) the guard changed it.
 
-use std::ffi::OsStr;
+use std::ffi::OsString;
 
 use rustc_hash::FxHashMap;
 use safe_workflow_fs::{FileId, Kind, Time, WsPath};
 
+use super::outside::{Outside, OutsideKind};
 use super::past::When::Older;
 use super::past::{ObjectId, Past, ROOT};
 use crate::error::Result;
 use crate::history::journal::record::{Change, CheckpointId, GapCause, Marker, Record, Seq, Stamp};
 use crate::history::journal::{Located, Source, unknown_checkpoint};
 
-pub const CHANGED: &str = "changed from outside the guard";
-pub const CREATED: &str = "created from outside the guard";
-pub const REMOVED: &str = "removed from outside the guard";
 pub const POWER_FAILED: &str = "changed just before a power failure, which may have taken its record";
 pub const RECORDS_LOST: &str = "some records since then were lost to damage";
-const NAME_TAKEN: &str = "its old name was taken from outside the guard";
-const CHANGED_FIRST: &str = "changed from outside the guard, and then through it";
 
 pub struct Rewinder<'a> {
     past: Past<'a>,
@@ -34,15 +30,21 @@ pub struct Rewinder<'a> {
     outcomes: FxHashMap<Seq, Vec<Stamp>>,
     /// Set while among the changes that a crash left unsettled.
     crash_bound: Option<Time>,
-    conflicts: FxHashMap<ObjectId, &'static str>,
+    /// Only a restore needs it.
+    outside: Option<Outside>,
+    /// The record that is being undone.
+    seq: Seq,
     /// The files that blobs became, by the records that had saved them.
     returned: FxHashMap<Seq, ObjectId>,
     doubts: Vec<(WsPath, &'static str)>,
+    /// By directory and name: what was made from outside where the guard had had something.
+    displaced: FxHashMap<(ObjectId, OsString), ObjectId>,
 }
 
 impl<'a> Rewinder<'a> {
     pub fn new(past: Past<'a>, records: Box<dyn Iterator<Item = Result<Located>> + 'a>) -> Self {
-        let (stamps, by_recorded_file, outcomes, conflicts, returned, doubts) = Default::default();
+        let (stamps, by_recorded_file, outcomes, crash_bound, outside, seq, returned, doubts, displaced) =
+            Default::default();
         Self {
             past,
             records,
@@ -50,11 +52,26 @@ impl<'a> Rewinder<'a> {
             stamps,
             by_recorded_file,
             outcomes,
-            crash_bound: None,
-            conflicts,
+            crash_bound,
+            outside,
+            seq,
             returned,
             doubts,
+            displaced,
         }
+    }
+
+    /// Also notes what was done from outside the guard.
+    pub fn noting_outside(self) -> Self {
+        Self { outside: Some(Outside::default()), ..self }
+    }
+
+    pub fn past_and_outside(&mut self) -> (&mut Past<'a>, &Outside) {
+        (&mut self.past, self.outside.get_or_insert_default())
+    }
+
+    pub fn into_outside(self) -> Outside {
+        self.outside.unwrap_or_default()
     }
 
     pub fn past(&mut self) -> &mut Past<'a> {
@@ -73,13 +90,30 @@ impl<'a> Rewinder<'a> {
 
     /// Undoes the records up to the next marker.
     pub fn next_marker(&mut self) -> Result<Option<Marker>> {
-        while let Some(Located { seq, record, source }) = self.records.next().transpose()? {
+        self.rewind(Seq(0))
+    }
+
+    /// Undoes the record `seq` and all after it.
+    pub fn go_before(&mut self, seq: Seq) -> Result<()> {
+        while self.rewind(seq)?.is_some() {}
+        Ok(())
+    }
+
+    /// Undoes the records up to the next marker, and none before `last`.
+    fn rewind(&mut self, last: Seq) -> Result<Option<Marker>> {
+        self.past.forget_wanted();
+        while let Some(Located { seq, record, source }) = self.records.next().transpose()?.filter(|it| it.seq >= last) {
+            self.seq = seq;
             match record {
                 Record::Header { .. } | Record::End | Record::Synced { .. } => {}
                 Record::Closed => self.crash_bound = None,
                 Record::Crashed { until } => self.crash_bound = Some(until),
                 Record::Settled(outcomes) => {
                     outcomes.into_iter().for_each(|(seq, stamp)| self.outcomes.entry(seq).or_default().push(stamp));
+                }
+                Record::LeftHashes(hashes) => self.outside.iter_mut().for_each(|outside| outside.note_hashes(&hashes)),
+                Record::LeftText { of, .. } => {
+                    self.outside.iter_mut().zip(source).for_each(|(outside, source)| outside.note_text(of, source));
                 }
                 Record::Gap { cause, paths } => self.pass_gap(cause, paths)?,
                 Record::Returned { blob, path } => {
@@ -89,7 +123,11 @@ impl<'a> Rewinder<'a> {
                     let returned = self.returned.remove(&seq).zip(change.before().copied());
                     let returned = returned.filter(|(_, before)| !before.has_other_names());
                     let returned = returned.map(|(id, before)| (id, before, change.path().clone()));
-                    self.undo(seq, change, source)?;
+                    let id = self.undo(&change, source)?;
+                    if let Some(outside) = &mut self.outside {
+                        outside.note_git_object(&self.past, id, &change)?;
+                        id.inspect(|id| outside.note_record(*id, seq, &change));
+                    }
                     returned.map(|(id, before, path)| self.put_in_place(id, &before, &path)).transpose()?;
                 }
                 Record::Marker(marker) => {
@@ -110,13 +148,6 @@ impl<'a> Rewinder<'a> {
         Err(unknown_checkpoint(&id.to_string()))
     }
 
-    /// Why `id` is in conflict, for a restore to the marker that was just reached.
-    pub fn conflict(&self, id: ObjectId, marker: &Marker) -> Option<&'static str> {
-        let first = self.stamps.get(&id).copied().flatten().filter(|stamp| stamp.kind != Kind::Directory);
-        let is_newer = first.is_some_and(|stamp| stamp.ctime > marker.at && stamp.mtime > marker.at);
-        self.conflicts.get(&id).copied().or((is_newer && !self.past.is_unborn(id)).then_some(CHANGED_FIRST))
-    }
-
     /// The paths that the records passed so far may not tell all about, and why.
     pub fn doubts(&self) -> &[(WsPath, &'static str)] {
         &self.doubts
@@ -127,7 +158,7 @@ impl<'a> Rewinder<'a> {
         let reason = if cause == GapCause::PowerFailure { POWER_FAILED } else { RECORDS_LOST };
         for path in paths {
             let file = self.past.lookup(Older, &path)?.filter(|id| !self.past.is_dir(*id));
-            self.conflicts.extend(file.map(|id| (id, reason)));
+            file.inspect(|id| self.note(*id, &path, OutsideKind::Unknown(reason)));
             self.doubts.push((path, reason));
         }
         Ok(())
@@ -145,65 +176,76 @@ impl<'a> Rewinder<'a> {
         self.attach(path, id, before)
     }
 
-    fn undo(&mut self, seq: Seq, change: Change, source: Option<Source>) -> Result<()> {
+    fn note(&mut self, id: ObjectId, path: &WsPath, kind: OutsideKind) {
+        if let Some(outside) = &mut self.outside {
+            outside.note(id, self.seq, path, kind);
+        }
+    }
+
+    /// Returns the object that the change is about.
+    fn undo(&mut self, change: &Change, source: Option<Source>) -> Result<Option<ObjectId>> {
         self.undone += 1;
-        let outcomes = self.outcomes.remove(&seq).unwrap_or_default();
-        match change {
+        let outcomes = self.outcomes.remove(&self.seq).unwrap_or_default();
+        Ok(Some(match change {
             Change::Create { path } => {
-                let Some(id) = self.detach(&path)? else { return Ok(()) };
-                self.check(id, &outcomes)?;
+                let id = match (self.detach(path)?, outcomes.first()) {
+                    (Some(id), _) => self.check(id, path, &outcomes).map(|()| id)?,
+                    (None, Some(left)) => self.stand_in(path, left)?,
+                    (None, None) => return Ok(None),
+                };
                 // A file with other names may be an old one that only arrived here.
                 if self.stamp(id).is_some_and(|stamp| !stamp.has_other_names()) {
                     self.past.set_unborn(id);
                 }
                 self.set_stamp(id, None);
+                id
             }
             Change::Link { path, before } => {
-                let Some(id) = self.detach(&path)? else { return Ok(()) };
-                self.pass(id, &outcomes, &before)?;
+                let Some(id) = self.detach(path)? else { return Ok(None) };
+                self.pass(id, path, &outcomes, before)?
             }
             Change::Remove { path, before, alias, image } => {
-                let id = self.survivor(&before, alias.as_ref())?.unwrap_or_else(|| self.past.bring_back(&before));
-                self.pass(id, &outcomes, &before)?;
-                if let Some(image) = image {
+                let id = self.survivor(before, alias.as_ref())?.unwrap_or_else(|| self.past.bring_back(before));
+                self.pass(id, alias.as_ref().unwrap_or(path), &outcomes, before)?;
+                if let Some(image) = image.clone() {
                     let state = self.past.older_state_mut(id)?;
                     (state.mode, state.mtime, state.attributes) = (before.mode, before.mtime, image.attributes);
                     (state.target, state.device) = (image.target, image.device);
                     state.take_back(before.size, source, false);
                 }
-                self.attach(&path, id, &before)?;
+                self.attach(path, id, before).map(|()| id)?
             }
             Change::Rename { from, to, before, exchanged } => {
                 // After a power failure, the record can have outlived the rename.
-                let at_source = self.past.lookup(Older, &from)?.and_then(|id| self.stamp(id));
+                let at_source = self.past.lookup(Older, from)?.and_then(|id| self.stamp(id));
                 if at_source.is_some_and(|stamp| stamp.file == before.file) && !before.has_other_names() {
-                    return Ok(());
+                    return Ok(None);
                 }
-                let moved = self.detach_expected(&to, &before)?;
+                let moved = self.detach_expected(to, before)?;
                 // An exchange has an outcome for each of its two files.
                 let (others, outcomes): (Vec<_>, _) =
                     outcomes.iter().partition(|left| exchanged.is_some_and(|other| other.file == left.file));
-                self.pass(moved, &outcomes, &before)?;
+                self.pass(moved, to, &outcomes, before)?;
                 if let Some(exchanged) = exchanged {
-                    let other = self.detach_expected(&from, &exchanged)?;
-                    self.pass(other, &others, &exchanged)?;
-                    self.attach(&to, other, &exchanged)?;
+                    let other = self.detach_expected(from, exchanged)?;
+                    self.pass(other, from, &others, exchanged)?;
+                    self.attach(to, other, exchanged)?;
                 }
-                self.attach(&from, moved, &before)?;
+                self.attach(from, moved, before).map(|()| moved)?
             }
             Change::Edit { path, before, attributes, wrote, .. } => {
-                let id = self.expect(&path, &before)?;
-                self.pass(id, &outcomes, &before)?;
+                let id = self.expect(path, before)?;
+                self.pass(id, path, &outcomes, before)?;
                 let state = self.past.older_state_mut(id)?;
-                if let Some(attributes) = attributes {
+                if let Some(attributes) = attributes.clone() {
                     (state.mode, state.mtime, state.attributes) = (before.mode, before.mtime, attributes);
                 }
-                if wrote {
+                if *wrote {
                     state.take_back(before.size, source, true);
                 }
+                id
             }
-        }
-        Ok(())
+        }))
     }
 
     fn stamp(&self, id: ObjectId) -> Option<Stamp> {
@@ -216,26 +258,26 @@ impl<'a> Rewinder<'a> {
     }
 
     /// A record with no outcome was continued by the next one, or was cut off by a crash.
-    fn check(&mut self, id: ObjectId, outcomes: &[Stamp]) -> Result<()> {
+    fn check(&mut self, id: ObjectId, path: &WsPath, outcomes: &[Stamp]) -> Result<()> {
         let Some(found) = self.stamp(id) else { return Ok(()) };
         let is_ours = match (outcomes, self.crash_bound) {
             ([], Some(bound)) => found.kind == Kind::Directory || found.ctime <= bound || found.mtime <= bound,
             ([], None) => true,
             _ => outcomes.iter().any(|left| left.continues(&found)),
         };
-        if !is_ours {
-            self.conflicts.entry(id).or_insert(CHANGED);
-            self.past.older_state_mut(id)?.forget_content(false);
+        match &mut self.outside {
+            _ if is_ours => Ok(()),
+            Some(outside) => outside.note_difference(&mut self.past, (id, self.seq, path), outcomes.last(), &found),
+            None => self.past.older_state_mut(id).map(|state| state.forget_content(false)),
         }
-        Ok(())
     }
 
-    /// Takes `id` from just after a record to just before it.
-    fn pass(&mut self, id: ObjectId, outcomes: &[Stamp], before: &Stamp) -> Result<()> {
-        self.check(id, outcomes)?;
+    /// Takes `id` from just after a record, when it was at `path`, to just before it.
+    fn pass(&mut self, id: ObjectId, path: &WsPath, outcomes: &[Stamp], before: &Stamp) -> Result<ObjectId> {
+        self.check(id, path, outcomes)?;
         self.set_stamp(id, Some(*before));
         self.by_recorded_file.insert(before.file, id);
-        Ok(())
+        Ok(id)
     }
 
     /// The object that a removed name belonged to, if it has another name still.
@@ -258,9 +300,9 @@ impl<'a> Rewinder<'a> {
     }
 
     /// Stands in for an object that something else removed. Only earlier records can give it content.
-    fn stand_in(&mut self, stamp: &Stamp) -> Result<ObjectId> {
+    fn stand_in(&mut self, path: &WsPath, stamp: &Stamp) -> Result<ObjectId> {
         let id = self.past.bring_back(stamp);
-        self.conflicts.insert(id, REMOVED);
+        self.note(id, path, OutsideKind::Removed);
         self.past.older_state_mut(id)?.forget_content(true);
         Ok(id)
     }
@@ -271,7 +313,7 @@ impl<'a> Rewinder<'a> {
         if let Some(id) = found.filter(|id| path.is_root() || self.past.kind(*id) == stamp.kind) {
             return Ok(id);
         }
-        let id = self.stand_in(stamp)?;
+        let id = self.stand_in(path, stamp)?;
         self.attach(path, id, stamp)?;
         Ok(id)
     }
@@ -285,34 +327,43 @@ impl<'a> Rewinder<'a> {
         let Some(dir) = self.past.lookup(Older, &path.parent().unwrap_or_default())? else { return Ok(None) };
         let id = self.past.child(Older, dir, path.name())?;
         if id.is_some() {
-            self.past.set_child(Older, dir, path.name(), None);
+            // What was made here from outside is in nobody's way, unless an earlier record needs the name again.
+            let occupant = self.displaced.remove(&(dir, path.name().to_owned()));
+            if let Some(occupant) = occupant {
+                self.past.set_born(occupant);
+                self.outside.iter_mut().for_each(|outside| outside.forget_creation(occupant));
+            }
+            self.past.set_child(Older, dir, path.name(), occupant);
         }
         Ok(id)
     }
 
     /// Puts `id` at `path`, where nothing should be, with stand-ins for any directories that are gone.
     fn attach(&mut self, path: &WsPath, id: ObjectId, stamp: &Stamp) -> Result<()> {
-        let mut dir = ROOT;
+        let (mut dir, mut way) = (ROOT, WsPath::root());
         for name in path.parent().unwrap_or_default().components() {
+            way = way.join(name);
             dir = match self.past.child(Older, dir, name)?.filter(|child| self.past.is_dir(*child)) {
                 Some(child) => child,
                 None => {
-                    let missing = self.stand_in(&Stamp { kind: Kind::Directory, mode: 0o755, ..*stamp })?;
-                    self.displace(dir, name, missing, None)?;
+                    let missing = self.stand_in(&way, &Stamp { kind: Kind::Directory, mode: 0o755, ..*stamp })?;
+                    self.displace(dir, &way, missing, None)?;
                     missing
                 }
             };
         }
-        self.displace(dir, path.name(), id, Some(stamp.file))
+        self.displace(dir, path, id, Some(stamp.file))
     }
 
     /// What is in the way is no conflict if it is scratch, or `file` itself: that moved on unrecorded, inside a
     /// directory whose rename was just undone.
-    fn displace(&mut self, dir: ObjectId, name: &OsStr, id: ObjectId, file: Option<FileId>) -> Result<()> {
+    fn displace(&mut self, dir: ObjectId, path: &WsPath, id: ObjectId, file: Option<FileId>) -> Result<()> {
+        let name = path.name();
         if let Some(occupant) = self.past.child(Older, dir, name)?.filter(|occupant| *occupant != id) {
             if !self.past.is_mere_scratch(dir, name, occupant) && self.stamp(occupant).map(|stamp| stamp.file) != file {
-                self.conflicts.entry(occupant).or_insert(CREATED);
-                self.conflicts.entry(id).or_insert(NAME_TAKEN);
+                self.displaced.entry((dir, name.to_owned())).or_insert(occupant);
+                let found = self.past.state(Older, occupant)?.into_owned().into();
+                self.note(occupant, path, OutsideKind::Created { in_place_of: Some(id), found });
             }
             self.past.set_unborn(occupant);
         }

@@ -26,16 +26,20 @@ pub struct State {
 
 impl State {
     pub fn new(stamp: &Stamp) -> Self {
-        let mut content = Content::default();
-        content.set_len(if stamp.kind == Kind::File { stamp.size } else { 0 });
+        let mut state = Self { mtime: stamp.mtime, ..Self::of_kind(stamp.kind, stamp.mode) };
+        state.content.set_len(if stamp.kind == Kind::File { stamp.size } else { 0 });
+        state
+    }
+
+    pub fn of_kind(kind: Kind, mode: u32) -> Self {
         Self {
-            kind: stamp.kind,
-            mode: stamp.mode,
-            mtime: stamp.mtime,
+            kind,
+            mode,
+            mtime: Time::default(),
             attributes: Attributes::default(),
             target: Vec::new(),
             device: 0,
-            content,
+            content: Content::default(),
             was_written: false,
             known: None,
             needs_all_known: false,
@@ -46,6 +50,18 @@ impl State {
     pub fn forget_content(&mut self, is_gone: bool) {
         self.known = Some(Ranges::default());
         self.needs_all_known |= is_gone;
+    }
+
+    /// History has all `size` bytes again, in `source`.
+    pub fn know_content(&mut self, size: u64, source: Option<Source>) {
+        (self.content, self.known, self.needs_all_known) = (Content::default(), None, false);
+        self.take_back(size, source, true);
+    }
+
+    /// Gives a file this content, or a symlink this target.
+    pub fn set_bytes(&mut self, bytes: Vec<u8>) {
+        self.know_content(0, None);
+        if self.kind == Kind::Symlink { self.target = bytes } else { self.content = Content::of(bytes) }
     }
 
     /// Goes back to before a write or a removal, when the file had `size` bytes.

@@ -1,4 +1,4 @@
-//! Reads the names out of a git index, of version 2, 3 or 4. The file is untrusted.
+//! Reads the entries out of a git index, of version 2, 3 or 4. The file is untrusted.
 
 /// The fixed fields of an entry before its hash: two times, and six numbers.
 const STAT_FIELDS: usize = 40;
@@ -12,20 +12,27 @@ const MAX_NAME: usize = 8192;
 #[derive(Debug, PartialEq, Eq)]
 pub struct Malformed;
 
-/// Gives `entry` each name, and whether it is a submodule. Returns the file name of the shared index, if it is split.
-pub fn read(index: &[u8], entry: &mut dyn FnMut(&[u8], bool)) -> Result<Option<String>, Malformed> {
+pub struct IndexEntry<'a> {
+    pub name: &'a [u8],
+    /// The object's hash.
+    pub id: &'a [u8],
+    pub is_submodule: bool,
+}
+
+/// Calls `entry` for each. Returns the file name of the shared index, if it is split.
+pub fn read(index: &[u8], entry: &mut dyn FnMut(IndexEntry<'_>)) -> Result<Option<String>, Malformed> {
     // The file does not say whether its hashes are SHA-1 or SHA-256, but only one length lets it add up.
-    let hash_length = [20, 32].into_iter().find(|&length| parse(index, length, &mut |_, _| ()).is_some());
+    let hash_length = [20, 32].into_iter().find(|&length| parse(index, length, &mut |_| ()).is_some());
     hash_length.and_then(|length| parse(index, length, entry)).ok_or(Malformed)
 }
 
-fn parse(index: &[u8], hash_length: usize, entry: &mut dyn FnMut(&[u8], bool)) -> Option<Option<String>> {
+fn parse(index: &[u8], hash_length: usize, entry: &mut dyn FnMut(IndexEntry<'_>)) -> Option<Option<String>> {
     let mut rest = Reader(index.get(..index.len().checked_sub(hash_length)?)?.strip_prefix(b"DIRC")?);
     let version = rest.u32().filter(|version| (2..=4).contains(version))?;
     let mut name = Vec::new();
     for _ in 0..rest.u32()? {
         let start = rest.0.len();
-        let mode = Reader(&rest.take(STAT_FIELDS + hash_length)?[MODE_AT..]).u32()?;
+        let (mode, id) = (Reader(&rest.take(STAT_FIELDS)?[MODE_AT..]).u32()?, rest.take(hash_length)?);
         let flags = rest.u16()?;
         if flags & HAS_MORE_FLAGS != 0 {
             rest.u16()?;
@@ -42,7 +49,7 @@ fn parse(index: &[u8], hash_length: usize, entry: &mut dyn FnMut(&[u8], bool)) -
         }
         // In a split index, an entry with no name replaces a shared one.
         if !name.is_empty() {
-            entry(&name, mode == GITLINK);
+            entry(IndexEntry { name: &name, id, is_submodule: mode == GITLINK });
         }
     }
     let mut shared = None;
@@ -133,7 +140,8 @@ mod tests {
                 let (mut names, mut files, mut next) = (Vec::new(), 0, Some("index".to_owned()));
                 while let Some(file) = next {
                     let bytes = std::fs::read(dir.path().join(".git").join(file)).unwrap();
-                    next = read(&bytes, &mut |name, _| names.push(String::from_utf8(name.into()).unwrap())).unwrap();
+                    next =
+                        read(&bytes, &mut |entry| names.push(String::from_utf8(entry.name.into()).unwrap())).unwrap();
                     files += 1;
                 }
                 names.sort();
@@ -149,11 +157,11 @@ mod tests {
             let whole = std::fs::read(dir.path().join(".git/index")).unwrap();
             for at in 0..whole.len() {
                 let mut count = 0;
-                let cut = read(&whole[..at], &mut |_, _| count += 1);
+                let cut = read(&whole[..at], &mut |_| count += 1);
                 assert!(cut.is_err() || count == names.len(), "a cut at {at} lost names quietly");
                 let mut flipped = whole.clone();
                 flipped[at] ^= 0xff;
-                assert!(read(&flipped, &mut |_, _| ()).is_err() || at >= 12, "a damaged header was accepted");
+                assert!(read(&flipped, &mut |_| ()).is_err() || at >= 12, "a damaged header was accepted");
             }
         }
     }

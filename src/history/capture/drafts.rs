@@ -1,0 +1,200 @@
+//! What the guard left in the files that it wrote.
+//!
+//! To take the agent's lines out of a file that a person has edited since, a restore needs the file as the agent left
+//! it. The person's save destroys that, and can come at any instant. So each write is also made to a *draft* in memory.
+//! Drafts go into the journal when a restore begins, when the guard ends, and when there are too many. So a file that is
+//! written a thousand times is stored once, and a crash costs only a merge: the edit is then a conflict.
+
+use std::io::Read;
+
+use rustc_hash::FxHashMap;
+use safe_workflow_fs::{FileId, Kind, Stat, WsPath};
+use safe_workflow_fuse::Edit;
+use xxhash_rust::xxh3::{Xxh3Default, xxh3_128};
+
+use super::epoch::Epoch;
+use super::save::{Captured, SMALL_FILE};
+use crate::error::Result;
+use crate::history::journal::record::{Change, Extent, Record, Stamp};
+use crate::history::journal::{Journal, Located, Saved};
+use crate::history::request::Intent;
+use crate::history::tree::Tree;
+
+/// The largest file that can be merged.
+pub const MAX_TEXT: u64 = 4 << 20;
+/// A larger file that is written from start to end is hashed on the way, up to this size.
+const MAX_HASHED: u64 = 64 << 20;
+const MAX_MEMORY: usize = 16 << 20;
+/// Roughly what a draft takes beside its bytes.
+const OVERHEAD: usize = 1024;
+
+#[derive(Default)]
+pub struct Drafts {
+    current: FxHashMap<FileId, Draft>,
+    /// Those of files that something else has changed since.
+    final_ones: Vec<Draft>,
+    memory: usize,
+    clock: u64,
+}
+
+struct Draft {
+    stamp: Stamp,
+    body: Body,
+    /// Its path, if that held something at a checkpoint. Otherwise there is nothing to merge with, and a hash is enough.
+    replaced: Option<WsPath>,
+    touched: u64,
+}
+
+enum Body {
+    Bytes(Vec<u8>),
+    Hashed(Box<Xxh3Default>),
+}
+
+impl Drafts {
+    /// Follows one intent of a change that was made. `is_bulk` if that change has many.
+    pub fn note(&mut self, tree: &Tree, epoch: &Epoch, intent: &Intent<'_>, captured: &Captured<'_>, is_bulk: bool) {
+        let known = captured.before.and_then(|before| self.take(&before));
+        let Some(after) = captured.after.filter(|after| matches!(after.kind, Kind::File | Kind::Symlink)) else {
+            return;
+        };
+        let (body, replaced) = known.map(|draft| (draft.body, draft.replaced)).unzip();
+        let (body, path) = match *intent {
+            Intent::Remove { path, .. } => (body.filter(|_| after.links > 0), path),
+            Intent::Create { path } => ((!is_bulk).then(|| read(tree, path, &after)).flatten(), path),
+            Intent::Link { to, .. } | Intent::Rename { to, .. } => {
+                (body.or_else(|| epoch.replaces(to).then(|| read(tree, to, &after))?), to)
+            }
+            Intent::Edit { path, edit: Edit::Attributes, .. } => (body, path),
+            Intent::Edit { path, edit, data, .. } => {
+                let size = captured.before.map_or(0, |before| before.size);
+                let body = body.or_else(|| (size == 0).then(|| Body::Bytes(Vec::new())));
+                // A large file is read once for each checkpoint at most, however often its draft is dropped.
+                let change = captured.record.as_ref().and_then(Located::change);
+                let may_read =
+                    after.size <= SMALL_FILE || matches!(change, Some(Change::Edit { attributes: Some(_), .. }));
+                let edited = body.and_then(|body| body.edited(edit, data, size, after.size));
+                (edited.or_else(|| may_read.then(|| read(tree, path, &after))?), path)
+            }
+        };
+        let replaced = replaced.flatten().or_else(|| epoch.replaces(path).then(|| path.clone()));
+        if let Some(body) = body.filter(|_| after.size > 0) {
+            self.clock += 1;
+            let draft = Draft { stamp: after, body, replaced, touched: self.clock };
+            self.memory += draft.memory();
+            self.final_ones.extend(self.current.insert(after.file, draft));
+        }
+    }
+
+    /// A failed edit may have been made in part.
+    pub fn forget(&mut self, file: &Stamp) {
+        self.take(file);
+    }
+
+    /// Takes the file's draft out, unless something else has changed the file since.
+    fn take(&mut self, found: &Stamp) -> Option<Draft> {
+        let draft = self.current.remove(&found.file)?;
+        if !draft.stamp.continues(found) {
+            self.final_ones.push(draft);
+            return None;
+        }
+        self.memory -= draft.memory();
+        Some(draft)
+    }
+
+    pub fn is_over_limit(&self) -> bool {
+        self.memory > MAX_MEMORY
+    }
+
+    /// Moves a batch of the oldest drafts into the journal, and says whether any are left. Those that do not fit or
+    /// cannot be written are dropped. With `is_exempt`, the size limit does not apply.
+    pub fn store_some(&mut self, journal: &mut Journal, is_exempt: bool) -> bool {
+        let mut ages: Vec<_> = self.current.values().map(|draft| (draft.touched, draft.stamp.file)).collect();
+        ages.sort_unstable_by_key(|(touched, _)| *touched);
+        let mut batch = std::mem::take(&mut self.final_ones);
+        let mut memory: usize = batch.iter().map(Draft::memory).sum();
+        for (_, file) in ages {
+            if memory < MAX_MEMORY / 8 {
+                batch.extend(self.current.remove(&file).inspect(|draft| memory += draft.memory()));
+            }
+        }
+        self.memory -= memory;
+        if let Err(error) = store(batch, journal, is_exempt) {
+            tracing::debug!(%error, "how files were left could not be stored");
+            journal.roll_back();
+        }
+        !self.current.is_empty()
+    }
+}
+
+fn store(batch: Vec<Draft>, journal: &mut Journal, is_exempt: bool) -> Result<()> {
+    let mut hashes = Vec::with_capacity(batch.len());
+    for Draft { stamp, body, replaced, .. } in batch {
+        let of = stamp.content_id();
+        match body {
+            Body::Hashed(hasher) => hashes.push((of, hasher.digest128())),
+            Body::Bytes(bytes) => {
+                hashes.push((of, xxh3_128(&bytes)));
+                let is_text = stamp.kind == Kind::File && !bytes.contains(&0);
+                if let Some(path) =
+                    replaced.filter(|_| is_text && (is_exempt || journal.admit(bytes.len() as u64).is_ok()))
+                {
+                    let record = Record::LeftText { of, path, saved: Extent::inline(0, &bytes) };
+                    journal.append(record, Saved::Inline(bytes), true)?;
+                }
+            }
+        }
+    }
+    if hashes.is_empty() { Ok(()) } else { journal.write(Record::LeftHashes(hashes)) }
+}
+
+/// `None` unless the file is still as `stamp` says afterwards.
+fn read(tree: &Tree, path: &WsPath, stamp: &Stamp) -> Option<Body> {
+    let mut bytes = Vec::new();
+    if stamp.kind == Kind::Symlink {
+        bytes = tree.target(path, &tree.get(path).ok()?).ok()?;
+    } else if stamp.size > 0 {
+        let file = (stamp.size <= MAX_TEXT).then(|| tree.open_regular(path).ok())??;
+        bytes.reserve_exact(stamp.size as usize);
+        (&file).take(stamp.size).read_to_end(&mut bytes).ok()?;
+        Stat::of(&file).ok().filter(|stat| Stamp::from(stat) == *stamp)?;
+    }
+    Some(Body::Bytes(bytes))
+}
+
+impl Draft {
+    fn memory(&self) -> usize {
+        OVERHEAD + if let Body::Bytes(bytes) = &self.body { bytes.capacity() } else { 0 }
+    }
+}
+
+impl Body {
+    /// `None` if the content after the edit is not known.
+    fn edited(self, edit: &Edit, data: Option<&[u8]>, size: u64, new_size: u64) -> Option<Self> {
+        let (start, data) = match edit {
+            Edit::Write(range) if !range.is_empty() => (range.start, data?),
+            Edit::Truncate(length) => (*length, &[][..]),
+            _ => return (size == new_size).then_some(self),
+        };
+        let end = start.checked_add(data.len() as u64)?;
+        // Any other size means a short write, or someone else's.
+        if new_size != if data.is_empty() { end } else { end.max(size) } {
+            return None;
+        }
+        match self {
+            Self::Bytes(mut bytes) if new_size <= MAX_TEXT => {
+                bytes.resize(new_size as usize, 0);
+                bytes[start as usize..end as usize].copy_from_slice(data);
+                Some(Self::Bytes(bytes))
+            }
+            body if start == size && new_size <= MAX_HASHED => {
+                let (mut hasher, earlier) = match body {
+                    Self::Hashed(hasher) => (hasher, Vec::new()),
+                    Self::Bytes(bytes) => (Box::default(), bytes),
+                };
+                [&earlier[..], data].into_iter().for_each(|bytes| hasher.update(bytes));
+                Some(Self::Hashed(hasher))
+            }
+            _ => None,
+        }
+    }
+}

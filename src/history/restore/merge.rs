@@ -1,0 +1,224 @@
+//! Keeping what was done from outside the guard, while the guard's own changes are taken out.
+//!
+//! Each edit from outside is traced back to the file that it descends from at the checkpoint, its *home*, and is made
+//! again to that file's old content. What cannot be made again is a conflict.
+
+use std::collections::BTreeMap;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use safe_workflow_fs::{Time, WsPath};
+
+use super::lines;
+use crate::api::Sides;
+use crate::error::Result;
+use crate::history::capture::MAX_TEXT;
+use crate::history::journal::record::Seq;
+use crate::history::snapshot::{ObjectId, Outside, OutsideChange, OutsideEdit, OutsideKind, Past, State, When};
+
+pub const CREATED: &str = "created from outside the guard";
+pub const REMOVED: &str = "removed from outside the guard";
+const CHANGED: &str = "changed from outside the guard";
+const SAME_LINES: &str = "changed from outside the guard, in the same lines";
+const MADE_AND_CHANGED: &str = "changed from outside the guard, and it did not exist then";
+const NAME_TAKEN: &str = "its old name was taken from outside the guard";
+
+pub type Cause = (&'static str, Option<Sides>);
+
+#[derive(Default)]
+pub struct Merge {
+    conflicts: FxHashMap<ObjectId, Cause>,
+    merged: FxHashSet<ObjectId>,
+    /// For each home, the real files that now hold its edits from outside.
+    holders: FxHashMap<ObjectId, Vec<ObjectId>>,
+    /// Files of the agent's that were moved or removed from outside.
+    vanished: Vec<WsPath>,
+    /// Edits from outside that are in no file, now or then.
+    only_versions: Vec<(WsPath, Seq)>,
+}
+
+/// How the files of the records passed descend from those of the checkpoint.
+struct Descent<'a> {
+    outside: &'a Outside,
+    existed: &'a dyn Fn(ObjectId) -> bool,
+    /// Files that were put back from outside just as the checkpoint has them, and the files whose place they took.
+    put_back: FxHashMap<ObjectId, (ObjectId, Seq)>,
+}
+
+impl Descent<'_> {
+    /// `object` and the files before it, as of the record `at`, up to its home if it has one.
+    fn line(&self, object: ObjectId, at: Seq) -> impl Iterator<Item = ObjectId> {
+        let earlier = |&(object, at): &(ObjectId, Seq)| {
+            let earlier = self.put_back.get(&object).copied().or_else(|| self.outside.predecessor(object, at));
+            earlier.filter(|(_, then)| *then < at && !(self.existed)(object))
+        };
+        std::iter::successors(Some((object, at)), earlier).map(|(object, _)| object)
+    }
+
+    fn home(&self, object: ObjectId, at: Seq) -> Option<ObjectId> {
+        self.line(object, at).last().filter(|id| (self.existed)(*id))
+    }
+}
+
+impl Merge {
+    /// Tells `past` which states are wanted. `existed` says which objects the checkpoint has, and `since` is its time.
+    /// Changes at the paths that `is_exempt` accepts have been seen to already.
+    pub fn new(
+        (past, outside): (&mut Past<'_>, &Outside),
+        existed: &dyn Fn(ObjectId) -> bool,
+        is_exempt: &dyn Fn(&WsPath) -> bool,
+        since: Time,
+    ) -> Result<Self> {
+        let changes: Vec<_> = outside.changes().into_iter().rev().filter(|change| !is_exempt(&change.path)).collect();
+        let mut descent = Descent { outside, existed, put_back: FxHashMap::default() };
+        for change in &changes {
+            if let OutsideKind::Created { in_place_of: Some(other), found } = &change.kind
+                && let Some(home) = descent.home(*other, change.after)
+                && is_same(past, (change.object, found), (home, &past.state(When::Older, home)?.into_owned()))?
+            {
+                descent.put_back.insert(change.object, (*other, Seq(change.after.0.saturating_sub(1))));
+            }
+        }
+        let mut holders = FxHashMap::<_, Vec<_>>::default();
+        let real = outside.recorded().chain(changes.iter().map(|change| change.object));
+        for holder in real.filter(|id| past.real_path(*id).is_some()).collect::<FxHashSet<_>>() {
+            descent.line(holder, Seq(u64::MAX)).for_each(|id| holders.entry(id).or_default().push(holder));
+        }
+        let holders_of = |id| holders.get(&id).cloned().unwrap_or_default();
+
+        let (mut merge, mut by_home) = (Self::default(), BTreeMap::<_, Vec<_>>::new());
+        for change in changes {
+            let OutsideChange { object, after, path, kind } = change;
+            match (kind, descent.home(*object, *after)) {
+                (OutsideKind::Created { .. }, _) if descent.put_back.contains_key(object) => {}
+                (OutsideKind::Created { in_place_of, .. }, home) => {
+                    merge.set_conflict(holders_of(*object).into_iter().chain(home), (CREATED, None));
+                    merge.set_conflict(in_place_of.and_then(|other| descent.home(other, *after)), (NAME_TAKEN, None));
+                }
+                (OutsideKind::Unknown(reason), home) => {
+                    merge.set_conflict(home.into_iter().chain([*object]), (reason, None))
+                }
+                (OutsideKind::Removed, Some(home)) => merge.set_conflict([home], (REMOVED, None)),
+                (OutsideKind::Removed, None) => merge.vanished.extend((!past.is_dir(*object)).then(|| path.clone())),
+                (_, Some(home)) => by_home.entry(home).or_default().push(change),
+                (OutsideKind::Attributes { .. }, None) => {}
+                (OutsideKind::Edited(edit), None) if holders_of(*object).is_empty() => {
+                    merge.only_versions.extend(edit.version.map(|seq| (path.clone(), seq)));
+                }
+                (OutsideKind::Edited(_), None) => merge.set_conflict(holders_of(*object), (MADE_AND_CHANGED, None)),
+            }
+        }
+        for (home, changes) in by_home {
+            let holders: Vec<_> = changes.iter().flat_map(|change| holders_of(change.object)).collect();
+            match replay(past, home, &changes)? {
+                Ok(state) => past.want_state(home, state),
+                Err(cause) => merge.set_conflict(holders.iter().copied().chain([home]), cause),
+            }
+            merge.merged.insert(home);
+            merge.holders.insert(home, holders);
+        }
+        for (id, found) in outside.first_found().filter(|(id, found)| !past.is_dir(*id) && !is_exempt(&found.path)) {
+            if existed(id) && found.stamp.mtime > since && found.stamp.ctime > since {
+                // It was saved before the guard first changed it, so the checkpoint has it as it was saved.
+                merge.merged.insert(id);
+                merge.holders.entry(id).or_default().extend(holders_of(id));
+            } else if !existed(id) && !past.is_unborn(id) {
+                // It was put into a directory that the agent had made.
+                merge.set_conflict(holders_of(id), (CREATED, None));
+                merge.only_versions.extend(holders_of(id).is_empty().then(|| (found.path.clone(), found.seq)));
+            }
+        }
+        merge.only_versions.sort();
+        Ok(merge)
+    }
+
+    fn set_conflict(&mut self, objects: impl IntoIterator<Item = ObjectId>, cause: Cause) {
+        for id in objects {
+            self.conflicts.entry(id).or_insert_with(|| cause.clone());
+        }
+    }
+
+    pub fn conflict(&self, id: ObjectId) -> Option<&Cause> {
+        self.conflicts.get(&id)
+    }
+
+    /// Whether the object's wanted state has something in it from outside.
+    pub fn is_merged(&self, id: ObjectId) -> bool {
+        self.merged.contains(&id) && !self.conflicts.contains_key(&id)
+    }
+
+    /// The real files that have to stay if `home` is not restored.
+    pub fn holders(&self, home: ObjectId) -> &[ObjectId] {
+        self.holders.get(&home).map_or(&[], Vec::as_slice)
+    }
+
+    /// What the person has to be told about the paths that `is_chosen` accepts.
+    pub fn notes(&self, is_chosen: &dyn Fn(&WsPath) -> bool) -> Vec<String> {
+        let vanished = self.vanished.iter().filter(|path| is_chosen(path)).map(|path| {
+            format!("{path} was made by the agent, and moved or removed from outside. If it was moved, it stays.")
+        });
+        let versions =
+            self.only_versions.iter().filter(|(path, _)| is_chosen(path)).map(|(path, seq)| {
+                format!("{path} stays gone. What was saved in it from outside is version v-{}.", seq.0)
+            });
+        vanished.chain(versions).collect()
+    }
+}
+
+/// The older state of `home` with `changes` made to it, which are in their order.
+fn replay(past: &mut Past<'_>, home: ObjectId, changes: &[&OutsideChange]) -> Result<Result<State, Cause>> {
+    let mut state = past.state(When::Older, home)?.into_owned();
+    for change in changes {
+        match &change.kind {
+            OutsideKind::Attributes { mode, xattrs } if past.kind(change.object) == state.kind => {
+                state.mode = mode.unwrap_or(state.mode);
+                let all: BTreeMap<_, _> = state.attributes.xattrs.drain(..).chain(xattrs.iter().cloned()).collect();
+                state.attributes.xattrs.extend(all);
+            }
+            OutsideKind::Edited(edit) if edit.needs_merging => {
+                if let Some(cause) = replay_edit(past, (home, &mut state), change.object, edit)? {
+                    return Ok(Err(cause));
+                }
+            }
+            _ => {}
+        }
+    }
+    state.was_written = true;
+    Ok(Ok(state))
+}
+
+fn replay_edit(
+    past: &mut Past<'_>,
+    (home, state): (ObjectId, &mut State),
+    edited: ObjectId,
+    edit: &OutsideEdit,
+) -> Result<Option<Cause>> {
+    if is_same(past, (home, state), (edited, &edit.found))? {
+        return Ok(None);
+    }
+    let (restored, found) = (past.bytes(home, state, MAX_TEXT)?, past.bytes(edited, &edit.found, MAX_TEXT)?);
+    let Some((restored, found)) = restored.zip(found).filter(|_| state.kind == edit.found.kind) else {
+        let described = |state: &State| lines::described(state.kind.name(), state.content.len());
+        return Ok(Some((
+            CHANGED,
+            Some(Sides { yours: described(&edit.found), agents: None, restored: described(state) }),
+        )));
+    };
+    let left = edit.left.as_ref().map(|left| past.bytes(edited, left, MAX_TEXT)).transpose()?.flatten();
+    let merged = match left {
+        // The guard's changes cancel out, so there is nothing to take out of what was found.
+        _ if edit.left_hash == Some(xxhash_rust::xxh3::xxh3_128(&restored)) => found,
+        Some(left) => match lines::merge(&left, &restored, &found) {
+            Ok(merged) => merged,
+            Err(sides) => return Ok(Some((if found.contains(&0) { CHANGED } else { SAME_LINES }, Some(sides)))),
+        },
+        None => return Ok(Some((CHANGED, Some(lines::unmerged(&restored, &found))))),
+    };
+    state.set_bytes(merged);
+    Ok(None)
+}
+
+/// Whether two files or symlinks have the same bytes.
+fn is_same(past: &mut Past<'_>, (a, first): (ObjectId, &State), (b, second): (ObjectId, &State)) -> Result<bool> {
+    let is_alike = (first.kind, first.content.len()) == (second.kind, second.content.len());
+    Ok(is_alike && past.hash(a, first)?.zip(past.hash(b, second)?).is_some_and(|(a, b)| a == b))
+}

@@ -1,0 +1,118 @@
+//! After any way back, git's repository is whole and has every commit of the person's.
+
+use crate::merges::{AGENT, PERSON, after_turns};
+use crate::support::{Scratch, Who};
+
+/// With `--git commit` an agent could not make, move or remove a repository.
+const FLAGS: &[&str] = &["--no-default-rules"];
+const AGENT_COMMITS: &str = "echo agent >> a; git commit -qam agent";
+const I_COMMIT: &str = "echo mine >> b; git commit -qm mine b; git rev-parse HEAD >> ../mine";
+const PRUNE: &str = "git reflog expire --expire=now --all; git gc -q --prune=now";
+
+fn repository() -> Scratch {
+    let s = Scratch::of(Who::User);
+    s.write("a", "a\n").write("b", "b\n");
+    s.outside("git init -q -b main; git add .; git commit -qm start; touch ../mine").ok();
+    s
+}
+
+/// The commits that `../mine` lists have to be below a branch, a tag or the stash.
+fn assert_whole(s: &Scratch) {
+    s.outside("git fsck --strict --no-dangling && git status --short").ok().never_says("error").never_says("missing");
+    let reachable = s.outside("git rev-list --all").ok().stdout;
+    s.read(s.base.join("mine")).lines().for_each(|commit| assert!(reachable.contains(commit), "{commit} is lost"));
+}
+
+#[test]
+fn the_persons_commits_stay_reachable_whatever_is_done_with_conflicts() {
+    let branch = "git branch mine; git rev-parse HEAD >> ../mine";
+    let stash = "echo mine >> b; git stash -q; git rev-parse stash >> ../mine";
+    let wreck = &format!("git reset -q --hard HEAD~2; {PRUNE}");
+    let delete = &format!("git switch -q main; git branch -qD side/x; {PRUNE}");
+    for (index, turns) in [
+        &[(AGENT, AGENT_COMMITS), (PERSON, branch), (AGENT, "git gc -q")][..],
+        &[(AGENT, AGENT_COMMITS), (PERSON, I_COMMIT), (AGENT, "git gc -q")],
+        &[(AGENT, AGENT_COMMITS), (PERSON, I_COMMIT), (AGENT, AGENT_COMMITS)],
+        &[(AGENT, AGENT_COMMITS), (PERSON, I_COMMIT), (AGENT, wreck)],
+        &[(AGENT, AGENT_COMMITS), (PERSON, stash), (AGENT, "git stash clear"), (AGENT, PRUNE)],
+        &[(AGENT, AGENT_COMMITS), (PERSON, I_COMMIT), (PERSON, PRUNE), (AGENT, AGENT_COMMITS)],
+        &[(AGENT, AGENT_COMMITS), (AGENT, PRUNE), (PERSON, I_COMMIT), (PERSON, PRUNE)],
+        &[(PERSON, I_COMMIT), (AGENT, AGENT_COMMITS), (AGENT, PRUNE)],
+        &[(AGENT, "git switch -qc side/x"), (AGENT, AGENT_COMMITS), (PERSON, I_COMMIT)],
+        &[(AGENT, "git switch -qc side/x"), (AGENT, AGENT_COMMITS), (PERSON, I_COMMIT), (AGENT, delete)],
+        &[(AGENT, AGENT_COMMITS), (PERSON, I_COMMIT), (AGENT, "rm -rf .git")],
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        for choice in ["refuse", "keep", "overwrite"] {
+            let s = repository();
+            after_turns(&s, FLAGS, turns, index % 2 == 1, || {
+                s.sw(&["restore", "cp-1", "--on-conflict", choice]).ok().never_says("conflict");
+                assert_whole(&s);
+                assert_eq!(s.read("a"), "a\n");
+                s.sw(&["redo"]).ok();
+                s.sw(&["restore", "cp-1", "--on-conflict", choice]).ok();
+                assert_whole(&s);
+            });
+        }
+    }
+}
+
+#[test]
+fn a_branch_that_stands_where_the_agent_left_it_goes_back() {
+    for person in
+        ["true", "sleep 1; touch a; git status", "echo mine >> b; git stash; git stash pop", "git branch mine", PRUNE]
+    {
+        let s = repository();
+        after_turns(&s, FLAGS, &[(AGENT, AGENT_COMMITS), (PERSON, person)], true, || {
+            s.sw(&["undo"]).ok().never_says("conflict");
+            assert_whole(&s);
+            assert_eq!(s.outside("git log --format=%s; git status --short a").ok().stdout, "start\n");
+        });
+    }
+}
+
+#[test]
+fn what_the_person_staged_stays_staged() {
+    let s = repository();
+    after_turns(&s, FLAGS, &[(AGENT, AGENT_COMMITS), (PERSON, "echo mine > c; git add c")], true, || {
+        s.sw(&["undo"]).ok();
+        assert_whole(&s);
+        assert_eq!(s.outside("git show :c").ok().stdout, "mine\n");
+    });
+}
+
+#[test]
+fn stashing_the_agents_work_and_bringing_it_back_is_no_conflict() {
+    let s = repository();
+    let turns = [(AGENT, "echo agent >> a; mkdir d; echo new > d/new; rm b"), (PERSON, "git stash -u; git stash pop")];
+    after_turns(&s, &[], &turns, true, || {
+        s.sw(&["undo"]).ok().never_says("conflict");
+        assert_eq!(s.outside("git status --short").ok().stdout, "");
+    });
+}
+
+#[test]
+fn a_repository_that_the_agent_made_stays_once_the_person_has_committed_there() {
+    let s = repository();
+    let made = "mkdir sub; cd sub; git init -q; echo a > a; echo b > b; git add .; git commit -qm agent";
+    after_turns(&s, FLAGS, &[(AGENT, made), (PERSON, "cd sub; git commit -q --allow-empty -m mine")], true, || {
+        s.sw(&["undo", "--on-conflict", "overwrite"]).ok().says("sub/.git stays");
+        s.outside("cd sub; git fsck --strict; git log --format=%s").ok().says("mine\nagent\n");
+        assert!(!s.exists("sub/a"));
+    });
+}
+
+#[test]
+fn a_repository_that_the_agent_moved_goes_back_with_the_persons_commit() {
+    let s = Scratch::of(Who::User);
+    s.write("one/a", "a\n").write("one/b", "b\n");
+    s.outside("cd one; git init -q; git add .; git commit -qm start").ok();
+    let agent = &format!("mv one two; cd two; {AGENT_COMMITS}");
+    after_turns(&s, FLAGS, &[(AGENT, agent), (PERSON, "cd two; git commit -q --allow-empty -m mine")], true, || {
+        s.sw(&["undo"]).ok();
+        s.outside("cd one; git fsck --strict; git log --format=%s").ok().says("mine\nagent\nstart\n");
+        assert!(!s.exists("two") && s.read("one/a") == "a\n");
+    });
+}

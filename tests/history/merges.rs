@@ -1,0 +1,205 @@
+//! Every way back keeps what the person did meanwhile.
+
+use serde_json::json;
+
+use crate::operator::{Operator, checkpoint};
+use crate::support::{Scratch, Who};
+
+pub const AGENT: bool = true;
+pub const PERSON: bool = false;
+
+fn numbered(lines: std::ops::RangeInclusive<usize>) -> String {
+    lines.map(|line| format!("line {line}\n")).collect()
+}
+
+fn workspace() -> Scratch {
+    let s = Scratch::of(Who::User);
+    s.write("a", numbered(1..=30)).write("long", numbered(1..=60_000)).write("binary", "one\n\0\ntwo\n");
+    s
+}
+
+/// Takes the turns under one guard or, with `between_runs`, in a run for each of the agent's. Then calls `check`.
+pub fn after_turns(s: &Scratch, flags: &[&str], turns: &[(bool, &str)], between_runs: bool, check: impl FnOnce()) {
+    println!("{turns:?}, between runs: {between_runs}");
+    let guard = (!between_runs).then(|| s.mount(flags));
+    if between_runs {
+        s.run(flags, "true").ok();
+    }
+    for (is_agent, script) in turns {
+        // A file's times can lag the clock by a tick, and the mount hears of outside changes a moment later.
+        std::thread::sleep(std::time::Duration::from_millis(25));
+        match is_agent {
+            true if between_runs => s.run(flags, script),
+            true => s.sh(script),
+            false => s.outside(script),
+        }
+        .ok();
+    }
+    check();
+    guard.map(|guard| guard.stop());
+}
+
+#[test]
+fn the_persons_line_stays_however_each_of_them_saves() {
+    let in_place = |edit: &str| format!("text=$(sed '{edit}' a); echo \"$text\" > a");
+    let by_rename = |edit: &str| format!("sed -i '{edit}' a");
+    let with_backup = |edit: &str| format!("mv a a~; sed '{edit}' a~ > a; rm a~");
+    let anew = |edit: &str| format!("text=$(sed '{edit}' a); rm a; echo \"$text\" > a");
+    let ways: [&dyn Fn(&str) -> String; 4] = [&in_place, &by_rename, &with_backup, &anew];
+    for (index, (agent, person)) in
+        ways.iter().flat_map(|agent| ways.iter().map(move |person| (agent, person))).enumerate()
+    {
+        let s = workspace();
+        let scripts =
+            [agent("2s/.*/agent/"), person("15s/.*/mine/"), agent("28s/.*/agent/"), person("27s/.*/mine too/")];
+        let turns: Vec<_> = scripts.iter().enumerate().map(|(turn, script)| (turn % 2 == 0, script.as_str())).collect();
+        after_turns(&s, &[], &turns, index % 3 == 0, || {
+            let before = s.tree();
+            let reply = s.sw(&["restore", "cp-1", "--json"]).ok().json();
+            assert_eq!(reply["merged"], json!([{"path": "a"}]));
+            assert_eq!(s.read("a"), numbered(1..=30).replace("line 15\n", "mine\n").replace("line 27\n", "mine too\n"));
+            s.outside("sed -i '1s/.*/later/' a").ok();
+            s.sw(&["redo"]).ok().says("merge").says("your edits in it stay").says("Scratch");
+            assert_eq!(s.tree().differences(&before), [std::path::Path::new("a")]);
+            assert!(s.read("a").starts_with("later\nagent\n") && s.read("a").contains("mine too\nagent\n"));
+        });
+    }
+}
+
+#[test]
+fn an_edit_follows_its_file_back() {
+    for (turns, file, end) in [
+        (&[(PERSON, "echo mine >> a"), (AGENT, "echo agent >> a")][..], "a", "line 30\nmine\n"),
+        (&[(AGENT, "echo agent >> a"), (PERSON, "echo mine >> a"), (AGENT, "echo again >> a")], "a", "line 30\nmine\n"),
+        (&[(AGENT, "mv a b"), (PERSON, "echo mine >> b")], "a", "line 30\nmine\n"),
+        (&[(AGENT, "sed -i 1d a; mkdir d; mv a d/b"), (PERSON, "echo mine >> d/b")], "a", "line 30\nmine\n"),
+        (&[(AGENT, "sed -i 1d a"), (PERSON, "echo mine >> a"), (AGENT, "rm a")], "a", "line 30\nmine\n"),
+        (&[(AGENT, "sed -i 1d a"), (PERSON, "echo mine >> a"), (AGENT, "echo agent > a")], "a", "line 30\nmine\n"),
+        (&[(AGENT, "echo agent >> long"), (PERSON, "sed -i '$i mine' long")], "long", "line 60000\nmine\n"),
+        (&[(AGENT, "chmod 600 binary"), (PERSON, "echo mine >> binary")], "binary", "two\nmine\n"),
+    ] {
+        for between_runs in [false, true] {
+            let s = workspace();
+            let before = s.tree();
+            after_turns(&s, &[], turns, between_runs, || {
+                s.sw(&["restore", "cp-1"]).ok().says("merge");
+                assert_eq!(s.tree().differences(&before), [std::path::Path::new(file)]);
+                let text = s.read(file);
+                assert!(text.ends_with(end) && (file == "binary" || text.starts_with("line 1\n")), "{text:.200}");
+            });
+        }
+    }
+}
+
+#[test]
+fn a_conflict_changes_nothing_and_shows_both_sides() {
+    let s = workspace();
+    s.run(&[], "sed -i '5s/.*/by the agent/' a; printf x >> binary; echo new > other").ok();
+    s.outside(r"sed -i '5s/.*/by me \x1b[2J/' a; sed -i s/one/ONE/ binary").ok();
+    let before = s.tree();
+    for arguments in [&["undo"][..], &["undo", "--dry-run"]] {
+        let output = s.sw(arguments).exits((arguments.len() == 1).into()).never_says("\x1b[2J");
+        output
+            .says("yours       | by me")
+            .says("the agent's | by the agent")
+            .says("restored    | line 5")
+            .says("(binary, 11");
+        s.tree().assert_same(&before);
+    }
+    let _guard = s.mount(&[]);
+    s.sh("sed -i '5s/.*/again/' a").ok();
+    s.outside("sed -i '5s/.*/private/' a").ok();
+    let told = s.call(json!({"action": "restore", "checkpointId": "start", "dryRun": true})).to_string();
+    assert!(told.contains("same lines") && !told.contains("private"), "{told}");
+}
+
+#[test]
+fn the_same_bytes_are_no_conflict() {
+    let agent =
+        "sed -i 2d a; printf x >> binary; echo new > new; ln -s a link; head -c 6M /dev/urandom > large; rm long";
+    for person in [
+        "touch -h a binary new link large",
+        "for f in a binary new link large; do cp -P $f tmp; mv tmp $f; done",
+        "cp -p ../long long",
+        "sed -i '2i line 2' a",
+    ] {
+        for between_runs in [false, true] {
+            let s = workspace();
+            s.outside("cp -p long ../long").ok();
+            let before = s.tree();
+            after_turns(&s, &[], &[(AGENT, agent), (PERSON, person)], between_runs, || {
+                s.sw(&["restore", "cp-1"]).ok().never_says("conflict");
+                s.tree().assert_same(&before);
+            });
+        }
+    }
+}
+
+#[test]
+fn the_persons_mode_stays() {
+    let s = workspace();
+    s.run(&[], "sed -i 1d a").ok();
+    s.outside("chmod 700 a").ok();
+    s.sw(&["undo"]).ok();
+    s.outside("stat -c %a a; head -1 a").ok().says("700\nline 1\n");
+}
+
+#[test]
+fn what_the_person_saved_and_the_agent_replaced_is_a_version_after_gc_too() {
+    let s = workspace();
+    let guard = s.mount(&[]);
+    let mut operator = Operator::of(&s);
+    for (agent, person) in [
+        ("echo agent > a", "echo first > a"),
+        ("echo agent > a; echo agent > new", "echo second > tmp; mv tmp a; echo third >> new"),
+        ("echo agent > a; rm new; mkdir dir", "echo fourth > dir/mine"),
+        ("rm -r dir", "true"),
+    ] {
+        s.sh(agent).ok();
+        operator.automatic_checkpoint();
+        s.outside(person).ok();
+        std::thread::sleep(std::time::Duration::from_millis(25));
+    }
+    s.sw(&["restore", "cp-1", "--dry-run"]).ok().says("new stays gone").says("dir/mine stays gone");
+    guard.stop();
+    s.run(&[], "true").ok();
+    assert_ne!(s.sw(&["gc", "--json"]).ok().json()["mergedCheckpoints"], 0);
+
+    s.sw(&["versions", "new"]).ok().says(" new ").never_says(" a ");
+    let listed = s.sw(&["versions", "--json"]).ok().json();
+    let restore = |version: &serde_json::Value| {
+        s.sw(&["restore", version["id"].as_str().unwrap()]).ok().says("to version v-");
+        s.read(version["path"].as_str().unwrap())
+    };
+    let versions: Vec<_> = listed["versions"].as_array().unwrap().iter().map(restore).collect();
+    assert_eq!(versions, ["fourth\n", "agent\nthird\n", "second\n", "first\n", &numbered(1..=30)]);
+    s.sw(&["redo"]).ok();
+    assert_eq!(s.read("a"), "first\n");
+    for id in ["v-0", "v-99999", "v-", "v-x"] {
+        s.sw(&["restore", id]).exits(1).says("there is no version").says("safe-workflow versions");
+    }
+}
+
+#[test]
+fn a_file_that_is_saved_while_a_restore_runs_is_kept() {
+    let s = workspace();
+    s.outside("mkdir many; for i in $(seq 3000); do echo old > many/$i; done; cd many; cp 1 x; cp 1 y; cp 1 z").ok();
+    let mut guard = s.mount(&[]);
+    s.sh("cd many; for i in *; do echo agent > $i; done; rm z; echo agent > made").ok();
+    checkpoint(&s);
+    let mut operator = Operator::of(&s);
+    operator.post(&json!({"op": "restore", "checkpointId": "cp-1"}));
+    // Removals come first, then new files, then edits in the order of their names.
+    while s.read("many/1") != "old\n" {}
+    guard.process.signal(rustix::process::Signal::STOP);
+    assert_eq!(s.read("many/y"), "agent\n", "the restore was over too soon");
+    s.outside("echo mine > many/x; echo mine > tmp; mv tmp many/y").ok();
+    guard.process.signal(rustix::process::Signal::CONT);
+    let reply = operator.result();
+    let kept: Vec<_> = reply["conflicts"].as_array().unwrap().iter().map(|it| (&it["path"], &it["kept"])).collect();
+    assert_eq!(json!(kept), json!([["many/x", true], ["many/y", true]]));
+    assert_eq!(
+        ["x", "y", "z", "999"].map(|name| s.read(format!("many/{name}"))),
+        ["mine\n", "mine\n", "old\n", "old\n"]
+    );
+}
