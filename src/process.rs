@@ -87,6 +87,23 @@ pub fn groups(pid: u32) -> Vec<u32> {
     status_field(pid, "Groups").unwrap_or_default().split_whitespace().filter_map(|gid| gid.parse().ok()).collect()
 }
 
+/// The process behind a change. The journal stores its fields by position.
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+pub struct Author {
+    /// In the guard's namespace. 0 is the kernel, which writes mappings back, or the guard itself.
+    pub pid: u32,
+    /// Its process group, which a shell or an agent makes for each command. That is a step.
+    pub step: u32,
+    pub name: String,
+}
+
+impl Author {
+    pub fn of(thread: u32) -> Self {
+        let number = |field| status_field(thread, field)?.split_whitespace().next()?.parse().ok();
+        Self { pid: number("Tgid").unwrap_or(thread), step: number("NSpgid").unwrap_or(0), name: name(thread) }
+    }
+}
+
 /// The name of the process that `pid` is, or is a thread of.
 pub fn name(pid: u32) -> String {
     if pid == 0 {

@@ -137,6 +137,8 @@ pub struct Version {
     pub path: JsonPath,
     pub saved_at: Timestamp,
     pub bytes: u64,
+    /// The process that first changed it. Format 1 did not record that.
+    pub replaced_by: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -17,7 +17,7 @@ use crate::approvals::{Approvals, Grants, OnDecision, WaiterId};
 use crate::checks::Checks;
 use crate::error::Code;
 use crate::events::Events;
-use crate::process::{self, PidCache};
+use crate::process::{self, Author, PidCache};
 use crate::rules::RuleKind;
 use crate::text::counted;
 
@@ -36,13 +36,17 @@ pub struct Reporter {
     refusals: Refusals,
     /// How many checkpoints were merged, and how many dropped, to make room.
     reclaimed: Mutex<(usize, usize)>,
-    names: PidCache<Arc<str>>,
+    authors: PidCache<Arc<Author>>,
 }
 
 impl Reporter {
     pub fn new(events: Arc<Events>, approvals: Arc<Approvals>) -> Self {
         let (checks, refusals, reclaimed) = Default::default();
-        Self { events, approvals, checks, refusals, reclaimed, names: PidCache::new(NAME_LIFETIME) }
+        Self { events, approvals, checks, refusals, reclaimed, authors: PidCache::new(NAME_LIFETIME) }
+    }
+
+    pub fn author(&self, caller: Caller) -> Arc<Author> {
+        self.authors.get(caller.pid, || Author::of(caller.pid).into())
     }
 
     pub fn checks(&self) -> &Checks {
@@ -97,7 +101,7 @@ impl Reporter {
             op: op.name(),
             to: from.map(|_| path.to_string()),
             pid: caller.pid,
-            process: self.names.get(caller.pid, || process::name(caller.pid).into()).to_string(),
+            process: self.author(caller).name.clone(),
         }));
     }
 

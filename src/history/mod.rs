@@ -30,6 +30,7 @@ use tree::Tree;
 
 use crate::api::*;
 use crate::error::{Context, Result};
+use crate::process::Author;
 use crate::store::StoreDir;
 
 pub struct History {
@@ -83,6 +84,7 @@ impl History {
     /// Makes a change that can be undone, or does not make it. Slow work is left to `retry`.
     pub fn record(
         &self,
+        author: &Author,
         intents: &[Intent<'_>],
         retry: &mut Retry,
         act: &mut dyn FnMut() -> rustix::io::Result<()>,
@@ -93,7 +95,7 @@ impl History {
         });
         let kept = retry.take::<Arc<Mutex<Preparation>>>();
         let mut preparation = kept.map(|kept| std::mem::take(&mut *kept.lock())).unwrap_or_default();
-        self.writer.record(intents, &mut preparation, act)?.ok_or_else(|| {
+        self.writer.record(author, intents, &mut preparation, act)?.ok_or_else(|| {
             let (writer, kept) = (self.writer.clone(), Arc::new(Mutex::new(preparation)));
             retry.keep(kept.clone());
             RecordError::Act(retry.after(move || writer.prepare(&mut kept.lock())))

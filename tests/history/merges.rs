@@ -165,7 +165,8 @@ fn what_the_person_saved_and_the_agent_replaced_is_a_version_after_gc_too() {
     s.run(&[], "true").ok();
     assert_ne!(s.sw(&["gc", "--json"]).ok().json()["mergedCheckpoints"], 0);
 
-    s.sw(&["versions", "new"]).ok().says(" new ").never_says(" a ");
+    s.sw(&["versions", "new"]).ok().says(" new ").says("replaced by rm").never_says(" a ");
+    s.sw(&["versions", "a"]).ok().says("replaced by bash").never_says("by rm");
     let listed = s.sw(&["versions", "--json"]).ok().json();
     let restore = |version: &serde_json::Value| {
         s.sw(&["restore", version["id"].as_str().unwrap()]).ok().says("to version v-");

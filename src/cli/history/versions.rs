@@ -10,6 +10,7 @@ use crate::api::{Version, Versions, VersionsReply};
 use crate::cli::Global;
 use crate::cli::output::{self, say};
 use crate::error::Result;
+use crate::text;
 
 #[derive(Debug, clap::Args)]
 pub struct VersionsArgs {
@@ -32,9 +33,10 @@ fn show(VersionsReply { versions, versions_omitted }: &VersionsReply) {
         return say!("No versions: history holds no such file that was saved from outside and then replaced.");
     }
     let width = versions.iter().map(|version| version.id.len()).max().unwrap_or(0);
-    for Version { id, path, saved_at, bytes } in versions {
+    for Version { id, path, saved_at, bytes, replaced_by } in versions {
         let id = style(format!("{id:width$}")).cyan();
-        say!("{id}  saved {}  {path}  {}", output::time(*saved_at), style(ByteSize(*bytes)).dim());
+        let by = replaced_by.as_ref().map(|name| format!(", replaced by {}", text::line(name))).unwrap_or_default();
+        say!("{id}  saved {}  {path}  {}", output::time(*saved_at), style(format!("{}{by}", ByteSize(*bytes))).dim());
     }
     if *versions_omitted > 0 {
         say!("and {versions_omitted} more. Name a path, or raise --limit.");

@@ -15,11 +15,11 @@ pub fn commit(plan: &Plan<'_>, caller: Caller, mutation: &Mutation<'_>, retry: &
     use_consent(plan, caller, mutation, retry)?;
     let gate = plan.gate;
     let recorded = match plan.judge.staged() {
-        None => record(plan, retry, act)?,
+        None => record(plan, caller, retry, act)?,
         Some(path) => {
             let was_staged = gate.staging.holds(path);
             let expected = gate.staging.expect(path).map_err(|error| Rejection::Unrecordable(path.clone(), error));
-            let recorded = expected.and_then(|()| record(plan, retry, act));
+            let recorded = expected.and_then(|()| record(plan, caller, retry, act));
             gate.staging.settle(path, recorded.is_ok() || was_staged);
             recorded?
         }
@@ -56,11 +56,12 @@ fn use_consent(plan: &Plan<'_>, caller: Caller, mutation: &Mutation<'_>, retry: 
     Ok(())
 }
 
-fn record(plan: &Plan<'_>, retry: &mut Retry, act: Act<'_>) -> Judged<Recorded> {
+fn record(plan: &Plan<'_>, caller: Caller, retry: &mut Retry, act: Act<'_>) -> Judged<Recorded> {
+    let author = || plan.gate.reporter.author(caller);
     let recorded = match &plan.steps[..] {
         [] => return act().map(|()| Recorded::default()).map_err(Rejection::Failed),
-        [step] => plan.gate.history.record(&[intent(step)], retry, act),
-        steps => plan.gate.history.record(&steps.iter().map(intent).collect::<Vec<_>>(), retry, act),
+        [step] => plan.gate.history.record(&author(), &[intent(step)], retry, act),
+        steps => plan.gate.history.record(&author(), &steps.iter().map(intent).collect::<Vec<_>>(), retry, act),
     };
     recorded.map_err(|failure| match failure {
         RecordError::Act(errno) => Rejection::Failed(errno),

@@ -13,6 +13,7 @@
 mod ahead;
 mod drafts;
 mod epoch;
+mod origins;
 mod recorder;
 mod save;
 mod tracked;
@@ -38,6 +39,7 @@ use super::snapshot::{Followers, Snapshot};
 use super::tree::Tree;
 use crate::api::{AuditHead, CheckpointKind, Reclaimed};
 use crate::error::{Code, Error, Result};
+use crate::process::Author;
 
 /// An edit of more bytes than this is made outside the recorder's lock.
 const LONG_EDIT: u64 = 256 << 10;
@@ -99,6 +101,7 @@ impl Writer {
     /// call [`Writer::prepare`], and this again.
     pub fn record(
         &self,
+        author: &Author,
         intents: &[Intent<'_>],
         preparation: &mut Preparation,
         act: &mut dyn FnMut() -> rustix::io::Result<()>,
@@ -106,7 +109,7 @@ impl Writer {
         let long_edit = is_long_edit(intents).then(|| self.long_edits.read());
         let mut recorder = self.open_recorder().map_err(RecordError::Store)?;
         let made = self.followers.holding(|tell| {
-            let Some(mut group) = recorder.capture(intents, preparation)? else { return Ok(None) };
+            let Some(mut group) = recorder.capture(author, intents, preparation)? else { return Ok(None) };
             let acted = if long_edit.is_some() { Ok(()) } else { act() };
             // A failed edit may have been made in part. A failed change of names was not made at all.
             let is_made = acted.is_ok() || intents.iter().all(|intent| matches!(intent, Intent::Edit { .. }));

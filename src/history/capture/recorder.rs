@@ -5,6 +5,7 @@ use safe_workflow_fs::Time;
 use super::ahead::Preparation;
 use super::drafts::Drafts;
 use super::epoch::Epoch;
+use super::origins::Origins;
 use super::save::{Captured, Saver, Witness};
 use super::tracked::TrackedFiles;
 use crate::api::{AuditHead, CheckpointKind};
@@ -13,6 +14,7 @@ use crate::history::journal::record::{CheckpointId, Marker, Record, RestoreNote,
 use crate::history::journal::{Journal, Touched};
 use crate::history::request::Intent;
 use crate::history::tree::Tree;
+use crate::process::Author;
 
 const MAX_LABEL_CHARS: usize = 200;
 
@@ -22,14 +24,15 @@ pub struct Recorder {
     tracked: TrackedFiles,
     drafts: Drafts,
     epoch: Epoch,
+    origins: Origins,
     /// A restore's closing marker, which could not be written then. It goes before any other record.
     owed_marker: Option<(RestoreNote, AuditHead)>,
 }
 
 impl Recorder {
     pub fn new(tree: Tree, journal: Journal) -> Self {
-        let (tracked, drafts, epoch) = Default::default();
-        Self { tree, journal, tracked, drafts, epoch, owed_marker: None }
+        let (tracked, drafts, epoch, origins) = Default::default();
+        Self { tree, journal, tracked, drafts, epoch, origins, owed_marker: None }
     }
 
     pub fn journal(&mut self) -> &mut Journal {
@@ -40,11 +43,12 @@ impl Recorder {
     /// [`Recorder::roll_back`]. `None` if the change is postponed.
     pub fn capture<'a>(
         &mut self,
+        author: &Author,
         intents: &[Intent<'a>],
         preparation: &mut Preparation,
     ) -> Result<Option<Vec<Captured<'a>>>> {
         let mut group = Vec::with_capacity(intents.len());
-        let saved = self.save(intents, preparation, &mut group);
+        let saved = self.save(author, intents, preparation, &mut group);
         if saved.is_ok() && !preparation.wants_copies() {
             return Ok(Some(group));
         }
@@ -57,6 +61,7 @@ impl Recorder {
 
     fn save<'a>(
         &mut self,
+        author: &Author,
         intents: &[Intent<'a>],
         preparation: &mut Preparation,
         group: &mut Vec<Captured<'a>>,
@@ -67,7 +72,8 @@ impl Recorder {
         if self.drafts.is_over_limit() {
             self.store_drafts(false);
         }
-        let mut saver = Saver { tree: &self.tree, journal: &mut self.journal, tracked: &mut self.tracked, preparation };
+        let Self { tree, journal, tracked, origins, .. } = self;
+        let mut saver = Saver { tree, journal, tracked, origins, author, preparation };
         for (index, intent) in intents.iter().enumerate() {
             group.push(saver.capture(intent, index, intents.len())?);
         }
@@ -85,6 +91,7 @@ impl Recorder {
                     self.tracked.forget(*file);
                 } else if let Some(stamp) = witness.stamp(&self.tree) {
                     after.get_or_insert(stamp);
+                    record.as_ref().inspect(|_| self.origins.note(stamp.file));
                     self.tracked.note(stamp, record.as_ref(), matches!(witness, Witness::Created(_)));
                 }
             }
@@ -94,6 +101,7 @@ impl Recorder {
 
     /// The change was not made.
     pub fn roll_back(&mut self, group: &[Captured<'_>]) {
+        self.origins.forget();
         self.journal.roll_back();
         let stamps = group.iter().filter_map(|captured| captured.witness.stamp(&self.tree));
         stamps.for_each(|stamp| self.tracked.renew(stamp));
@@ -162,6 +170,9 @@ impl Recorder {
         let marker = Marker { id, kind, label, at: Time::now(), audit, entries, entries_omitted, restore: note(id) };
         self.journal.write(Record::Marker(marker.clone()))?;
         (self.tracked, self.epoch) = Default::default();
+        if kind == CheckpointKind::Run {
+            self.origins = Origins::of_run(id);
+        }
         Ok(marker)
     }
 

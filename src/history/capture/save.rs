@@ -9,12 +9,14 @@ use safe_workflow_fs::{FileId, Kind, Stat, WsPath};
 use safe_workflow_fuse::{Edit, is_open_for_writing};
 
 use super::ahead::Preparation;
+use super::origins::Origins;
 use super::tracked::TrackedFiles;
 use crate::error::{Context, Result};
 use crate::history::journal::record::{Change, Extent, Image, Record, Stamp, Storage, is_git_object};
 use crate::history::journal::{Coverage, Journal, Located, Saved, StagedBlob, allocated, read_padded};
 use crate::history::request::Intent;
 use crate::history::tree::{self, Found, Tree};
+use crate::process::Author;
 
 /// A file up to this size is saved whole at its first write, so it can be restored whatever else happens to it.
 pub const SMALL_FILE: u64 = 256 << 10;
@@ -68,6 +70,8 @@ pub struct Saver<'s> {
     pub tree: &'s Tree,
     pub journal: &'s mut Journal,
     pub tracked: &'s mut TrackedFiles,
+    pub origins: &'s mut Origins,
+    pub author: &'s Author,
     pub preparation: &'s mut Preparation,
 }
 
@@ -115,6 +119,7 @@ impl Saver<'_> {
     fn append(&mut self, change: Change, saved: Saved, more: bool) -> Result<Located> {
         let inline = if let Saved::Inline(bytes) = &saved { bytes.len() as u64 } else { 0 };
         self.preparation.admit(self.journal, RECORD_SIZE + inline)?;
+        self.origins.announce(self.journal, self.author)?;
         self.journal.append(Record::Change(change), saved, more)
     }
 
@@ -160,7 +165,8 @@ impl Saver<'_> {
         let unsaved = range.and_then(|range| coverage.needs(range, stat.size));
         let needs_attributes = coverage.needs_attributes();
         let is_covered = unsaved.is_none() && !needs_attributes && !(wrote && coverage.needs_size());
-        if is_alone && is_covered && self.tracked.can_continue(stat.id) {
+        if self.origins.continues(stat.id, self.author) && is_alone && is_covered && self.tracked.can_continue(stat.id)
+        {
             return Ok(None);
         }
 

@@ -64,7 +64,11 @@ fn record_a_history(ws: &Path) {
     let (history, _store) = open(ws).unwrap();
     let path = |text: &str| WsPath::new(text).unwrap();
     let change = |intent: Intent<'_>, act: &dyn Fn() -> std::io::Result<()>| {
-        history.record(&[intent], &mut Default::default(), &mut || act().or(Err(Errno::IO))).unwrap();
+        history
+            .record(&crate::process::Author::of(0), &[intent], &mut Default::default(), &mut || {
+                act().or(Err(Errno::IO))
+            })
+            .unwrap();
     };
     let mark = |kind| history.checkpoint(kind, "", AuditHead::default()).unwrap();
     mark(CheckpointKind::Run);

@@ -7,6 +7,7 @@ use safe_workflow_fs::{FileId, Kind, Stat, Time, WsPath};
 use serde::{Deserialize, Serialize};
 
 use crate::api::{AuditHead, ChangedPath, Checkpoint, CheckpointKind};
+use crate::process::Author;
 
 /// A record's place in the journal. It never changes, also when records before it are dropped.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -82,6 +83,12 @@ pub enum Record {
         of: ContentId,
         path: WsPath,
         saved: Extent,
+    },
+    /// Who makes the changes from here to the next such record. `run` is the checkpoint at which their run began, or
+    /// `None` for a restore with no guard running. What has no record was done from outside.
+    Origin {
+        run: Option<CheckpointId>,
+        author: Author,
     },
 }
 

@@ -22,6 +22,7 @@ use crate::history::journal::{Disk, ExtentReader, View, data_in, read_padded};
 use crate::history::request::{Intent, IsScratch, RecordError};
 use crate::history::snapshot::{State, chunks};
 use crate::history::tree::{self, Found, READ, Tree, WRITE};
+use crate::process::Author;
 
 type Outcome = rustix::io::Result<()>;
 
@@ -34,6 +35,7 @@ pub struct Applier<'a> {
     /// The file that was made last, while it is not yet whole.
     unfinished: Option<WsPath>,
     watch: Watch,
+    author: Author,
 }
 
 impl<'a> Applier<'a> {
@@ -41,7 +43,16 @@ impl<'a> Applier<'a> {
     pub fn new(writer: &'a Writer, exclusion: &'a Exclusion, view: &'a View<'_>) -> Self {
         let disk = view.disk();
         let (reader, room) = (ExtentReader::new(disk), Room::new(writer, disk, &|_| false));
-        Self { writer, exclusion, disk, reader, room, unfinished: None, watch: Watch::default() }
+        Self {
+            writer,
+            exclusion,
+            disk,
+            reader,
+            room,
+            unfinished: None,
+            watch: Watch::default(),
+            author: Author { pid: 0, step: 0, name: "restore".into() },
+        }
     }
 
     /// On a full disk, what `redo` needs of these paths may be given up.
@@ -157,15 +168,16 @@ impl<'a> Applier<'a> {
         let mut may_forgo = matches!(intent, Intent::Edit { edit: Edit::Truncate(_), .. });
         loop {
             let intents = std::slice::from_ref(&intent);
-            let (failed, is_act) = match self.writer.record(intents, &mut preparation, &mut || act(self.tree())) {
-                Ok(Some(_)) => return Ok(()),
-                Ok(None) => {
-                    self.writer.prepare(&mut preparation);
-                    continue;
-                }
-                Err(RecordError::Act(errno)) => (Err(errno).cannot(|| format!("restore {path}")), true),
-                Err(RecordError::Store(error)) => (Err(error), false),
-            };
+            let (failed, is_act) =
+                match self.writer.record(&self.author, intents, &mut preparation, &mut || act(self.tree())) {
+                    Ok(Some(_)) => return Ok(()),
+                    Ok(None) => {
+                        self.writer.prepare(&mut preparation);
+                        continue;
+                    }
+                    Err(RecordError::Act(errno)) => (Err(errno).cannot(|| format!("restore {path}")), true),
+                    Err(RecordError::Store(error)) => (Err(error), false),
+                };
             preparation = match &failed {
                 Err(error) if error.code != Code::StoreFull => return failed,
                 _ if self.room.make(is_act)? => Preparation::exempt(),

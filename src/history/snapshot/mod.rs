@@ -12,6 +12,8 @@ mod past;
 mod rewind;
 mod state;
 
+use std::collections::BTreeMap;
+
 pub use content::chunks;
 use frozen::FrozenTree;
 use later::Follower;
@@ -24,8 +26,8 @@ pub use rewind::Rewinder;
 use safe_workflow_fs::WsPath;
 pub use state::State;
 
-use super::journal::View;
-use super::journal::record::Seq;
+use super::journal::record::{Record, Seq};
+use super::journal::{Located, View};
 use super::request::IsScratch;
 use super::tree::Tree;
 use crate::api::Version;
@@ -61,11 +63,18 @@ impl<'a> Snapshot<'a> {
             _ => paths.iter().any(|top| path.starts_with(top) && is_gits(path) == is_gits(top)),
         };
         let found = rewinder.into_outside().into_versions().into_iter().filter(|found| is_chosen(&found.path));
+        let mut authors = BTreeMap::new();
+        for located in self.view.backward() {
+            if let Located { seq, record: Record::Origin { author, .. }, .. } = located? {
+                authors.insert(seq, author.name);
+            }
+        }
         let version = |FoundVersion { seq, path, stamp }| Version {
             id: format!("v-{}", seq.0),
             path: (&path).into(),
             saved_at: jiff::Timestamp::from_second(stamp.mtime.secs).unwrap_or_default(),
             bytes: stamp.size,
+            replaced_by: authors.range(..seq).next_back().map(|(_, name)| name.clone()),
         };
         Ok(found.map(version).collect())
     }

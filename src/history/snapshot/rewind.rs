@@ -105,7 +105,7 @@ impl<'a> Rewinder<'a> {
         while let Some(Located { seq, record, source }) = self.records.next().transpose()?.filter(|it| it.seq >= last) {
             self.seq = seq;
             match record {
-                Record::Header { .. } | Record::End | Record::Synced { .. } => {}
+                Record::Header { .. } | Record::End | Record::Synced { .. } | Record::Origin { .. } => {}
                 Record::Closed => self.crash_bound = None,
                 Record::Crashed { until } => self.crash_bound = Some(until),
                 Record::Settled(outcomes) => {
