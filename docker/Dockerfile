@@ -21,14 +21,18 @@ RUN if [ -n "$PACKAGES" ]; then \
         apt-get update && apt-get install -y --no-install-recommends $PACKAGES && rm -rf /var/lib/apt/lists/*; \
     fi
 COPY --from=build /out/bin/safe-workflow /usr/local/bin/
+# History goes to a volume that is mounted here. With none it stays in the project, since all else ends with the container.
+ENV SAFE_WORKFLOW_VOLUME=/var/lib/safe-workflow/stores
 
 # Nothing is mounted here, or the person's editor would be taken for the agent. They use `safe-workflow run`.
 FROM base AS dev
-RUN useradd --create-home --shell /bin/bash dev
+RUN useradd --create-home --shell /bin/bash dev && install -d -m 1777 "$SAFE_WORKFLOW_VOLUME"
 USER dev
 CMD ["bash"]
 
 FROM base AS agent
+# The agent runs as the user who owns the store, so only this directory keeps it out.
+RUN install -d -m 700 /var/lib/safe-workflow
 COPY docker/entrypoint.sh /usr/local/bin/safe-workflow-entrypoint
 WORKDIR /workspace
 ENTRYPOINT ["/bin/bash", "/usr/local/bin/safe-workflow-entrypoint"]

@@ -10,6 +10,7 @@ services:
       dockerfile: docker/Dockerfile
     volumes:
       - ${WORKSPACE:?set WORKSPACE to the absolute path of the project}:/workspace
+      - history:/var/lib/safe-workflow/stores
     environment:
       - AGENT_UID
       - AGENT_GID
@@ -32,3 +33,7 @@ services:
       - no-new-privileges
     stdin_open: true
     tty: true
+
+volumes:
+  history:
+    name: safe-workflow-history

@@ -1,7 +1,10 @@
 //! Keeps text from users and agents as text, wherever it is shown.
 
 use std::borrow::Cow;
+use std::ffi::OsStr;
 use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
@@ -59,7 +62,7 @@ impl serde_json::ser::Formatter for EscapeActive {
 }
 
 /// As one word of a shell command. Not yet escaped for a terminal.
-pub fn quoted(word: impl AsRef<std::ffi::OsStr>) -> String {
+pub fn quoted(word: impl AsRef<OsStr>) -> String {
     shlex::try_quote(&word.as_ref().to_string_lossy()).unwrap_or_default().into_owned()
 }
 
@@ -84,12 +87,23 @@ pub struct JsonPath {
 
 impl From<&WsPath> for JsonPath {
     fn from(path: &WsPath) -> Self {
-        let lossy = str::from_utf8(path.as_bytes()).is_err();
-        Self { path: path.to_string(), path_bytes: lossy.then(|| BASE64.encode(path.as_bytes())) }
+        Self { path: path.to_string(), ..path.as_path().into() }
+    }
+}
+
+impl From<&Path> for JsonPath {
+    fn from(path: &Path) -> Self {
+        let path_bytes = path.to_str().is_none().then(|| BASE64.encode(path.as_os_str().as_bytes()));
+        Self { path: path.to_string_lossy().into_owned(), path_bytes }
     }
 }
 
 impl JsonPath {
+    pub fn to_os_path(&self) -> PathBuf {
+        let exact = self.path_bytes.as_ref().and_then(|encoded| BASE64.decode(encoded).ok());
+        OsStr::from_bytes(exact.as_deref().unwrap_or(self.path.as_bytes())).into()
+    }
+
     /// `None` if it is no path inside the workspace.
     pub fn to_path(&self) -> Option<WsPath> {
         match &self.path_bytes {

@@ -27,5 +27,7 @@ if [ -n "${SHA256-}" ] && [ "$(sha256sum <"$file" | cut -d' ' -f1)" != "$SHA256"
 fi
 tar -C /usr/local --strip-components=1 --no-same-owner --no-overwrite-dir --keep-directory-symlink \
     --wildcards -xzf "$file" '*/bin' '*/share'
+# A new volume takes its mode from the directory that it covers, and the container's user is not known here.
+install -d -m 1777 /var/lib/safe-workflow/stores
 /usr/local/bin/safe-workflow --version ||
     refuse "the binary does not run in this image" "Use an archive built for its processor, and for a glibc no newer than its own."

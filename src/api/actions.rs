@@ -60,6 +60,9 @@ pub struct StatusReply {
     /// For the operator: that history has had to go, and the fix.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub warning: Option<String>,
+    /// Where history is kept. Null if the workspace has no store yet.
+    #[serde(default)]
+    pub store_dir: Option<String>,
     /// For the operator: how many requests the kernel has sent to the filesystem.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub requests: Option<u64>,

@@ -176,4 +176,7 @@ pub struct Checked {
     pub store_bytes: u64,
     /// Empty if the store is whole.
     pub problems: Vec<String>,
+    /// What a repair mended, and what was lost.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub repaired: Vec<String>,
 }

@@ -130,6 +130,18 @@ pub enum LogEvent {
     AuditBroken {
         expected: AuditHead,
     },
+    /// The first line of a log whose first `bytes` are gone, to the size limit or a repair.
+    #[serde(rename = "audit/continued")]
+    AuditContinued {
+        bytes: u64,
+    },
+    /// `fsck --repair` gave the lines before this one a new chain, so nothing vouches for them as they were written.
+    #[serde(rename = "audit/repaired")]
+    AuditRepaired {
+        problems: Vec<String>,
+        /// How many lines it left out.
+        unreadable: usize,
+    },
 }
 
 /// Who caused an event.

@@ -40,6 +40,9 @@ pub struct Banner {
     /// Labels and values, for a person.
     pub rules: Vec<(String, String)>,
     pub approval_mode: ApprovalMode,
+    /// Null if the workspace has no store yet.
+    #[serde(default)]
+    pub store_dir: Option<String>,
     pub contract: Option<Contract>,
     /// The files in the workspace's root that cannot be read.
     pub forbidden_files: Vec<String>,
@@ -145,7 +148,11 @@ pub struct Gc {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Fsck {}
+#[serde(default)]
+pub struct Fsck {
+    /// First set aside what is damaged. It needs the store to itself, so a running guard refuses it.
+    pub repair: bool,
+}
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

@@ -77,7 +77,8 @@ impl EncodedEvent {
 
     pub fn line(&self, at: Timestamp, prev: blake3::Hash) -> String {
         let inner = self.fields.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')).unwrap_or_default();
-        format!("{{\"at\":\"{at:.3}\",\"kind\":{},{inner},\"prev\":\"{prev}\"}}\n", self.kind)
+        let comma = if inner.is_empty() { "" } else { "," };
+        format!("{{\"at\":\"{at:.3}\",\"kind\":{},{inner}{comma}\"prev\":\"{prev}\"}}\n", self.kind)
     }
 }
 

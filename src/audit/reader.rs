@@ -11,23 +11,34 @@ use std::path::{Path, PathBuf};
 use rustix::fs::OFlags;
 use safe_workflow_fs::{Errno, Root, WsPath};
 
-use super::{FILE_NAME, chain};
+use super::chain::{self, Origin};
 use crate::error::{Code, Context, Error, Result};
+use crate::store::LOG_FILE;
 
 pub struct LogReader {
-    workspace: PathBuf,
-    state_dir: String,
-    /// The start of the first line not yet given out.
-    offset: u64,
+    /// Links on the way here are followed, and none below it.
+    top: PathBuf,
+    below: String,
+    /// The chain's length at the first line not yet given out.
+    position: u64,
 }
 
 impl LogReader {
-    pub fn new(workspace: &Path, state_dir: &str) -> Self {
-        Self { workspace: workspace.to_owned(), state_dir: state_dir.to_owned(), offset: 0 }
+    pub fn in_store(store: &Path) -> Self {
+        Self { top: store.to_owned(), below: LOG_FILE.into(), position: 0 }
+    }
+
+    /// Reads the copy, which also works through the mount.
+    pub fn in_workspace(workspace: &Path, state_dir: &str) -> Self {
+        Self { top: workspace.to_owned(), below: format!("{state_dir}/{LOG_FILE}"), position: 0 }
     }
 
     pub fn path(&self) -> PathBuf {
-        self.workspace.join(&self.state_dir).join(FILE_NAME)
+        self.top.join(&self.below)
+    }
+
+    pub(super) fn origin(&self) -> Result<Origin> {
+        self.open()?.map_or(Ok(Origin::WHOLE), |(file, _)| Origin::of(&file).cannot(|| self.reading()))
     }
 
     pub fn exists(&self) -> Result<bool> {
@@ -40,23 +51,24 @@ impl LogReader {
         if let Some(from) = length.checked_sub(bytes + 1) {
             let mut reader = BufReader::new(file);
             let skipped = reader.seek(SeekFrom::Start(from)).and_then(|_| reader.skip_until(b'\n'));
-            self.offset = from + skipped.cannot(|| self.reading())? as u64;
+            self.position = self.origin()?.length_at(from + skipped.cannot(|| self.reading())? as u64);
         }
         Ok(())
     }
 
     /// Gives `each` the whole lines that it has not had yet, line feeds included. A missing log has none, and one that
-    /// has shrunk is read from its start. Returns the length of an unfinished last line.
+    /// was cut short is read from its start. Returns the length of an unfinished last line.
     pub fn read(&mut self, mut each: impl FnMut(&[u8]) -> ControlFlow<()>) -> Result<usize> {
         let Some((file, length)) = self.open()? else { return Ok(0) };
-        if length < self.offset {
-            self.offset = 0;
-        }
+        let origin = Origin::of(&file).cannot(|| self.reading())?;
+        let mut offset =
+            origin.offset_of(self.position).filter(|offset| self.position > 0 && *offset <= length).unwrap_or(0);
         let mut reader = BufReader::with_capacity(128 << 10, file);
-        reader.seek(SeekFrom::Start(self.offset)).cannot(|| self.reading())?;
+        reader.seek(SeekFrom::Start(offset)).cannot(|| self.reading())?;
         let mut line = Vec::new();
         while chain::read_line(&mut reader, &mut line).cannot(|| self.reading())? {
-            self.offset += line.len() as u64;
+            offset += line.len() as u64;
+            self.position = origin.length_at(offset);
             if each(&line).is_break() {
                 return Ok(0);
             }
@@ -64,15 +76,15 @@ impl LogReader {
         Ok(line.len())
     }
 
-    /// The store may have come with a clone, so no link is followed and a FIFO is not waited for.
+    /// The state directory may have come with a clone, so no link is followed and a FIFO is not waited for.
     fn open(&self) -> Result<Option<(File, u64)>> {
         let foreign = || {
-            let message = format!("{} is not a regular file in the workspace", self.path().display());
-            Error::new(Code::StoreForeign, message, "Move the state directory away, and a new one will be made.")
+            let message = format!("{} is not a regular file", self.path().display());
+            Error::new(Code::StoreForeign, message, "Move it away, and a new one will be made.")
         };
-        let path = WsPath::new(format!("{}/{FILE_NAME}", self.state_dir)).ok_or_else(foreign)?;
+        let path = WsPath::new(self.below.as_str()).ok_or_else(foreign)?;
         let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY;
-        let file = match Root::new(&self.workspace).and_then(|root| root.open(&path, flags)) {
+        let file = match Root::new(&self.top).and_then(|root| root.open(&path, flags)) {
             Ok(file) => File::from(file),
             Err(Errno::NOENT) => return Ok(None),
             Err(Errno::LOOP | Errno::NOTDIR | Errno::NXIO) => return Err(foreign()),

@@ -1,8 +1,9 @@
 use std::io::{self, Write};
 use std::ops::ControlFlow;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use safe_workflow_fs::{Root, WsPath};
+use safe_workflow_fs::WsPath;
 
 use super::backlog::{Backlog, MAX_BACKLOG};
 use super::chain::ChainPoint;
@@ -10,7 +11,7 @@ use super::line::{EncodedEvent, MAX_FIELDS};
 use super::repeats::{BURST, PERIOD, RepeatCounter};
 use super::*;
 use crate::api::{Actor, AuditHead, Denied, LogEvent, SessionEvent};
-use crate::store::StoreDir;
+use crate::store::Store;
 
 struct TestLog(tempfile::TempDir);
 
@@ -23,11 +24,11 @@ impl TestLog {
     }
 
     fn open(&self) -> Audit {
-        Audit::open(&StoreDir::acquire(&Root::new(self.0.path()).unwrap(), self.0.path(), "state").unwrap()).unwrap()
+        Audit::open(&Arc::new(Store::for_tests(self.0.path(), "state", "copies").unwrap())).unwrap()
     }
 
     fn reader(&self) -> LogReader {
-        LogReader::new(self.0.path(), "state")
+        LogReader::in_store(&self.0.path().join("state"))
     }
 
     fn bytes(&self) -> Vec<u8> {

@@ -27,6 +27,12 @@ pub struct Integrity {
     pub unchained_lines: u64,
     /// Lines that a full disk kept from being written.
     pub lost_lines: u64,
+    /// Bytes that are gone from the log's beginning, to the size limit or a repair.
+    pub dropped_bytes: u64,
+    /// Whether `fsck --repair` gave some of the lines a new chain.
+    pub repaired: bool,
+    /// The store's log is intact, and the problems are those of the workspace's copy.
+    pub only_the_copy: bool,
     pub head: AuditHead,
     pub problems: Vec<IntegrityProblem>,
     pub problems_omitted: usize,
@@ -52,18 +58,22 @@ impl Integrity {
 /// `checkpointed` is the head that history holds; read it before the log, which may be growing. `quoted` is a hash that
 /// the person kept, as from a report.
 pub fn verify(mut reader: LogReader, checkpointed: Option<&AuditHead>, quoted: Option<Hash>) -> Result<Integrity> {
-    let checkpointed = checkpointed.filter(|head| head.length > 0);
+    let origin = reader.origin()?;
+    let checkpointed = checkpointed.filter(|head| head.length > origin.point.length);
     // Heads are found by hash, not by length, so that one edit is one problem however it shifts what follows.
     let mut wanted = checkpointed.map(|head| Hash::from_hex(&head.hash).ok());
-    let mut quoted = quoted.filter(|hash| *hash != ChainPoint::START.hash);
-    let mut integrity = Integrity::default();
-    let mut point = ChainPoint::START;
+    let mut quoted = quoted.filter(|hash| ![ChainPoint::START.hash, origin.point.hash].contains(hash));
+    let mut integrity = Integrity { dropped_bytes: origin.point.length, ..Integrity::default() };
+    let mut point = origin.point;
     // The first line that no later `prev` has vouched for.
     let mut unvouched = 1;
 
     let unfinished = reader.read(|line| {
         integrity.lines += 1;
         let number = integrity.lines;
+        if number == 1 && origin.offset > 0 {
+            return ControlFlow::Continue(());
+        }
         if let Some(prev) = stated_prev(line) {
             if prev != point.hash {
                 integrity.fault(mismatch(unvouched, number));
@@ -77,6 +87,7 @@ pub fn verify(mut reader: LogReader, checkpointed: Option<&AuditHead>, quoted: O
                 integrity.fault(format!("line {number}: a guard found the log cut off or rewritten before this line"));
             }
             Some(LogEvent::AuditLost { count }) => integrity.lost_lines = integrity.lost_lines.saturating_add(count),
+            Some(LogEvent::AuditRepaired { .. }) => integrity.repaired = true,
             _ => {}
         }
         point = point.after(line);
@@ -96,9 +107,46 @@ pub fn verify(mut reader: LogReader, checkpointed: Option<&AuditHead>, quoted: O
         });
     }
     if quoted.is_some() {
-        integrity.fault("no line has the given hash: the log was cut off or rewritten, or is another's".into());
+        let dropped = if origin.offset > 0 { ", or that line is among the oldest, which are gone" } else { "" };
+        integrity
+            .fault(format!("no line has the given hash: the log was cut off or rewritten, or is another's{dropped}"));
     }
     Ok(Integrity { intact: integrity.problems.is_empty(), head: point.into(), ..integrity })
+}
+
+/// Verifies the store's log, and if that is intact, the workspace's copy. A missing copy misleads nobody.
+pub fn verify_with_copy(
+    log: LogReader,
+    copy: LogReader,
+    checkpointed: Option<&AuditHead>,
+    quoted: Option<Hash>,
+) -> Result<Integrity> {
+    // The copy is read first, since the log is written first.
+    let copy = copy.exists().and_then(|exists| exists.then(|| verify(copy, checkpointed, None)).transpose());
+    let log = verify(log, checkpointed, quoted)?;
+    let mut copy = match copy {
+        _ if !log.intact => return Ok(log),
+        Ok(None) => return Ok(log),
+        Ok(Some(copy)) => copy,
+        Err(error) => {
+            let mut unreadable = Integrity::default();
+            unreadable.fault(error.message);
+            unreadable
+        }
+    };
+    if copy.intact
+        && (copy.dropped_bytes > log.dropped_bytes || copy.head.length >= log.head.length && copy.head != log.head)
+    {
+        copy.fault("lines were added at its end, or removed from its beginning".into());
+    }
+    let Integrity { problems, problems_omitted, .. } = copy;
+    Ok(Integrity {
+        intact: problems.is_empty(),
+        only_the_copy: !problems.is_empty(),
+        problems,
+        problems_omitted,
+        ..log
+    })
 }
 
 fn mismatch(unvouched: u64, number: u64) -> String {

@@ -4,30 +4,28 @@
 //! waiting, it sleeps with no timer.
 
 use std::fs::File;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
-use rustix::fs::OFlags;
-use safe_workflow_fs::Errno;
 
-use super::FILE_NAME;
 use super::backlog::Backlog;
-use super::chain::ChainPoint;
+use super::chain::{ChainPoint, Origin};
+use super::copy::LogCopy;
 use super::line::EncodedEvent;
 use super::repeats::RepeatCounter;
+use super::rewrite;
 use crate::api::{AuditHead, Denied, LogEvent};
 use crate::error::{Context, Result};
-use crate::store::StoreDir;
+use crate::store::{LOG_FILE, Store};
 
 /// How long a buffered line waits, so that several are written at once.
 const BUFFER_TIME: Duration = Duration::from_millis(50);
 /// The pause after a write has failed.
 const RETRY: Duration = Duration::from_secs(1);
 
-/// The log's writer. It calls nothing outside this module while it holds a lock, so it may be called under any other
+/// The log's writer. It calls nothing but the store while it holds a lock, so it may be called under any other
 /// lock. Of its own, `durable` is taken before `state`, and `thread` is held only while the thread is joined.
 pub struct Audit {
     log: Arc<LogFile>,
@@ -38,13 +36,16 @@ pub struct Audit {
 
 /// What [`Audit`] shares with its thread.
 struct LogFile {
-    file: File,
-    path: PathBuf,
+    store: Arc<Store>,
     state: Mutex<WriteQueue>,
     wake: Condvar,
 }
 
 struct WriteQueue {
+    /// Shared so that it can be synced without the lock.
+    file: Arc<File>,
+    copy: LogCopy,
+    is_copy_behind: bool,
     backlog: Backlog,
     repeats: RepeatCounter,
     /// When the thread is to write the backlog.
@@ -56,23 +57,25 @@ struct WriteQueue {
 
 impl Audit {
     /// Starts a thread, so call it after any fork.
-    pub fn open(store: &StoreDir) -> Result<Self> {
-        let path = store.path().join(FILE_NAME);
-        let reading = || format!("read {}", path.display());
-        let file = store.open(FILE_NAME, OFlags::RDWR | OFlags::APPEND | OFlags::CREATE)?;
-        let file = file.ok_or(Errno::NOENT).cannot(reading)?;
-        let (point, torn) = file.metadata().and_then(|stat| ChainPoint::within(&file, stat.len())).cannot(reading)?;
+    pub fn open(store: &Arc<Store>) -> Result<Self> {
+        let file = Arc::new(rewrite::open(store)?);
+        let found = file.metadata().and_then(|stat| ChainPoint::within(&file, stat.len()));
+        let (point, torn) = found.cannot(|| format!("read {}", store.path().join(LOG_FILE).display()))?;
 
         let backlog = Backlog::new(point, torn);
         let state = WriteQueue {
+            file,
+            copy: LogCopy::default(),
+            is_copy_behind: false,
             backlog,
             repeats: RepeatCounter::default(),
             write_at: None,
             missing_head: None,
             is_closed: false,
         };
-        let log = Arc::new(LogFile { file, path, state: Mutex::new(state), wake: Condvar::new() });
+        let log = Arc::new(LogFile { store: Arc::clone(store), state: Mutex::new(state), wake: Condvar::new() });
         log.write(&mut log.state.lock()).ok();
+        log.bring_back_copy();
         let for_thread = Arc::clone(&log);
         let thread = std::thread::Builder::new().name("audit".into()).spawn(move || for_thread.write_when_due());
         let thread = thread.cannot(|| "start a thread")?;
@@ -84,8 +87,9 @@ impl Audit {
     pub fn confirm(&self, head: &AuditHead) {
         // The lock also keeps appends from moving the file's offset.
         let mut state = self.log.state.lock();
-        let found = ChainPoint::within(&self.log.file, head.length);
-        if head.length > 0 && found.is_ok_and(|(point, _)| AuditHead::from(point) != *head) {
+        let origin = Origin::of(&state.file).ok().filter(|origin| head.length > origin.point.length);
+        let found = origin.and_then(|origin| ChainPoint::within(&state.file, origin.offset_of(head.length)?).ok());
+        if found.is_some_and(|(point, _)| AuditHead::from(point) != *head) {
             state.missing_head = Some(head.clone());
         }
     }
@@ -159,6 +163,11 @@ impl Audit {
         self.log.write(&mut state)
     }
 
+    /// Puts back what was removed from the state directory.
+    pub fn bring_back_copies(&self) {
+        self.log.bring_back_copy();
+    }
+
     /// Flushes, syncs and ends the thread. Dropping does the same, but cannot report.
     pub fn close(&self) -> Result<()> {
         self.log.state.lock().is_closed = true;
@@ -171,9 +180,11 @@ impl Audit {
 
     fn sync(&self) -> Result<()> {
         let mut durable = self.durable.lock();
-        let written = self.log.state.lock().backlog.written();
+        let state = self.log.state.lock();
+        let (written, file) = (state.backlog.written(), Arc::clone(&state.file));
+        drop(state);
         if written != *durable {
-            self.log.file.sync_data().cannot(|| format!("sync {}", self.log.path.display()))?;
+            file.sync_data().cannot(|| format!("sync {}", self.log.store.path().join(LOG_FILE).display()))?;
             *durable = written;
         }
         Ok(())
@@ -188,13 +199,39 @@ impl Drop for Audit {
 
 impl LogFile {
     fn write(&self, state: &mut WriteQueue) -> Result<()> {
-        let outcome = state.backlog.write_to(&self.file).cannot(|| format!("write {}", self.path.display()));
-        state.write_at = outcome.is_err().then(|| Instant::now() + RETRY);
-        if let Err(error) = &outcome {
+        state.is_copy_behind |= state.backlog.size() > 0;
+        let outcome = state
+            .backlog
+            .write_to(&*state.file)
+            .cannot(|| format!("write {}", self.store.path().join(LOG_FILE).display()));
+        // The copy may be on a disk of its own. A line is written once it is in the store, whatever becomes of the copy.
+        let copied =
+            outcome.clone().and_then(|()| if state.is_copy_behind { self.trim_and_copy(state) } else { Ok(()) });
+        state.is_copy_behind &= copied.is_err();
+        state.write_at = copied.is_err().then(|| Instant::now() + RETRY);
+        if let Err(error) = copied {
             tracing::warn!(%error, waiting = state.backlog.size());
             self.wake.notify_one();
         }
         outcome
+    }
+
+    fn trim_and_copy(&self, state: &mut WriteQueue) -> Result<()> {
+        let limit = self.store.log_limit();
+        let is_too_long = state.file.metadata().is_ok_and(|stat| stat.len() > limit);
+        // If there is no room for that now, the next line tries again.
+        let trimmed = is_too_long.then(|| rewrite::trim(&self.store, &state.file, limit / 2).ok()?);
+        let Some(file) = trimmed.flatten() else { return state.copy.update(&self.store, &state.file) };
+        state.file = Arc::new(file);
+        self.store.sync()?;
+        state.copy.replace(&self.store, &state.file)
+    }
+
+    fn bring_back_copy(&self) {
+        let WriteQueue { file, copy, .. } = &mut *self.state.lock();
+        if let Err(error) = copy.bring_back(&self.store, file) {
+            tracing::warn!(%error, "the state directory is incomplete");
+        }
     }
 
     fn write_when_due(&self) {

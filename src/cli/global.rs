@@ -87,26 +87,14 @@ fn named(directory: &Path) -> Result<PathBuf> {
         Ok((false, _)) => Err(unusable("is not a directory")),
         Err(cause) => match Errno::from_io_error(&cause) {
             Some(Errno::NOENT | Errno::NOTDIR) => Err(unusable("does not exist")),
-            Some(Errno::NOTCONN) if directory.is_absolute() => Ok(canonical_as_far_as_possible(directory)),
-            Some(Errno::NOTCONN) => Ok(canonical_as_far_as_possible(&current_directory()?.join(directory))),
+            Some(Errno::NOTCONN) if directory.is_absolute() => Ok(settings::resolved(directory)),
+            Some(Errno::NOTCONN) => Ok(settings::resolved(&current_directory()?.join(directory))),
             _ => Err(cause).cannot(|| format!("open {}", directory.display())),
         },
     }
 }
 
-/// Nothing below a dead mount can be looked at, so that part is taken as it is spelled.
-fn canonical_as_far_as_possible(path: &Path) -> PathBuf {
-    path.components().fold(PathBuf::new(), |mut known, component| {
-        if component == std::path::Component::ParentDir {
-            known.pop();
-        } else {
-            known.push(component);
-        }
-        known.canonicalize().unwrap_or(known)
-    })
-}
-
-/// The workspace around `here`: the nearest directory with a store or a settings file. But one with a running guard
+/// The workspace around `here`: the nearest directory with a state directory, a store or a settings file. But one with a running guard
 /// wins over a nearer one, since its agent could have planted such a file.
 fn enclosing(here: &Path) -> PathBuf {
     let mounts = safe_workflow_fuse::mounts().unwrap_or_default();
@@ -119,7 +107,10 @@ fn enclosing(here: &Path) -> PathBuf {
     }
     let markers = [settings::state_dir_name(), settings::WORKSPACE_FILE.to_owned()];
     let is_marked = |directory: &&Path| markers.iter().any(|name| directory.join(name).symlink_metadata().is_ok());
-    let marked: Vec<_> = here.ancestors().filter(is_marked).collect();
+    // After `git clean` only the store knows its workspace.
+    let cleaned = crate::store::workspaces(here.ancestors());
+    let marked: Vec<_> =
+        here.ancestors().filter(|directory| is_marked(directory) || cleaned.contains(directory)).collect();
     // The mount of a `run` is not in this process's table.
     let guarded = marked.iter().skip(1).find(|directory| Client::connect(directory).is_ok());
     guarded.or(marked.first()).unwrap_or(&here).to_path_buf()

@@ -8,11 +8,12 @@ use super::protocol::{
     self, Banner, Event, HelloReply, LIMITS, LogHeadReply, Message, PendingReply, Reply, Request, Role,
 };
 use super::running::clear_dead_mount;
+use crate::api::Checked;
 use crate::error::{Code, Error, Result};
 use crate::events::SessionId;
 use crate::guard::{
-    Run, Session, amend, checkpoints, contract, hosts, lifecycle, no_contract, no_guard, no_history, restore, tools,
-    verify, views,
+    Run, Session, amend, checkpoints, contract, fsck, hosts, lifecycle, no_contract, no_guard, no_history, restore,
+    tools, verify, views,
 };
 use crate::process::Peer;
 use crate::settings::{Overrides, Settings};
@@ -59,7 +60,7 @@ fn handle(session: &Session<'_>, request: Request) -> Result<Reply> {
         Request::Checkpoints(op) => Reply::Checkpoints(checkpoints::list(session, op)?),
         Request::Versions(op) => Reply::Versions(checkpoints::versions(session, op)?),
         Request::Gc(op) => Reply::Gc(checkpoints::gc(session, op)?),
-        Request::Fsck(_) => Reply::Fsck(checkpoints::fsck(session)?),
+        Request::Fsck(op) => Reply::Fsck(fsck::check(session, &op)?),
         Request::Why(op) => Reply::Why(views::why(session, op)?),
         Request::Report(op) => Reply::Report(views::report(run, op)?),
         Request::LogHead(_) => Reply::LogHead(checkpoints::log_head(run)?),
@@ -121,10 +122,11 @@ pub fn unguarded(workspace: &Path, message: Message, on_event: &mut dyn FnMut(Ev
         return Err(Error::new(Code::NoGuard, message, "Run this as the guard's own user, outside any sandbox."));
     }
     let settings = Settings::load(workspace, &Overrides::default())?;
-    let store = workspace.join(&settings.state_dir_name).symlink_metadata();
+    let state_dir = workspace.join(&settings.state_dir_name).symlink_metadata();
+    let has_state_dir = !state_dir.is_err_and(|cause| cause.kind() == std::io::ErrorKind::NotFound);
     // A request that only looks must not make a store.
     match &message.request {
-        _ if !store.is_err_and(|cause| cause.kind() == std::io::ErrorKind::NotFound) => {}
+        _ if has_state_dir || crate::store::find(&settings).is_some() => {}
         Hello(_) => return Ok(Reply::Hello(introduction(&settings, Role::Operator, views::banner_of(&settings)))),
         Status(_) => return Ok(Reply::Status(views::status_with_no_store(&settings))),
         Why(op) => return views::why_with_no_store(&settings, op).map(Reply::Why),
@@ -138,9 +140,14 @@ pub fn unguarded(workspace: &Path, message: Message, on_event: &mut dyn FnMut(Ev
         Close(_) | Amend(_) | Report(_) => return Err(no_contract()),
         _ => {}
     }
+    let repaired =
+        if matches!(&message.request, Fsck(op) if op.repair) { fsck::repair(&settings)? } else { Vec::new() };
     let (run, on_event) = (lifecycle::open(settings)?, std::cell::RefCell::new(on_event));
     let emit = |event| on_event.borrow_mut()(event);
     let result = dispatch(&Session::new(&run, SessionId(0), Peer::this_process(), None, &emit), message);
     let closed = run.close();
-    result.and_then(|result| closed.map(|()| result))
+    result.and_then(|result| closed.map(|()| result)).map(|reply| match reply {
+        Reply::Fsck(checked) => Reply::Fsck(Checked { repaired, ..checked }),
+        other => other,
+    })
 }

@@ -6,7 +6,7 @@ use safe_workflow_fs::{Stat, WsPath};
 
 use super::{AGENT_PATHS, Run, Session, cap, legacy, no_history};
 use crate::api::{
-    Checked, CheckpointKind, CheckpointReply, Checkpoints, CheckpointsReply, Contract, Diff, DiffReply, Difference, Gc,
+    CheckpointKind, CheckpointReply, Checkpoints, CheckpointsReply, Contract, Diff, DiffReply, Difference, Gc,
     LogEvent, LogHeadReply, Reclaimed, TakeCheckpoint, Versions, VersionsReply,
 };
 use crate::error::{Code, Error, Result};
@@ -120,13 +120,9 @@ pub fn gc(session: &Session<'_>, op: Gc) -> Result<Reclaimed> {
     workspace.history().gc(op.all).inspect(|reclaimed| workspace.events().log(LogEvent::Gc(reclaimed.clone())))
 }
 
-pub fn fsck(session: &Session<'_>) -> Result<Checked> {
-    session.require_operator("check the store")?;
-    session.workspace().history().fsck()
-}
-
 pub fn log_head(run: &Run) -> Result<LogHeadReply> {
     let journal = run.workspace().history().audit_head()?;
     run.workspace().events().audit().flush()?;
+    run.workspace().events().audit().bring_back_copies();
     Ok(LogHeadReply { head: run.workspace().events().audit().head(), journal })
 }

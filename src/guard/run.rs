@@ -63,6 +63,7 @@ impl Run {
         let task = Task { contract, ..Task::default() };
         Rules::new(&settings, None)?;
         let rules = Rules::new(&settings, task.scope().as_ref()).map_err(|fault| file.unusable(fault))?;
+        store.correct_contract_copy();
         history.pin(task.open().and_then(Contract::start_checkpoint));
         workspace.approvals().set_timeout(settings.approval_timeout);
 

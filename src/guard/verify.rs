@@ -46,7 +46,7 @@ pub fn verify(session: &Session<'_>, op: Verify) -> Result<VerifyReply> {
         workspace: workspace.path().into(),
         socket: socket.clone(),
         user: User { uid: session.peer().uid, gid: session.peer().gid },
-        openings: sandbox::Openings::from(&*run.state().settings),
+        openings: sandbox::Openings::new(&run.state().settings, workspace.store().path()),
         binds: Vec::new(),
     };
     let check = |command: &String| Check { command: command.clone(), sandbox: sandbox.clone(), confined };
@@ -178,8 +178,8 @@ fn staging_reason(run: &Run) -> Option<String> {
 fn compare_with_disk(run: &Run, only: Option<CheckId>) {
     run.workspace().flush_mappings();
     // The guard's own log, which a check may read, changes with every line.
-    let store = run.workspace().store().path().file_name();
-    let counts = |path: &WsPath| !run.gate().is_scratch(path, false) && path.components().next() != store;
+    let state_dir = Some(run.workspace().store().state_dir_name().as_ref());
+    let counts = |path: &WsPath| !run.gate().is_scratch(path, false) && path.components().next() != state_dir;
     run.reporter().checks().dependencies().compare_with_disk(only, run.workspace().root(), counts);
 }
 

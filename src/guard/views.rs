@@ -40,6 +40,7 @@ pub fn status(session: &Session<'_>) -> Result<StatusReply> {
     let state = run.state();
     let Assessment { checks, closing } = assess(run, &state);
     let since = start_id(run)?;
+    workspace.events().audit().bring_back_copies();
     let mut changes = since.as_deref().map(|from| changes(run, from, None, false)).transpose()?.unwrap_or_default();
     let (paths, refusals) =
         if session.is_operator() { (OPERATOR_PATHS, usize::MAX) } else { (AGENT_PATHS, AGENT_REFUSALS) };
@@ -59,6 +60,7 @@ pub fn status(session: &Session<'_>) -> Result<StatusReply> {
         blockers,
         pending_questions: workspace.approvals().pending_count(),
         warning: run.reporter().history_warning().filter(|_| session.is_operator()),
+        store_dir: Some(workspace.store().path().to_string_lossy().into_owned()),
         requests: workspace.caches().filter(|_| session.is_operator()).map(Caches::requests),
     })
 }
@@ -113,6 +115,13 @@ pub fn banner(run: &Run) -> Banner {
     banner.contract = state.task.open().map(Contract::abridged);
     banner.forbidden_files = run.gate().forbidden_in_root().iter().map(ToString::to_string).collect();
     banner.notes.extend_from_slice(&state.notes);
+    let store = run.workspace().store();
+    banner.store_dir = Some(store.path().to_string_lossy().into_owned());
+    if store.is_in_workspace() {
+        let note =
+            "History is kept inside the workspace, where `git clean -x` deletes it. --store-dir DIR moves it out.";
+        banner.notes.push(note.into());
+    }
     let exists =
         |path: &str| WsPath::new(path).is_some_and(|path| matches!(run.workspace().root().stat(&path), Ok(Some(_))));
     banner.notes.extend(state.settings.slips(exists));

@@ -14,7 +14,7 @@ use crate::events::Events;
 use crate::history::History;
 use crate::latch::Latch;
 use crate::settings::Settings;
-use crate::store::StoreDir;
+use crate::store::Store;
 use crate::text::shorten;
 
 const LABEL_CHARACTERS: usize = 200;
@@ -22,7 +22,7 @@ const LABEL_CHARACTERS: usize = 200;
 pub struct Workspace {
     path: Box<Path>,
     root: Arc<Root>,
-    store: Arc<StoreDir>,
+    store: Arc<Store>,
     /// Whether no guard had used the store before.
     is_new: bool,
     history: Arc<History>,
@@ -38,9 +38,10 @@ impl Workspace {
     pub fn open(settings: &Settings) -> Result<Arc<Self>> {
         let path = settings.workspace.as_path();
         let root = Arc::new(Root::new(path).cannot(|| format!("open {}", path.display()))?);
-        let store = Arc::new(StoreDir::acquire(&root, path, &settings.state_dir_name)?);
+        let store = Arc::new(Store::acquire(&root, settings)?);
         let is_new = !History::exists(&store);
         let history = Arc::new(History::open(Arc::clone(&root), &store, settings.max_store_size)?);
+        history.count_elsewhere(store.reserved_size());
         let events = Arc::new(Events::new(Audit::open(&store)?));
         history.audit_head()?.inspect(|head| events.audit().confirm(head));
         let approvals = Arc::new(Approvals::new(Arc::clone(&events)));
@@ -56,7 +57,7 @@ impl Workspace {
         &self.root
     }
 
-    pub fn store(&self) -> &Arc<StoreDir> {
+    pub fn store(&self) -> &Arc<Store> {
         &self.store
     }
 
@@ -115,8 +116,9 @@ impl Workspace {
     /// Makes everything durable, and lets the next holder have the store, though threads may still refer to this one.
     pub fn close(&self) -> Result<()> {
         self.interrupt();
+        self.events.audit().bring_back_copies();
         let closed = self.events.audit().close().and(self.history.close());
-        rustix::fs::flock(&self.store, rustix::fs::FlockOperation::Unlock).ok();
+        self.store.release();
         closed
     }
 }

@@ -31,7 +31,7 @@ use tree::Tree;
 use crate::api::*;
 use crate::error::{Context, Result};
 use crate::process::Author;
-use crate::store::StoreDir;
+use crate::store::Store;
 
 pub struct History {
     writer: Arc<Writer>,
@@ -46,14 +46,14 @@ pub struct History {
 }
 
 impl History {
-    pub fn exists(store: &StoreDir) -> bool {
+    pub fn exists(store: &Store) -> bool {
         Disk::exists(store)
     }
 
     /// Recovers from a crash. [`History::finish_restore`] comes next.
-    pub fn open(root: Arc<Root>, store: &StoreDir, max_size: u64) -> Result<Self> {
-        let stat = Stat::of(store).cannot(|| format!("read {}", store.path().display()))?;
-        let tree = Tree::new(root, &stat, store.path().file_name().unwrap_or_default());
+    pub fn open(root: Arc<Root>, store: &Store, max_size: u64) -> Result<Self> {
+        let stat = Stat::of(&**store).cannot(|| format!("read {}", store.path().display()))?;
+        let tree = Tree::new(root, &stat, store.state_dir_name().as_ref());
         let (journal, ending) = journal::open(store, max_size, &tree)?;
         let last_exit = matches!(ending, Ending::Clean).then(|| journal.end().next_seq);
         let outage = Mutex::new(if let Ending::PowerFailure(outage) = ending { Some(outage) } else { None });
@@ -63,7 +63,7 @@ impl History {
 
     /// Gets a damaged store to open and pass [`History::fsck`] again. Returns what it mended and what was lost, in
     /// sentences. No history may be open on the store.
-    pub fn repair(store: &StoreDir) -> Result<Vec<String>> {
+    pub fn repair(store: &Store) -> Result<Vec<String>> {
         journal::repair(store)
     }
 

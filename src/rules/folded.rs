@@ -15,7 +15,12 @@ pub fn rules(settings: &Settings, scope: &Scope) -> Result<Rules> {
         list.iter_mut().for_each(|listed| listed.pattern.fold_case());
     }
     let mut rules = Rules::compile(&settings, scope, true)?;
-    rules.settings_files.iter_mut().chain(&mut rules.git_dirs).for_each(|known| *known = path(known));
+    rules
+        .settings_files
+        .iter_mut()
+        .chain(&mut rules.git_dirs)
+        .chain(&mut rules.store_dirs)
+        .for_each(|known| *known = path(known));
     Ok(rules)
 }
 

@@ -28,7 +28,7 @@ use crate::settings::{ApprovalMode, DEFAULT_FORBIDDEN, Pattern, Settings, Source
 use defaults::Zone;
 use list::{AllowedPaths, PatternList};
 
-/// The files in the store that an agent may read.
+/// The files in the state directory that an agent may read.
 const PUBLIC_STORE_FILES: [&[u8]; 2] = [b"contract.json", b"audit.jsonl"];
 
 /// What a contract says about paths.
@@ -94,6 +94,8 @@ pub struct Rules {
     contract_is_closed: bool,
     /// The workspace's settings file, and the user's if the workspace holds it.
     settings_files: Vec<WsPath>,
+    /// Directories of stores that the workspace holds, as a home directory does.
+    store_dirs: Vec<WsPath>,
     /// Git directories in the workspace that are not named `.git`.
     git_dirs: Vec<WsPath>,
     /// Only where the filesystem ignores case.
@@ -142,6 +144,12 @@ impl Rules {
                 .into_iter()
                 .chain(settings.user_file.as_deref().and_then(inside))
                 .collect(),
+            store_dirs: settings
+                .known_stores
+                .iter()
+                .filter_map(|dir| inside(dir))
+                .filter(|dir| !dir.is_root())
+                .collect(),
             git_dirs: git_dirs.filter(|dir| !dir.is_root() && !dir.components().any(|name| name == ".git")).collect(),
             settings: settings.clone(),
             folded: None,
@@ -164,6 +172,7 @@ impl Rules {
             Some(b"") => Visibility::Unlisted,
             Some([b'/', name @ ..]) if PUBLIC_STORE_FILES.contains(&name) => Visibility::Unlisted,
             Some([b'/', ..]) => Visibility::Hidden,
+            _ if self.store_dirs.iter().any(|dir| path.starts_with(dir) && path != dir) => Visibility::Hidden,
             _ => Visibility::Listed,
         }
     }

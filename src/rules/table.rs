@@ -65,9 +65,10 @@ impl Rules {
         }
     }
 
-    /// A store is protected at any depth, as one planted in a subdirectory would pass for that directory's history.
+    /// A state directory is protected at any depth, as one planted in a subdirectory would pass for that directory's history.
     fn is_in_a_store(&self, path: &WsPath) -> bool {
         path.components().any(|name| name == self.settings.state_dir_name.as_str() || name == DEFAULT_STATE_DIR)
+            || self.store_dirs.iter().any(|dir| path.starts_with(dir))
     }
 
     pub(super) fn zone(&self, path: &WsPath) -> Zone {

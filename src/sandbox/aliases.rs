@@ -1,26 +1,24 @@
-//! Finds the other paths to a workspace's files: second mounts of it, of a directory above it, or of a part of it.
+//! Finds the other paths to a directory's files: second mounts of it, of a directory above it, or of a part of it.
 
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
-use safe_workflow_fs::{MountEntry, mount_table};
+use safe_workflow_fs::MountEntry;
 use safe_workflow_fuse::FS_TYPE;
 
-use crate::error::{Code, Context, Error, Result};
+use crate::error::{Code, Error, Result};
 
 /// A chroot in the workspace may have these mounted. They hold no files of its own.
 const KERNEL_FILESYSTEMS: &[&str] = &["proc", "sysfs", "devtmpfs", "devpts", "cgroup", "cgroup2", "mqueue", "nsfs"];
 
-/// `path` shows the same real files as `inside`, a path in the workspace, but without the guard.
+/// `path` shows the same real files as `inside`, a path in that directory.
 pub struct Alias {
     pub path: PathBuf,
     pub inside: PathBuf,
 }
 
 /// Fails unless a guard is mounted on `workspace`.
-pub fn of(workspace: &Path) -> Result<Vec<Alias>> {
-    let mounts = mount_table().cannot(|| "read the mount table")?;
-    let shows = |mount: &MountEntry, path: &Path| mount_id(path) == Some(mount.id);
+pub fn of_guarded(mounts: &[MountEntry], workspace: &Path) -> Result<Vec<Alias>> {
     let guard = mounts.iter().find(|mount| mount.fs_type == FS_TYPE && shows(mount, workspace));
     let Some(beneath) = guard.and_then(|guard| mounts.iter().find(|mount| mount.id == guard.parent)) else {
         let message = format!("no guard covers {}", workspace.display());
@@ -30,11 +28,25 @@ pub fn of(workspace: &Path) -> Result<Vec<Alias>> {
             "The workspace must be a directory below /, with a live guard.",
         ));
     };
+    Ok(find(mounts, beneath, workspace))
+}
 
+/// For a directory that no guard covers.
+pub fn of(mounts: &[MountEntry], directory: &Path) -> Vec<Alias> {
+    let id = mount_id(directory);
+    mounts.iter().find(|mount| Some(mount.id) == id).map_or_else(Vec::new, |holder| find(mounts, holder, directory))
+}
+
+fn shows(mount: &MountEntry, path: &Path) -> bool {
+    mount_id(path) == Some(mount.id)
+}
+
+/// `beneath` is the mount that holds the real files of `top`.
+fn find(mounts: &[MountEntry], beneath: &MountEntry, top: &Path) -> Vec<Alias> {
     // The real directory, and each filesystem that is mounted in it.
-    let mut parts = vec![(beneath, rebase(workspace, &beneath.at, &beneath.root), workspace)];
+    let mut parts = vec![(beneath, rebase(top, &beneath.at, &beneath.root), top)];
     let is_part = |mount: &&MountEntry| {
-        mount.at.starts_with(workspace) && mount.at != workspace && !KERNEL_FILESYSTEMS.contains(&&*mount.fs_type)
+        mount.at.starts_with(top) && mount.at != top && !KERNEL_FILESYSTEMS.contains(&&*mount.fs_type)
     };
     parts.extend(mounts.iter().filter(is_part).map(|mount| (mount, Some(mount.root.clone()), mount.at.as_path())));
 
@@ -44,11 +56,11 @@ pub fn of(workspace: &Path) -> Result<Vec<Alias>> {
         for other in mounts.iter().filter(|other| other.device == part.device) {
             let whole = rebase(&real, &other.root, &other.at).map(|path| Alias { path, inside: inside.to_owned() });
             let piece = || rebase(&other.root, &real, inside).map(|inside| Alias { path: other.at.clone(), inside });
-            let apart = |alias: &Alias| !alias.path.starts_with(workspace) && !workspace.starts_with(&alias.path);
+            let apart = |alias: &Alias| !alias.path.starts_with(top) && !top.starts_with(&alias.path);
             aliases.extend(whole.or_else(piece).filter(|alias| apart(alias) && shows(other, &alias.path)));
         }
     }
-    Ok(aliases)
+    aliases
 }
 
 /// `path` with its beginning `from` replaced by `to`.

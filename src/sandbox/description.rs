@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::User;
 use crate::settings::{GitAccess, Settings};
+use crate::store;
 
 /// The entries of a git directory that can name a program for git to run, or lead git to others that can.
 const CLOSED_IN_GIT: &[&str] =
@@ -49,13 +50,17 @@ pub struct Openings {
     /// Used if the guard has no mount there: the parts that a commit in a linked worktree needs.
     pub(super) git_open: Vec<PathBuf>,
     pub(super) git_closed: Vec<PathBuf>,
+    /// The directories that hold stores, of this workspace or any other.
+    pub(super) stores: Vec<PathBuf>,
     git_is_read_only: bool,
     repository_is_above: bool,
 }
 
-impl From<&Settings> for Openings {
-    fn from(settings: &Settings) -> Self {
+impl Openings {
+    /// `store` is the workspace's own.
+    pub fn new(settings: &Settings, store: &Path) -> Self {
         let mut openings = Self { git_is_read_only: settings.git == GitAccess::ReadOnly, ..Self::default() };
+        openings.stores = [store::directories(settings), vec![store.to_owned()]].concat();
         for dir in &settings.writable_dirs {
             if dir.taken_back {
                 openings.asked.retain(|earlier| !earlier.starts_with(&dir.path));
@@ -81,9 +86,7 @@ impl From<&Settings> for Openings {
         }
         openings
     }
-}
 
-impl Openings {
     /// The variables that every guarded command gets. `socket` is where the command finds the control socket.
     pub(super) fn env(&self, socket: &Path) -> Vec<(OsString, OsString)> {
         let mut env = vec![("SAFE_WORKFLOW_SOCKET".into(), socket.into())];

@@ -7,7 +7,7 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use super::{Bind, Openings, Sandbox, User, aliases, places, services};
-use crate::error::Result;
+use crate::error::{Context, Result};
 use crate::settings;
 
 /// How a path appears to the command. If two are claimed for one path, the one that is listed later here wins.
@@ -57,12 +57,13 @@ impl Layout {
     }
 
     pub(super) fn new(sandbox: &Sandbox) -> Result<Self> {
-        let Openings { asked, taken_back, outer_git, git_open, git_closed, .. } = &sandbox.openings;
+        let Openings { asked, taken_back, outer_git, git_open, git_closed, stores, .. } = &sandbox.openings;
         let outer_git = outer_git.as_deref().filter(|dir| safe_workflow_fuse::mounted_at(dir).is_some());
+        let mounts = safe_workflow_fs::mount_table().cannot(|| "read the mount table")?;
         let mut guarded = Vec::new();
         for top in std::iter::once(sandbox.workspace.as_path()).chain(outer_git) {
             guarded.push((top.to_owned(), top.to_owned()));
-            guarded.extend(aliases::of(top)?.into_iter().map(|alias| (alias.path, alias.inside)));
+            guarded.extend(aliases::of_guarded(&mounts, top)?.into_iter().map(|alias| (alias.path, alias.inside)));
         }
         let home = settings::dir_from_env("HOME");
         let home = home.as_deref();
@@ -89,6 +90,12 @@ impl Layout {
         layout.env = sandbox.openings.env(&socket);
         layout.show_terminal();
 
+        // No setting opens a store: it holds what the agent deleted, and the record of what it did.
+        let aliases = stores.iter().flat_map(|store| aliases::of(&mounts, store)).map(|alias| alias.path);
+        for store in stores.iter().cloned().chain(aliases).filter(|store| store.exists()) {
+            layout.entries.retain(|path, _| !path.starts_with(&store));
+            layout.claim(store.clone(), store, Exposure::Hidden);
+        }
         // An entry inside a guarded directory would show the real files, without the guard.
         layout.entries.retain(|path, _| !guarded.iter().any(|(top, _)| path.starts_with(top)));
         for (path, source) in guarded {

@@ -28,3 +28,15 @@ pub fn with_tilde(path: &Path) -> String {
     let rest = home.and_then(|home| path.strip_prefix(home).ok());
     rest.map_or_else(|| path.display().to_string(), |rest| format!("~/{}", rest.display()))
 }
+
+/// An absolute path with no symlink in it, as far as it can be looked at. The rest is taken as it is spelled.
+pub fn resolved(path: &Path) -> PathBuf {
+    path.components().fold(PathBuf::new(), |mut known, component| {
+        if component == std::path::Component::ParentDir {
+            known.pop();
+        } else {
+            known.push(component);
+        }
+        known.canonicalize().unwrap_or(known)
+    })
+}

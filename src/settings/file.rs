@@ -139,6 +139,11 @@ impl Field<'_> {
             "mutatingTools" => self.add_tools(&mut settings.mutating_tools)?,
             "autoCheckpoint" => settings.auto_checkpoint = self.boolean()?,
             "stateDirName" => settings.state_dir_name = self.directory_name()?,
+            "storeDir" => {
+                let text = self.text().ok_or_else(|| self.expected("a directory", "\"/mnt/data\""))?;
+                let dir = super::absolute_dir(text.trim()).map_err(|error| self.locate(error))?;
+                settings.stores_dir = Some(super::resolved(&dir.join("safe-workflow")));
+            }
             _ => {
                 let size = self.number().map(|bytes| bytes.to_string()).or_else(|| self.text().map(Into::into));
                 let size = size.ok_or_else(|| self.expected("a size", "\"10GiB\""))?;

@@ -48,6 +48,9 @@ pub const KEYS: &[Key] = &[
     Key::new("requireApprovalFor", None, "none", "Tools that are gated whatever a contract says"),
     Key::new("mutatingTools", None, "none", "More tools that count as changing files"),
     Key::new("autoCheckpoint", None, "`true`", "Takes a checkpoint before each tool call that can change files"),
-    Key::new("stateDirName", None, "`.dsh-safe-workflow`", "The store's name in the workspace's root").for_operator(),
-    Key::new("maxStoreSize", Some("--max-store-size"), "`10GiB`", "How large history may grow").for_operator(),
+    Key::new("stateDirName", None, "`.dsh-safe-workflow`", "The state directory's name in the workspace's root").for_operator(),
+    Key::new("storeDir", Some("--store-dir"), "`$XDG_STATE_HOME`",
+        "[Where history is kept](history.md#where-history-is-kept). The flag names this workspace's store; the key, a \
+         directory for all stores").for_operator(),
+    Key::new("maxStoreSize", Some("--max-store-size"), "`10GiB`", "How large the store may grow: history, the log and contracts").for_operator(),
 ];

@@ -20,7 +20,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 pub use case::fold;
-pub use dirs::{dir_from_env, expand_tilde, home, with_tilde, xdg_dir};
+pub use dirs::{dir_from_env, expand_tilde, home, resolved, with_tilde, xdg_dir};
 pub use file::user_path;
 pub use keys::KEYS;
 pub use overrides::Overrides;
@@ -123,6 +123,12 @@ pub struct Settings {
     pub auto_checkpoint: bool,
     pub state_dir_name: String,
     pub max_store_size: u64,
+    /// The store of this one workspace, from `--store-dir`.
+    pub store_dir: Option<PathBuf>,
+    /// Where each workspace gets a store, from the user's file.
+    pub stores_dir: Option<PathBuf>,
+    /// Every directory that is a store or holds some, whichever workspace it is for.
+    pub known_stores: Vec<PathBuf>,
     /// Where the user's file is, or would be.
     pub user_file: Option<PathBuf>,
     /// The repository that holds the workspace's root.
@@ -134,7 +140,8 @@ pub struct Settings {
 impl Settings {
     /// `workspace` is absolute and has no symlink in it.
     pub fn load(workspace: &Path, overrides: &Overrides) -> Result<Self> {
-        Self::load_with(workspace, file::user_path(), overrides)
+        let settings = Self::load_with(workspace, file::user_path(), overrides)?;
+        Ok(Self { known_stores: crate::store::directories(&settings), ..settings })
     }
 
     fn load_with(workspace: &Path, user_file: Option<PathBuf>, overrides: &Overrides) -> Result<Self> {
@@ -166,6 +173,9 @@ impl Settings {
             auto_checkpoint: true,
             state_dir_name: DEFAULT_STATE_DIR.into(),
             max_store_size: 10 << 30,
+            store_dir: None,
+            stores_dir: None,
+            known_stores: Vec::new(),
             user_file: None,
             repository: None,
             ignores_case: false,
@@ -229,11 +239,7 @@ impl Settings {
 
     fn add_writable_dir(&mut self, text: &str) -> Result<()> {
         let (taken_back, text) = split_negation(text);
-        let path = expand_tilde(Path::new(text));
-        if !path.is_absolute() {
-            return Err(invalid(format!("{text:?} is not an absolute path"), "Begin it with / or ~/."));
-        }
-        self.writable_dirs.push(WritableDir { path: path.components().collect(), taken_back });
+        self.writable_dirs.push(WritableDir { path: absolute_dir(text)?, taken_back });
         Ok(())
     }
 
@@ -253,10 +259,16 @@ impl Settings {
     }
 }
 
-/// The store's name, which only the user's file can set. For finding a workspace, so a fault in that file is left to
+/// The state directory's name, which only the user's file can set. For finding a workspace, so a fault in that file is left to
 /// [`Settings::load`] to report.
 pub fn state_dir_name() -> String {
     file::user_state_dir_name().unwrap_or_else(|| DEFAULT_STATE_DIR.into())
+}
+
+fn absolute_dir(text: &str) -> Result<PathBuf> {
+    let path = Some(expand_tilde(Path::new(text))).filter(|path| path.is_absolute() && !text.contains('\0'));
+    let path = path.ok_or_else(|| invalid(format!("{text:?} is not an absolute path"), "Begin it with / or ~/."))?;
+    Ok(path.components().collect())
 }
 
 fn spelled(list: &[ListedPattern]) -> impl Iterator<Item = String> {

@@ -45,9 +45,13 @@ pub struct Overrides {
     /// How long a question waits; no answer is a no [default: 120]
     #[arg(long, value_name = "SECONDS")]
     pub approval_timeout: Option<u64>,
-    /// How large history may grow [default: 10GiB]
+    /// How large the store may grow [default: 10GiB]
     #[arg(long, value_name = "SIZE")]
     pub max_store_size: Option<String>,
+    /// Keep this workspace's history in DIR from now on [default: under ~/.local/state/safe-workflow]
+    #[arg(long, value_name = "DIR", value_parser = absolute, value_hint = clap::ValueHint::DirPath)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub store_dir: Option<String>,
 }
 
 impl Overrides {
@@ -77,6 +81,9 @@ impl Overrides {
         }
         if let Some(size) = &self.max_store_size {
             settings.set_max_store_size(size).map_err(at("--max-store-size"))?;
+        }
+        if let Some(dir) = &self.store_dir {
+            settings.store_dir = Some(super::resolved(&super::absolute_dir(dir).map_err(at("--store-dir"))?));
         }
         Ok(())
     }

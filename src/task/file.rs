@@ -1,23 +1,20 @@
 //! `contract.json`, and the earlier contracts beside it in `contracts/`.
 //!
-//! What a contract says a person wrote or approved lets commands run unasked, and a store can arrive with a clone. So
-//! the file is sealed to the directory that it was written in, by inode and birth time. One with no such seal still
-//! narrows the rules, but vouches for nothing.
+//! What a contract says a person wrote or approved lets commands run unasked, and a file can arrive with a clone. So
+//! the file carries the store's seal. One with no such seal still narrows the rules, but vouches for nothing.
 
 use std::path::Path;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use safe_workflow_fs::Stat;
 use serde::{Deserialize, Serialize};
 
+use super::Task;
 use crate::api::{Contract, ContractId};
 use crate::error::{Code, Context, Error, Result};
-use crate::settings::Pattern;
-use crate::store::StoreDir;
-
-const FILE: &str = "contract.json";
-const ARCHIVE: &str = "contracts";
+use crate::rules::Rules;
+use crate::settings::{Pattern, Settings};
+use crate::store::{CONTRACT_FILE as FILE, CONTRACTS_DIR as ARCHIVE, Store, StoreDir};
 
 #[derive(Serialize, Deserialize)]
 struct SealedContract<C> {
@@ -28,7 +25,7 @@ struct SealedContract<C> {
 }
 
 pub struct ContractFile {
-    store: Arc<StoreDir>,
+    store: Arc<Store>,
     /// What the file holds, as far as it need not be written again.
     saved: Option<Contract>,
     is_foreign: bool,
@@ -36,9 +33,16 @@ pub struct ContractFile {
 
 impl ContractFile {
     /// Also gives the contract, and sentences about what was found. No file is trusted in a store that `is_new`.
-    pub fn load(store: Arc<StoreDir>, workspace: &Path, is_new: bool) -> Result<(Self, Option<Contract>, Vec<String>)> {
+    pub fn load(store: Arc<Store>, workspace: &Path, is_new: bool) -> Result<(Self, Option<Contract>, Vec<String>)> {
+        // A store with no contract takes the one that an earlier release, or a clone, left in the workspace.
+        if !store.has(FILE)
+            && let Ok(state_dir) = store.state_dir()
+            && read(&state_dir, FILE)?.is_some()
+        {
+            store.adopt(FILE)?;
+        }
         let (mut saved, seal) = read(&store, FILE)?.map(|sealed| (sealed.contract, sealed.seal)).unzip();
-        let is_foreign = seal.is_some() && (is_new || seal != Some(seal_of(&store)?));
+        let is_foreign = seal.is_some() && (is_new || seal.as_deref() != Some(store.seal()));
         let notes = saved.as_mut().filter(|_| is_foreign).map(|contract| make_harmless(contract, workspace));
         Ok((Self { store, saved: saved.clone(), is_foreign }, saved, notes.unwrap_or_default()))
     }
@@ -55,11 +59,9 @@ impl ContractFile {
     /// The very bytes of a foreign file are kept in the archive first.
     pub fn save(&mut self, contract: &Contract) -> Result<()> {
         if let Some(bytes) = self.is_foreign.then(|| self.store.read(FILE)).transpose()?.flatten() {
-            self.store
-                .subdir(ARCHIVE)?
-                .replace(&format!("{}.original", &blake3::hash(&bytes).to_hex()[..16]), &bytes)?;
+            self.store.keep_original(&bytes)?;
         }
-        self.store.replace(FILE, &encode(&self.store, contract)?)?;
+        self.store.write_contract(&encode(&self.store, contract)?)?;
         (self.saved, self.is_foreign) = (Some(contract.clone()), false);
         Ok(())
     }
@@ -93,21 +95,21 @@ fn make_harmless(contract: &mut Contract, workspace: &Path) -> Vec<String> {
 }
 
 /// Keeps a contract that is about to be replaced.
-pub fn archive(store: &StoreDir, contract: &Contract) -> Result<()> {
-    store.subdir(ARCHIVE)?.replace(&file_name(&contract.id), &encode(store, contract)?)
+pub fn archive(store: &Store, contract: &Contract) -> Result<()> {
+    store.archive(&file_name(&contract.id), &encode(store, contract)?)
 }
 
-pub fn earlier(store: &StoreDir, id: &str) -> Result<Option<Contract>> {
+pub fn earlier(store: &Store, id: &str) -> Result<Option<Contract>> {
     let Some(archive) = store.existing_subdir(ARCHIVE)? else { return Ok(None) };
     let Some(SealedContract { mut contract, seal }) = read(&archive, &file_name(id))? else { return Ok(None) };
-    if seal != seal_of(store)? {
+    if seal != store.seal() {
         contract.distrust();
     }
     Ok(Some(contract))
 }
 
 /// Oldest first.
-pub fn earlier_ids(store: &StoreDir) -> Result<Vec<String>> {
+pub fn earlier_ids(store: &Store) -> Result<Vec<String>> {
     let names = store.existing_subdir(ARCHIVE)?.map(|archive| archive.list()).transpose()?.unwrap_or_default();
     let mut ids: Vec<_> = names.iter().filter_map(|name| name.strip_suffix(".json")).map(String::from).collect();
     ids.sort();
@@ -115,7 +117,7 @@ pub fn earlier_ids(store: &StoreDir) -> Result<Vec<String>> {
 }
 
 /// The time, as the old plugin's ids have it, and a count if that is taken.
-pub fn new_id(store: &StoreDir, current: Option<&Contract>, now: Timestamp) -> Result<ContractId> {
+pub fn new_id(store: &Store, current: Option<&Contract>, now: Timestamp) -> Result<ContractId> {
     let mut taken = earlier_ids(store)?;
     taken.extend(current.map(|contract| contract.id.0.clone()));
     let plain = format!("wf-{}", now.strftime("%Y%m%d%H%M%S"));
@@ -123,10 +125,50 @@ pub fn new_id(store: &StoreDir, current: Option<&Contract>, now: Timestamp) -> R
     Ok(ContractId(candidates.find(|id| !taken.contains(id)).unwrap_or_default()))
 }
 
+/// Why each of the earlier contracts that cannot be read is unusable.
+pub fn check(store: &Store) -> Result<Vec<String>> {
+    let Some(archive) = store.existing_subdir(ARCHIVE)? else { return Ok(Vec::new()) };
+    Ok(earlier_ids(store)?.iter().filter_map(|id| Some(read(&archive, &format!("{id}.json")).err()?.message)).collect())
+}
+
+/// Sets aside every contract that cannot be used, and says what that means.
+pub fn repair(store: &Store, settings: &Settings) -> Result<Vec<String>> {
+    let mut mended = Vec::new();
+    let mut set_aside = |dir: &StoreDir, name: &str| {
+        let kept = store.set_aside(dir, name).map(|kept| format!(" It is now {}.", kept.display()));
+        let kept =
+            kept.or_else(|error| if error.code == Code::StoreForeign { Ok(String::new()) } else { Err(error) })?;
+        mended.push(format!("{} was not a contract that the guard can use.{kept}", dir.path().join(name).display()));
+        dir.remove(name)
+    };
+    if let Some(archive) = store.existing_subdir(ARCHIVE)? {
+        let names = earlier_ids(store)?.into_iter().map(|id| format!("{id}.json"));
+        names.filter(|name| read(&archive, name).is_err()).try_for_each(|name| set_aside(&archive, &name))?;
+    }
+    let compiles = |SealedContract { mut contract, seal }| {
+        if seal != store.seal() {
+            make_harmless(&mut contract, &settings.workspace);
+        }
+        Rules::new(settings, Task { contract: Some(contract), ..Task::default() }.scope().as_ref()).is_ok()
+    };
+    let is_sound = |dir: &StoreDir| read(dir, FILE).is_ok_and(|found| found.is_none_or(compiles));
+    let state_dir = store.state_dir()?;
+    let damaged: Vec<&StoreDir> = [&**store, &state_dir].into_iter().filter(|dir| !is_sound(dir)).collect();
+    damaged.iter().try_for_each(|dir| set_aside(dir, FILE))?;
+    if !damaged.is_empty() && !store.has(FILE) {
+        mended.push(match state_dir.has(FILE) {
+            true => "The workspace's copy of the contract takes its place.".into(),
+            false => "No contract is open now, so its rules no longer hold. History is as it was.".into(),
+        });
+    }
+    Ok(mended)
+}
+
 fn unusable(dir: &StoreDir, name: &str, fault: impl std::fmt::Display) -> Error {
     let path = dir.path().join(name);
     let message = format!("{} is not a contract that the guard can use: {fault}", path.display());
     Error::new(Code::StoreDamaged, message, "Correct that file, or move it away to go on with no contract.")
+        .for_operator("Correct that file or move it away, or have `safe-workflow fsck --repair` set it aside.")
 }
 
 fn read(dir: &StoreDir, name: &str) -> Result<Option<SealedContract<Contract>>> {
@@ -138,8 +180,8 @@ fn read(dir: &StoreDir, name: &str) -> Result<Option<SealedContract<Contract>>> 
     if stored.contract.id.is_empty() { Err(damaged(&"it has no id")) } else { Ok(Some(stored)) }
 }
 
-fn encode(store: &StoreDir, contract: &Contract) -> Result<Vec<u8>> {
-    let text = serde_json::to_string_pretty(&SealedContract { contract, seal: seal_of(store)? })
+fn encode(store: &Store, contract: &Contract) -> Result<Vec<u8>> {
+    let text = serde_json::to_string_pretty(&SealedContract { contract, seal: store.seal().into() })
         .cannot(|| "write the contract")?;
     Ok((text + "\n").into_bytes())
 }
@@ -148,9 +190,4 @@ fn encode(store: &StoreDir, contract: &Contract) -> Result<Vec<u8>> {
 fn file_name(id: &str) -> String {
     let is_plain = id.len() <= 64 && id.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
     format!("{}.json", if is_plain { id.to_owned() } else { blake3::hash(id.as_bytes()).to_hex()[..16].to_owned() })
-}
-
-fn seal_of(store: &StoreDir) -> Result<String> {
-    let id = Stat::of(store).cannot(|| format!("read {}", store.path().display()))?.id;
-    Ok(blake3::hash(format!("{} {}", id.ino, id.birth).as_bytes()).to_hex()[..32].to_owned())
 }

@@ -102,11 +102,11 @@ class Guard(Fuse):
     def __init__(self, real, contract=True):
         super().__init__(real)
         self.contract = contract
+        # Beside the workspace, so that it is on the same filesystem, and not among the user's own stores.
+        self.environment = [f"XDG_STATE_HOME={real.parent / 'stores'}", f"XDG_CONFIG_HOME={real.parent / 'no-settings'}"]
 
     def command(self):
-        # The user's own settings stay out of it.
-        home = f"XDG_CONFIG_HOME={self.real.parent / 'no-settings'}"
-        return ["env", home, self.binary, "mount", "--foreground", "-C", self.at]
+        return ["env", *self.environment, self.binary, "mount", "--foreground", "-C", self.at]
 
     def wait_until_serving(self):
         printed = b""
@@ -134,7 +134,7 @@ class Guard(Fuse):
         return answer
 
     def operate(self, *arguments, prefix=()):
-        command = [*prefix, self.binary, "-C", self.at, *arguments]
+        command = ["env", *self.environment, *prefix, self.binary, "-C", self.at, *arguments]
         return subprocess.run(command, cwd="/", check=True, stdout=subprocess.PIPE).stdout
 
     def checkpoint(self):

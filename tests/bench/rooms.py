@@ -6,6 +6,7 @@ import os
 import pathlib
 import statistics
 import sys
+import tempfile
 import time
 
 from checkpoints import pad, timed
@@ -69,7 +70,7 @@ def hard_link(top, samples):
         samples["before ln"].append(timed(lambda: guard.operate("status")))
         os.link(top / "src/a", top / "src/b")
         samples["after ln"].append(timed(lambda: guard.operate("status")))
-    sh("rm -r src/a src/b .dsh-safe-workflow", top)
+    sh("rm -r src/a src/b $(cat .dsh-safe-workflow/location) .dsh-safe-workflow", top)
 
 
 def many_changes(top, files, is_largest, samples):
@@ -101,6 +102,20 @@ def large_file(top, mebibytes, samples):
         sys.exit("the large file did not come back")
 
 
+def other_filesystem(top, mebibytes, samples):
+    """A deleted file can be linked into the store only on its own filesystem. Here the other one is in memory."""
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as memory:
+        for place, parent in [("same", top), ("other", pathlib.Path(memory))]:
+            workspace = parent / "workspace"
+            sh(f"mkdir workspace && head -c {mebibytes}M /dev/urandom > workspace/large && sync -f .", parent)
+            if place == "other":
+                samples["cp"].append(timed(lambda: sh(f"cp large {top}/copy && sync {top}/copy", workspace)))
+            guard = Guard(top, contract=False)
+            guard.at = workspace
+            with guard.mounted():
+                samples["delete", place].append(timed((workspace / "large").unlink))
+
+
 def deep_chain(top, depth, samples):
     sh(f"mkdir -p src/{'d/' * depth}", top)
     with Guard(top).mounted():
@@ -125,12 +140,13 @@ def measure(base, rounds, shrink):
             (many_changes, few, False),
             (many_changes, many, True),
             (large_file, mebibytes),
+            (other_filesystem, mebibytes),
             (deep_chain, shallow),
             (deep_chain, deep),
         ]:
             top.mkdir()
             work(top, *arguments, samples)
-            sh("rm -rf rooms && sync -f .", base)
+            sh("rm -rf rooms stores && sync -f .", base)
 
     waits = {
         "idle": "nothing else",
@@ -162,4 +178,12 @@ def measure(base, rounds, shrink):
         ["", "First", "Second", "Ratio"],
         [f"`status` in {many:,} files, before and after `ln a b`", *link],
         [f"`rm -r` of a chain of {shallow:,} directories, and of {deep:,}", *chain],
+        [
+            f"Deleting {mebibytes:,} MiB: `cp` and `sync`, and `rm` with the store on another filesystem",
+            *compared(samples["cp"], samples["delete", "other"]),
+        ],
+        [
+            "The same, with the store on the workspace's filesystem",
+            *compared(samples["cp"], samples["delete", "same"]),
+        ],
     )

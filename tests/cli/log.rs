@@ -92,7 +92,7 @@ fn a_loop_of_refusals_is_folded_and_counted() {
 #[test]
 fn tampering_is_found() {
     let scratch = logged();
-    let original = scratch.read(LOG);
+    let (original, log) = (scratch.read(LOG), "$(cat .dsh-safe-workflow/location)/audit.jsonl");
     let mut transcript = Transcript::new(&scratch);
     transcript.type_in("safe-workflow log --verify");
     let edits = [
@@ -102,12 +102,18 @@ fn tampering_is_found() {
         "sed -i 3p",
         "sed -i '4,$d'",
         "truncate -s 500",
-        "rm",
+        "truncate -s 0",
     ];
     for edit in edits {
-        transcript.type_in(&format!("{edit} {LOG}; safe-workflow log --verify"));
+        transcript.type_in(&format!("{edit} {log}; safe-workflow log --verify"));
         let verdict = scratch.sw(&["log", "--verify", "--json"]).exits(1).json();
         assert_eq!(verdict["intact"], false);
+        scratch.write(scratch.store().join("audit.jsonl"), &original);
+
+        scratch
+            .sh(&format!("{edit} {LOG}; safe-workflow log --verify"))
+            .exits(1)
+            .says("copy of the log has been altered");
         scratch.write(LOG, &original);
     }
     transcript.matches("log_verify");
@@ -117,7 +123,7 @@ fn tampering_is_found() {
 #[test]
 fn a_later_run_does_not_cover_for_a_cut() {
     let scratch = logged();
-    scratch.sh(&format!("sed -i '3,$d' {LOG}")).ok();
+    scratch.sh(&format!("sed -i '3,$d' {}/audit.jsonl", scratch.store().display())).ok();
     scratch.run(&[], "true").ok();
     scratch.sw(&["checkpoint"]).ok();
     scratch.sw(&["log", "--verify"]).exits(1).says("line 3: a guard found the log cut off or rewritten");
@@ -131,7 +137,9 @@ fn a_reports_head_exposes_a_whole_new_store() {
     scratch.run(&[], "true").ok();
     scratch.sw(&["log", "--verify", "--head", &head]).ok();
 
-    scratch.sh("rm -r .dsh-safe-workflow && safe-workflow start task && safe-workflow log --verify").ok();
+    scratch
+        .sh("rm -r ~/.local/state .dsh-safe-workflow && safe-workflow start task && safe-workflow log --verify")
+        .ok();
     scratch.sw(&["log", "--verify", "--head", &head]).exits(1).says("no line has the given hash");
 }
 
@@ -142,7 +150,7 @@ fn a_line_torn_by_a_kill_is_kept_and_the_chain_goes_on() {
     scratch.sh("cat .env").refused();
     guard.kill();
     let torn = scratch.read(LOG) + r#"{"at":"2026-01-01T00:00:00.000Z","kind":"cha"#;
-    scratch.write(LOG, &torn);
+    scratch.write(scratch.store().join("audit.jsonl"), &torn);
     scratch.sw(&["log", "--kind", "denied"]).ok().says("read .env by cat");
 
     let _guard = scratch.mount(&[]);
@@ -179,10 +187,17 @@ fn a_planted_log_leads_nowhere() {
 
 #[test]
 fn refusals_made_while_the_disk_is_full_are_written_when_it_is_not() {
+    [true, false].into_iter().for_each(fill_the_workspaces_disk);
+}
+
+fn fill_the_workspaces_disk(holds_the_store: bool) {
     let mut scratch = Scratch::new();
     let disk = scratch.mkdir(scratch.base.join("disk"));
     rustix::mount::mount("tmpfs", &disk, "tmpfs", rustix::mount::MountFlags::empty(), c"size=8m").unwrap();
     scratch.ws = scratch.mkdir(disk.join("ws"));
+    if holds_the_store {
+        scratch.home = scratch.mkdir(disk.join("home"));
+    }
     crate::support::bind(&scratch.ws, &scratch.real);
     scratch.outside("touch .env.{1..100}").ok();
     let guard = scratch.mount(&[]);

@@ -52,6 +52,24 @@ fn it_refuses_allows_and_can_be_undone_once_the_container_is_gone() {
 }
 
 #[test]
+fn a_volume_keeps_history_out_of_the_project_and_away_from_the_agent() {
+    let e = Engine::new();
+    let before = e.s.tree();
+    let flags = [least_privilege(), vec![HISTORY.into()]].concat();
+    let output = container(&e, &flags, &[], "rm README.md; ls $SAFE_WORKFLOW_VOLUME/").run();
+    output.says("Permission denied").never_says("inside the workspace");
+    assert_undone_from_the_volume(&e);
+    e.s.tree().assert_same(&before);
+}
+
+const HISTORY: &str = "--volume=safe-workflow-history:/var/lib/safe-workflow/stores";
+
+fn assert_undone_from_the_volume(e: &Engine) {
+    e.s.sh("rm -r .dsh-safe-workflow").ok();
+    e.podman(&["run", "--rm", &e.volume(), HISTORY, "--entrypoint=safe-workflow", "safe-workflow", "undo"]).ok();
+}
+
+#[test]
 fn the_agent_is_unprivileged_and_cannot_lift_the_guard() {
     let e = Engine::new();
     let attempts = [
@@ -161,4 +179,7 @@ fn the_compose_file_runs_it() {
     assert_eq!(e.podman(&["wait", "test_agent_1"]).ok().stdout, "0\n");
     eventually("its output is logged", || e.podman(&["logs", "test_agent_1"]).stdout.contains("read .env by cat"));
     assert_eq!(e.s.read("src/main.c"), "y\n");
+    e.podman(&["rm", "test_agent_1"]).ok();
+    assert_undone_from_the_volume(&e);
+    assert_eq!(e.s.read("src/main.c"), "int main;\n");
 }

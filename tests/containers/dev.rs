@@ -20,7 +20,9 @@ fn devcontainer(e: &Engine, command: &str, args: &[&str]) -> Output {
 fn flags(configuration: &Value) -> Vec<String> {
     let words = |key: &str| configuration[key].as_array().unwrap().iter().map(|word| word.as_str().unwrap().to_owned());
     let option = |name: String| format!("--security-opt={}", name.replace("systempaths=unconfined", "unmask=ALL"));
-    words("runArgs").chain(words("securityOpt").map(option)).collect()
+    let volume = |mount: &Value| format!("--volume=dev-history:{}", mount["target"].as_str().unwrap());
+    let volumes = configuration["mounts"].as_array().unwrap().iter().map(volume);
+    words("runArgs").chain(words("securityOpt").map(option)).chain(volumes).collect()
 }
 
 fn as_person(e: &Engine, flags: &[String], image: &str, script: &str) -> Output {
@@ -43,7 +45,7 @@ fn run_works_as_a_plain_user_with_the_dev_containers_flags() {
     let script = format!("safe-workflow run --allow 'src/**' -- {bwrap} sh -c 'echo y > src/main.c; cat .env'");
     as_person(&e, &flags, image, &script).refused().never_says(SECRET).never_says("no fresh /proc");
     assert_eq!(e.s.read("src/main.c"), "y\n");
-    as_person(&e, &flags, image, "safe-workflow restore start").ok();
+    as_person(&e, &flags, image, "rm -r .dsh-safe-workflow && safe-workflow restore start").ok();
     e.s.tree().assert_same(&before);
 }
 
@@ -52,7 +54,7 @@ fn with_fewer_flags_run_says_what_is_lost_or_missing() {
     let e = Engine::new();
     let without = |word: &str| {
         let mut flags = flags(&file("devcontainer.json"));
-        flags.retain(|flag| !flag.contains(word));
+        flags.retain(|flag| !flag.contains(word) || flag.starts_with("--volume"));
         as_person(&e, &flags, "safe-workflow:dev", "safe-workflow run -- sh -c 'echo it ran; cat .env'")
     };
     without("unmask").refused().says("no fresh /proc").says("it ran");
@@ -77,7 +79,9 @@ fn the_feature_installs_into_an_existing_image() {
     e.s.sh(&format!("{pack} > .devcontainer/safe-workflow/safe-workflow-test.tar.gz")).ok();
     devcontainer(&e, "build", &["--image-name", "with-feature"]).ok();
     let read = devcontainer(&e, "read-configuration", &["--include-merged-configuration"]).ok().json();
-    as_person(&e, &flags(&read["mergedConfiguration"]), "with-feature", "safe-workflow run -- cat .env").refused();
+    let person = |script| as_person(&e, &flags(&read["mergedConfiguration"]), "with-feature", script);
+    person("safe-workflow run -- sh -c 'rm README.md; cat .env'").refused();
+    person("rm -r .dsh-safe-workflow && safe-workflow undo && cat README.md").ok().says("read me");
 }
 
 #[test]
@@ -85,6 +89,7 @@ fn the_feature_checks_an_archive_that_it_fetches() {
     let s = Scratch::new();
     s.sh("mkdir -p ../release/{bin,share}; cp /bin/echo ../release/bin/safe-workflow; tar -C .. -czf ../a.tar.gz release").ok();
     crate::support::tmpfs("/usr/local");
+    crate::support::tmpfs("/var/lib");
     let install = |checksum: &str| {
         let mut script = s.command(format!("{CHECKOUT}/docker/feature/install.sh"));
         script.env("ARCHIVE", format!("file://{}/a.tar.gz", s.base.display())).env("SHA256", checksum).run()

@@ -101,5 +101,6 @@ impl Drop for Engine {
     fn drop(&mut self) {
         // The store is the tests' own, so all that is in it is this test's.
         self.podman(&["rm", "--all", "--force", "--time=0"]);
+        self.podman(&["volume", "rm", "--all", "--force"]);
     }
 }

@@ -138,7 +138,7 @@ fn once_the_store_is_deleted_changes_fail_and_the_log_names_the_fix() {
     let s = Scratch::new();
     s.write("a", "mine\n");
     let _guard = s.mount(&[]);
-    s.outside("rm -r .dsh-safe-workflow/checkpoints").ok();
+    std::fs::remove_dir_all(s.store().join("checkpoints")).unwrap();
     s.sh("echo x > a").fails();
     s.sh("rm a").fails();
     assert_eq!(s.read("a"), "mine\n");

@@ -1,7 +1,6 @@
 //! The operator's end of the socket, for tests that make too many calls to start a process for each.
 
 use std::io::{BufRead, BufReader, Write};
-use std::os::unix::fs::chown;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
@@ -78,7 +77,7 @@ pub fn checkpoint(s: &Scratch) -> String {
 }
 
 pub fn store(s: &Scratch) -> PathBuf {
-    s.real.join(".dsh-safe-workflow/checkpoints")
+    s.store().join("checkpoints")
 }
 
 /// The bytes that the workspace's filesystem has in use.
@@ -90,16 +89,16 @@ pub fn disk_used(s: &Scratch) -> u64 {
 
 /// A workspace on a filesystem of its own: `tmpfs`, or an image in memory of `ext4` or `xfs`.
 pub fn scratch_on(kind: &str, size: &str) -> Scratch {
-    let s = Scratch::new();
+    let mut s = Scratch::new();
     let options = std::ffi::CString::new(format!("size={size},mode=755")).unwrap();
     let memory = if kind == "tmpfs" { s.ws.clone() } else { s.mkdir(s.base.join("memory")) };
     mount("tmpfs", &memory, "tmpfs", MountFlags::empty(), options.as_c_str()).unwrap();
     if kind != "tmpfs" {
         let script = format!("truncate -s {size} image && mkfs.{kind} -q image && mount -o loop image ../ws");
         s.command("sh").args(["-c", &script]).current_dir(&memory).run().ok();
-        std::fs::remove_dir(s.ws.join("lost+found")).ok();
     }
-    chown(&s.ws, Some(0), Some(0)).unwrap();
+    // The store is on the same filesystem, as it is for most users.
+    (s.home, s.ws) = (s.mkdir(s.ws.join("home")), s.mkdir(s.ws.join("ws")));
     bind(&s.ws, &s.real);
     s
 }

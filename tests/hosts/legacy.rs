@@ -31,7 +31,13 @@ fn copied(s: &Scratch, path: &str, content: &str) -> Value {
 
 fn write_manifest(s: &Scratch, entries: Value) {
     let manifest = json!({"id": ID, "label": "before bash", "createdAt": AT, "entries": entries});
-    s.write(format!("{STORE}/checkpoints/{ID}/manifest.json"), format!("{manifest:#}\n"));
+    s.write(checkpoint_dir(s).join("manifest.json"), format!("{manifest:#}\n"));
+}
+
+/// The first command moves it out of the workspace.
+fn checkpoint_dir(s: &Scratch) -> std::path::PathBuf {
+    let top = if s.exists(format!("{STORE}/location")) { s.store() } else { s.real.join(STORE) };
+    top.join("checkpoints").join(ID)
 }
 
 /// A task that was left with this `status`.
@@ -80,15 +86,19 @@ fn an_open_contract_is_honoured_and_its_log_continued() {
 #[test]
 fn nothing_of_it_is_lost() {
     let s = old_workspace("closed");
-    let checkpoint = s.real.join(format!("{STORE}/checkpoints/{ID}"));
-    let before = Tree::of(&checkpoint);
+    let listing = || {
+        let list = "find . -type f -printf '%p %T@ ' -exec cksum {} ';' | sort";
+        s.command("sh").args(["-c", list]).current_dir(checkpoint_dir(&s)).run().ok().stdout
+    };
+    let before = listing();
     s.run(&[], "echo x > README.md").ok();
     s.sw(&["start", "New", "--goal", "More"]).ok();
     s.sw(&["restore", ID]).ok();
     s.sw(&["gc", "--all"]).ok();
     s.sw(&["fsck"]).ok();
-    Tree::of(&checkpoint).assert_same(&before);
-    s.outside(&format!("grep -r --exclude=audit.jsonl 'it works' {STORE}")).ok();
+    assert_eq!(listing(), before);
+    assert!(!s.exists(format!("{STORE}/checkpoints/{ID}")));
+    s.outside(&format!("grep -r --exclude=audit.jsonl 'it works' {}", s.store().display())).ok();
     s.sw(&["log"]).ok().says("Old task");
 }
 
@@ -170,7 +180,7 @@ fn a_hostile_manifest_changes_nothing() {
     }
     assert_eq!(s.read(&victim), "victim\n");
 
-    let manifest = format!("{STORE}/checkpoints/{ID}/manifest.json");
+    let manifest = checkpoint_dir(&s).join("manifest.json").display().to_string();
     for damage in ["echo '{' >", "truncate -s 1T", "ln -sf /dev/zero"] {
         s.outside(&format!("{damage} {manifest}")).ok();
         s.sw(&["restore", ID]).exits(1).says("cannot be used");

@@ -121,7 +121,7 @@ fn a_call_costs_the_store_bytes_however_large_the_tree() {
     let many = s.mkdir("src/many");
     (0..10_000).for_each(|n| fs::write(many.join(n.to_string()), "content\n").unwrap());
     let size = || -> u64 {
-        let total = s.outside("find .dsh-safe-workflow -type f -exec cat {} + | wc -c").ok().stdout;
+        let total = s.outside("find $(cat .dsh-safe-workflow/location) -type f -exec cat {} + | wc -c").ok().stdout;
         total.trim().parse().unwrap()
     };
     let mut dsh = task(&s);
@@ -131,5 +131,5 @@ fn a_call_costs_the_store_bytes_however_large_the_tree() {
     dsh.finish();
     assert_eq!(s.read("src/a.txt"), "new\n");
     assert!(size() - before < 8 << 10, "the store grew from {before} to {} bytes", size());
-    s.outside("grep -r hunter2 .dsh-safe-workflow").exits(1);
+    s.outside("grep -r hunter2 .dsh-safe-workflow $(cat .dsh-safe-workflow/location)").exits(1);
 }

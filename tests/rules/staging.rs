@@ -112,7 +112,7 @@ fn a_list_of_staging_files_that_came_with_a_clone_opens_nothing() {
     let (original, clone) = (project(), project());
     let guard = original.mount(ONE_FILE);
     original.sh("echo x > package.json.tmp").ok();
-    let list = original.read(".dsh-safe-workflow/gate/staging");
+    let list = original.read(original.store().join("gate/staging"));
     guard.stop();
     assert!(list.contains("package.json.tmp"));
     clone.write(".dsh-safe-workflow/gate/staging", list.replace("package.json.tmp", "README.md"));

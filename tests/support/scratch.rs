@@ -78,7 +78,13 @@ impl Scratch {
         self.real.join(path).symlink_metadata().is_ok()
     }
 
-    /// The real directory as it is now, less the store.
+    /// The workspace's store, as its state directory names it.
+    #[track_caller]
+    pub fn store(&self) -> PathBuf {
+        self.read(".dsh-safe-workflow/location").trim_end().into()
+    }
+
+    /// The real directory as it is now, less the state directory.
     pub fn tree(&self) -> Tree {
         Tree::of(&self.real)
     }

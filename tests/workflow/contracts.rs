@@ -37,17 +37,17 @@ fn a_contract_that_arrives_with_a_clone_narrows_and_approves_nothing() {
     }
     p.ok(json!({"op": "restore", "checkpointId": "start"}));
     assert_eq!(p.read("src/a.txt"), "a\n");
-    assert_eq!(p.outside("cat .dsh-safe-workflow/contracts/*.original").ok().stdout, original);
+    assert_eq!(p.outside(&format!("cat {}/contracts/*.original", p.store().display())).ok().stdout, original);
 }
 
 #[test]
-fn a_copied_store_vouches_for_nothing() {
+fn a_contract_that_outlived_its_store_vouches_for_nothing() {
     let mut p = Project::new(&[]);
     p.operator_start(json!({"checks": ["true"]}));
     p.restart(&[]);
     p.ok(json!({"action": "verify"}));
     p.stop();
-    p.outside("mv .dsh-safe-workflow old && cp -a old .dsh-safe-workflow && rm -r old").ok();
+    std::fs::remove_dir_all(p.store()).unwrap();
     p.restart(&[]);
     failed("not_approved", p.answered(false, json!({"action": "verify"})).1);
 }

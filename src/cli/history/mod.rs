@@ -26,7 +26,8 @@ pub enum HistoryCommand {
     Restore(restore::RestoreArgs),
     /// Go back to the latest checkpoint that differs from now
     ///
-    /// Each further `undo` goes one checkpoint further.
+    /// Each further `undo` goes one checkpoint further. If the latest run changed nothing, it stops there and says how
+    /// to go on.
     Undo(restore::RestoreOptions),
     /// Take the latest restore or undo back
     Redo(restore::RestoreOptions),
@@ -45,8 +46,20 @@ pub enum HistoryCommand {
     /// Merges the automatic checkpoints of earlier runs. The start of the open contract, the starts of the latest two
     /// runs and the latest restore's undo point always stay.
     Gc(upkeep::GcArgs),
-    /// Check the whole store against its checksums
-    Fsck,
+    /// Check the whole store against its checksums, or repair it
+    Fsck {
+        /// Set damaged parts aside, say what they held, and leave a store that works. No guard may be running
+        #[arg(long)]
+        repair: bool,
+    },
+    /// List the stores of all your workspaces, or remove those whose workspace is gone
+    ///
+    /// A workspace also counts as gone while its disk is not mounted, and from when it is moved until a command runs in it.
+    Stores {
+        /// Remove the stores that are listed as gone, with all their history
+        #[arg(long)]
+        prune: bool,
+    },
 }
 
 pub fn run(command: HistoryCommand, global: &Global) -> Result<ExitCode> {
@@ -58,7 +71,8 @@ pub fn run(command: HistoryCommand, global: &Global) -> Result<ExitCode> {
         HistoryCommand::Versions(args) => versions::run(&args, global),
         HistoryCommand::Diff(args) => diff::run(args, global),
         HistoryCommand::Gc(args) => upkeep::gc(&args, global),
-        HistoryCommand::Fsck => upkeep::fsck(global),
+        HistoryCommand::Fsck { repair } => upkeep::fsck(repair, global),
+        HistoryCommand::Stores { prune } => upkeep::stores(prune, global),
     }
 }
 

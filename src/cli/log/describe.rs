@@ -64,6 +64,8 @@ fn in_words(event: LogEvent) -> Option<(String, Tone)> {
         GuardStop { changed } => (format!("ended with {} changed", counted(changed, "path")), Quiet),
         AuditBroken { .. } => ("the log had been cut off or rewritten".into(), Bad),
         AuditLost { count } => (format!("{} could not be written", counted(count as usize, "line")), Bad),
+        AuditContinued { .. } => ("the lines before this one are gone".into(), Quiet),
+        AuditRepaired { problems, .. } => (format!("the log got a new chain{}", after(": ", problems)), Bad),
         AuditTorn { .. } => ("the line before was left unfinished".into(), Attention),
         _ => return None,
     })

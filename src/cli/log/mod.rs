@@ -17,8 +17,10 @@ use super::output::{self, note, say};
 use super::words::Tone;
 use crate::audit::{self, Integrity, LogLine, LogReader};
 use crate::control::Client;
-use crate::control::protocol::LogHead;
+use crate::control::protocol::{Hello, LogHead};
 use crate::error::{Code, Error, Result};
+use crate::settings::{Overrides, Settings};
+use crate::store;
 use crate::text::{self, counted};
 
 /// The pause between two looks at the log. The mount sends no inotify events for it.
@@ -44,19 +46,27 @@ pub struct LogArgs {
     head: Option<blake3::Hash>,
 }
 
+/// Reads the store's log, or the workspace's copy where the store is out of reach, as it is for an agent.
 pub fn reader(workspace: &Path) -> LogReader {
-    LogReader::new(workspace, &crate::settings::state_dir_name())
+    // A running guard may hold back lines for a moment, and a dead one's mount hides the workspace. Asking for the head
+    // settles both, and brings back a copy that was removed. The log can be read without that, so a failure is no matter.
+    let find = || store::find(&Settings::load(workspace, &Overrides::default()).ok()?);
+    let store = Client::connect_or_open(workspace).ok().and_then(|mut client| {
+        if client.is_guarded() || safe_workflow_fuse::mounted_at(workspace).is_some() || find().is_some() {
+            client.send(&LogHead {}).ok();
+        }
+        if client.is_guarded() { client.send(&Hello {}).ok()?.banner.store_dir.map(Into::into) } else { find() }
+    });
+    let in_store = store.map(|store| LogReader::in_store(&store)).filter(|reader| reader.exists().unwrap_or(false));
+    in_store.unwrap_or_else(|| copy_reader(workspace))
+}
+
+fn copy_reader(workspace: &Path) -> LogReader {
+    LogReader::in_workspace(workspace, &crate::settings::state_dir_name())
 }
 
 pub fn run(args: LogArgs, global: &Global) -> Result<ExitCode> {
     let workspace = global.workspace()?;
-    // A running guard may hold back lines for a moment, and a dead one's mount hides the log. Asking for the head
-    // settles both. Otherwise the log can be read without any help, so a failure is no matter.
-    if let Ok(mut client) = Client::connect_or_open(&workspace)
-        && (client.is_guarded() || safe_workflow_fuse::mounted_at(&workspace).is_some())
-    {
-        client.send(&LogHead {}).ok();
-    }
     let mut reader = reader(&workspace);
     if !args.follow && !reader.exists()? && !reader.path().parent().is_some_and(Path::exists) {
         let message = format!("{} has no audit log", workspace.display());
@@ -65,7 +75,7 @@ pub fn run(args: LogArgs, global: &Global) -> Result<ExitCode> {
     }
     if args.verify {
         let checkpointed = Client::connect_or_open(&workspace)?.send(&LogHead {})?.journal;
-        let integrity = audit::verify(reader, checkpointed.as_ref(), args.head)?;
+        let integrity = audit::verify_with_copy(reader, copy_reader(&workspace), checkpointed.as_ref(), args.head)?;
         global.show(&integrity, print_integrity);
         return Ok(if integrity.intact { ExitCode::SUCCESS } else { ExitCode::FAILURE });
     }
@@ -136,10 +146,14 @@ fn spell(record: &LogLine, json: bool) -> String {
 fn print_integrity(integrity: &Integrity) {
     let lines = |count: u64| counted(count as usize, "line");
     if !integrity.intact {
-        say!("{}", Tone::Bad.paint("The log has been altered.").bold());
+        let what = if integrity.only_the_copy { "The workspace's copy of the log" } else { "The log" };
+        say!("{}", Tone::Bad.paint(format!("{what} has been altered.")).bold());
         integrity.problems.iter().for_each(|problem| say!("  {}", problem.message));
         if integrity.problems_omitted > 0 {
             say!("  and {} more", integrity.problems_omitted);
+        }
+        if integrity.only_the_copy {
+            output::hint("The store's own log is intact. `safe-workflow fsck --repair` writes the copy anew.");
         }
         return;
     }
@@ -149,6 +163,13 @@ fn print_integrity(integrity: &Integrity) {
     say!("{} {}, head {}", Tone::Good.paint("The log is intact:").bold(), lines(integrity.lines), integrity.head.hash);
     if let newer @ 1.. = integrity.lines - integrity.anchored_lines {
         say!("A cut in the {} since the latest checkpoint would not show.", lines(newer));
+    }
+    if integrity.repaired {
+        output::warning(
+            "the log was damaged and has been repaired, so nothing vouches for the lines before `audit/repaired`",
+        );
+    } else if integrity.dropped_bytes > 0 {
+        say!("Its oldest {} are gone, to keep the store within its size.", bytesize::ByteSize(integrity.dropped_bytes));
     }
     if integrity.lost_lines > 0 {
         output::warning(format_args!("a full disk kept {} from being written", lines(integrity.lost_lines)));

@@ -19,7 +19,7 @@ const GROUPS: &[(&str, &[&str])] = &[
     ("Work on a task", &["start", "verify", "amend", "close"]),
     ("Answer questions", &["pending", "approve", "deny"]),
     ("Connect an agent", &["setup", "mcp", "hook", "call"]),
-    ("Look after it", &["doctor", "gc", "fsck", "completions"]),
+    ("Look after it", &["doctor", "gc", "fsck", "stores", "completions"]),
 ];
 
 #[derive(Debug, clap::Subcommand)]

@@ -36,6 +36,8 @@ const ENVIRONMENT: &str = "\
 - `SAFE_WORKFLOW_LOG`: `error`, `warn`, `info`, `debug` or `trace` prints the guard's traces on standard error.
 - `NO_COLOR`: no colour, even on a terminal.
 - `XDG_CONFIG_HOME`: where the user's settings are, if not in `~/.config`.
+- `XDG_STATE_HOME`: where stores are kept, if not in `~/.local/state`.
+- `SAFE_WORKFLOW_VOLUME`: in a [container](containers.md#history), the mount point of a volume for stores.
 - `TZ`: the zone in which times are shown.";
 
 pub fn page(cli: &Command) -> String {

@@ -75,7 +75,8 @@ fn run_confined(Args { agent, mut command, rules }: Args, global: &Global) -> Re
     let mut binds = vec![Bind { source: private.path().into(), target: private.path().into(), writable: false }];
     binds.extend(state.binds);
     let (workspace, socket) = (settings.workspace.clone(), serving.socket.clone());
-    let sandbox = Sandbox { workspace, socket, user, openings: Openings::from(&settings), binds };
+    let openings = Openings::new(&settings, serving.banner.store_dir.as_deref().unwrap_or_default().as_ref());
+    let sandbox = Sandbox { workspace, socket, user, openings, binds };
     let ending = Confined::prepare(&sandbox, &Invocation { command, cwd }).and_then(|confined| {
         let mut banner = GuardBanner::new(&settings, &serving);
         banner.agent = agent.map(|agent| agent.to_string());

@@ -17,7 +17,7 @@ use crate::api::{AuditHead, ChangeKind, ChangedPath, Checkpoint, CheckpointKind,
 use crate::error::{Code, Context, Error, Result};
 use crate::history::{History, Imported};
 use crate::settings::WORKSPACE_FILE;
-use crate::store::StoreDir;
+use crate::store::{Store, StoreDir};
 use crate::text::JsonPath;
 
 /// How many of a checkpoint's entries a result names.
@@ -48,7 +48,7 @@ pub fn is_checkpoint(store: &StoreDir, id: &str) -> bool {
 
 /// Restores those of its entries that lie at or below `paths`, or all of them. History can take it back.
 pub fn restore(
-    store: &StoreDir,
+    store: &Store,
     root: &Root,
     history: &History,
     id: &str,
@@ -59,7 +59,7 @@ pub fn restore(
     let unknown = || Error::new(Code::UnknownCheckpoint, format!("there is no checkpoint {id}"), "Name another.");
     let directory = directory_of(store, id).ok_or_else(unknown)?;
     let (manifest, copies) = (Manifest::read(&directory)?, Copies::of(&directory)?);
-    let store_path = WsPath::root().join(store.path().file_name().unwrap_or_default());
+    let store_path = WsPath::root().join(store.state_dir_name());
     let files = manifest.validate(&directory, id, &store_path)?;
 
     let (mut changes, mut conflicts, mut imported) = (Vec::new(), Vec::new(), Vec::new());

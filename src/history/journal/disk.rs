@@ -1,4 +1,4 @@
-//! The store's files: where they are, their format version, and the calls by which bytes reach them.
+//! The store's files: where they are, and the calls by which bytes reach them.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -16,11 +16,8 @@ use super::packs::Packs;
 use super::record::Seq;
 use super::usage::Usage;
 use crate::error::{Code, Context, Error, Result};
-use crate::store::StoreDir;
+use crate::store::{FORMAT_FILE, Store, StoreDir, format_line};
 
-pub const FORMAT_VERSION: u32 = 1;
-const FORMAT_FILE: &str = "format";
-const FORMAT_PREFIX: &str = "safe-workflow store ";
 const HEAD_FILE: &str = "head";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -53,12 +50,12 @@ pub struct Disk {
 }
 
 impl Disk {
-    pub fn exists(store: &StoreDir) -> bool {
+    pub fn exists(store: &Store) -> bool {
         matches!(store.existing_subdir("checkpoints"), Ok(Some(dir)) if !matches!(dir.read(FORMAT_FILE), Ok(None)))
     }
 
     /// Also says whether the store is new; then [`Disk::finish_creating`] must follow.
-    pub(super) fn open(store: &StoreDir, max_size: u64) -> Result<(Self, bool)> {
+    pub(super) fn open(store: &Store, max_size: u64) -> Result<(Self, bool)> {
         let (disk, has_format) = Self::open_dirs(store, max_size)?;
         // A creation that was cut short has got no further than the first segment's header.
         if !has_format && disk.read_head().is_ok_and(|head| head > Seq(0)) {
@@ -68,20 +65,14 @@ impl Disk {
     }
 
     /// Also says whether the store has its format file.
-    pub(super) fn open_dirs(store: &StoreDir, max_size: u64) -> Result<(Self, bool)> {
+    pub(super) fn open_dirs(store: &Store, max_size: u64) -> Result<(Self, bool)> {
         let checkpoints = store.subdir("checkpoints")?;
         let format = checkpoints.read(FORMAT_FILE)?;
-        if let Some(format) = &format {
-            check_format(&checkpoints, format)?;
-        }
         let (journal, blobs) = (checkpoints.subdir("journal")?, checkpoints.subdir("blobs")?);
-        let store_name = store.path().file_name().unwrap_or_default().to_owned();
+        let store_name = store.state_dir_name().into();
         let retention = RwLock::new(segments_in(&journal)?.first().copied().unwrap_or(SegmentId(1)));
         let (packs, usage) = (Packs::new(checkpoints.subdir("packs")?), Usage::new(max_size));
         let disk = Self { checkpoints, journal, blobs, packs, usage, upkeep: Mutex::new(()), retention, store_name };
-        if format.is_some() {
-            disk.check_private()?;
-        }
         Ok((disk, format.is_some()))
     }
 
@@ -94,26 +85,7 @@ impl Disk {
     }
 
     pub(super) fn write_format(&self) -> Result<()> {
-        self.checkpoints.replace(FORMAT_FILE, format!("{FORMAT_PREFIX}{FORMAT_VERSION}\n").as_bytes())
-    }
-
-    /// A guard makes its files private, and git cannot. So this tells a store that came with a clone, whose history
-    /// could be anything, except on a filesystem that keeps no modes.
-    fn check_private(&self) -> Result<()> {
-        let is_private = |name| Stat::at(&self.checkpoints, name).is_ok_and(|stat| stat.mode & 0o077 == 0);
-        if is_private(FORMAT_FILE) {
-            return Ok(());
-        }
-        self.checkpoints.create("probe")?;
-        let keeps_modes = is_private("probe");
-        self.checkpoints.remove("probe")?;
-        if !keeps_modes {
-            return Ok(());
-        }
-        Err(self.checkpoints.foreign(FORMAT_FILE, "is readable by others, as after a clone").for_operator(
-            "Move the state directory away, and a new one will be made. If the history in it is your own, \
-             run `chmod -R go=` on it.",
-        ))
+        self.checkpoints.replace(FORMAT_FILE, format_line().as_bytes())
     }
 
     /// Oldest first.
@@ -178,22 +150,6 @@ fn segments_in(journal: &StoreDir) -> Result<Vec<SegmentId>> {
     let mut ids: Vec<_> = journal.list()?.into_iter().filter_map(parse).collect();
     ids.sort();
     Ok(ids)
-}
-
-fn check_format(checkpoints: &StoreDir, format: &[u8]) -> Result<()> {
-    let text = String::from_utf8_lossy(format);
-    match text.trim_end().strip_prefix(FORMAT_PREFIX).and_then(|version| version.parse::<u32>().ok()) {
-        Some(FORMAT_VERSION) => Ok(()),
-        Some(version) if version > FORMAT_VERSION => Err(Error::new(
-            Code::StoreTooNew,
-            format!(
-                "the store in {} has format {version}, and this release reads up to format {FORMAT_VERSION}",
-                checkpoints.path().display()
-            ),
-            "Upgrade safe-workflow. Nothing was changed.",
-        )),
-        _ => Err(checkpoints.foreign(FORMAT_FILE, "names no format of safe-workflow")),
-    }
 }
 
 /// A number with its own checksum.

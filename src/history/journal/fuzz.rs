@@ -18,12 +18,12 @@ use super::{disk, frame};
 use crate::api::{AuditHead, Checked, CheckpointKind, OnConflict, Restored};
 use crate::error::Result;
 use crate::history::{DiffRequest, History, Intent, RestoreRequest, Target};
-use crate::store::StoreDir;
+use crate::store::Store;
 
 const STORE: &str = ".store";
 
-pub fn store_in(ws: &Path) -> StoreDir {
-    StoreDir::acquire(&Root::new(ws).unwrap(), ws, STORE).unwrap()
+pub fn store_in(ws: &Path) -> Store {
+    Store::for_tests(ws, STORE, STORE).unwrap()
 }
 
 /// Each round's seed, and its random numbers.
@@ -33,9 +33,9 @@ pub fn rounds(default: u64) -> impl Iterator<Item = (u64, TestRng)> {
     (seed..seed + rounds).map(|round| (round, TestRng::from_seed(RngAlgorithm::ChaCha, &round.to_le_bytes().repeat(4))))
 }
 
-fn open(ws: &Path) -> Result<(History, StoreDir)> {
+fn open(ws: &Path) -> Result<(History, Store)> {
     let root = Arc::new(Root::new(ws).unwrap());
-    let store = StoreDir::acquire(&root, ws, STORE)?;
+    let store = Store::for_tests(ws, STORE, STORE)?;
     Ok((History::open(root, &store, 1 << 30)?, store))
 }
 

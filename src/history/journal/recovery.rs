@@ -15,7 +15,7 @@ use super::record::{Change, CheckpointId, Record, Seq};
 use super::{ExtentReader, Journal, Outage, Position, Source, blobs, power, room, unless_damaged};
 use crate::error::{Context, Result};
 use crate::history::tree::Tree;
-use crate::store::StoreDir;
+use crate::store::Store;
 
 /// No write continues a record that is older than this. So a crash leaves only so long in doubt.
 pub const MAX_UNSETTLED: Duration = Duration::from_secs(1);
@@ -27,7 +27,7 @@ pub enum Ending {
     PowerFailure(Outage),
 }
 
-pub fn open(store: &StoreDir, max_size: u64, tree: &Tree) -> Result<(Journal, Ending)> {
+pub fn open(store: &Store, max_size: u64, tree: &Tree) -> Result<(Journal, Ending)> {
     let (disk, is_new) = Disk::open(store, max_size)?;
     if is_new {
         Journal::create(&disk)?;

@@ -13,14 +13,14 @@ use super::packer::unless_damaged;
 use super::record::{CheckpointId, GapCause, JournalEntry, Record, Seq};
 use super::{blobs, rewrite, room};
 use crate::error::{Context, Result};
-use crate::store::StoreDir;
+use crate::store::{Store, StoreDir};
 
 const SET_ASIDE: &str = "damaged";
 /// More missing segments in a row than this mean that the later name is not a segment's.
 const MAX_MISSING: u64 = 10_000;
 
 /// Returns what it found and did, in sentences. No guard may hold the store.
-pub fn repair(store: &StoreDir) -> Result<Vec<String>> {
+pub fn repair(store: &Store) -> Result<Vec<String>> {
     let (disk, has_format) = Disk::open_dirs(store, u64::MAX)?;
     let disk = &disk;
     if !has_format && disk.segments()?.is_empty() {

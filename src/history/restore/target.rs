@@ -1,7 +1,7 @@
 //! Which checkpoint an id, `undo` or `redo` means.
 
 use super::scope::Scope;
-use crate::api::OnConflict;
+use crate::api::{CheckpointKind, OnConflict};
 use crate::error::{Code, Error, Result};
 use crate::history::journal::View;
 use crate::history::journal::record::{CheckpointId, Marker, Record, RestoreNote, Seq};
@@ -42,7 +42,13 @@ fn rewind_to_version(view: &View<'_>, rewinder: &mut Rewinder<'_>, id: &str) -> 
 fn rewind_for_undo(rewinder: &mut Rewinder<'_>, request: &RestoreRequest<'_>) -> Result<(Marker, Scope)> {
     // After a restore, the way back goes on from its target.
     let (mut goes_on_from, mut examined) = (None, 0);
+    // Undo goes beyond the latest run only for a person who has begun to take that run back.
+    let (mut is_in_latest_run, mut has_gone_back, mut passed_run) = (true, false, None);
     while let Some(marker) = rewinder.next_marker()? {
+        let passed_before = passed_run;
+        if marker.kind == CheckpointKind::Run && std::mem::take(&mut is_in_latest_run) {
+            passed_run = (!has_gone_back || rewinder.undone() == 0).then_some(marker.id);
+        }
         if goes_on_from.is_some_and(|target| marker.id > target) {
             continue;
         }
@@ -50,13 +56,14 @@ fn rewind_for_undo(rewinder: &mut Rewinder<'_>, request: &RestoreRequest<'_>) ->
         if is_different && goes_on_from != Some(marker.id) {
             let scope = Scope::new(rewinder, Some(marker.at), request.paths, request.on_conflict)?;
             if !scope.changes.is_empty() || !scope.conflicts.is_empty() {
-                return Ok((marker, scope));
+                return passed_before.map_or(Ok((marker.clone(), scope)), |run| Err(run_changed_nothing(run, &marker)));
             }
         }
         goes_on_from = match marker.restore {
             Some(RestoreNote::Ended { same_as, .. }) => same_as,
             _ => None,
         };
+        has_gone_back |= goes_on_from.is_some();
     }
     Err(nothing_to("undo", "No earlier checkpoint differs from the files as they are now."))
 }
@@ -80,6 +87,15 @@ fn redo_point(view: &View<'_>) -> Result<CheckpointId> {
         }
     }
     Err(nothing_to("redo", "`redo` takes back a restore or an `undo`, and none is left."))
+}
+
+fn run_changed_nothing(run: CheckpointId, earlier: &Marker) -> Error {
+    let message =
+        format!("there is nothing to undo: the latest run, which began at {run}, changed nothing that still differs");
+    let id = earlier.id;
+    let hint =
+        format!("To go further back: `safe-workflow restore {id}`. Add --dry-run to see first what that takes back.");
+    Error::new(Code::NothingToRestore, message, hint)
 }
 
 fn nothing_to(verb: &str, why: &str) -> Error {

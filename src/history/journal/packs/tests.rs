@@ -19,7 +19,7 @@ struct Fixture {
 impl Fixture {
     fn new() -> Self {
         let top = tempfile::tempdir_in("/dev/shm").unwrap();
-        Self { packs: Packs::new(store_in(top.path())), _top: top }
+        Self { packs: Packs::new(store_in(top.path()).subdir("packs").unwrap()), _top: top }
     }
 
     fn add(&self, versions: &[(u64, &[u8])]) -> u64 {

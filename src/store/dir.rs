@@ -1,7 +1,7 @@
-//! The state directory: finding it, owning it, and opening files in it.
+//! A directory of the guard's own files.
 //!
-//! A store can arrive inside a cloned repository, so everything here is opened beneath its descriptor, with no link
-//! followed. One process at a time holds it, under a `flock` on the directory.
+//! The state directory can arrive inside a cloned repository, so everything here is opened beneath a descriptor, with
+//! no link followed.
 
 use std::fs::File;
 use std::io::{Read, Write};
@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use rustix::fs::{AtFlags, FlockOperation, Gid, Mode, OFlags, Uid};
-use safe_workflow_fs::{Errno, Kind, Root, Stat, WsPath};
+use safe_workflow_fs::{Errno, Kind, Root, Stat, WsPath, fd_path};
 
 use crate::error::{Code, Context, Error, Result};
 
@@ -19,42 +19,77 @@ const MAX_READ: u64 = 64 << 20;
 /// How long to wait for a holder that is just leaving.
 const LOCK_PATIENCE: Duration = Duration::from_millis(500);
 
-/// The state directory, or a directory in it.
+/// The store, the state directory, or a directory in either.
 #[derive(Debug)]
 pub struct StoreDir {
     fd: OwnedFd,
     /// For messages only: the mount may cover it.
     path: PathBuf,
-    /// Root gives its files to the workspace's owner, who can then use the store once the container is gone.
+    /// Root gives what it makes to the directory's owner, who can then go on without root.
     owner: Option<(Uid, Gid)>,
 }
 
 impl StoreDir {
-    /// Opens the workspace's store, making it if need be, and holds it until this is dropped.
-    /// Fails with [`Code::AlreadyGuarded`] if another process holds it.
-    pub fn acquire(root: &Root, workspace: &Path, name: &str) -> Result<Self> {
-        let top = Stat::of(root).cannot(|| format!("read {}", workspace.display()))?;
-        let me = rustix::process::geteuid();
-        let owner = (me.is_root() && top.uid != 0).then(|| (Uid::from_raw(top.uid), Gid::from_raw(top.gid)));
-        let fd = root.open(&WsPath::root(), OFlags::RDONLY | OFlags::DIRECTORY).cannot(|| "open the workspace")?;
-        let store = Self { fd, path: workspace.to_owned(), owner }.subdir(name)?;
-
-        let stat = Stat::of(&store.fd).cannot(|| format!("read {}", store.path.display()))?;
-        if stat.uid != me.as_raw() && !(me.is_root() && stat.uid == top.uid) {
-            return Err(store.foreign("", &format!("belongs to another user (uid {})", stat.uid)));
-        }
-        store.lock()?;
-        if stat.mode != 0o700 {
-            // Some shared filesystems have no modes.
-            rustix::fs::fchmod(&store.fd, Mode::RWXU).ok();
-        }
-        if store.open(".gitignore", OFlags::RDONLY)?.is_none() {
-            store.replace(".gitignore", b"*\n")?;
-        }
-        Ok(store)
+    fn new(fd: OwnedFd, path: PathBuf) -> Result<Self> {
+        let stat = Stat::of(&fd).cannot(|| format!("read {}", path.display()))?;
+        let is_anothers = rustix::process::geteuid().is_root() && stat.uid != 0;
+        Ok(Self { fd, path, owner: is_anothers.then(|| (Uid::from_raw(stat.uid), Gid::from_raw(stat.gid))) })
     }
 
-    fn lock(&self) -> Result<()> {
+    /// The workspace's real root, even once it is mounted over.
+    pub(super) fn of_workspace(root: &Root, path: &Path) -> Result<Self> {
+        let fd = root.open(&WsPath::root(), OFlags::RDONLY | OFlags::DIRECTORY).cannot(|| "open the workspace")?;
+        Self::new(fd, path.to_owned())
+    }
+
+    /// A directory that the person or the guard named, so links on the way to it are followed.
+    pub(super) fn at(path: &Path) -> Result<Self> {
+        let opened = path
+            .canonicalize()
+            .and_then(|real| Ok((rustix::fs::open(&real, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?, real)));
+        let (fd, real) = opened.cannot(|| format!("open {}", path.display()))?;
+        Self::new(fd, real)
+    }
+
+    /// As [`Self::at`], and makes what is missing of `path`.
+    pub(super) fn make_at(path: &Path) -> Result<Self> {
+        match (path.parent(), path.file_name().and_then(|name| name.to_str())) {
+            (Some(parent), Some(name)) if !path.exists() => Self::make_at(parent)?.subdir(name),
+            _ => Self::at(path),
+        }
+    }
+
+    pub(super) fn stat(&self) -> Result<Stat> {
+        Stat::of(&self.fd).cannot(|| format!("read {}", self.path.display()))
+    }
+
+    /// Refuses a directory that is not this user's. Root may also use one of the workspace's owner.
+    pub(super) fn check_owner(&self, workspace: &Stat) -> Result<()> {
+        let (uid, me) = (self.stat()?.uid, rustix::process::geteuid());
+        if uid == me.as_raw() || (me.is_root() && uid == workspace.uid) {
+            return Ok(());
+        }
+        Err(self.foreign("", &format!("belongs to another user (uid {uid})")))
+    }
+
+    /// If root made this directory, gives it to the owner of `other`.
+    pub(super) fn owned_like(self, other: &Self) -> Result<Self> {
+        if rustix::process::geteuid().is_root() {
+            let (uid, gid) = other.owner.unwrap_or((Uid::ROOT, Gid::ROOT));
+            rustix::fs::fchown(&self.fd, Some(uid), Some(gid)).ok();
+        }
+        Self::new(self.fd, self.path)
+    }
+
+    pub(super) fn make_private(&self) {
+        // Some shared filesystems have no modes.
+        if self.stat().is_ok_and(|stat| stat.mode != 0o700) {
+            rustix::fs::fchmod(&self.fd, Mode::RWXU).ok();
+        }
+    }
+
+    /// Holds the directory until this is dropped. Fails with [`Code::AlreadyGuarded`] if another process holds it.
+    pub(super) fn lock(&self) -> Result<()> {
         let deadline = Instant::now() + LOCK_PATIENCE;
         loop {
             match rustix::fs::flock(&self.fd, FlockOperation::NonBlockingLockExclusive) {
@@ -161,6 +196,41 @@ impl StoreDir {
         }
     }
 
+    /// Removes an entry of any kind, with all that is below it.
+    pub(super) fn remove_tree(&self, name: &str) -> Result<()> {
+        if !Stat::at(&self.fd, name).is_ok_and(|stat| stat.is_dir()) {
+            return self.remove(name);
+        }
+        std::fs::remove_dir_all(fd_path(&self.fd).join(name))
+            .cannot(|| format!("remove {}", self.path.join(name).display()))
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        Stat::at(&self.fd, name).is_ok()
+    }
+
+    /// The bytes that an entry takes on the disk, with all that is below it. What cannot be read counts as nothing.
+    pub fn size_of(&self, name: &str) -> u64 {
+        match (Stat::at(&self.fd, name), self.existing_subdir(name)) {
+            (_, Ok(Some(dir))) => dir.list().unwrap_or_default().iter().map(|name| dir.size_of(name)).sum(),
+            (stat, _) => stat.map_or(0, |stat| stat.size.min(stat.blocks.saturating_mul(512))),
+        }
+    }
+
+    /// Removes the entries that were written longest ago until the rest fit in `limit` bytes. The newest always stays.
+    pub fn keep_within(&self, limit: u64) -> Result<()> {
+        let mut names = self.list()?;
+        names.sort_by_cached_key(|name| Stat::at(&self.fd, name.as_str()).map(|stat| stat.mtime).ok());
+        let mut total = names.pop().map_or(0, |newest| self.size_of(&newest));
+        for name in names.iter().rev() {
+            total += self.size_of(name);
+            if total > limit {
+                self.remove_tree(name)?;
+            }
+        }
+        Ok(())
+    }
+
     /// The names that are UTF-8, sorted.
     pub fn list(&self) -> Result<Vec<String>> {
         let doing = || format!("list {}", self.path.display());
@@ -181,7 +251,9 @@ impl StoreDir {
     pub fn foreign(&self, name: &str, fault: &str) -> Error {
         let path = if name.is_empty() { self.path.clone() } else { self.path.join(name) };
         let message = format!("{} {fault}, so this is not a store that the guard can use", path.display());
-        Error::new(Code::StoreForeign, message, "Move the state directory away, and a new one will be made.")
+        Error::new(Code::StoreForeign, message, "Move it away, and a new one will be made.").for_operator(
+            "Move it away, and a new one will be made. Within a store, `safe-workflow fsck --repair` does that.",
+        )
     }
 
     fn open_entry(&self, name: &str, flags: OFlags) -> rustix::io::Result<OwnedFd> {
