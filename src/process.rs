@@ -78,6 +78,11 @@ fn status_field(pid: u32, name: &str) -> Option<String> {
     status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')).map(|value| value.trim().to_owned())
 }
 
+/// Whether the process or thread exists, and is no zombie.
+pub fn is_running(pid: u32) -> bool {
+    status_field(pid, "State").is_some_and(|state| !state.starts_with(['Z', 'X']))
+}
+
 /// In how many pid namespaces it is seen.
 pub fn namespace_depth(pid: u32) -> Option<usize> {
     status_field(pid, "NSpid").map(|pids| pids.split_whitespace().count())

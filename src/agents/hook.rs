@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{claude, guarded};
-use crate::control::protocol::{AfterTool, BeforeTool};
+use crate::control::protocol::{AfterTool, BeforeTool, ToolEdit};
 use crate::error::{Code, Context, Error, Result};
 
 /// The time limit that `setup claude` gives the hook.
@@ -21,6 +21,9 @@ const GIVE_UP_AFTER: Duration = TIME_LIMIT.saturating_sub(Duration::from_secs(10
 const MAX_EVENT: u64 = 64 << 20;
 /// How much of an unknown tool's arguments a person is shown.
 const SHOWN_BYTES: usize = 2000;
+
+/// A larger edit is not shown, so that the request stays within the socket's limit however it is escaped.
+const EDIT_BYTES: usize = 100_000;
 
 pub const BEFORE: &str = "PreToolUse";
 pub const AFTER: [&str; 2] = ["PostToolUse", "PostToolUseFailure"];
@@ -111,9 +114,12 @@ fn ask_guard(event: HookEvent, tool: String, directory: &Path) -> Result<Option<
         let reply = client.send(&AfterTool { tool, call_id: event.tool_use_id })?;
         return Ok(reply.text.map(|additional_context| HookOutput::Tell { additional_context }));
     }
+    let edit =
+        argument("new_string").or_else(|| argument("content")).map(|new| ToolEdit { old: argument("old_string"), new });
     let reply = client.send(&BeforeTool {
         call_id: event.tool_use_id.clone(),
         command: argument("command").or_else(|| path.is_none().then(|| abridged(&event.tool_input))),
+        edit: edit.filter(|edit| edit.new.len() + edit.old.as_ref().map_or(0, String::len) <= EDIT_BYTES),
         paths: path.into_iter().collect(),
         cwd: event.cwd.as_ref().map(|cwd| cwd.to_string_lossy().into_owned()),
         mutating: is(claude::MUTATING_TOOLS).then_some(true),

@@ -50,7 +50,7 @@ impl std::ops::Deref for ContractId {
     }
 }
 
-/// `passed` and `failed` follow the latest verification. The contract is open in all but `closed`.
+/// `passed` while it could close on fresh passes, and `failed` while a check has failed. It is open in all but `closed`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum ContractStatus {
@@ -120,11 +120,14 @@ pub struct Verification {
     pub timed_out: bool,
     /// Whether `output` lacks its beginning.
     pub output_truncated: bool,
-    /// Whether the files stayed as they were while it ran.
+    /// Whether the files are as it found them. A pass is kept up to date until its task ends.
     pub fresh: bool,
-    /// If they did not: what changed.
+    /// If they are not: what changed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stale: Option<String>,
+    /// Of a pass: the digest of the files that it found. Absent if they changed under it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fingerprint: Option<String>,
     /// What the guard refused it, or what to do next.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hint: Option<String>,
@@ -154,9 +157,9 @@ pub enum CheckStatus {
     NotRun,
     Running,
     Failed,
-    /// It passed, and something has changed since.
+    /// It passed, and the files are not as it found them.
     Stale,
-    /// It passed, and nothing has changed since.
+    /// It passed, and the files are as it found them.
     Fresh,
 }
 

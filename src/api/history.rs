@@ -43,6 +43,11 @@ pub struct Checkpoint {
     pub entries_omitted: usize,
 }
 
+/// Checkpoints are numbered in the order in which they were taken.
+pub fn checkpoint_number(id: &str) -> Option<u64> {
+    id.strip_prefix("cp-")?.parse().ok()
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ChangedPath {
     #[serde(flatten)]

@@ -44,12 +44,22 @@ pub struct BeforeTool {
     pub paths: Vec<String>,
     /// What a shell tool will run, or a short form of another tool's arguments, for the person to read.
     pub command: Option<String>,
+    /// What a file tool will write, for the person to read.
+    pub edit: Option<ToolEdit>,
     /// `None` is the workspace.
     pub cwd: Option<String>,
     /// Whether this call changes things, where its name does not tell: `false` for an editor's `view`.
     pub mutating: Option<bool>,
     /// The harness will put the question itself: answer `ask` instead of waiting for a person.
     pub own_dialog: bool,
+}
+
+/// `new` takes the place of `old`. With no `old`, it is the whole file.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ToolEdit {
+    pub old: Option<String>,
+    pub new: String,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

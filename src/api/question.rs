@@ -52,7 +52,7 @@ pub struct Question {
     pub op: String,
     /// One line that says what a yes allows.
     pub summary: String,
-    /// Further lines: the whole command, the old scope beside the new, the files of a restore.
+    /// Further lines: the whole command, the old scope beside the new, the files of a restore, a change.
     pub details: Vec<String>,
     #[serde(flatten)]
     pub path: Option<JsonPath>,
@@ -64,6 +64,9 @@ pub struct Question {
     /// Of a `verify`: each command that a yes lets run. `command` has them all, one a line.
     #[serde(skip)]
     pub commands: Vec<String>,
+    /// Of the change that the last lines of `details` show: how many they are, and what tells it from another change.
+    #[serde(skip)]
+    pub change: Option<(usize, [u8; 32])>,
     pub pid: u32,
     pub process: String,
     /// Why a person is needed: for a question about a file, the path rule.
@@ -94,4 +97,6 @@ pub enum Decision {
     /// Whoever asked went away.
     Interrupted,
     GuardExited,
+    /// Its task was closed, or another was started.
+    TaskEnded,
 }

@@ -32,8 +32,8 @@ struct Granted {
     handles: FxHashMap<FileId, bool>,
 }
 
-/// An operation's name and both its ends. A retry must match in all three.
-type FailedOperation = (String, Option<JsonPath>, Option<JsonPath>);
+/// An operation's name, both its ends, and the change that was shown. A retry must match in all.
+type FailedOperation = (String, Option<JsonPath>, Option<JsonPath>, Option<[u8; 32]>);
 
 impl Grants {
     pub(super) fn clear(&self) {
@@ -57,7 +57,7 @@ impl Grants {
             patterns.push((question.command.clone(), pattern.clone(), pattern.matcher()));
         }
         reads.extend(question.command.clone().zip(question.file()));
-        retries.extend(awaits_retry.then(|| operation(question)));
+        retries.extend((awaits_retry && question.topic == Topic::Path).then(|| operation(question)));
     }
 
     pub fn has_tool(&self, tool: &str) -> bool {
@@ -126,5 +126,5 @@ impl Grants {
 }
 
 fn operation(question: &Question) -> FailedOperation {
-    (question.op.clone(), question.path.clone(), question.to.clone())
+    (question.op.clone(), question.path.clone(), question.to.clone(), question.change_identity())
 }

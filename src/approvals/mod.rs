@@ -5,6 +5,7 @@
 
 mod answer;
 mod grants;
+mod preview;
 mod queue;
 pub mod wording;
 
@@ -15,16 +16,21 @@ use crossbeam_channel::{Receiver, Sender};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 pub use grants::Grants;
+pub use preview::Preview;
 pub use queue::WaiterId;
 
-use crate::api::{Decision, Event, LogEvent, Question, Show, Subscribe};
+use crate::api::{Decision, Event, LogEvent, Question, Show, Subscribe, Topic};
 use crate::error::Result;
 use crate::events::{Events, SessionId};
+use crate::process;
 use answer::Ruling;
 use queue::{OpenQuestion, QuestionQueue};
 
 /// How long a subscriber has to say that it shows a question, before the terminal is told of it.
 const SHOW_GRACE: Duration = Duration::from_millis(500);
+
+/// How often it is checked whether an interrupted process has ended.
+const EXIT_POLL: Duration = Duration::from_millis(100);
 
 /// Called exactly once, with no lock held.
 pub type OnDecision = Box<dyn FnOnce(Decision) + Send>;
@@ -64,36 +70,43 @@ impl Approvals {
         waiter: Option<OnDecision>,
     ) -> Option<(WaiterId, Question)> {
         let (mut state, now) = (self.state.lock(), Instant::now());
-        let is_granted = question.is_about_files() && grants.answers(&question);
+        let (pid, is_open) = (question.pid, waiter.is_some() && question.is_about_files());
+        let is_granted =
+            is_open && (grants.answers(&question) || (question.topic == Topic::Path && grants.take_once(&question)));
         let added = if is_granted || state.is_closed { None } else { state.queue.add(question, grants, now) };
         let Some((id, is_new)) = added else {
             drop(state);
             waiter?(if is_granted { Decision::Approved } else { Decision::Denied });
             return None;
         };
-        let waiter_id = state.queue.join(id, waiter);
+        let waiter_id = state.queue.join(id, pid, waiter);
         let (question, _) = state.queue.get(id, now)?;
         if is_new {
-            self.events.log(LogEvent::Question(Box::new(question.clone())));
+            self.events.log(LogEvent::Question(Box::new(question.clone().without_preview())));
             self.events.publish(&offer(&question));
             self.restart_clock(&mut state);
         }
         Some((waiter_id, question))
     }
 
-    /// A waiter gives up. The question ends with it if nobody else has a use for the answer.
-    pub fn withdraw(&self, waiter_id: WaiterId) {
+    /// A waiter stops waiting. The question ends if nobody else has a use for the answer. But any signal interrupts an
+    /// `open`, and most programs then repeat it: for a waiter that `may_return`, the question stays while its process does.
+    pub fn withdraw(&self, id: WaiterId, may_return: bool) {
         let mut state = self.state.lock();
-        let waiter = state.queue.withdraw(waiter_id);
-        let moot = state.queue.take(|asked| asked.waiters.is_empty() && !asked.awaits_retry);
-        self.end(state, moot, &Decision::Interrupted.into());
+        let waiter = state.queue.withdraw(id, may_return);
+        let abandoned = state.queue.take(OpenQuestion::is_abandoned);
+        self.clock.notify_one();
+        self.end(state, abandoned, &Decision::Interrupted.into());
         waiter.into_iter().for_each(|waiter| waiter(Decision::Interrupted));
     }
 
-    /// Forgets the answers that one run was given.
+    /// Ends one run's questions, and forgets the answers that it was given.
     pub fn end_task(&self, grants: &Arc<Grants>) {
-        self.state.lock().approved_once.take_if(|(_, theirs)| Arc::ptr_eq(theirs, grants));
+        let mut state = self.state.lock();
+        state.approved_once.take_if(|(_, theirs)| Arc::ptr_eq(theirs, grants));
         grants.clear();
+        let ended = state.queue.take(|asked| Arc::ptr_eq(&asked.grants, grants));
+        self.end(state, ended, &Decision::TaskEnded.into());
     }
 
     /// Every question that waits, and every later one, is a no.
@@ -155,10 +168,14 @@ impl Approvals {
             if let (Some(_), Some(announcer)) = (announcement_due.take_if(|due| *due <= now), announcer) {
                 queue.take_unannounced().into_iter().for_each(|question| drop(announcer.try_send(question)));
             }
-            let expired = queue.take_expired(now);
-            match queue.next_deadline().into_iter().chain(*announcement_due).min() {
-                _ if !expired.is_empty() => {
-                    self.end(state, expired, &Decision::TimedOut.into());
+            let next_poll = queue.forget_ended(process::is_running).then(|| now + EXIT_POLL);
+            let (ended, decision) = match queue.take(OpenQuestion::is_abandoned) {
+                abandoned if !abandoned.is_empty() => (abandoned, Decision::Interrupted),
+                _ => (queue.take_expired(now), Decision::TimedOut),
+            };
+            match queue.next_deadline().into_iter().chain(*announcement_due).chain(next_poll).min() {
+                _ if !ended.is_empty() => {
+                    self.end(state, ended, &decision.into());
                     state = self.state.lock();
                 }
                 Some(deadline) => drop(self.clock.wait_until(&mut state, deadline)),
@@ -176,15 +193,15 @@ impl Approvals {
 
     /// Grants are made under the lock, so that nobody asks again what has just been allowed.
     fn end(&self, state: MutexGuard<'_, ApprovalState>, ended: Vec<OpenQuestion>, ruling: &Ruling<'_>) {
-        for OpenQuestion { question, grants, awaits_retry, .. } in &ended {
+        for asked @ OpenQuestion { question, grants, .. } in &ended {
             self.events.log(ruling.log_event(question));
             self.events.publish(&Event::Answered { id: question.id, verdict: ruling.decision });
             if ruling.decision == Decision::Approved && question.is_about_files() {
-                grants.allow_file(question, ruling.pattern, *awaits_retry);
+                grants.allow_file(question, ruling.pattern, asked.awaits_retry());
             }
         }
         drop(state);
-        ended.into_iter().flat_map(|asked| asked.waiters.into_values()).for_each(|waiter| waiter(ruling.decision));
+        ended.into_iter().flat_map(OpenQuestion::into_waiters).for_each(|waiter| waiter(ruling.decision));
     }
 }
 

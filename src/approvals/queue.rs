@@ -32,9 +32,27 @@ pub struct OpenQuestion {
     pub question: Question,
     /// Those of the run that asks.
     pub grants: Arc<Grants>,
-    pub waiters: BTreeMap<WaiterId, OnDecision>,
-    /// An operation has failed for want of this answer, and may be tried again.
-    pub awaits_retry: bool,
+    /// By the pid that waits. One with no callback was interrupted by a signal, and may well ask again.
+    waiters: BTreeMap<WaiterId, (u32, Option<OnDecision>)>,
+    /// An operation that could not wait has failed for want of this answer.
+    has_failed: bool,
+}
+
+impl OpenQuestion {
+    /// Whether someone who is not waiting now may come back for a yes.
+    pub fn awaits_retry(&self) -> bool {
+        let waits = |pid: &u32| self.waiters.values().any(|(other, waiter)| other == pid && waiter.is_some());
+        self.has_failed || self.waiters.values().any(|(pid, _)| !waits(pid))
+    }
+
+    /// Whether nobody has a use for the answer any more.
+    pub fn is_abandoned(&self) -> bool {
+        !self.has_failed && self.waiters.is_empty()
+    }
+
+    pub fn into_waiters(self) -> impl Iterator<Item = OnDecision> {
+        self.waiters.into_values().filter_map(|(_, waiter)| waiter)
+    }
 }
 
 struct Queued {
@@ -55,7 +73,7 @@ impl QuestionQueue {
         let about_files = || self.questions.values().map(|old| &old.asked).filter(|old| old.question.is_about_files());
         let is_same = |OpenQuestion { question: old, grants: theirs, .. }: &&OpenQuestion| {
             (old.topic, &old.path, &old.command) == (question.topic, &question.path, &question.command)
-                && old.summary == question.summary
+                && (&old.summary, old.change_identity()) == (&question.summary, question.change_identity())
                 && Arc::ptr_eq(theirs, grants)
         };
         if let Some(old) = about_files().find(is_same) {
@@ -67,25 +85,38 @@ impl QuestionQueue {
         self.questions_asked += 1;
         let id = QuestionId(self.questions_asked);
         let (question, grants) = (Question { id, ..question }, Arc::clone(grants));
-        let asked = OpenQuestion { question, grants, waiters: BTreeMap::new(), awaits_retry: false };
+        let asked = OpenQuestion { question, grants, waiters: BTreeMap::new(), has_failed: false };
         self.questions
             .insert(id, Queued { asked, viewers: BTreeSet::new(), deadline: now + self.timeout, is_announced: false });
         Some((id, true))
     }
 
     /// With no waiter, the answer is kept for a retry.
-    pub fn join(&mut self, id: QuestionId, waiter: Option<OnDecision>) -> WaiterId {
+    pub fn join(&mut self, id: QuestionId, pid: u32, waiter: Option<OnDecision>) -> WaiterId {
         self.waiters_added += 1;
         let waiter_id = WaiterId(id, self.waiters_added);
         if let Some(Queued { asked, .. }) = self.questions.get_mut(&id) {
-            asked.awaits_retry |= waiter.is_none();
-            asked.waiters.extend(waiter.map(|waiter| (waiter_id, waiter)));
+            asked.has_failed |= waiter.is_none();
+            asked.waiters.retain(|_, (other, waiter)| *other != pid || waiter.is_some());
+            asked.waiters.extend(waiter.map(|waiter| (waiter_id, (pid, Some(waiter)))));
         }
         waiter_id
     }
 
-    pub fn withdraw(&mut self, waiter_id: WaiterId) -> Option<OnDecision> {
-        self.questions.get_mut(&waiter_id.0)?.asked.waiters.remove(&waiter_id)
+    /// A waiter that `may_return` keeps its place.
+    pub fn withdraw(&mut self, id: WaiterId, may_return: bool) -> Option<OnDecision> {
+        let waiters = &mut self.questions.get_mut(&id.0)?.asked.waiters;
+        if may_return { waiters.get_mut(&id)?.1.take() } else { waiters.remove(&id)?.1 }
+    }
+
+    /// Gives up the places of interrupted processes that have ended. Returns whether any others are left.
+    pub fn forget_ended(&mut self, is_running: impl Fn(u32) -> bool) -> bool {
+        let mut any_left = false;
+        for Queued { asked, .. } in self.questions.values_mut() {
+            asked.waiters.retain(|_, (pid, waiter)| waiter.is_some() || is_running(*pid));
+            any_left |= asked.waiters.values().any(|(_, waiter)| waiter.is_none());
+        }
+        any_left
     }
 
     /// Removes the questions that are `wanted`, oldest first.

@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use safe_workflow_fs::WsPath;
 
+use super::Preview;
 use crate::api::{ChangeKind, Contract, Difference, Question, QuestionId, Topic};
 use crate::rules::Rule;
 use crate::settings::Pattern;
@@ -24,6 +25,7 @@ impl Question {
             to: None,
             command: None,
             commands: Vec::new(),
+            change: None,
             pid: 0,
             process: String::new(),
             rule: rule.into(),
@@ -55,6 +57,22 @@ impl Question {
     /// The same question, about an operation that could not wait for the answer.
     pub fn for_retry(self) -> Self {
         Self { retry: true, ..self.with_details(["It has been refused for now. After a yes, a retry passes."]) }
+    }
+
+    /// Call this last, so that the preview ends the details.
+    pub fn showing(self, preview: Option<Preview>) -> Self {
+        let Some(Preview { lines, identity }) = preview else { return self };
+        Self { change: Some((lines.len(), identity)), ..self.with_details(lines) }
+    }
+
+    /// For the log, which outlasts the rules under which the agent could read that content.
+    pub fn without_preview(mut self) -> Self {
+        self.details.truncate(self.details.len() - self.change.take().map_or(0, |(lines, _)| lines));
+        self
+    }
+
+    pub fn change_identity(&self) -> Option<[u8; 32]> {
+        self.change.map(|(_, identity)| identity)
     }
 
     pub fn is_about_files(&self) -> bool {

@@ -67,13 +67,13 @@ fn watch(
     let exit = rustix::process::pidfd_open(pid, PidfdFlags::empty()).cannot(doing)?;
     let mut is_open = true;
     loop {
-        let sources = [exit.as_fd(), audience.guard_ending.as_fd(), check.has_questions.as_fd(), output.as_fd()];
-        match latch::wait(&sources[..3 + usize::from(is_open)], audience.socket, Some(deadline)).as_deref() {
+        let sources = [exit.as_fd(), audience.guard_ending.as_fd(), check.news(), output.as_fd()];
+        match latch::wait(&sources[..3 + usize::from(is_open)], audience.socket, check.deadline(deadline)).as_deref() {
             Some([true, ..]) => return Ok(None),
             Some([_, false, ..]) => {}
             _ => return Ok(Some(CheckEnd::Cancelled)),
         }
-        if Instant::now() >= deadline {
+        if check.deadline(deadline).is_some_and(|deadline| Instant::now() >= deadline) {
             return Ok(Some(CheckEnd::TimedOut));
         }
         is_open = is_open && tail.read(output) != PipeState::Closed;

@@ -1,10 +1,11 @@
-//! Runs checks, knows which check a process belongs to, and notes what each one depended on.
+//! Runs checks, knows which check a process belongs to, and takes [`Fingerprint`]s of the files that they ran on.
 //!
-//! The gate calls [`Checks::note_open`] and [`Checks::note_change`] at every open and write. With no check to think
-//! of, neither takes a lock.
+//! The gate calls [`Checks::note_change`] at every write. While no check runs, that takes no lock.
 
-mod dependencies;
+mod fingerprint;
 mod follow;
+mod running;
+mod stored;
 
 use std::process::Child;
 use std::sync::Arc;
@@ -12,92 +13,65 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use rustc_hash::FxHashSet;
-use safe_workflow_fs::{Stat, WsPath};
+use safe_workflow_fs::WsPath;
 
-pub use dependencies::{CheckId, Dependencies, Staleness};
+pub use fingerprint::Fingerprint;
 pub use follow::{Audience, CheckEnd, KEPT_CHARACTERS};
+pub use running::{ChangedMeanwhile, RunningCheck};
+pub use stored::{Fingerprints, ScratchSettings};
 
-use crate::api::{Event, Question};
-use crate::error::Result;
-use crate::latch::Latch;
+use crate::api::{Event, LIMITS};
+use crate::error::{Code, Error, Result};
 use crate::process::{self, PidCache};
 
-pub struct RunningCheck {
-    id: CheckId,
-    command: String,
-    /// The host's id of the call that runs it.
-    call_id: Option<String>,
-    /// Set while `questions` has any.
-    has_questions: Latch,
-    /// Those that its processes raised, and that its caller has yet to be told of.
-    questions: Mutex<Vec<Question>>,
-    /// The forbidden files that it asked for in vain. It does not ask twice.
-    refused: Mutex<FxHashSet<WsPath>>,
-}
-
-impl RunningCheck {
-    pub fn new(id: CheckId, command: &str, call_id: Option<String>) -> Result<Arc<Self>> {
-        let (questions, refused) = Default::default();
-        Ok(Arc::new(Self {
-            id,
-            command: command.to_owned(),
-            call_id,
-            has_questions: Latch::new()?,
-            questions,
-            refused,
-        }))
-    }
-
-    pub fn command(&self) -> &str {
-        &self.command
-    }
-
-    pub fn call_id(&self) -> Option<String> {
-        self.call_id.clone()
-    }
-
-    pub fn note_refused(&self, path: WsPath) {
-        self.refused.lock().insert(path);
-    }
-
-    pub fn was_refused(&self, path: &WsPath) -> bool {
-        self.refused.lock().contains(path)
-    }
-
-    pub fn tell(&self, question: Question) {
-        let mut questions = self.questions.lock();
-        if questions.iter().all(|known| known.id != question.id) {
-            questions.push(question);
-            self.has_questions.set();
-        }
-    }
-
-    fn take_questions(&self) -> Vec<Question> {
-        let mut questions = self.questions.lock();
-        self.has_questions.reset();
-        std::mem::take(&mut questions)
-    }
-}
-
 pub struct Checks {
-    /// Each with its child's pid, which is not known until the child is already running.
-    running: Mutex<Vec<(Arc<RunningCheck>, Option<u32>)>>,
+    running: Mutex<Vec<(Arc<RunningCheck>, CheckProcess)>>,
     has_any: AtomicBool,
     /// One starts at a time, so a child of the guard that is not yet listed can only be that one's.
     starting: Mutex<()>,
     members: PidCache<Option<Arc<RunningCheck>>>,
-    dependencies: Dependencies,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum CheckProcess {
+    /// It has not started yet, or has ended.
+    None,
+    /// It may be running already, but its pid is not known.
+    Starting,
+    Pid(u32),
 }
 
 impl Default for Checks {
     fn default() -> Self {
-        let (running, has_any, starting, dependencies) = Default::default();
-        Self { running, has_any, starting, members: PidCache::new(Duration::from_millis(500)), dependencies }
+        let (running, has_any, starting) = Default::default();
+        Self { running, has_any, starting, members: PidCache::new(Duration::from_millis(500)) }
     }
 }
 
 impl Checks {
+    /// The check counts as running, and is told of every change, until `work` returns.
+    pub fn watch<T>(
+        &self,
+        command: &str,
+        call_id: Option<String>,
+        work: impl FnOnce(&Arc<RunningCheck>) -> Result<T>,
+    ) -> Result<T> {
+        let check = Arc::new(RunningCheck::new(command, call_id)?);
+        let mut running = self.running.lock();
+        if running.len() >= LIMITS.verifications {
+            let message = format!("{} verifications are running, which is the limit", LIMITS.verifications);
+            return Err(Error::new(Code::LimitExceeded, message, "Wait for one to end."));
+        }
+        running.push((Arc::clone(&check), CheckProcess::None));
+        self.has_any.store(true, Ordering::SeqCst);
+        drop(running);
+        let result = work(&check);
+        let mut running = self.running.lock();
+        running.retain(|(other, _)| !Arc::ptr_eq(other, &check));
+        self.has_any.store(!running.is_empty(), Ordering::SeqCst);
+        result
+    }
+
     /// Starts the check's process with `spawn` and follows it to its end. Also gives the last of its output.
     pub fn run(
         &self,
@@ -106,25 +80,24 @@ impl Checks {
         deadline: Instant,
         audience: &Audience<'_>,
     ) -> Result<(CheckEnd, String)> {
+        let set = |new| {
+            self.running
+                .lock()
+                .iter_mut()
+                .filter(|(other, _)| Arc::ptr_eq(other, check))
+                .for_each(|entry| entry.1 = new)
+        };
         let starting = self.starting.lock();
-        self.list(check, Some(None));
+        set(CheckProcess::Starting);
         let child = spawn();
-        self.list(check, child.as_ref().ok().map(|child| Some(child.id())));
+        set(child.as_ref().map_or(CheckProcess::None, |child| CheckProcess::Pid(child.id())));
         drop(starting);
         let child = child?;
-        (audience.emit)(Event::Running { command: check.command.clone() });
+        (audience.emit)(Event::Running { command: check.command().to_owned() });
         let followed = follow::follow(check, child, deadline, audience);
-        self.list(check, None);
+        set(CheckProcess::None);
         self.members.forget();
         followed
-    }
-
-    /// Sets the check's entry in `running`, or with `None` removes it.
-    fn list(&self, check: &Arc<RunningCheck>, entry: Option<Option<u32>>) {
-        let mut running = self.running.lock();
-        running.retain(|(other, _)| other.id != check.id);
-        running.extend(entry.map(|pid| (Arc::clone(check), pid)));
-        self.has_any.store(!running.is_empty(), Ordering::SeqCst);
     }
 
     /// The check whose child `pid` is, or descends from.
@@ -135,20 +108,30 @@ impl Checks {
         self.members.get(pid, || {
             let child = process::ancestor_below(std::process::id(), pid)?;
             let running = self.running.lock();
-            let with_pid = |wanted| running.iter().find(|(_, pid)| *pid == wanted).map(|(check, _)| Arc::clone(check));
-            with_pid(Some(child)).or_else(|| with_pid(None))
+            let find =
+                |wanted| running.iter().find(|(_, process)| *process == wanted).map(|(check, _)| Arc::clone(check));
+            find(CheckProcess::Pid(child)).or_else(|| find(CheckProcess::Starting))
         })
     }
 
-    pub fn dependencies(&self) -> &Dependencies {
-        &self.dependencies
+    pub fn is_running(&self, command: &str) -> bool {
+        self.running.lock().iter().any(|(check, _)| check.command() == command)
     }
 
-    pub fn note_open(&self, pid: u32, path: &WsPath, stat: &Stat) {
-        self.of_process(pid).inspect(|check| self.dependencies.note_open(check.id, path, stat));
+    /// The process `pid`, or with 0 the guard itself, has changed `paths`.
+    pub fn note_change<'a>(&self, pid: u32, paths: impl Iterator<Item = &'a WsPath>) {
+        if self.has_any.load(Ordering::SeqCst) {
+            let author = self.of_process(pid);
+            for path in paths {
+                for (check, _) in self.running.lock().iter() {
+                    check.note_change(path, author.as_ref().is_some_and(|author| Arc::ptr_eq(author, check)));
+                }
+            }
+        }
     }
 
-    pub fn note_change(&self, pid: u32, path: &WsPath) {
-        self.dependencies.note_change(path, || self.of_process(pid).map(|check| check.id));
+    /// Checks that still run can ask nothing in the name of the next task.
+    pub fn end_task(&self) {
+        self.running.lock().iter().for_each(|(check, _)| check.note_task_ended());
     }
 }

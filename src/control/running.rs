@@ -12,7 +12,7 @@ use super::protocol::{Banner, ErrorReply, Mode, Question, Summary, Tag, Tagged};
 use super::server::ControlServer;
 use crate::error::{Code, Context, Error, Result};
 use crate::gate::OuterGit;
-use crate::guard::{Run, lifecycle, views};
+use crate::guard::{Run, freshness, lifecycle, views};
 use crate::latch::Latch;
 use crate::settings::Settings;
 use crate::text::{self, shorten};
@@ -108,6 +108,7 @@ impl Running {
         let Self { run, socket, stopper, .. } = &running;
 
         run.begin(mode, agent, socket.clone())?;
+        freshness::refresh(run);
         let approvals = Arc::clone(run.workspace().approvals());
         std::thread::Builder::new()
             .name("questions".into())

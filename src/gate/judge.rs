@@ -67,6 +67,10 @@ impl<'a> Judge<'a> {
         !self.asks.is_empty()
     }
 
+    pub fn asks_about(&self, path: &WsPath) -> bool {
+        self.asks.iter().any(|(asked, _)| asked == path)
+    }
+
     /// The path that becomes a staging file, if one does.
     pub fn staged(&self) -> Option<&'a WsPath> {
         self.staged
@@ -196,7 +200,7 @@ impl<'a> Judge<'a> {
             (None, Class::Scratch) => Treatment::Unrecorded,
             (None, Class::Recorded) => Treatment::Recorded,
             (None, Class::Ask) => {
-                if !self.asks.iter().any(|(asked, _)| asked == end) {
+                if !self.asks_about(end) {
                     self.asks.push((end.clone(), verdict.basis));
                 }
                 Treatment::Recorded

@@ -35,7 +35,7 @@ use crate::api::{Explanation, Question};
 use crate::approvals::Grants;
 use crate::error::Result;
 use crate::history::History;
-use crate::rules::{Basis, Class, RuleKind, Rules};
+use crate::rules::{Basis, Class, Relevance, RuleKind, Rules};
 use crate::store::StoreDir;
 use plan::Plan;
 use recent_files::RecentFiles;
@@ -113,6 +113,10 @@ impl Gate {
             entries.iter().all(|entry| self.is_scratch(&path.join(&entry.name), entry.kind == Kind::Directory))
         };
         verdict.class == Class::Scratch || (is_dir && rules.leads_to_scratch(path, &verdict) && holds_only_scratch())
+    }
+
+    pub fn relevance(&self, rules: &Rules, path: &WsPath, is_dir: bool) -> Relevance {
+        rules.relevance(path, is_dir, &self.survey.facts(rules))
     }
 
     pub fn may_read(&self, path: &WsPath) -> bool {

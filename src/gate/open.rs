@@ -19,12 +19,8 @@ impl Gate {
         if file.names.is_empty() && !file.has_writer && !self.unlinked.holds(file.stat.id) {
             return Err(Rejection::Failed(Errno::STALE));
         }
-        let admit = if access.write { Self::admit_writer } else { Self::admit_reader };
-        let admission = admit(self, caller, file, &self.rules())?;
-        if let Some(path) = file.names.first() {
-            self.reporter.checks().note_open(caller.pid, path, &file.stat);
-        }
-        Ok(admission)
+        let rules = &self.rules();
+        if access.write { self.admit_writer(caller, file, rules) } else { self.admit_reader(caller, file, rules) }
     }
 
     /// What may be changed may be read.
@@ -61,7 +57,7 @@ impl Gate {
         if self.grants.answers(&question) {
             return Ok(Admission::Granted);
         }
-        if check.was_refused(&path) {
+        if !check.may_ask(&path) {
             return Err(rejection);
         }
         Ok(self.defer(caller, question, rejection, move |decision| {

@@ -92,7 +92,6 @@ impl Reporter {
 
     /// Called for every write to a recorded path. Only the first since a checkpoint, which `is_news`, is logged.
     pub(super) fn changed(&self, caller: Caller, op: FileOp, path: &WsPath, from: Option<&WsPath>, is_news: bool) {
-        self.checks.note_change(caller.pid, path);
         if !is_news {
             return self.events.note_activity();
         }
@@ -112,7 +111,7 @@ impl Reporter {
         self.events.log(LogEvent::Reclaim { reclaimed, fix: MORE_ROOM.into() });
     }
 
-    /// If a check's process asks, whoever started the check is told of the question too.
+    /// If a check's process asks, whoever started the check is told of the question too, and its clock stops while it waits.
     pub(super) fn ask(
         &self,
         caller: Caller,
@@ -123,12 +122,20 @@ impl Reporter {
         let check = self.checks.of_process(caller.pid);
         let call_id = check.as_ref().and_then(|check| check.call_id());
         let question = Question { pid: caller.pid, process: process::name(caller.pid), call_id, ..question };
+        let waiter = waiter.map(|waiter| -> OnDecision {
+            let Some(check) = check.clone() else { return waiter };
+            check.pause_clock();
+            Box::new(move |decision| {
+                check.resume_clock();
+                waiter(decision);
+            })
+        });
         let (waiter_id, question) = self.approvals.ask(question, grants, waiter)?;
         check.inspect(|check| check.tell(question));
         Some(waiter_id)
     }
 
     pub(super) fn withdraw(&self, waiter_id: WaiterId) {
-        self.approvals.withdraw(waiter_id);
+        self.approvals.withdraw(waiter_id, true);
     }
 }

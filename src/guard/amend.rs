@@ -8,7 +8,7 @@ use safe_workflow_fs::WsPath;
 
 use super::contract::{commands, patterns};
 use super::run::RunState;
-use super::{Run, Session, consent, no_contract, no_guard};
+use super::{Run, Session, consent, freshness, no_contract, no_guard};
 use crate::api::{Amend, Author, Contract, ContractReply, LIMITS, LogEvent, LoggedAmendment, Question, Role, Topic};
 use crate::approvals::wording;
 use crate::error::{Code, Error, Result};
@@ -42,6 +42,7 @@ pub fn amend(session: &Session<'_>, op: Amend) -> Result<ContractReply> {
     };
     let state = session.run().update(Some(&before.task), |state| {
         apply(state, &flags, session.actor())?;
+        freshness::assess(session.run(), state, None);
         let (id, by) = (state.task.open().map(|contract| contract.id.clone()), session.actor().into());
         let Overrides { allowed_paths, readable_paths, checks, .. } = lists;
         let amendment = LoggedAmendment { id, by, reason: op.reason, allowed_paths, readable_paths, checks, rules };

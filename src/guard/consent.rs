@@ -42,6 +42,10 @@ pub fn obtain(session: &Session<'_>, need: Consent, question: impl FnOnce() -> Q
              is shown there and waits. Then try again.",
         ),
         Decision::Interrupted => refusal(Code::Cancelled, "the caller went away", "Try again."),
+        Decision::TaskEnded => {
+            let hint = "Look at the task with the action status, then try again.";
+            return Err(refusal(Code::Conflict, "the task was closed or replaced before anyone answered", hint));
+        }
         Decision::GuardExited => {
             refusal(Code::NotApproved, "the guard ended before anyone answered", "Tell the person.")
         }
@@ -65,7 +69,7 @@ fn wait_for_decision(session: &Session<'_>, question: Question) -> Result<Decisi
     session.emit(Event::Waiting { question: Box::new(question) });
     while !is_decided.is_set() {
         if latch::wait(&[is_decided.as_fd()], session.audience().socket, None).is_none() {
-            approvals.withdraw(waiter_id);
+            approvals.withdraw(waiter_id, false);
             return Ok(Decision::Interrupted);
         }
     }

@@ -6,7 +6,7 @@
 use jiff::Timestamp;
 
 use super::consent::obtain;
-use super::{Session, lifecycle, no_contract, verify};
+use super::{Session, freshness, lifecycle, no_contract};
 use crate::api::{
     Actor, Author, CheckpointKind, Close, Contract, ContractReply, ContractStatus, ContractTerms, Ending, LogEvent,
     Outcome, Question, Start, Topic,
@@ -15,6 +15,7 @@ use crate::approvals::wording;
 use crate::error::{Code, Error, Result};
 use crate::rules::Rules;
 use crate::settings::Settings;
+use crate::task::evidence::Assessment;
 use crate::task::{Task, file};
 use crate::text::{counted, shorten};
 
@@ -44,7 +45,7 @@ pub fn start(session: &Session<'_>, op: Start) -> Result<ContractReply> {
         let checkpoint_id = workspace.checkpoint(CheckpointKind::Contract, &format!("start of {title}"))?.id;
         contract.note_checkpoint(&checkpoint_id);
         let mut events = Vec::new();
-        let checks = verify::assess(run, state).checks;
+        let checks = freshness::assess(run, state, None).checks;
         if let Some(old) = state.task.open_mut() {
             events.push(end(old, Ending { outcome: Outcome::Abandoned, by, checkpoint_id, checks }));
         }
@@ -61,6 +62,7 @@ pub fn start(session: &Session<'_>, op: Start) -> Result<ContractReply> {
         before.task.open().map(|Contract { id, title, .. }| {
             format!("It replaces the open task {} (\"{}\"), which is now abandoned.", id.0, shorten(title, 120))
         }),
+        state.task.gating_note(&state.settings, session.actor()),
         inherited.map(|checks| format!("The operator's checks must pass too: {}.", checks.join("; "))),
     ]);
     Ok(ContractReply { contract: state.task.contract.clone(), note })
@@ -77,7 +79,7 @@ pub fn close(session: &Session<'_>, op: Close) -> Result<ContractReply> {
     let title = shorten(&before.task.open().ok_or_else(no_contract)?.title, 120);
     if op.abandon && !session.is_operator() {
         obtain(session, before.task.need_to_abandon(), || {
-            let evidence = match verify::assess(run, &before).closing {
+            let evidence = match freshness::refresh(run).1.closing {
                 Ok(Outcome::Verified) => "although its checks have passed",
                 Ok(_) => "which has no checks",
                 Err(_) => "with its checks not passed",
@@ -86,22 +88,19 @@ pub fn close(session: &Session<'_>, op: Close) -> Result<ContractReply> {
         })?;
     }
 
+    let judge = |assessment: Assessment| match assessment.closing {
+        _ if op.abandon => Ok((Outcome::Abandoned, assessment.checks)),
+        Ok(outcome) => Ok((outcome, assessment.checks)),
+        Err(_) if op.force => Ok((Outcome::Forced, assessment.checks)),
+        Err(blockers) => Err(unverified(session, &blockers.join("; "))),
+    };
     let mut note = None;
     let state = run.update(Some(&before.task), |state| {
-        let judge = || {
-            let assessment = verify::assess(run, state);
-            match assessment.closing {
-                _ if op.abandon => Ok((Outcome::Abandoned, assessment.checks)),
-                Ok(outcome) => Ok((outcome, assessment.checks)),
-                Err(_) if op.force => Ok((Outcome::Forced, assessment.checks)),
-                Err(blockers) => Err(unverified(session, &blockers.join("; "))),
-            }
-        };
-        judge()?;
+        judge(freshness::assess(run, state, None))?;
         let leftovers = lifecycle::remove_leftovers(run)?.len();
         let checkpoint_id = run.workspace().checkpoint(CheckpointKind::Manual, &format!("end of {title}"))?.id;
-        // It is judged again, so that the outcome is about exactly the files that the checkpoint holds.
-        let (outcome, checks) = judge()?;
+        // The files were as checked before the checkpoint, and must be so after it too.
+        let (outcome, checks) = judge(freshness::assess(run, state, None))?;
         let mut contract = state.task.open().ok_or_else(no_contract)?.clone();
         let event = end(&mut contract, Ending { outcome, by: session.actor(), checkpoint_id, checks });
         state.task = state.task.closed(contract, session.actor());
@@ -111,7 +110,9 @@ pub fn close(session: &Session<'_>, op: Close) -> Result<ContractReply> {
             state.task.still_binds.then(|| "Its rules hold until the next start, or until the guard ends.".into()),
         ]);
         Ok(vec![event])
-    })?;
+    });
+    // What kept it from closing goes into the stored contract.
+    let state = state.inspect_err(|_| drop(freshness::refresh(run)))?;
     Ok(ContractReply { contract: state.task.contract.as_ref().map(Contract::abridged), note })
 }
 

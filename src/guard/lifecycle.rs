@@ -5,7 +5,7 @@ use std::sync::Arc;
 use safe_workflow_fs::WsPath;
 use safe_workflow_fuse::Caches;
 
-use super::{AGENT_PATHS, Run, Workspace, checkpoints, restore};
+use super::{AGENT_PATHS, Run, Workspace, checkpoints, freshness, restore};
 use crate::api::{CheckpointKind, Contract, LogEvent, Role, Summary};
 use crate::error::{Error, Result};
 use crate::settings::Settings;
@@ -50,7 +50,7 @@ pub fn finish(run: &Run) -> Summary {
         (summary.refusals, summary.refusals_omitted) =
             run.reporter().refusals().since(Default::default(), usize::MAX, Role::Operator);
         summary.scratch_suggestions = run.gate().scratch_suggestions();
-        let contract = run.state().task.contract.as_ref().map(Contract::abridged);
+        let contract = freshness::refresh(run).0.task.contract.as_ref().map(Contract::abridged);
         summary.contract = contract.filter(|contract| Some(&contract.id) != start.closed_before.as_ref());
         summary.warnings.extend(run.reporter().history_warning());
         run.workspace().events().log(LogEvent::GuardStop { changed: summary.changes.len() });

@@ -8,6 +8,7 @@ pub mod amend;
 pub mod checkpoints;
 mod consent;
 pub mod contract;
+pub mod freshness;
 pub mod fsck;
 pub mod hosts;
 mod legacy;

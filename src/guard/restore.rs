@@ -15,7 +15,7 @@ use super::consent::obtain;
 use super::{AGENT_PATHS, Run, Session, cap, legacy};
 use crate::api::{
     Actor, ChangeKind, Difference, Event, LogEvent, LoggedRestore, OnConflict, Permission, Question, Restore,
-    RestoreReply, Restored, Topic,
+    RestoreReply, Restored, Topic, checkpoint_number,
 };
 use crate::approvals::wording;
 use crate::error::{Code, Error, Result};
@@ -79,7 +79,10 @@ pub fn restore(session: &Session<'_>, op: Restore) -> Result<RestoreReply> {
 
     let Restored { mut checkpoint, undo_checkpoint_id, mut changes, mut conflicts, mut merged, mut notes } = restored?;
     if id == "undo" {
-        let latest = workspace.history().latest_run()?.filter(|start| ordinal(&start.id) > ordinal(&checkpoint.id));
+        let latest = workspace
+            .history()
+            .latest_run()?
+            .filter(|start| checkpoint_number(&start.id) > checkpoint_number(&checkpoint.id));
         notes.extend(
             latest
                 .map(|start| format!("{} is from before the latest run, which began at {}.", checkpoint.id, start.id)),
@@ -122,7 +125,13 @@ fn after_restore(session: &Session<'_>, asked_for: &str, restored: &Result<Resto
     let is_untouched =
         |error: &Error| matches!(error.code, Code::Conflict | Code::NothingToRestore | Code::UnknownCheckpoint);
     if !restored.as_ref().is_err_and(is_untouched) {
-        run.reporter().checks().dependencies().make_stale(None, "a restore changed the files since it began");
+        let changed: Vec<_> = restored
+            .iter()
+            .flat_map(|done| &done.changes)
+            .take(AGENT_PATHS)
+            .filter_map(|it| it.path.to_path())
+            .collect();
+        run.reporter().checks().note_change(0, changed.iter());
         workspace.caches().map(Caches::refresh);
         workspace.events().log(log_event(Some(asked_for), session.actor().into(), restored));
     }
@@ -169,7 +178,7 @@ fn log_event(asked_for: Option<&str>, by: Actor, restored: &Result<Restored>) ->
 fn admit_restore(session: &Session<'_>, id: &str, op: &Restore, plan: &dyn Fn() -> Result<Restored>) -> Result<()> {
     let run = session.run();
     let task = &run.state().task;
-    if ordinal(id).is_none() || ordinal(id) < earliest_allowed(run, task) {
+    if checkpoint_number(id).is_none() || checkpoint_number(id) < earliest_allowed(run, task) {
         session.log_denied(None, "restore", &format!("{id} is older than the agent's task"));
         let message = format!("{id} is from before this task, and the agent can restore only its own checkpoints");
         return Err(Error::new(Code::Denied, message, "Use a checkpoint of this task, or tell the person."));
@@ -202,12 +211,13 @@ fn admit_restore(session: &Session<'_>, id: &str, op: &Restore, plan: &dyn Fn() 
 
 /// The start of the contract that binds it; with none, whatever is later: this run's start or the last task's end.
 fn earliest_allowed(run: &Run, task: &Task) -> Option<u64> {
-    let run_start = run.start().and_then(|start| ordinal(&start.checkpoint_id));
+    let run_start = run.start().and_then(|start| checkpoint_number(&start.checkpoint_id));
     if let Some(contract) = task.binding() {
-        return contract.start_checkpoint().and_then(ordinal).or(run_start);
+        return contract.start_checkpoint().and_then(checkpoint_number).or(run_start);
     }
     let last_end = task.contract.as_ref().and_then(|contract| contract.ended.as_ref());
-    run_start.max(last_end.and_then(|end| ordinal(&run.workspace().history().find(&end.checkpoint_id).ok()?.id)))
+    run_start
+        .max(last_end.and_then(|end| checkpoint_number(&run.workspace().history().find(&end.checkpoint_id).ok()?.id)))
 }
 
 /// A task's history can hold what its agent could not have done: the operator's restores, and changes under rules
@@ -235,9 +245,4 @@ fn need_to_restore(session: &Session<'_>, changes: &[Difference]) -> Result<Cons
         }
     }
     Ok(need)
-}
-
-/// Checkpoints are numbered in the order in which they were taken.
-fn ordinal(id: &str) -> Option<u64> {
-    id.strip_prefix("cp-")?.parse().ok()
 }

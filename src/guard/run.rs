@@ -173,9 +173,10 @@ impl Run {
             self.gate.set_rules(rules);
             workspace.caches().map(Caches::rules_changed);
         }
-        if old.task.open().map(|contract| &contract.id) != next.task.open().map(|contract| &contract.id) {
+        let binding = |task: &Task| task.binding().map(|contract| (contract.id.clone(), contract.is_open()));
+        if binding(&old.task) != binding(&next.task) {
             workspace.approvals().end_task(&self.grants);
-            self.reporter.checks().dependencies().end_task();
+            self.reporter.checks().end_task();
         }
         *self.state.write() = Arc::new(next);
         Ok(self.state())
@@ -194,6 +195,15 @@ impl Run {
             file.save_if_changed(contract)?;
         }
         Ok(checkpoint)
+    }
+
+    /// Keeps what a look at the files found, unless the contract is no longer `old`. A look never fails for want of
+    /// disk space, and leaves a foreign file as it is.
+    pub fn note_freshness(&self, old: &Option<Contract>, new: &Option<Contract>) {
+        let mut file = self.contract_file.lock();
+        if self.state().task.contract == *old && !file.is_foreign() && new.iter().all(|new| file.save(new).is_ok()) {
+            Arc::make_mut(&mut self.state.write()).task.contract.clone_from(new);
+        }
     }
 
     /// Stores the automatic checkpoints that the contract's file lacks, and frees the store.

@@ -3,9 +3,11 @@
 //! The filesystem enforces the rules without any of this, also for tools that nobody reports. This gives the
 //! person a say before a call, a checkpoint to go back to, and the model the reasons that `EPERM` cannot carry.
 
+use std::os::fd::AsFd;
 use std::path::Path;
 
 use jiff::Timestamp;
+use rustix::fs::OFlags;
 use safe_workflow_fs::WsPath;
 
 use super::consent::obtain;
@@ -14,9 +16,9 @@ use super::run::RunState;
 use super::{Run, Session, hosts};
 use crate::api::{
     AfterToolReply, BeforeTool, BeforeToolReply, CheckpointKind, Done, LogEvent, Permission, Question, Refusal,
-    SessionEvent, ToolDecision, Topic,
+    SessionEvent, ToolDecision, ToolEdit, Topic,
 };
-use crate::approvals::wording;
+use crate::approvals::{Preview, wording};
 use crate::error::{Code, Error, Result};
 use crate::gate::refusals;
 use crate::process::Peer;
@@ -60,7 +62,8 @@ fn admit_tool(session: &Session<'_>, tool: &str, op: &BeforeTool) -> Result<Befo
     }
 
     let need = task.need_for_tool(tool, mutating, settings, run.grants());
-    let question = || tool_question(tool, op.command.as_deref(), &paths);
+    let preview = || preview(session, op.edit.as_ref()?, paths.first().filter(|_| mutating)?);
+    let question = || tool_question(tool, op.command.as_deref(), &paths).showing(preview());
     let mut reply = BeforeToolReply { mutating, ..BeforeToolReply::default() };
     let unapproved = |path: Option<&WsPath>, error: &Error| {
         if error.code == Code::NotApproved {
@@ -75,7 +78,7 @@ fn admit_tool(session: &Session<'_>, tool: &str, op: &BeforeTool) -> Result<Befo
         need => was_shown = obtain(session, need, question).inspect_err(|e| unapproved(paths.first(), e))?,
     }
     for path in paths.iter().filter(|_| mutating) {
-        admit_ask_path(session, path, was_shown).inspect_err(|error| unapproved(Some(path), error))?;
+        admit_ask_path(session, path, was_shown, &preview).inspect_err(|error| unapproved(Some(path), error))?;
     }
     if mutating && settings.auto_checkpoint {
         reply.checkpoint_id = Some(run.checkpoint(CheckpointKind::Auto, &format!("before {tool}"))?.id);
@@ -124,11 +127,16 @@ fn count_refusal(session: &Session<'_>, path: JsonPath, op: &str, rule: &str, er
 }
 
 /// A file tool saves by renaming, which cannot wait for a person. So its question is put now.
-fn admit_ask_path(session: &Session<'_>, path: &WsPath, was_shown: bool) -> Result<()> {
+fn admit_ask_path(
+    session: &Session<'_>,
+    path: &WsPath,
+    was_shown: bool,
+    preview: &dyn Fn() -> Option<Preview>,
+) -> Result<()> {
     let run = session.run();
     let Some(question) = run.gate().needs_answer(path) else { return Ok(()) };
     if !was_shown {
-        obtain(session, Consent::Person(question.rule.clone()), || question)?;
+        obtain(session, Consent::Person(question.rule.clone()), || question.showing(preview()))?;
     }
     run.grants().allow_save(path);
     Ok(())
@@ -149,6 +157,15 @@ pub fn session_event(run: &Run, op: SessionEvent) -> Done {
     let (session, event) = (shorten(&op.session, 200).into(), shorten(&op.event, 200).into());
     run.workspace().events().audit().log(LogEvent::Session(SessionEvent { session, event, ..op }));
     Done {}
+}
+
+/// The edit as the tool's caller reports it. A whole file is compared with what is there.
+fn preview(session: &Session<'_>, edit: &ToolEdit, path: &WsPath) -> Option<Preview> {
+    let root = session.workspace().root();
+    match (&edit.old, root.stat(path).ok()?) {
+        (None, Some(stat)) => Preview::of_rewrite(root.open(path, OFlags::PATH).ok()?.as_fd(), &stat, &edit.new),
+        (old, _) => Some(Preview::of_texts(old.as_deref().unwrap_or_default(), &edit.new)),
+    }
 }
 
 fn tool_question(tool: &str, command: Option<&str>, paths: &[WsPath]) -> Question {

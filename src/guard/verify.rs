@@ -1,22 +1,24 @@
 //! `verify`: the guard starts the command and sees its result, so evidence is never the agent's word.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use safe_workflow_fs::WsPath;
+use safe_workflow_fuse::Caches;
 
 use super::consent::obtain;
+use super::freshness::{self, Look};
 use super::run::RunState;
-use super::{Run, Session, no_contract, no_guard};
-use crate::api::{Author, ContractId, LIMITS, LogEvent, Question, Role, Topic, Verification, Verify, VerifyReply};
+use super::{Session, no_contract, no_guard};
+use crate::api::{Author, ContractId, LogEvent, Question, Role, Topic, Verification, Verify, VerifyReply};
 use crate::approvals::wording;
-use crate::checks::{CheckEnd, CheckId, KEPT_CHARACTERS, RunningCheck, Staleness};
+use crate::checks::{CheckEnd, KEPT_CHARACTERS, RunningCheck};
 use crate::error::{Code, Error, Result};
 use crate::gate::refusals::{self, RefusalCursor};
 use crate::sandbox::{self, Check, User};
 use crate::settings::Pattern;
 use crate::task::Consent;
-use crate::task::evidence::{self, Assessment, Freshness};
 use crate::text::{counted, shorten};
 
 const DEFAULT_TIMEOUT_MS: u64 = 120_000;
@@ -52,6 +54,10 @@ pub fn verify(session: &Session<'_>, op: Verify) -> Result<VerifyReply> {
     let check = |command: &String| Check { command: command.clone(), sandbox: sandbox.clone(), confined };
     let run_one = |command| run_check(session, contract_id, &check(command), Duration::from_millis(timeout_ms));
     let mut verifications = commands.iter().map(run_one).collect::<Result<Vec<_>>>()?;
+    // A later check may have changed what an earlier one ran on.
+    for stored in run.state().task.open().iter().flat_map(|contract| &contract.verifications) {
+        verifications.iter_mut().filter(|each| each.at == stored.at).for_each(|each| each.clone_from(stored));
+    }
     let verification = verifications.iter().find(|each| !each.passed).or(verifications.last()).cloned();
     let verification = verification.ok_or_else(|| {
         Error::new(Code::InvalidArgument, "command is required, since there are no checks", "Give the command to run.")
@@ -99,47 +105,47 @@ fn admit_commands(session: &Session<'_>, before: &RunState, commands: &[String],
 }
 
 fn run_check(session: &Session<'_>, contract_id: &ContractId, check: &Check, limit: Duration) -> Result<Verification> {
-    let (run, workspace) = (session.run(), session.workspace());
+    let (run, events) = (session.run(), session.workspace().events());
     let closed =
         || Error::new(Code::NoContract, "the contract was closed meanwhile", "Begin another with the action start.");
     run.state().task.open().filter(|contract| contract.id == *contract_id).ok_or_else(closed)?;
-    workspace.flush_mappings();
-    let dependencies = run.reporter().checks().dependencies();
-    let id = dependencies.begin(&check.command).ok_or_else(|| {
-        let message = format!("{} verifications are running, which is the limit", LIMITS.verifications);
-        Error::new(Code::LimitExceeded, message, "Wait for one to end.")
+    // What was stored to a mapping before now must not count as a change while the check runs.
+    session.workspace().flush_mappings();
+    let watched = |running: &_| observe(session, running, check, limit);
+    let (result, before, after) = run.reporter().checks().watch(&check.command, session.call_id(), watched)?;
+    events.log(LogEvent::Verification { result: result.clone(), by: session.actor().into() });
+    run.update(None, |state| {
+        let contract = state.task.open_mut().filter(|contract| contract.id == *contract_id).ok_or_else(closed)?;
+        contract.note_verification(result.clone());
+        if result.fingerprint.is_some() {
+            before.keep(run, contract);
+        }
+        freshness::assess(run, state, Some(after));
+        Ok(Vec::new())
     })?;
-    let stored = observe(session, id, check, limit).and_then(|result| {
-        workspace.events().log(LogEvent::Verification { result: result.clone(), by: session.actor().into() });
-        let state = run.update(None, |state| {
-            let contract = state.task.open_mut().filter(|contract| contract.id == *contract_id).ok_or_else(closed)?;
-            contract.note_verification(result.clone());
-            Ok(Vec::new())
-        })?;
-        Ok((result, state))
-    });
-    dependencies.end(id, stored.as_ref().ok().and_then(|(_, state)| state.task.open()));
-    stored.map(|(result, _)| result)
+    events.note_activity();
+    Ok(result)
 }
 
-/// Runs the check, and says what came of it.
-fn observe(session: &Session<'_>, id: CheckId, check: &Check, limit: Duration) -> Result<Verification> {
-    let (run, workspace) = (session.run(), session.workspace());
-    let (checks, command) = (run.reporter().checks(), check.command.clone());
-    let note_staging = || staging_reason(run).inspect(|reason| checks.dependencies().make_stale(Some(id), reason));
-    note_staging();
+/// Runs the check between two looks at the workspace, and says what came of it.
+fn observe(
+    session: &Session<'_>,
+    running: &Arc<RunningCheck>,
+    check: &Check,
+    limit: Duration,
+) -> Result<(Verification, Look, Look)> {
+    let (run, events, command) = (session.run(), session.workspace().events(), check.command.clone());
+    events.note_activity();
+    let before = Look::take(run)?;
+    // The check must see these very files, and not what the kernel remembers from before an outside edit.
+    session.workspace().caches().map(Caches::refresh);
     let (started, refused) = (Instant::now(), run.reporter().refusals().cursor());
-    let running = RunningCheck::new(id, &command, session.call_id())?;
-    workspace.events().note_activity();
-    let (end, output) = checks.run(&running, || check.spawn(), started + limit, &session.audience())?;
+    let (end, output) = run.reporter().checks().run(running, || check.spawn(), started + limit, &session.audience())?;
     if end == CheckEnd::Cancelled {
-        workspace.events().log(LogEvent::VerificationCancelled { command, by: session.actor().into() });
+        events.log(LogEvent::VerificationCancelled { command, by: session.actor().into() });
         let message = "the verification was cancelled: its caller or the guard went away";
         return Err(Error::new(Code::Cancelled, message, "Run it again."));
     }
-    note_staging();
-    compare_with_disk(run, Some(id));
-    let stale = checks.dependencies().staleness(id);
     let mut verification = Verification {
         command,
         exit_code: if let CheckEnd::Exited(code) = end { Some(code) } else { None },
@@ -148,60 +154,39 @@ fn observe(session: &Session<'_>, id: CheckId, check: &Check, limit: Duration) -
         at: Timestamp::now(),
         duration_ms: u64::try_from(started.elapsed().as_millis()).unwrap_or(u64::MAX),
         timed_out: end == CheckEnd::TimedOut,
-        output_truncated: false,
-        fresh: stale.is_none(),
-        hint: advice(session, end, stale.as_ref(), refused),
-        stale: stale.map(|stale| stale.to_string()),
         unconfined: !check.confined,
+        ..Verification::default()
     };
+    let after = Look::take(run)?;
+    let own_write = before.judge(&after, &running.take_changes(), run, &mut verification);
+    verification.hint = advice(session, &verification, own_write, refused);
     verification.keep_output(KEPT_CHARACTERS);
-    Ok(verification)
+    Ok((verification, before, after))
 }
 
-/// The state of each check on the files as they are now, and whether the task could close.
-pub(super) fn assess(run: &Run, state: &RunState) -> Assessment {
-    let Some(contract) = state.task.open() else { return evidence::assess_closed(&state.task, &state.settings) };
-    compare_with_disk(run, None);
-    let (dependencies, staging) = (run.reporter().checks().dependencies(), staging_reason(run));
-    let freshness = Freshness {
-        is_running: &|command| dependencies.is_running(command),
-        staleness: &|pass| dependencies.staleness_of_latest(&pass.command).or_else(|| staging.clone()),
-    };
-    evidence::assess(contract, state.task.checks(&state.settings), &freshness)
-}
-
-/// A staging file is outside the allowed paths and can hold anything, so no check that may have seen one is evidence.
-fn staging_reason(run: &Run) -> Option<String> {
-    run.gate().live_staging().first().map(|path| format!("the staging file {path} has been neither saved nor deleted"))
-}
-
-fn compare_with_disk(run: &Run, only: Option<CheckId>) {
-    run.workspace().flush_mappings();
-    // The guard's own log, which a check may read, changes with every line.
-    let state_dir = Some(run.workspace().store().state_dir_name().as_ref());
-    let counts = |path: &WsPath| !run.gate().is_scratch(path, false) && path.components().next() != state_dir;
-    run.reporter().checks().dependencies().compare_with_disk(only, run.workspace().root(), counts);
-}
-
-fn advice(session: &Session<'_>, end: CheckEnd, stale: Option<&Staleness>, refused: RefusalCursor) -> Option<String> {
+fn advice(
+    session: &Session<'_>,
+    result: &Verification,
+    own_write: Option<WsPath>,
+    refused: RefusalCursor,
+) -> Option<String> {
     let run = session.run();
     let (refusals, omitted) = run.reporter().refusals().since(refused, 10, Role::Agent);
     // A harness adds refusals to the result of its call, which has these already.
     if session.call_id().is_some() {
         run.reporter().refusals().mark_told(refused);
     }
-    let rerun = |stale: &Staleness| match stale {
-        Staleness::OwnWrite(path) => format!(
+    let rerun = || match &own_write {
+        Some(path) => format!(
             "This run is no evidence, because it changed a recorded file. If {} is only output, a person can add it to \
              scratchPaths; otherwise run it again now that the change is made.",
             crate::text::line(&Pattern::spell(path))
         ),
-        _ => "This run is no evidence. Run it again while nothing else changes the files.".into(),
+        None => "This run is no evidence. Run it again while nothing else changes the files.".into(),
     };
     let advice = [
-        (end == CheckEnd::TimedOut)
-            .then(|| "It was stopped at its time limit. Raise timeoutMs if it needs longer.".into()),
-        stale.filter(|_| end == CheckEnd::Exited(0)).map(rerun),
+        result.timed_out.then(|| "It was stopped at its time limit. Raise timeoutMs if it needs longer.".into()),
+        (result.passed && !result.fresh).then(rerun),
         refusals::explain(&refusals, omitted),
     ];
     advice.into_iter().flatten().reduce(|all, next| format!("{all}\n{next}"))

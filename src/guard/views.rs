@@ -7,7 +7,7 @@ use safe_workflow_fs::WsPath;
 use safe_workflow_fuse::Caches;
 
 use super::checkpoints::{changes, log_head, start_id};
-use super::verify::assess;
+use super::freshness;
 use super::workspace::path_of;
 use super::{AGENT_PATHS, Run, Session, cap, no_contract};
 use crate::api::{Banner, Contract, Difference, Explanation, Mode, Report, ReportReply, StatusReply, Why};
@@ -37,8 +37,7 @@ static TEST_AND_BUILD_FILES: LazyLock<GlobSet> = LazyLock::new(|| {
 
 pub fn status(session: &Session<'_>) -> Result<StatusReply> {
     let (run, workspace) = (session.run(), session.workspace());
-    let state = run.state();
-    let Assessment { checks, closing } = assess(run, &state);
+    let (state, Assessment { checks, closing }) = freshness::refresh(run);
     let since = start_id(run)?;
     workspace.events().audit().bring_back_copies();
     let mut changes = since.as_deref().map(|from| changes(run, from, None, false)).transpose()?.unwrap_or_default();
@@ -66,7 +65,7 @@ pub fn status(session: &Session<'_>) -> Result<StatusReply> {
 }
 
 pub fn report(run: &Run, op: Report) -> Result<ReportReply> {
-    let state = run.state();
+    let (state, assessment) = freshness::refresh(run);
     let current = state.task.contract.as_ref();
     let contract = match op.contract_id.as_deref().map(str::trim) {
         Some(id) if current.is_none_or(|current| *current.id != *id) => file::earlier(run.workspace().store(), id)?
@@ -78,7 +77,7 @@ pub fn report(run: &Run, op: Report) -> Result<ReportReply> {
     };
     let (checks, to) = match &contract.ended {
         Some(ending) => (ending.checks.clone(), Some(ending.checkpoint_id.as_str())),
-        None if contract.is_open() => (assess(run, &state).checks, None),
+        None if contract.is_open() => (assessment.checks, None),
         None => (Vec::new(), None),
     };
     let changes = match contract.start_checkpoint().map(|from| changes(run, from, to, true)) {

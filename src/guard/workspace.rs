@@ -9,6 +9,7 @@ use safe_workflow_fuse::Caches;
 use crate::api::{Checkpoint, CheckpointKind, LogEvent, PathArgument};
 use crate::approvals::Approvals;
 use crate::audit::Audit;
+use crate::checks::Fingerprints;
 use crate::error::{Code, Context, Error, Result};
 use crate::events::Events;
 use crate::history::History;
@@ -28,6 +29,7 @@ pub struct Workspace {
     history: Arc<History>,
     events: Arc<Events>,
     approvals: Arc<Approvals>,
+    fingerprints: Fingerprints,
     /// The kernel's, once mounted.
     caches: OnceLock<Caches>,
     ending: Latch,
@@ -45,8 +47,9 @@ impl Workspace {
         let events = Arc::new(Events::new(Audit::open(&store)?));
         history.audit_head()?.inspect(|head| events.audit().confirm(head));
         let approvals = Arc::new(Approvals::new(Arc::clone(&events)));
+        let fingerprints = Fingerprints::new(Arc::clone(&store));
         let (path, caches, ending) = (path.into(), OnceLock::new(), Latch::new()?);
-        Ok(Arc::new(Self { path, root, store, is_new, history, events, approvals, caches, ending }))
+        Ok(Arc::new(Self { path, root, store, is_new, history, events, approvals, fingerprints, caches, ending }))
     }
 
     pub fn path(&self) -> &Path {
@@ -75,6 +78,10 @@ impl Workspace {
 
     pub fn approvals(&self) -> &Arc<Approvals> {
         &self.approvals
+    }
+
+    pub fn fingerprints(&self) -> &Fingerprints {
+        &self.fingerprints
     }
 
     pub fn set_mounted(&self, caches: Caches) {

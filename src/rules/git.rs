@@ -4,7 +4,7 @@
 
 use safe_workflow_fs::WsPath;
 
-use super::defaults::{matches_shape, names};
+use super::defaults::{Zone, matches_shape, names};
 use super::{Basis, Facts, RuleKind};
 use crate::settings::Source;
 
@@ -39,6 +39,20 @@ const FILES: [&str; 20] = [
     "gc.log",
     "maintenance",
 ];
+
+/// What git makes only to rename or remove it a moment later.
+const TEMPORARY: [&str; 8] =
+    ["*.lock", "tmp_*", ".tmp-*", "*.new", "gc.pid", "next-index-*", "index.stash.*", "sharedindex_*"];
+
+/// Whether a person is asked about `path`, which the ask pattern `pattern` matches. Nobody can judge a lock file, and a
+/// pattern such as `**` is meant for the work tree: it reaches git's data only if it names the git directory.
+pub(super) fn is_worth_asking(path: &WsPath, zone: Zone, pattern: &str, facts: &dyn Facts) -> bool {
+    let (Zone::Git { end }, path) = (zone, path.as_bytes()) else { return true };
+    let is_temporary = names(&path[end..]).any(|(name, _)| TEMPORARY.iter().any(|shape| matches_shape(shape, name)));
+    let git_dir = names(&path[..end]).last();
+    let is_named = names(pattern.as_bytes()).any(|(name, _)| git_dir.is_some_and(|(dir, _)| dir == name));
+    !is_temporary && (is_named || !is_needed_to_commit(path, end, facts))
+}
 
 /// Whether `path`, which begins with `.git`, belongs to no one worktree.
 pub fn is_shared_by_worktrees(path: &WsPath) -> bool {

@@ -73,6 +73,15 @@ pub enum Class {
     Closed,
 }
 
+/// Whether a path is a part of what a check's pass is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Relevance {
+    Counts,
+    /// A directory that does not count itself, though something in it may.
+    OnlyBelow,
+    None,
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Verdict<'a> {
     pub read: bool,

@@ -8,7 +8,7 @@ use safe_workflow_fuse::Visibility;
 
 use super::defaults::{self, Zone};
 use super::list::{AllowedPaths, Inclusion, ListMatch};
-use super::{Basis, Class, Facts, RuleKind, Rules, Verdict, git, scratch};
+use super::{Basis, Class, Facts, Relevance, RuleKind, Rules, Verdict, git, scratch};
 use crate::settings::{DEFAULT_STATE_DIR, GitAccess, ListedPattern, PackageAccess, Source};
 
 impl Rules {
@@ -59,9 +59,32 @@ impl Rules {
                 Inclusion::Outside(basis) => return verdict(Class::Outside, basis),
             }
         }
-        match ask {
+        let is_worth_asking = |listed: &ListedPattern| git::is_worth_asking(path, zone, listed.pattern.as_str(), facts);
+        match ask.and_then(|_| self.ask.find_where(&candidate, is_worth_asking).listed()) {
             Some(listed) => verdict(Class::Ask, Basis::of(RuleKind::Ask, listed)),
             None => verdict(Class::Recorded, opened.or(inclusion).unwrap_or(Basis::built_in(RuleKind::Open, None))),
+        }
+    }
+
+    /// Whether `path` lies in a store or a git directory, which change without the project changing.
+    pub fn is_bookkeeping(&self, path: &WsPath) -> bool {
+        self.is_in_a_store(path) || matches!(self.zone(path), Zone::Git { .. })
+    }
+
+    pub fn relevance(&self, path: &WsPath, is_dir: bool, facts: &dyn Facts) -> Relevance {
+        if self.is_bookkeeping(path) {
+            return Relevance::None;
+        }
+        let has_exceptions = || self.settings.paths.scratch.iter().any(|listed| listed.pattern.is_taken_back());
+        let is_made_for_scratch = || {
+            self.zone(path) == Zone::Packages { is_top: true }
+                || self.scratch.is_reached_through(&Candidate::new(path.as_path()))
+        };
+        match self.judge(path, is_dir, facts).class {
+            Class::Scratch if is_dir && has_exceptions() => Relevance::OnlyBelow,
+            Class::Scratch => Relevance::None,
+            _ if is_dir && is_made_for_scratch() => Relevance::OnlyBelow,
+            _ => Relevance::Counts,
         }
     }
 

@@ -34,7 +34,6 @@ impl Contract {
     }
 
     pub fn note_verification(&mut self, verification: Verification) {
-        self.status = if verification.passed { ContractStatus::Passed } else { ContractStatus::Failed };
         self.updated_at = Timestamp::now();
         self.verifications.push(verification);
         // A check's latest run is its evidence, so other runs go first.
@@ -75,9 +74,10 @@ impl Contract {
         }
     }
 
-    /// Forgets every claim that a person wrote or approved a part of it.
+    /// Forgets every claim that a person wrote or approved a part of it, and that a pass describes these files.
     pub fn distrust(&mut self) {
         self.author = Author::Unknown;
+        self.verifications.iter_mut().for_each(|verification| verification.fingerprint = None);
         self.check_authors = self.checks.iter().map(|check| (check.clone(), Author::Unknown)).collect();
     }
 

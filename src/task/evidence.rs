@@ -1,16 +1,9 @@
 //! From a contract's verifications to the state of each check, and to whether the task can close.
 
 use super::Task;
-use crate::api::{Author, CheckState, CheckStatus, Contract, Outcome, Verification};
+use crate::api::{Author, CheckState, CheckStatus, Contract, ContractStatus, Outcome, Verification};
 use crate::settings::Settings;
 use crate::text;
-
-/// What is known of the checks beyond their stored results.
-pub struct Freshness<'a> {
-    pub is_running: &'a dyn Fn(&str) -> bool,
-    /// Why a pass no longer counts, if it does not.
-    pub staleness: &'a dyn Fn(&Verification) -> Option<String>,
-}
 
 pub struct Assessment {
     pub checks: Vec<CheckState>,
@@ -28,31 +21,39 @@ pub fn assess_closed(task: &Task, settings: &Settings) -> Assessment {
     Assessment { checks, closing: Err(Vec::new()) }
 }
 
-pub fn assess(contract: &Contract, checks: Vec<(String, Author)>, freshness: &Freshness<'_>) -> Assessment {
+/// Also sets the contract's status. Its passes must be up to date.
+pub fn assess(contract: &mut Contract, checks: Vec<(String, Author)>, is_running: impl Fn(&str) -> bool) -> Assessment {
     let state_of = |(command, author): (String, Author)| {
         let latest = contract.verifications.iter().rfind(|verification| verification.command == command);
-        let (state, reason) = match latest {
-            _ if (freshness.is_running)(&command) => (CheckStatus::Running, None),
-            None => (CheckStatus::NotRun, None),
-            Some(latest) if !latest.passed => (CheckStatus::Failed, None),
-            Some(pass) => {
-                (freshness.staleness)(pass).map_or((CheckStatus::Fresh, None), |why| (CheckStatus::Stale, Some(why)))
-            }
+        let state = match latest {
+            _ if is_running(&command) => CheckStatus::Running,
+            None => CheckStatus::NotRun,
+            Some(Verification { passed: false, .. }) => CheckStatus::Failed,
+            Some(Verification { fresh: false, .. }) => CheckStatus::Stale,
+            Some(_) => CheckStatus::Fresh,
         };
+        let reason = latest.filter(|_| state == CheckStatus::Stale).and_then(|pass| pass.stale.clone());
         CheckState { command, author, state, reason, at: latest.map(|latest| latest.at) }
     };
     let checks: Vec<_> = checks.into_iter().map(state_of).collect();
-    let has_criteria = !checks.is_empty() || !contract.acceptance.is_empty();
-    let blockers: Vec<_> = match contract.verifications.last() {
-        _ if !checks.is_empty() => checks.iter().filter_map(|check| blocker("the check", check)).collect(),
-        None if has_criteria => vec!["the contract has acceptance criteria, and nothing was verified".into()],
-        Some(latest) if has_criteria || !latest.passed => {
-            Vec::from_iter(blocker("the latest verification", &state_of((latest.command.clone(), Author::Unknown))))
-        }
-        _ => Vec::new(),
+    let latest =
+        Vec::from_iter(contract.verifications.last().map(|last| state_of((last.command.clone(), Author::Unknown))));
+    let (noun, deciding) =
+        if checks.is_empty() { ("the latest verification", &latest) } else { ("the check", &checks) };
+    let has_failed = deciding.iter().any(|check| check.state == CheckStatus::Failed);
+    let blockers: Vec<_> = deciding.iter().filter_map(|check| blocker(noun, check)).collect();
+    contract.status = match () {
+        _ if has_failed => ContractStatus::Failed,
+        _ if blockers.is_empty() && !deciding.is_empty() => ContractStatus::Passed,
+        _ => ContractStatus::Active,
     };
-    let outcome = if has_criteria { Outcome::Verified } else { Outcome::Unverified };
-    Assessment { checks, closing: if blockers.is_empty() { Ok(outcome) } else { Err(blockers) } }
+    let closing = match contract.status {
+        _ if checks.is_empty() && contract.acceptance.is_empty() && !has_failed => Ok(Outcome::Unverified),
+        ContractStatus::Passed => Ok(Outcome::Verified),
+        _ if deciding.is_empty() => Err(vec!["the contract has acceptance criteria, and nothing was verified".into()]),
+        _ => Err(blockers),
+    };
+    Assessment { checks, closing }
 }
 
 fn blocker(noun: &str, check: &CheckState) -> Option<String> {

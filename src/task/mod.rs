@@ -122,17 +122,31 @@ impl Task {
         }
         let Some(contract) = self.binding() else { return Consent::Nothing };
         let whose = if contract.is_open() { "the contract" } else { "the closed contract, whose rules still hold," };
-        // Nobody agreed to the short list of a contract that was found here, or that was started in another mode.
-        let lacks_consent = settings.approval_mode == ApprovalMode::Ask
-            && !contract.author.is_person_backed()
-            && !ungated_main_tools(contract, settings).is_empty();
         if let Some(named) = gating(&contract.require_approval_for, tool, mutating) {
             Consent::Approval(format!("{whose} names {named} in requireApprovalFor"))
-        } else if mutating && (contract.require_approval_for.is_empty() || lacks_consent) {
+        } else if mutating && gates_every_tool(contract, settings) {
             Consent::Approval(format!("{whose} gates every tool that changes things"))
         } else {
             Consent::Nothing
         }
+    }
+
+    /// For the result of `start`: which tool calls the open contract holds back from now on, if any.
+    pub fn gating_note(&self, settings: &Settings, reader: Role) -> Option<String> {
+        let contract = self.open().filter(|_| settings.approval_mode != ApprovalMode::Allow)?;
+        let tools = match gates_every_tool(contract, settings) {
+            true => "any tool that changes things, such as bash, write and edit,".to_owned(),
+            false => contract.require_approval_for.join(" or "),
+        };
+        let (effect, answer) = match (settings.approval_mode, reader) {
+            (ApprovalMode::Deny, _) => ("is refused, because approvalMode is deny", ""),
+            (_, Role::Operator) => (
+                "waits for a person's approval",
+                " Answer in `safe-workflow watch`; --require-approval-for names the tools.",
+            ),
+            _ => ("waits for a person's approval", ""),
+        };
+        Some(format!("From now on each call of {tools} that a hook or plugin reports {effect}.{answer}"))
     }
 
     pub fn need_to_verify(&self, command: &str, settings: &Settings, grants: &Grants) -> Consent {
@@ -161,6 +175,14 @@ fn gating<'a>(gated: &[String], tool: &'a str, mutating: bool) -> Option<&'a str
         _ => &[],
     };
     std::iter::once(tool).chain(stand_ins.iter().copied()).find(|name| names(gated, name))
+}
+
+fn gates_every_tool(contract: &Contract, settings: &Settings) -> bool {
+    // Nobody agreed to the short list of a contract that was found here, or that was started in another mode.
+    let lacks_consent = settings.approval_mode == ApprovalMode::Ask
+        && !contract.author.is_person_backed()
+        && !ungated_main_tools(contract, settings).is_empty();
+    contract.require_approval_for.is_empty() || lacks_consent
 }
 
 fn ungated_main_tools(contract: &Contract, settings: &Settings) -> Vec<&'static str> {

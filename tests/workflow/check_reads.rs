@@ -64,8 +64,6 @@ fn the_caller_is_told_of_its_checks_question_which_goes_when_the_check_does() {
     assert_eq!((&question["path"], &question["callId"]), (&json!(".env"), &json!("c1")));
     drop(caller);
     p.questions(0);
-    assert_eq!(p.ok(json!({"action": "verify", "timeoutMs": 1000}))["verification"]["timedOut"], true);
-    p.questions(0);
 }
 
 #[test]

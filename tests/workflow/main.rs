@@ -3,10 +3,13 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod answerable;
 mod ask_paths;
 mod check_reads;
 mod contracts;
 mod evidence;
+mod freshness;
+mod freshness_property;
 mod hosts;
 mod kit;
 mod modes;

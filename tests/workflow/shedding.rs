@@ -182,9 +182,9 @@ fn a_yes_to_a_question_about_a_contract_that_is_gone_does_nothing() {
     let p = Project::new(ALLOW);
     p.start(narrow());
     let mut waiting = p.begin(json!({"action": "amend", "allowedPaths": ["**"]}));
-    p.questions(1);
+    let id = p.questions(1)[0]["id"].clone();
     p.operator_start(narrow());
-    p.answer(true);
+    p.refused("unknown_question", json!({"op": "answer", "id": id, "approve": true}));
     failed("conflict", waiting.result());
     assert_narrow(&p);
 }

@@ -117,6 +117,7 @@ pub fn answer(answer: &LoggedAnswer) -> (String, Tone) {
         Decision::Denied => ("no".into(), Tone::Bad),
         Decision::TimedOut => ("no answer in time".into(), Tone::Bad),
         Decision::Interrupted => ("withdrawn".into(), Tone::Quiet),
+        Decision::TaskEnded => ("no answer before its task ended".into(), Tone::Quiet),
         Decision::GuardExited => ("no answer before the guard ended".into(), Tone::Bad),
     }
 }

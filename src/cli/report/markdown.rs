@@ -47,7 +47,7 @@ impl MarkdownPage {
 
 pub fn render(FullReport { task, trail }: &FullReport) -> String {
     let mut page = MarkdownPage::default();
-    contract(&mut page, &task.contract);
+    contract(&mut page, &task.contract, trail);
     checks(&mut page, task);
     changes(&mut page, task);
     events(&mut page, trail);
@@ -59,7 +59,7 @@ pub fn render(FullReport { task, trail }: &FullReport) -> String {
     page.0.join("\n\n") + "\n"
 }
 
-fn contract(page: &mut MarkdownPage, contract: &Contract) {
+fn contract(page: &mut MarkdownPage, contract: &Contract, trail: &Trail) {
     page.add(format!("## {}", prose(&contract.title)));
     if contract.goal != contract.title {
         page.add(format!("Goal: {}", prose(&contract.goal)));
@@ -70,6 +70,8 @@ fn contract(page: &mut MarkdownPage, contract: &Contract) {
         format!("Started: {}", time(contract.created_at)),
     ];
     facts.extend((!contract.is_open()).then(|| format!("Ended: {}", time(contract.updated_at))));
+    let warning = "**Files were restored after the close**, so they may no longer be as this task left them";
+    facts.extend((trail.restores_after_close > 0).then(|| warning.into()));
     for (label, patterns) in [("Allowed", &contract.allowed_paths), ("Forbidden", &contract.forbidden_paths)] {
         facts
             .extend((!patterns.is_empty()).then(|| format!("{label}: {}", codes(patterns.iter().map(String::as_str)))));
@@ -151,7 +153,9 @@ fn events(page: &mut MarkdownPage, trail: &Trail) {
         page.add("None was asked for.");
     }
     page.section("Amendments", trail.amendments.iter().map(amendment));
-    page.section("Restores", trail.restores.iter().map(restore));
+    let (during, after) = trail.restores.split_at(trail.restores.len() - trail.restores_after_close);
+    page.section("Restores", during.iter().map(restore));
+    page.section("Restores after the close", after.iter().map(restore));
     if trail.events_omitted > 0 {
         page.add(format!("The audit log has {} more.", trail.events_omitted));
     }

@@ -31,7 +31,7 @@ struct FullReport {
 pub fn run(args: ReportArgs, global: &Global) -> Result<ExitCode> {
     let workspace = global.workspace()?;
     let task = Client::connect_or_open(&workspace)?.send(&protocol::Report { contract_id: args.task })?;
-    let trail = Trail::read(log::reader(&workspace), &task.contract.id)?;
+    let trail = Trail::read(log::reader(&workspace), &task.contract)?;
     global.show(&FullReport { task, trail }, |report| {
         output::bytes(markdown::render(report).as_bytes());
         let others = &report.task.earlier_contracts;

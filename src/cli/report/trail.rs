@@ -1,11 +1,14 @@
-//! What the audit log holds about one task: the lines from its `contract/start` to its `contract/close`.
+//! What the audit log holds about one task: the lines from its `contract/start` to its `contract/close`, and
+//! the later restores that may have taken its work back.
 
 use std::collections::HashMap;
 use std::ops::ControlFlow;
 
 use serde::Serialize;
 
-use crate::api::{ContractId, Denied, DeniedCount, LogEvent, LoggedAmendment, LoggedAnswer, LoggedRestore};
+use crate::api::{
+    Contract, Denied, DeniedCount, LogEvent, LoggedAmendment, LoggedAnswer, LoggedRestore, checkpoint_number,
+};
 use crate::audit::{LogLine, LogReader, parse_line};
 use crate::error::Result;
 use crate::text::JsonPath;
@@ -25,6 +28,8 @@ pub struct Trail {
     pub answers: Vec<KeptLine<LoggedAnswer>>,
     pub amendments: Vec<KeptLine<LoggedAmendment>>,
     pub restores: Vec<KeptLine<LoggedRestore>>,
+    /// How many of `restores`, at its end, came after the close.
+    pub restores_after_close: usize,
     /// Lines past the limit of the three lists above.
     pub events_omitted: u64,
 }
@@ -55,15 +60,26 @@ pub struct Attempt {
 }
 
 impl Trail {
-    pub fn read(mut reader: LogReader, contract: &ContractId) -> Result<Self> {
+    pub fn read(mut reader: LogReader, contract: &Contract) -> Result<Self> {
         let mut trail = Self::default();
         let mut positions = HashMap::new();
+        let end = contract.ended.as_ref().and_then(|ending| checkpoint_number(&ending.checkpoint_id));
+        let (mut is_closed, mut has_successor) = (false, false);
         reader.read(|line| {
             let omitted = &mut trail.events_omitted;
             match parse_line(line) {
-                Some(LogEvent::ContractStart { id, .. }) if id == *contract => trail.logged = true,
+                Some(LogEvent::ContractStart { id, .. }) if id == contract.id => trail.logged = true,
                 _ if !trail.logged => {}
-                Some(LogEvent::ContractStart { .. } | LogEvent::ContractClose { .. }) => return ControlFlow::Break(()),
+                Some(LogEvent::ContractStart { .. }) => (is_closed, has_successor) = (true, true),
+                Some(LogEvent::ContractClose { .. }) => is_closed = true,
+                // A later task's restores to its own checkpoints leave this one's work alone.
+                Some(LogEvent::Restore(event)) if is_closed => {
+                    if !has_successor || event.id.as_deref().and_then(checkpoint_number) < end {
+                        trail.restores_after_close += usize::from(trail.restores.len() < MAX_ENTRIES);
+                        keep(&mut trail.restores, omitted, line, event);
+                    }
+                }
+                _ if is_closed => {}
                 Some(LogEvent::Denied(denied)) => trail.count(denied, &mut positions),
                 Some(LogEvent::Answer(event)) => keep(&mut trail.answers, omitted, line, event),
                 Some(LogEvent::ContractAmend(event)) => keep(&mut trail.amendments, omitted, line, event),

@@ -97,8 +97,9 @@ fn measure(op: &str, key: &str, value: &Value) -> Result<()> {
     let too_much =
         |fault: String| Err(Error::new(Code::LimitExceeded, quoted(format!("{key}: {fault}")), "Send less."));
     match value {
-        // A harness's own command is only shown and logged, and may be a whole script.
+        // A harness's own command or edit is only shown, and may be a whole script or file.
         Value::String(_) if op == "before-tool" && key == "command" => Ok(()),
+        Value::Object(_) if op == "before-tool" && key == "edit" => Ok(()),
         Value::String(text) if text.len() > LIMITS.text_bytes => {
             too_much(format!("a text is longer than {} bytes", LIMITS.text_bytes))
         }

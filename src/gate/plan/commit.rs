@@ -4,6 +4,7 @@ use safe_workflow_fs::{Errno, Kind};
 use safe_workflow_fuse::{Caller, Edit, Mutation, Retry};
 
 use super::{OwnedIntent, Plan};
+use crate::approvals::Preview;
 use crate::gate::rejection::{Judged, Rejection};
 use crate::history::{Intent, RecordError, Recorded};
 use crate::rules::Class;
@@ -30,6 +31,8 @@ pub fn commit(plan: &Plan<'_>, caller: Caller, mutation: &Mutation<'_>, retry: &
         gate.reporter.reclaimed(reclaimed);
     }
     if let Some(effect) = plan.effect.as_ref().filter(|effect| !effect.is_staging) {
+        let paths = effect.from.into_iter().chain([&*effect.path]).filter(|path| !plan.rules.is_bookkeeping(path));
+        gate.reporter.checks().note_change(caller.pid, paths);
         gate.reporter.changed(caller, plan.op, &effect.path, effect.from, recorded.is_news);
     }
     Ok(())
@@ -43,9 +46,10 @@ fn use_consent(plan: &Plan<'_>, caller: Caller, mutation: &Mutation<'_>, retry: 
     // The yes that an earlier attempt used up still counts, unless the paths have changed since.
     let has_consent = retry.take().as_ref() == Some(&paths)
         || edited.is_some_and(|(file, edit)| grants.is_open_with_approval(file, *edit == Edit::Truncate(0)));
+    let question = if has_consent { question } else { question.for_retry().showing(preview(plan, mutation)) };
     if !has_consent && !grants.take_once(&question) {
         if plan.rules.approval_mode() != ApprovalMode::Deny {
-            plan.gate.reporter.ask(caller, question.for_retry(), grants, None);
+            plan.gate.reporter.ask(caller, question, grants, None);
         }
         return Err(rejection);
     }
@@ -54,6 +58,19 @@ fn use_consent(plan: &Plan<'_>, caller: Caller, mutation: &Mutation<'_>, retry: 
     }
     retry.keep(paths);
     Ok(())
+}
+
+/// What the mutation does to a file's content, where that is known before it is made.
+fn preview(plan: &Plan<'_>, mutation: &Mutation<'_>) -> Option<Preview> {
+    match mutation {
+        // A file that only moves away from an ask path keeps its content.
+        Mutation::Rename { from, other: None, .. } if plan.judge.asks_about(from) => None,
+        Mutation::Rename { file, other, .. } => Preview::of_files(other.as_ref(), Some(file)),
+        Mutation::Link { file, .. } => Preview::of_files(None, Some(file)),
+        Mutation::Remove { file, .. } => Preview::of_files(Some(file), None),
+        Mutation::Edit { file, edit: Edit::Truncate(size), .. } => Some(Preview::of_sizes(file.stat.size, *size)),
+        _ => None,
+    }
 }
 
 fn record(plan: &Plan<'_>, caller: Caller, retry: &mut Retry, act: Act<'_>) -> Judged<Recorded> {

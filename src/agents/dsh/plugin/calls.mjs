@@ -35,6 +35,9 @@ const READING = new Set(['read', 'read_image', 'glob', 'grep'])
 /** How much of an unknown tool's arguments a person is shown. */
 const SHOWN_CHARACTERS = 2000
 
+/** A larger edit is not shown, so that the request stays within the socket's limit however it is escaped. */
+const EDIT_CHARACTERS = 100_000
+
 /**
  * The fields of `before-tool` that come from the call.
  * @param {Call} call
@@ -47,6 +50,7 @@ export function describe(call) {
     callId: call.callId,
     paths: path ? [path] : [],
     command: code ?? (path ? undefined : abridged(call.arguments)),
+    edit: path ? edit(call) : undefined,
     mutating: isView(call) ? false : MUTATING.has(call.name) || undefined,
   }
 }
@@ -66,6 +70,19 @@ export function isHarmless(call, { mutatingTools }) {
  */
 export function touchesFiles({ name }) {
   return READING.has(name) || !(HARMLESS.has(name) || name === 'workflow')
+}
+
+/**
+ * What a file tool will write, if its arguments tell.
+ * @param {Call} call
+ */
+function edit(call) {
+  const first = (/** @type {string[]} */ ...names) => names.map((name) => argument(call, name)).find((text) => text !== undefined)
+  const [old, written] = [first('old_string', 'old_str'), first('new_string', 'new_str', 'content', 'file_text')]
+  const fits = written !== undefined && written.length + (old?.length ?? 0) <= EDIT_CHARACTERS
+  // Half of a surrogate pair would make the whole request invalid.
+  const whole = (/** @type {string} */ text) => Buffer.from(text).toString()
+  return fits ? { old: old && whole(old), new: whole(written) } : undefined
 }
 
 /** @param {Call} call */
