@@ -15,23 +15,22 @@ use super::Fingerprint;
 use crate::error::{Context, Result};
 use crate::rules::Relevance;
 use crate::settings::Source;
-use crate::store::StoreDir;
+use crate::store::{EVIDENCE_DIR, Store};
 
-const DIRECTORY: &str = "evidence";
 const KEY: &str = "key";
 
 /// What decided which paths were scratch: `defaultRules`, and each of the `scratchPaths` with its source.
 pub type ScratchSettings = (bool, Vec<(String, Source)>);
 
 pub struct Fingerprints {
-    store: Arc<StoreDir>,
+    store: Arc<Store>,
     /// The next fingerprint reuses the hashes of this one.
     latest: Mutex<Option<Arc<Fingerprint>>>,
     key: Mutex<Option<[u8; 32]>>,
 }
 
 impl Fingerprints {
-    pub fn new(store: Arc<StoreDir>) -> Self {
+    pub fn new(store: Arc<Store>) -> Self {
         Self { store, latest: Mutex::default(), key: Mutex::default() }
     }
 
@@ -54,7 +53,7 @@ impl Fingerprints {
 
     /// Stores a fingerprint, and removes all others that are not `wanted`.
     pub fn keep(&self, digest: &str, stored: (&ScratchSettings, &Fingerprint), wanted: &[&str]) -> Result<()> {
-        let directory = self.store.subdir(DIRECTORY)?;
+        let directory = self.store.subdir(EVIDENCE_DIR)?;
         let mut unwanted = self.digests().into_iter().filter(|old| old != digest && !wanted.contains(&old.as_str()));
         unwanted.try_for_each(|old| directory.remove(&old))?;
         let bytes = postcard::to_stdvec(&stored).map_err(std::io::Error::other).cannot(|| "store the fingerprint")?;
@@ -65,7 +64,7 @@ impl Fingerprints {
     pub fn load(&self, digest: &str) -> Option<(ScratchSettings, Fingerprint)> {
         let mut bytes = Vec::new();
         self.store
-            .existing_subdir(DIRECTORY)
+            .existing_subdir(EVIDENCE_DIR)
             .ok()??
             .open(digest, OFlags::RDONLY)
             .ok()??
@@ -75,12 +74,12 @@ impl Fingerprints {
     }
 
     fn digests(&self) -> Vec<String> {
-        let names = self.store.existing_subdir(DIRECTORY).ok().flatten().and_then(|directory| directory.list().ok());
+        let names = self.store.existing_subdir(EVIDENCE_DIR).ok().flatten().and_then(|directory| directory.list().ok());
         names.into_iter().flatten().filter(|name| name != KEY).collect()
     }
 
     fn stored_key(&self) -> Result<[u8; 32]> {
-        let (directory, mut key) = (self.store.subdir(DIRECTORY)?, [0; 32]);
+        let (directory, mut key) = (self.store.subdir(EVIDENCE_DIR)?, [0; 32]);
         if let Some(stored) = directory.read(KEY)?.and_then(|bytes| bytes.try_into().ok()) {
             return Ok(stored);
         }

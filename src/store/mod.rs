@@ -30,15 +30,17 @@ use crate::settings::Settings;
 pub const CONTRACT_FILE: &str = "contract.json";
 pub const LOG_FILE: &str = "audit.jsonl";
 pub const CONTRACTS_DIR: &str = "contracts";
+pub const EVIDENCE_DIR: &str = "evidence";
 pub const GATE_DIR: &str = "gate";
 const HISTORY_DIR: &str = "checkpoints";
 const SET_ASIDE_DIR: &str = "set-aside";
 
 /// All that a store holds.
-const LAYOUT: [(&str, Kind); 7] = [
+const LAYOUT: [(&str, Kind); 8] = [
     (SET_ASIDE_DIR, Kind::Directory),
     (HISTORY_DIR, Kind::Directory),
     (CONTRACTS_DIR, Kind::Directory),
+    (EVIDENCE_DIR, Kind::Directory),
     (GATE_DIR, Kind::Directory),
     (BINDING_FILE, Kind::File),
     (CONTRACT_FILE, Kind::File),
