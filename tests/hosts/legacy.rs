@@ -6,7 +6,7 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde_json::{Value, json};
 
-use crate::support::{Run, Scratch, Tree, Who};
+use crate::support::{Run, Scratch, Who};
 use crate::{SECRET, project};
 
 const STORE: &str = ".dsh-safe-workflow";
