@@ -175,7 +175,7 @@ fn the_compose_file_runs_it() {
     );
     let mut compose = e.client("podman-compose");
     compose.args(["-p", "test", "-f", &format!("{CHECKOUT}/docker/compose.yaml"), "-f"]).arg(offline);
-    compose.args(["up", "--no-build", "--detach"]).env("WORKSPACE", &e.s.ws).run().ok().never_says("Error");
+    compose.args(["up", "--no-build", "--detach"]).env("WORKSPACE", &e.s.ws).run().ok().says("exit code: 0");
     assert_eq!(e.podman(&["wait", "test_agent_1"]).ok().stdout, "0\n");
     eventually("its output is logged", || e.podman(&["logs", "test_agent_1"]).stdout.contains("read .env by cat"));
     assert_eq!(e.s.read("src/main.c"), "y\n");

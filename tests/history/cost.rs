@@ -30,7 +30,7 @@ fn bytes_waited_for(guard: &Guard) -> u64 {
 }
 
 pub fn store_size(s: &Scratch) -> u64 {
-    let output = s.command("du").arg("-sb").arg(store(s)).run().ok().stdout;
+    let output = s.command("du").arg("-sb").arg(store(s)).run().stdout;
     output.split_whitespace().next().unwrap().parse().unwrap()
 }
 

@@ -9,7 +9,7 @@ use serde_json::json;
 use crate::cost::{bytes_moved, store_size};
 use crate::image::{Image, noise};
 use crate::operator::{Operator, scratch_on, setting, store};
-use crate::support::Scratch;
+use crate::support::{Scratch, eventually};
 
 /// Lines that hardly compress, so that only sharing can make their versions small.
 fn lines(bytes: usize) -> Vec<u8> {
@@ -37,10 +37,12 @@ fn a_line_changed_at_each_checkpoint_costs_about_a_chunk() {
         let name = if version % 2 == 0 { "file" } else { "file.new" };
         fs::write(s.ws.join(name), &text).and_then(|()| fs::rename(s.ws.join(name), s.ws.join("file"))).unwrap();
     }
+    let bound = versions as u64 * (50 << 20) / 1000;
+    eventually("the versions are packed", || store_size(&s) - empty < bound);
     guard.stop();
     let size = store_size(&s) - empty;
     println!("{versions} versions take {size} bytes");
-    assert!(size < versions as u64 * (50 << 20) / 1000, "{versions} versions take {size} bytes");
+    assert!(size < bound, "{versions} versions take {size} bytes");
     for (id, tree) in kept.iter().rev() {
         s.sw(&["restore", id]).ok();
         s.tree().assert_same(tree);
@@ -119,7 +121,7 @@ fn a_write_to_a_kept_inode_shows_before_it_has_been_hashed() {
     guard.kill();
     flip_a_byte(s, false);
     let _guard = s.mount(&[]);
-    s.sw(&["undo"]).exits(1).says("damaged").says("big");
+    s.sw(&["restore", "cp-1"]).exits(1).says("damaged").says("big");
     assert!(!s.exists("big"));
 }
 

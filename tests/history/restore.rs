@@ -4,21 +4,22 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 
 use crate::operator::{checkpoint, scratch_on};
-use crate::support::{Run, Scratch};
+use crate::support::{Guard, Run, Scratch};
 
 /// `a` reads 0 at the start, and 1, 2 and 3 after it, with a checkpoint between each.
-fn counting() -> Scratch {
-    let s = Scratch::new();
+fn count_up(s: &Scratch) -> Guard {
     s.write("a", "0");
-    s.run(&[], "for n in 1 2; do printf $n > a; safe-workflow checkpoint; done; printf 3 > a").ok();
-    s
+    let guard = s.mount(&[]);
+    s.sh("for n in 1 2; do printf $n > a; safe-workflow checkpoint; done; printf 3 > a").ok();
+    guard
 }
 
 #[test]
 fn undo_goes_further_each_time_and_redo_comes_back() {
     for has_guard in [false, true] {
-        let s = counting();
-        let _guard = has_guard.then(|| s.mount(&[]));
+        let s = Scratch::new();
+        let mut guard = Some(count_up(&s));
+        guard.take_if(|_| !has_guard).map(Guard::stop);
         let mut seen = String::new();
         for command in ["undo", "undo", "redo", "undo", "undo", "redo", "redo", "redo"] {
             s.sw(&[command]).ok();
@@ -34,8 +35,8 @@ fn undo_goes_further_each_time_and_redo_comes_back() {
 
 #[test]
 fn undo_after_new_work_first_takes_back_that_work() {
-    let s = counting();
-    let _guard = s.mount(&[]);
+    let s = Scratch::new();
+    let _guard = count_up(&s);
     s.sw(&["restore", "cp-2"]).ok();
     s.sh("printf new > a").ok();
     let seen = [(); 2].map(|()| s.sw(&["undo"]).ok().code.to_string() + &s.read("a"));
@@ -139,4 +140,14 @@ fn a_checkpoint_lists_what_changed_since_the_one_before() {
         (&latest["id"], latest["entries"].as_array().unwrap().len(), &latest["entriesOmitted"]),
         (&id.into(), 20, &80.into())
     );
+}
+
+#[test]
+fn a_file_that_a_restore_comes_to_twice_is_not_taken_for_saved_meanwhile() {
+    let s = Scratch::new();
+    s.write("a", "a").write("b", "b").outside("ln b d").ok();
+    let before = s.tree();
+    s.run(&[], "mv d a; echo more > a").ok();
+    s.sw(&["undo"]).ok().never_says("while the restore ran");
+    s.tree().assert_same(&before);
 }

@@ -15,7 +15,7 @@ use crate::error::{Context, Result};
 const GROUPS: &[(&str, &[&str])] = &[
     ("Guard a workspace", &["run", "mount", "unmount"]),
     ("See what happens", &["status", "watch", "diff", "log", "why", "report"]),
-    ("Go back", &["undo", "redo", "restore", "checkpoint", "checkpoints"]),
+    ("Go back", &["undo", "redo", "restore", "checkpoint", "checkpoints", "versions"]),
     ("Work on a task", &["start", "verify", "amend", "close"]),
     ("Answer questions", &["pending", "approve", "deny"]),
     ("Connect an agent", &["setup", "mcp", "hook", "call"]),

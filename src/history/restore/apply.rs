@@ -99,8 +99,11 @@ impl<'a> Applier<'a> {
             _ if self.left_alone().contains(path) => false,
             (Operation::Create(..), stat) => stat.is_none(),
             (Operation::Amend { .. } | Operation::Touch(_), None) => false,
-            (Operation::Touch(_), _) | (_, None) => true,
-            (_, Some(stat)) => self.watch.begin(stat, self.unfinished.as_ref() == Some(path)),
+            (_, None) => true,
+            (_, Some(stat)) => {
+                self.watch.begin(stat, self.unfinished.as_ref() == Some(path))
+                    || matches!(operation, Operation::Touch(_))
+            }
         };
         let done = if may_go_on { self.carry_out(operation, is_scratch) } else { Ok(()) };
         if self.watch.end(path, may_go_on) { done } else { Ok(()) }

@@ -56,10 +56,19 @@ fn merge_neighbours<'a>(base: &[&'a [u8]], ours: &[&'a [u8]], theirs: &[&'a [u8]
     Some([&merged, &base[at..]].concat())
 }
 
-/// The lines of `base` that are replaced, and by what.
+/// The lines of `base` that are replaced, and by what. A block that keeps its length was edited line by line.
 fn edits<'s, 'a>(base: &[&'a [u8]], side: &'s [&'a [u8]]) -> Vec<(Range<usize>, &'s [&'a [u8]])> {
     let ops = similar::capture_diff_slices(Algorithm::Myers, base, side);
-    ops.iter().filter(|op| op.tag() != DiffTag::Equal).map(|op| (op.old_range(), &side[op.new_range()])).collect()
+    let mut edits = Vec::new();
+    for (old, new) in
+        ops.iter().filter(|op| op.tag() != DiffTag::Equal).map(|op| (op.old_range(), &side[op.new_range()]))
+    {
+        match old.len() == new.len() {
+            true => edits.extend(old.map(|line| line..line + 1).zip(new.chunks(1))),
+            false => edits.push((old, new)),
+        }
+    }
+    edits
 }
 
 /// Where two versions first differ, when there is no merging them.

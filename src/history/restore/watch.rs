@@ -29,8 +29,10 @@ impl Watch {
     /// An operation on this file begins. Says whether it may. `is_new` if the restore has just made the file.
     pub fn begin(&self, stat: &Stat, is_new: bool) -> bool {
         let Some(planned_for) = self.planned_for.as_ref().filter(|_| !stat.is_dir()) else { return true };
-        self.current.set(Some(content_id(stat)));
-        (is_new && (stat.size == 0 || stat.kind != Kind::File)) || planned_for.contains(&content_id(stat))
+        let is_empty = stat.size == 0 || stat.kind != Kind::File;
+        let is_as_planned = (is_new && is_empty) || planned_for.contains(&content_id(stat));
+        self.current.set(is_as_planned.then(|| content_id(stat)));
+        is_as_planned
     }
 
     /// Fails if the file has been saved since it was last seen.
@@ -54,8 +56,10 @@ impl Watch {
 
     /// The operation on `path` is over. Says whether it ran undisturbed.
     pub fn end(&mut self, path: &WsPath, has_begun: bool) -> bool {
-        self.forget();
         let is_undisturbed = !self.was_saved.take() && has_begun;
+        // A later operation may come to the same file, and finds it as this one left it.
+        let left = self.current.take().filter(|_| is_undisturbed);
+        self.planned_for.iter_mut().for_each(|planned_for| planned_for.extend(left));
         self.left_alone.extend((!is_undisturbed).then(|| path.clone()));
         is_undisturbed
     }
