@@ -18,6 +18,7 @@ use crate::error::{Code, Context, Error, Result};
 const MAX_READ: u64 = 64 << 20;
 /// How long to wait for a holder that is just leaving.
 const LOCK_PATIENCE: Duration = Duration::from_millis(500);
+const CLOSED: &str = "has permissions that shut this user out";
 
 /// The store, the state directory, or a directory in either.
 #[derive(Debug)]
@@ -129,6 +130,7 @@ impl StoreDir {
             Ok(fd) => Ok(Some(Self { fd, path, owner: self.owner })),
             Err(Errno::NOENT) => Ok(None),
             Err(Errno::LOOP | Errno::NOTDIR) => Err(self.foreign(name, "is not a directory")),
+            Err(Errno::ACCESS) if self.has(name) => Err(self.foreign(name, CLOSED)),
             Err(errno) => Err(errno).cannot(|| format!("open {}", path.display())),
         }
     }
@@ -140,6 +142,7 @@ impl StoreDir {
             Ok(fd) => File::from(fd),
             Err(Errno::NOENT) if !flags.contains(OFlags::CREATE) => return Ok(None),
             Err(Errno::LOOP | Errno::NXIO | Errno::ISDIR) => return Err(self.foreign(name, "is not a regular file")),
+            Err(Errno::ACCESS) if self.has(name) => return Err(self.foreign(name, CLOSED)),
             Err(errno) => return Err(errno).cannot(doing),
         };
         let stat = Stat::of(&file).cannot(doing)?;

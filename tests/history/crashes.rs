@@ -118,7 +118,7 @@ fn a_restore_that_was_cut_short_is_finished_by_the_next_command() {
     guard.kill();
     assert!(fs::read_dir(s.real.join("dir")).unwrap().count() < 3000, "the kill came too late to show anything");
 
-    s.binary(&["fsck", "-C", "ws"]).current_dir(&s.base).run().ok();
+    s.binary(&["fsck", "-C"]).arg(&s.ws).current_dir(&s.base).run().ok();
     let logged = &s.audit_of("restore")[0];
     assert_eq!((&logged["by"], &logged["error"]), (&json!("recovery"), &json!(null)));
     s.tree().assert_same(&before);

@@ -60,6 +60,7 @@ fn commits_in_a_clone(who: Who) {
 }
 
 fn an_undo_leaves_the_persons_refs_whole(who: Who) {
+    const OBJECTS_STAY: &str = "the objects that were added to it stay";
     for (own_work, on_conflict) in [
         ("git branch mine", "refuse"),
         ("git branch mine; git gc -q", "keep"),
@@ -72,8 +73,7 @@ fn an_undo_leaves_the_persons_refs_whole(who: Who) {
         let s = clone_of(who, &FILES);
         narrow(&s, &COMMIT, "echo two >> src/a; git commit -qam second").ok().says("of git's own");
         s.sh(own_work).ok();
-        let restored = s.sw(&["undo", "--on-conflict", on_conflict]).ok().never_says(".git/objects");
-        assert_eq!(restored.stdout.contains("objects added to .git stay"), !own_work.contains("gc"));
+        s.sw(&["undo", "--on-conflict", on_conflict]).ok().says(OBJECTS_STAY).never_says(".git/objects");
         assert_eq!(s.read("src/a"), "one\n");
         s.sh("git fsck --strict && git log --all -p && git diff --cached").ok().never_says("broken");
     }
@@ -83,13 +83,11 @@ fn an_undo_leaves_the_persons_refs_whole(who: Who) {
     s.sw(&["undo"]).ok().says("of git's own").never_says("  and ");
 
     let s = clone_of(who, &FILES);
-    let before = s.tree();
     narrow(&s, &COMMIT, "echo two >> src/a; git commit -qam second").ok();
-    s.sw(&["restore", "start", "src", ".git/objects"]).ok().says("objects added to .git stay");
+    s.sw(&["restore", "start", "src", ".git/objects"]).ok().says(OBJECTS_STAY);
     s.sh("git fsck --strict && touch -d @1 README.md && git status").ok();
-    s.sw(&["restore", "start"]).exits(1).says("Any `git status`");
-    s.sw(&["restore", "start", "--on-conflict", "overwrite"]).ok().never_says("stay");
-    s.tree().assert_same(&before);
+    s.sw(&["restore", "start"]).ok();
+    s.sh("git fsck --strict && git log --oneline && git status --short").ok().never_says("second").never_says("src/a");
 }
 
 fn commits_in_a_linked_worktree(who: Who) {

@@ -44,12 +44,12 @@ fn it_never_overwrites_a_conflict() {
     let p = Project::new(ALLOW);
     p.start(json!({}));
     p.sh("echo agent > src/a.txt; echo agent > README.md").ok();
-    p.outside("sleep 0.02; echo person >> src/a.txt").ok();
+    p.outside("sleep 0.02; echo person > src/a.txt").ok();
     mentions(&p.refused("conflict", json!({"action": "restore", "checkpointId": "start"})), "src/a.txt");
     p.refused("invalid_argument", json!({"action": "restore", "checkpointId": "start", "onConflict": "overwrite"}));
     assert_eq!(p.read("README.md"), "agent\n");
     p.ok(json!({"action": "restore", "checkpointId": "start", "paths": ["./README.md"]}));
-    assert_eq!((p.read("src/a.txt").as_str(), p.read("README.md").as_str()), ("agent\nperson\n", "read me\n"));
+    assert_eq!((p.read("src/a.txt").as_str(), p.read("README.md").as_str()), ("person\n", "read me\n"));
 }
 
 #[test]

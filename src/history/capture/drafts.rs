@@ -59,7 +59,9 @@ impl Drafts {
         };
         let (body, replaced) = known.map(|draft| (draft.body, draft.replaced)).unzip();
         let (body, path) = match *intent {
-            Intent::Remove { path, .. } => (body.filter(|_| after.links > 0), path),
+            Intent::Remove { path, .. } => {
+                (body.filter(|_| captured.before.is_some_and(|it| it.has_other_names())), path)
+            }
             Intent::Create { path } => ((!is_bulk).then(|| read(tree, path, &after)).flatten(), path),
             Intent::Link { to, .. } | Intent::Rename { to, .. } => {
                 (body.or_else(|| epoch.replaces(to).then(|| read(tree, to, &after))?), to)
