@@ -43,6 +43,8 @@ struct Case<'a> {
     places: BTreeMap<String, BTreeSet<String>>,
     /// The person's lines that the guard took out of the workspace.
     replaced: BTreeSet<String>,
+    /// The agent's lines that a way back has left, and has said so. The person may since have made them their own.
+    reported: BTreeSet<String>,
     /// The person's commits, each with its turn.
     commits: Vec<(usize, String)>,
     /// How many ways back merged, were refused, and changed something.
@@ -155,7 +157,8 @@ impl Case<'_> {
             assert!(!is_due || (choice == "overwrite" && is_reported(line)), "the person's {line} is lost");
         }
         for line in self.lines.keys().filter(|line| line.starts_with('a') && !then.contains_key(*line)) {
-            assert!(is_reported(line), "the agent's {line} is left unreported");
+            assert!(is_reported(line) || self.reported.contains(line), "the agent's {line} is left unreported");
+            self.reported.insert(line.clone());
         }
         self.check_git(*turn);
         let undo_point = reply["undoCheckpointId"].as_str().unwrap();
@@ -222,9 +225,21 @@ fn run_case(seed: u64) -> [usize; 3] {
     }
     let _guard = s.mount(&["--git", "commit"]);
     let (operator, rng) = (Operator::of(&s), TestRng::from_seed(RngAlgorithm::ChaCha, &seed.to_le_bytes().repeat(4)));
-    let (lines, checkpoints, places, replaced, commits, counts) = Default::default();
-    let mut case =
-        Case { s: &s, operator, rng, has_git, clock: 0, lines, checkpoints, places, replaced, commits, counts };
+    let (lines, checkpoints, places, replaced, reported, commits, counts) = Default::default();
+    let mut case = Case {
+        s: &s,
+        operator,
+        rng,
+        has_git,
+        clock: 0,
+        lines,
+        checkpoints,
+        places,
+        replaced,
+        reported,
+        commits,
+        counts,
+    };
     case.look(false);
     case.note_checkpoint("cp-1", case.lines.clone());
     (0..case.rng.random_range(4..24)).for_each(|_| case.take_turn());

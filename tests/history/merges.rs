@@ -160,7 +160,7 @@ fn what_the_person_saved_and_the_agent_replaced_is_a_version_after_gc_too() {
         s.outside(person).ok();
         std::thread::sleep(std::time::Duration::from_millis(25));
     }
-    s.sw(&["restore", "cp-1", "--dry-run"]).ok().says("new stays gone").says("dir/mine stays gone");
+    s.sw(&["restore", "cp-1", "--dry-run"]).ok().says("new was saved from").says("dir/mine was saved from");
     guard.stop();
     s.run(&[], "true").ok();
     assert_ne!(s.sw(&["gc", "--json"]).ok().json()["mergedCheckpoints"], 0);

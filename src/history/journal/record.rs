@@ -362,11 +362,17 @@ impl Stamp {
     /// that a copied workspace keeps its history. It does not count where it moves for other reasons: for a file with
     /// other names, which come and go unrecorded, or one that must be made readable in order to be read.
     pub fn continues(&self, later: &Self) -> bool {
-        let same_inode = (self.file.ino, self.file.birth) == (later.file.ino, later.file.birth);
-        let ctime_agrees =
-            self.ctime == later.ctime || !same_inode || self.links.max(later.links) > 1 || self.mode & 0o400 == 0;
+        let ctime_agrees = self.ctime == later.ctime
+            || !self.is_same_inode(later)
+            || self.links.max(later.links) > 1
+            || self.mode & 0o400 == 0;
         (self.kind, self.mode) == (later.kind, later.mode)
             && (self.kind == Kind::Directory || ((self.size, self.mtime) == (later.size, later.mtime) && ctime_agrees))
+    }
+
+    /// A device's number can change from one boot to the next, so it does not count.
+    pub fn is_same_inode(&self, other: &Self) -> bool {
+        (self.file.ino, self.file.birth) == (other.file.ino, other.file.birth)
     }
 
     pub fn content_id(&self) -> ContentId {

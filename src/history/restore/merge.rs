@@ -6,9 +6,10 @@
 use std::collections::BTreeMap;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use safe_workflow_fs::{Time, WsPath};
+use safe_workflow_fs::{Kind, Time, WsPath};
 
 use super::lines;
+use super::orphans::{self, Orphan};
 use crate::api::Sides;
 use crate::error::Result;
 use crate::history::capture::MAX_TEXT;
@@ -20,6 +21,7 @@ pub const REMOVED: &str = "removed from outside the guard";
 const CHANGED: &str = "changed from outside the guard";
 const SAME_LINES: &str = "changed from outside the guard, in the same lines";
 const MADE_AND_CHANGED: &str = "changed from outside the guard, and it did not exist then";
+const COPIED: &str = "holds lines that were saved from outside the guard, in a file that is gone";
 const NAME_TAKEN: &str = "its old name was taken from outside the guard";
 
 pub type Cause = (&'static str, Option<Sides>);
@@ -28,9 +30,9 @@ pub type Cause = (&'static str, Option<Sides>);
 pub struct Merge {
     conflicts: FxHashMap<ObjectId, Cause>,
     merged: FxHashSet<ObjectId>,
-    /// For each home, the real files that now hold its edits from outside.
+    /// For each file, the real ones that descend from it.
     holders: FxHashMap<ObjectId, Vec<ObjectId>>,
-    /// Files of the agent's that were moved or removed from outside.
+    /// Files that the agent had made or changed, and that were then moved or removed from outside.
     vanished: Vec<WsPath>,
     /// Edits from outside that are in no file, now or then.
     only_versions: Vec<(WsPath, Seq)>,
@@ -80,12 +82,13 @@ impl Merge {
         }
         let mut holders = FxHashMap::<_, Vec<_>>::default();
         let real = outside.recorded().chain(changes.iter().map(|change| change.object));
-        for holder in real.filter(|id| past.real_path(*id).is_some()).collect::<FxHashSet<_>>() {
+        let real: FxHashSet<_> = real.filter(|id| past.real_path(*id).is_some()).collect();
+        for &holder in &real {
             descent.line(holder, Seq(u64::MAX)).for_each(|id| holders.entry(id).or_default().push(holder));
         }
         let holders_of = |id| holders.get(&id).cloned().unwrap_or_default();
 
-        let (mut merge, mut by_home) = (Self::default(), BTreeMap::<_, Vec<_>>::new());
+        let (mut merge, mut by_home, mut orphans) = (Self::default(), BTreeMap::<_, Vec<_>>::new(), Vec::new());
         for change in changes {
             let OutsideChange { object, after, path, kind } = change;
             match (kind, descent.home(*object, *after)) {
@@ -97,38 +100,52 @@ impl Merge {
                 (OutsideKind::Unknown(reason), home) => {
                     merge.set_conflict(home.into_iter().chain([*object]), (reason, None))
                 }
-                (OutsideKind::Removed, Some(home)) => merge.set_conflict([home], (REMOVED, None)),
-                (OutsideKind::Removed, None) => merge.vanished.extend((!past.is_dir(*object)).then(|| path.clone())),
+                (OutsideKind::Removed, home) => {
+                    merge.set_conflict(home, (REMOVED, None));
+                    merge.vanished.extend((!past.is_dir(*object)).then(|| path.clone()));
+                }
                 (_, Some(home)) => by_home.entry(home).or_default().push(change),
                 (OutsideKind::Attributes { .. }, None) => {}
                 (OutsideKind::Edited(edit), None) if holders_of(*object).is_empty() => {
-                    merge.only_versions.extend(edit.version.map(|seq| (path.clone(), seq)));
+                    orphans.push(Orphan {
+                        path,
+                        version: edit.version,
+                        bytes: past.bytes(*object, &edit.found, MAX_TEXT)?,
+                    });
                 }
                 (OutsideKind::Edited(_), None) => merge.set_conflict(holders_of(*object), (MADE_AND_CHANGED, None)),
             }
         }
         for (home, changes) in by_home {
-            let holders: Vec<_> = changes.iter().flat_map(|change| holders_of(change.object)).collect();
             match replay(past, home, &changes)? {
                 Ok(state) => past.want_state(home, state),
-                Err(cause) => merge.set_conflict(holders.iter().copied().chain([home]), cause),
+                Err(cause) => {
+                    merge
+                        .set_conflict(changes.iter().flat_map(|change| holders_of(change.object)).chain([home]), cause);
+                }
             }
             merge.merged.insert(home);
-            merge.holders.insert(home, holders);
         }
-        for (id, found) in outside.first_found().filter(|(id, found)| !past.is_dir(*id) && !is_exempt(&found.path)) {
+        for (id, found) in outside.first_found().filter(|(_, found)| found.stamp.kind != Kind::Directory) {
+            if is_exempt(&found.path) {
+                continue;
+            }
             if existed(id) && found.stamp.mtime > since && found.stamp.ctime > since {
                 // It was saved before the guard first changed it, so the checkpoint has it as it was saved.
                 merge.merged.insert(id);
-                merge.holders.entry(id).or_default().extend(holders_of(id));
             } else if !existed(id) && !past.is_unborn(id) {
                 // It was put into a directory that the agent had made.
                 merge.set_conflict(holders_of(id), (CREATED, None));
-                merge.only_versions.extend(holders_of(id).is_empty().then(|| (found.path.clone(), found.seq)));
+                if holders_of(id).is_empty() {
+                    let bytes = past.bytes(id, &past.state(When::Older, id)?.into_owned(), MAX_TEXT)?;
+                    orphans.push(Orphan { path: &found.path, version: Some(found.seq), bytes });
+                }
             }
         }
-        merge.only_versions.sort();
-        Ok(merge)
+        let files = real.into_iter().map(|id| (id, descent.home(id, Seq(u64::MAX))));
+        let (copies, only_versions) = orphans::find_copies(past, &orphans, files)?;
+        merge.set_conflict(copies, (COPIED, None));
+        Ok(Self { holders, only_versions, ..merge })
     }
 
     fn set_conflict(&mut self, objects: impl IntoIterator<Item = ObjectId>, cause: Cause) {
@@ -154,12 +171,13 @@ impl Merge {
     /// What the person has to be told about the paths that `is_chosen` accepts.
     pub fn notes(&self, is_chosen: &dyn Fn(&WsPath) -> bool) -> Vec<String> {
         let vanished = self.vanished.iter().filter(|path| is_chosen(path)).map(|path| {
-            format!("{path} was made by the agent, and moved or removed from outside. If it was moved, it stays.")
+            format!(
+                "{path} was changed by the agent, and then moved or removed from outside. If it was moved, it stays."
+            )
         });
-        let versions =
-            self.only_versions.iter().filter(|(path, _)| is_chosen(path)).map(|(path, seq)| {
-                format!("{path} stays gone. What was saved in it from outside is version v-{}.", seq.0)
-            });
+        let versions = self.only_versions.iter().filter(|(path, _)| is_chosen(path)).map(|(path, seq)| {
+            format!("{path} was saved from outside, and later removed. That save is version v-{}.", seq.0)
+        });
         vanished.chain(versions).collect()
     }
 }

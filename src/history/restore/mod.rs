@@ -11,6 +11,7 @@ mod git;
 mod import;
 mod lines;
 mod merge;
+mod orphans;
 mod plan;
 mod room;
 mod scope;

@@ -20,6 +20,7 @@ const GONE: &str = "removed from outside the guard, and history holds no whole c
 const SHARED: &str = "has a hard link outside the workspace";
 pub const DAMAGED: &str = "its saved copy is damaged or lost";
 const HOLDS_OTHERS: &str = "holds files that are kept";
+const KEPT_ALONG: &str = "comes from a file that cannot go back";
 /// Conflicts that even `overwrite` keeps.
 pub const OBSTACLES: [&str; 4] = [INEXACT, GONE, SHARED, DAMAGED];
 
@@ -71,10 +72,11 @@ impl Scope {
             }
             places
         };
-        let is_parked =
-            |path: &WsPath| path.components().any(|name| name.as_encoded_bytes().starts_with(PARKED.as_bytes()));
-        let is_chosen =
-            |path: &WsPath| paths.is_empty() || is_parked(path) || paths.iter().any(|top| path.starts_with(top));
+        let is_parked = |pair: &Pair| {
+            pair.new.is_some()
+                && pair.path.components().any(|name| name.as_encoded_bytes().starts_with(PARKED.as_bytes()))
+        };
+        let is_chosen = |path: &WsPath| paths.is_empty() || paths.iter().any(|top| path.starts_with(top));
         let mut scope = Self {
             fates: Vec::new(),
             is_pinned: Vec::new(),
@@ -86,7 +88,7 @@ impl Scope {
             merged: Vec::new(),
             notes: Vec::new(),
             merge: Merge::default(),
-            is_chosen: pairs.iter().map(|pair| is_chosen(&pair.path)).collect(),
+            is_chosen: pairs.iter().map(|pair| is_chosen(&pair.path) || is_parked(pair)).collect(),
             is_kept: vec![false; pairs.len()],
             pairs,
         };
@@ -95,7 +97,6 @@ impl Scope {
                 (&|id| scope.then_at.contains_key(&id), &|path: &WsPath| repositories.covers(path));
             scope.merge = Merge::new(rewinder.past_and_outside(), existed, is_exempt, since)?;
         }
-        scope.notes = [scope.merge.notes(&is_chosen), repositories.into_notes()].concat();
         scope.fates =
             (0..scope.pairs.len()).map(|index| scope.first_fate(rewinder.past(), index)).collect::<Result<_>>()?;
         scope.make_way();
@@ -103,6 +104,9 @@ impl Scope {
         scope.pairs.iter_mut().for_each(|pair| pair.is_unrecorded &= since.is_some() || pair.old.is_none());
         scope.find_conflicts(rewinder.past(), on_conflict)?;
         scope.name_doubts(rewinder.doubts(), paths);
+        let named: FxHashSet<_> = scope.conflicts.iter().filter_map(|conflict| conflict.path.to_path()).collect();
+        let notes = scope.merge.notes(&|path| is_chosen(path) && !named.contains(path));
+        scope.notes = [notes, repositories.into_notes()].concat();
         scope.list_changes(rewinder.past());
         scope.carry_directories(rewinder.past());
         Ok(scope)
@@ -165,7 +169,9 @@ impl Scope {
             }
         }
         loop {
-            self.keep(past, to_keep);
+            for index in self.keep(past, to_keep) {
+                reasons.entry(index).or_insert((KEPT_ALONG, None));
+            }
             self.pin();
             let is_stuck = |index: &usize| {
                 self.fates[*index] == Fate::Replace
@@ -220,8 +226,10 @@ impl Scope {
         Ok(is_shared.then_some(SHARED))
     }
 
-    /// Keeping a path also keeps what would have moved there, and what lies below it if it is not the same directory.
-    fn keep(&mut self, past: &Past<'_>, mut pending: Vec<usize>) {
+    /// Keeping a path also keeps what would have moved there or descends from its old file, and what lies below it if it
+    /// is not the same directory. Returns the paths of the first two kinds, which the person could not guess.
+    fn keep(&mut self, past: &Past<'_>, mut pending: Vec<usize>) -> Vec<usize> {
+        let mut elsewhere = Vec::new();
         while let Some(index) = pending.pop() {
             if std::mem::replace(&mut self.is_kept[index], true) {
                 continue;
@@ -229,16 +237,17 @@ impl Scope {
             let pair = &self.pairs[index];
             let was_replaced = std::mem::replace(&mut self.fates[index], Fate::Stay) == Fate::Replace;
             let holders = pair.old.map_or(&[][..], |home| self.merge.holders(home));
-            pending.extend(holders.iter().filter_map(|id| self.now_at.get(id)).flatten());
-            if was_replaced {
-                pending.extend(pair.old.and_then(|id| self.now_at.get(&id)).into_iter().flatten());
-            }
+            let moved = pair.old.iter().filter(|_| was_replaced);
+            let others = holders.iter().chain(moved).filter_map(|id| self.now_at.get(id)).flatten();
+            elsewhere.extend(others.clone().filter(|other| self.fates[**other] != Fate::Stay));
+            pending.extend(others);
             if was_replaced && pair.old.is_some_and(|id| past.is_dir(id)) {
                 pending.extend(
                     (index + 1..self.pairs.len()).take_while(|below| self.pairs[*below].path.starts_with(&pair.path)),
                 );
             }
         }
+        elsewhere
     }
 
     fn pin(&mut self) {

@@ -69,7 +69,7 @@ impl<'a> Snapshot<'a> {
                 authors.insert(seq, author.name);
             }
         }
-        let version = |FoundVersion { seq, path, stamp }| Version {
+        let version = |FoundVersion { seq, path, stamp, .. }| Version {
             id: format!("v-{}", seq.0),
             path: (&path).into(),
             saved_at: jiff::Timestamp::from_second(stamp.mtime.secs).unwrap_or_default(),

@@ -68,12 +68,14 @@ pub struct OutsideEdit {
     pub version: Option<Seq>,
 }
 
-/// Content that the guard found, and then replaced. It is whole just before the record `seq`.
+/// Content that the guard found just before the record `seq`, and then replaced.
 #[derive(Clone)]
 pub struct FoundVersion {
     pub seq: Seq,
     pub path: WsPath,
     pub stamp: Stamp,
+    /// If not, the guard replaced only a part, or nothing but the time, and the rest was replaced from outside.
+    is_whole: bool,
 }
 
 /// What the records passed so far say of one object.
@@ -109,6 +111,10 @@ struct Handover {
 impl Outside {
     pub fn note_hashes(&mut self, hashes: &[(ContentId, u128)]) {
         self.hashes.extend(hashes.iter().copied());
+    }
+
+    pub fn has_hash(&self, left: &Stamp) -> bool {
+        self.hashes.contains_key(&left.content_id())
     }
 
     pub fn note_text(&mut self, of: ContentId, source: Source) {
@@ -149,10 +155,10 @@ impl Outside {
         &self.removed_git_objects
     }
 
-    /// The record `seq` is undone, and `object` is its file.
-    pub fn note_record(&mut self, object: ObjectId, seq: Seq, change: &Change) {
+    /// The record `seq` is undone, and `object` is its file. `is_whole` if history has all that the file held before.
+    pub fn note_record(&mut self, object: ObjectId, seq: Seq, change: &Change, is_whole: bool) {
         let trace = self.traces.entry(object).or_default();
-        trace.found = change.before().map(|&stamp| FoundVersion { seq, path: change.path().clone(), stamp });
+        trace.found = change.before().map(|&stamp| FoundVersion { seq, path: change.path().clone(), stamp, is_whole });
         let writes = matches!(change, Change::Create { .. } | Change::Edit { wrote: true, .. });
         trace.is_replaced |= writes || matches!(change, Change::Remove { .. });
         let open = trace.open_edit.take_if(|_| writes).map(|index| &mut self.changes[index].kind);
@@ -182,8 +188,8 @@ impl Outside {
         left: Option<&Stamp>,
         stamp: &Stamp,
     ) -> Result<()> {
-        // Its mtime is no longer the guard's doing, and must not be set back.
-        past.older_state_mut(object)?.was_written = true;
+        // An mtime that is not the guard's doing must not be set back.
+        past.older_state_mut(object)?.was_written |= left.is_none_or(|left| left.mtime != stamp.mtime);
         let found = past.state(When::Older, object)?.into_owned();
         if left.is_some_and(|left| left.kind != stamp.kind) {
             self.note(object, seq, path, OutsideKind::Created { in_place_of: None, found: found.into() });
@@ -206,6 +212,7 @@ impl Outside {
         }
 
         let state = past.older_state_mut(object)?;
+        state.was_written = true;
         let text = left.map(|left| (left.size, self.texts.get(&left.content_id()).copied()));
         let text = text.filter(|(size, source)| *size == source.map_or(0, |source| source.range().end));
         match text {
@@ -214,7 +221,7 @@ impl Outside {
         }
         let left = text.map(|_| state.clone());
         let trace = self.traces.entry(object).or_default();
-        let version = trace.found.clone().filter(|_| std::mem::take(&mut trace.is_replaced));
+        let version = trace.found.clone().filter(|found| std::mem::take(&mut trace.is_replaced) && found.is_whole);
         // Two edits with no write of the guard's between them are one.
         let index = trace.open_edit.take().unwrap_or(self.changes.len());
         trace.open_edit = left.is_none().then_some(index);
@@ -255,17 +262,17 @@ impl Outside {
     pub fn into_versions(mut self) -> Vec<FoundVersion> {
         let first = self.traces.into_values().filter(|trace| trace.is_replaced).filter_map(|trace| trace.found);
         self.versions.extend(first);
-        self.versions.retain(|version| version.stamp.kind == Kind::File);
+        self.versions.retain(|version| version.stamp.kind == Kind::File && version.is_whole);
         self.versions.sort_by_key(|version| std::cmp::Reverse(version.seq));
         self.versions
     }
 
-    /// The file whose place `object` had taken by the time of the record `at`, and the last record of its time there.
+    /// The first file whose place `object` had taken by the time of the record `at`, and the last record of its time there.
     pub fn predecessor(&self, object: ObjectId, at: Seq) -> Option<(ObjectId, Seq)> {
         let trace = self.traces.get(&object)?;
         // The name under which a file was made and which it then left is a temporary one.
         let has_moved = trace.first_rename.is_some_and(|seq| seq <= at);
-        let handover = trace.handovers.iter().find(|it| it.to.seq <= at && !(it.to.is_birth && has_moved))?;
+        let handover = trace.handovers.iter().rfind(|it| it.to.seq <= at && !(it.to.is_birth && has_moved))?;
         Some((handover.from, Seq(handover.left.0.saturating_sub(1))))
     }
 }

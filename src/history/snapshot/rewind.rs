@@ -126,7 +126,7 @@ impl<'a> Rewinder<'a> {
                     let id = self.undo(&change, source)?;
                     if let Some(outside) = &mut self.outside {
                         outside.note_git_object(&self.past, id, &change)?;
-                        id.inspect(|id| outside.note_record(*id, seq, &change));
+                        id.inspect(|id| outside.note_record(*id, seq, &change, self.past.is_exact(*id)));
                     }
                     returned.map(|(id, before, path)| self.put_in_place(id, &before, &path)).transpose()?;
                 }
@@ -235,12 +235,16 @@ impl<'a> Rewinder<'a> {
             }
             Change::Edit { path, before, attributes, wrote, .. } => {
                 let id = self.expect(path, before)?;
+                // With nothing saved and the same size after it, it set the time, or an earlier record speaks for it.
+                let after = outcomes.last().copied().or(self.stamp(id));
+                let has_content = source.is_some() || after.is_none_or(|after| after.size != before.size);
                 self.pass(id, path, &outcomes, before)?;
                 let state = self.past.older_state_mut(id)?;
                 if let Some(attributes) = attributes.clone() {
                     (state.mode, state.mtime, state.attributes) = (before.mode, before.mtime, attributes);
                 }
-                if *wrote {
+                state.was_written |= *wrote;
+                if *wrote && has_content {
                     state.take_back(before.size, source, true);
                 }
                 id
@@ -263,7 +267,11 @@ impl<'a> Rewinder<'a> {
         let is_ours = match (outcomes, self.crash_bound) {
             ([], Some(bound)) => found.kind == Kind::Directory || found.ctime <= bound || found.mtime <= bound,
             ([], None) => true,
-            _ => outcomes.iter().any(|left| left.continues(&found)),
+            // Another file with the same size and time is a copy of the workspace's, or a save within one tick.
+            _ => outcomes.iter().any(|left| {
+                left.continues(&found)
+                    && (left.is_same_inode(&found) || !self.outside.as_ref().is_some_and(|it| it.has_hash(left)))
+            }),
         };
         match &mut self.outside {
             _ if is_ours => Ok(()),
