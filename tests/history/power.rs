@@ -34,7 +34,9 @@ fn changes(rng: &mut TestRng) -> String {
             _ => format!("chmod 640 {one}"),
         }
     };
-    (0..rng.random_range(1..8)).map(|_| change(rng) + "\n").collect()
+    let script: String = (0..rng.random_range(1..8)).map(|_| change(rng) + "\n").collect();
+    println!("{script}");
+    script
 }
 
 /// The kernel writes back what it likes, when it likes. Here that is names without their data, and one file's data.
@@ -142,7 +144,9 @@ fn assert_named(s: &Scratch, wanted: &Tree, restored: &Value) {
     let named: Vec<_> = conflicts.iter().map(|conflict| PathBuf::from(conflict["path"].as_str().unwrap())).collect();
     for path in s.tree().differences(wanted) {
         let dir = path.parent().filter(|_| !s.exists(&path)).map(Path::to_owned);
-        assert!(named.contains(&path) || dir.is_some_and(|dir| named.contains(&dir)), "{path:?} is not in {restored}");
+        let (found, wanted) = (s.tree().0.remove(&path), wanted.0.get(&path));
+        let is_named = named.contains(&path) || dir.is_some_and(|dir| named.contains(&dir));
+        assert!(is_named, "{path:?} is {found:?} and not {wanted:?}, and is not in {restored}");
     }
 }
 

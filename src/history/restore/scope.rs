@@ -9,7 +9,7 @@ use crate::api::{Conflict, Difference, OnConflict};
 use crate::error::Result;
 use crate::history::capture::SMALL_FILE;
 use crate::history::journal::unless_damaged;
-use crate::history::snapshot::{ObjectId, Pair, Pairs, Past, Rewinder};
+use crate::history::snapshot::{ObjectId, POWER_FAILED, Pair, Pairs, Past, RECORDS_LOST, Rewinder};
 use crate::text::JsonPath;
 
 /// A file waits under such a name while a restore moves it. If the restore is cut short, the next one moves it on.
@@ -162,7 +162,11 @@ impl Scope {
             let obstacle = pair.old.map(|id| self.obstacle(past, id)).transpose()?.flatten();
             let (outside, sides) =
                 [pair.new, pair.old].into_iter().flatten().find_map(|id| self.merge.conflict(id)).cloned().unzip();
-            let obstacle = obstacle.map(|reason| if outside == Some(REMOVED) { GONE } else { reason });
+            let obstacle = obstacle.map(|reason| match outside {
+                Some(REMOVED) => GONE,
+                Some(doubt @ (POWER_FAILED | RECORDS_LOST)) => doubt,
+                _ => reason,
+            });
             if let Some(reason) = obstacle.or(outside).or(pair.is_unrecorded.then_some(CREATED)) {
                 reasons.insert(index, (reason, sides.flatten()));
                 to_keep.extend((obstacle.is_some() || on_conflict != OnConflict::Overwrite).then_some(index));

@@ -22,7 +22,7 @@ use outside::FoundVersion;
 pub use outside::{Outside, OutsideChange, OutsideEdit, OutsideKind};
 pub use pairs::{Pair, Pairs, Scratch};
 pub use past::{ObjectId, Past, When};
-pub use rewind::Rewinder;
+pub use rewind::{POWER_FAILED, RECORDS_LOST, Rewinder};
 use safe_workflow_fs::WsPath;
 pub use state::State;
 

@@ -157,8 +157,11 @@ impl<'a> Rewinder<'a> {
         self.undone += usize::from(!paths.is_empty());
         let reason = if cause == GapCause::PowerFailure { POWER_FAILED } else { RECORDS_LOST };
         for path in paths {
-            let file = self.past.lookup(Older, &path)?.filter(|id| !self.past.is_dir(*id));
-            file.inspect(|id| self.note(*id, &path, OutsideKind::Unknown(reason)));
+            if let Some(id) = self.past.lookup(Older, &path)?.filter(|id| !self.past.is_dir(*id)) {
+                self.note(id, &path, OutsideKind::Unknown(reason));
+                // It may be another file than earlier records speak of, so none of its bytes may pass for theirs.
+                self.past.older_state_mut(id)?.forget_content(true);
+            }
             self.doubts.push((path, reason));
         }
         Ok(())
