@@ -19,14 +19,27 @@ pub struct IndexEntry<'a> {
     pub is_submodule: bool,
 }
 
-/// Calls `entry` for each. Returns the file name of the shared index, if it is split.
-pub fn read(index: &[u8], entry: &mut dyn FnMut(IndexEntry<'_>)) -> Result<Option<String>, Malformed> {
+/// What follows the entries.
+#[derive(Default)]
+pub struct Extensions<'a> {
+    /// The file name of the shared index, if it is split.
+    pub shared: Option<String>,
+    /// The hashes of the trees that it has cached.
+    pub trees: Vec<&'a [u8]>,
+}
+
+/// Calls `entry` for each.
+pub fn read<'a>(index: &'a [u8], entry: &mut dyn FnMut(IndexEntry<'_>)) -> Result<Extensions<'a>, Malformed> {
     // The file does not say whether its hashes are SHA-1 or SHA-256, but only one length lets it add up.
     let hash_length = [20, 32].into_iter().find(|&length| parse(index, length, &mut |_| ()).is_some());
     hash_length.and_then(|length| parse(index, length, entry)).ok_or(Malformed)
 }
 
-fn parse(index: &[u8], hash_length: usize, entry: &mut dyn FnMut(IndexEntry<'_>)) -> Option<Option<String>> {
+pub fn hex(hash: &[u8]) -> String {
+    hash.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+fn parse<'a>(index: &'a [u8], hash_length: usize, entry: &mut dyn FnMut(IndexEntry<'_>)) -> Option<Extensions<'a>> {
     let mut rest = Reader(index.get(..index.len().checked_sub(hash_length)?)?.strip_prefix(b"DIRC")?);
     let version = rest.u32().filter(|version| (2..=4).contains(version))?;
     let mut name = Vec::new();
@@ -39,7 +52,7 @@ fn parse(index: &[u8], hash_length: usize, entry: &mut dyn FnMut(IndexEntry<'_>)
         }
         let dropped = if version == 4 { rest.varint()? } else { name.len() };
         name.truncate(name.len().checked_sub(dropped)?);
-        name.extend(rest.until_nul()?);
+        name.extend(rest.until(0)?);
         if name.len() > MAX_NAME || name.len().min(LENGTH_MASK.into()) != usize::from(flags & LENGTH_MASK) {
             return None;
         }
@@ -52,16 +65,23 @@ fn parse(index: &[u8], hash_length: usize, entry: &mut dyn FnMut(IndexEntry<'_>)
             entry(IndexEntry { name: &name, id, is_submodule: mode == GITLINK });
         }
     }
-    let mut shared = None;
+    let mut extensions = Extensions::default();
     while !rest.0.is_empty() {
         let signature = rest.take(4).filter(|signature| signature.iter().all(u8::is_ascii_alphabetic))?;
         let size = rest.u32()?;
-        let data = rest.take(size.try_into().ok()?)?;
+        let mut data = Reader(rest.take(size.try_into().ok()?)?);
         if signature == b"link" {
-            shared = Some(data.get(..hash_length)?).filter(|hash| hash.iter().any(|&byte| byte != 0));
+            let hash = Some(data.take(hash_length)?).filter(|hash| hash.iter().any(|&byte| byte != 0));
+            extensions.shared = hash.map(|hash| format!("sharedindex.{}", hex(hash)));
+        }
+        // Each tree has a name, a line that begins with -1 if it is out of date, and otherwise a hash.
+        while signature == b"TREE" && data.until(0).is_some() {
+            if !data.until(b'\n')?.starts_with(b"-") {
+                extensions.trees.push(data.take(hash_length)?);
+            }
         }
     }
-    Some(shared.map(|hash| hash.iter().fold("sharedindex.".into(), |name, byte| format!("{name}{byte:02x}"))))
+    Some(extensions)
 }
 
 struct Reader<'a>(&'a [u8]);
@@ -92,8 +112,8 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn until_nul(&mut self) -> Option<&'a [u8]> {
-        let length = self.0.iter().position(|&byte| byte == 0)?;
+    fn until(&mut self, end: u8) -> Option<&'a [u8]> {
+        let length = self.0.iter().position(|&byte| byte == end)?;
         Some(&self.take(length + 1)?[..length])
     }
 }
@@ -140,8 +160,9 @@ mod tests {
                 let (mut names, mut files, mut next) = (Vec::new(), 0, Some("index".to_owned()));
                 while let Some(file) = next {
                     let bytes = std::fs::read(dir.path().join(".git").join(file)).unwrap();
-                    next =
-                        read(&bytes, &mut |entry| names.push(String::from_utf8(entry.name.into()).unwrap())).unwrap();
+                    next = read(&bytes, &mut |entry| names.push(String::from_utf8(entry.name.into()).unwrap()))
+                        .unwrap()
+                        .shared;
                     files += 1;
                 }
                 names.sort();

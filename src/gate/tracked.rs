@@ -127,14 +127,14 @@ impl Indexes {
             if !is_shared && self.read.get(dir) == Some(stamp.insert((stat.id, stat.size, stat.ctime))) {
                 return Ok(());
             }
-            let shared =
-                git_index::read(&content(file, MAX_INDEX)?, &mut |IndexEntry { name, is_submodule, .. }| {
-                    let path = WsPath::new(name).and_then(|path| path.rebase(&above, dir));
-                    if let Some(path) = path.filter(|path| rules.minds_tracking_of(path)) {
-                        self.add(path, is_submodule);
-                    }
-                });
-            next = shared.map_err(|git_index::Malformed| Errno::BADMSG)?;
+            let index = content(file, MAX_INDEX)?;
+            let extensions = git_index::read(&index, &mut |IndexEntry { name, is_submodule, .. }| {
+                let path = WsPath::new(name).and_then(|path| path.rebase(&above, dir));
+                if let Some(path) = path.filter(|path| rules.minds_tracking_of(path)) {
+                    self.add(path, is_submodule);
+                }
+            });
+            next = extensions.map_err(|git_index::Malformed| Errno::BADMSG)?.shared;
         }
         self.read.extend(stamp.map(|stamp| (dir.clone(), stamp)));
         Ok(())

@@ -116,3 +116,15 @@ fn a_repository_that_the_agent_moved_goes_back_with_the_persons_commit() {
         assert!(!s.exists("two") && s.read("one/a") == "a\n");
     });
 }
+
+#[test]
+fn nothing_goes_back_to_an_object_that_the_person_has_pruned() {
+    let s = repository();
+    s.outside("git switch -qc side; echo side >> a; git commit -qam side; git switch -q main; git branch kept").ok();
+    s.outside("echo staged >> b; git add b; git write-tree").ok();
+    after_turns(&s, FLAGS, &[(AGENT, "git branch -qD side kept; git reset -q"), (PERSON, PRUNE)], false, || {
+        s.sw(&["undo"]).ok().says("refs/heads/side in .git cannot go back").says("index in .git cannot go back");
+        assert_whole(&s);
+        s.outside("git branch").ok().says("kept").never_says("side");
+    });
+}

@@ -204,3 +204,31 @@ fn a_file_that_is_saved_while_a_restore_runs_is_kept() {
         ["mine\n", "mine\n", "old\n", "old\n"]
     );
 }
+
+#[test]
+fn a_save_of_the_same_size_and_time_is_found_by_its_content() {
+    let s = workspace();
+    s.run(&[], "sed -i 2s/line/LINE/ a").ok();
+    s.outside("sed 9s/line/mine/ a > tmp; touch -r a tmp; mv tmp a").ok();
+    s.sw(&["undo"]).ok();
+    assert_eq!(s.read("a"), numbered(1..=30).replace("line 9\n", "mine 9\n"));
+}
+
+#[test]
+fn the_persons_lines_are_found_in_a_copy_of_a_file_that_is_gone() {
+    let s = workspace();
+    let agent = "cp new copy; rm new; echo agent > unrelated";
+    after_turns(&s, &[], &[(AGENT, "seq 9 > new"), (PERSON, "echo mine >> new"), (AGENT, agent)], false, || {
+        s.sw(&["undo"]).exits(1).says("1 conflict: copy (holds lines that were saved from outside");
+    });
+}
+
+#[test]
+fn a_file_that_an_undo_moved_back_is_the_persons_to_edit() {
+    let s = workspace();
+    s.run(&[], "mv a b").ok();
+    s.sw(&["undo"]).ok();
+    s.outside("echo mine > a").ok();
+    s.sw(&["restore", "cp-1"]).ok().never_says("conflict");
+    assert_eq!(s.read("a"), "mine\n");
+}

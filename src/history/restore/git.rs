@@ -7,6 +7,7 @@
 //! - Each ref, and each other file of git's own, becomes what was last saved there from outside. Only one that stands
 //!   as the agent left it goes back.
 //! - The index goes back unless it holds something that was staged or committed from outside.
+//! - No file goes back to name an object that was pruned from outside.
 //!
 //! None of that is a conflict. Settings and hooks are ordinary text, and are merged as such.
 
@@ -16,6 +17,7 @@ use std::ffi::OsStr;
 use rustc_hash::FxHashSet;
 use safe_workflow_fs::{Kind, Time, WsPath};
 
+use super::git_objects;
 use crate::error::Result;
 use crate::git_index;
 use crate::history::snapshot::{ObjectId, Outside, OutsideChange, OutsideKind, Pair, Past, State, When};
@@ -240,13 +242,36 @@ impl<'r, 'a> Repository<'r, 'a> {
         }
         self.reconcile_head_and_index(&kept_refs, keeps_tables)?;
         let dir = self.paths.first().cloned().unwrap_or_default();
+        let pruned = self.keep_what_needs_pruned_objects()?.into_iter().map(|name| {
+            format!("{name} in {dir} cannot go back, since the objects that it named were pruned from outside.")
+        });
         let refs = kept_refs
             .iter()
             .map(|name| format!("{name} in {dir} is as it was left from outside, with the commits below it."));
         Ok([format!("{dir} was used from outside too, so the objects that were added to it stay.")]
             .into_iter()
             .chain(refs)
+            .chain(pruned)
             .collect())
+    }
+
+    /// Returns the refs among them, and the index.
+    fn keep_what_needs_pruned_objects(&mut self) -> Result<Vec<WsPath>> {
+        let (Some(objects), mut kept) = (self.find(When::Older, &named("objects"))?, Vec::new()) else {
+            return Ok(Vec::new());
+        };
+        for path in self.touched.clone().into_keys().filter(|path| matches!(class(path), Class::State | Class::Index)) {
+            let [wanted, present] = [self.read(When::Older, &path)?, self.read(When::Now, &path)?];
+            for id in git_objects::named_in(&wanted).difference(&git_objects::named_in(&present)) {
+                if !git_objects::is_present(self.past, objects, id)? {
+                    self.keep(&path)?;
+                    let is_of_note = ["refs", "packed-refs", "index"].iter().any(|top| path.starts_with(&named(top)));
+                    kept.extend(is_of_note.then_some(path));
+                    break;
+                }
+            }
+        }
+        Ok(kept)
     }
 
     /// Says whether the ref is to be as it was left from outside.
@@ -293,8 +318,8 @@ impl<'r, 'a> Repository<'r, 'a> {
         git_index::read(&self.read(When::Older, &index)?, &mut |it| entries.extend([[it.name, it.id].concat()])).ok();
         let mut has_staged = false;
         let read = git_index::read(&theirs.1, &mut |it| {
-            let id = || it.id.iter().map(|byte| format!("{byte:02x}")).collect::<String>();
-            has_staged |= !entries.contains(&[it.name, it.id].concat()) && !self.is_agents_object(&id());
+            has_staged |=
+                !entries.contains(&[it.name, it.id].concat()) && !self.is_agents_object(&git_index::hex(it.id));
         });
         if has_staged || read.is_err() { self.want(&index, theirs.0) } else { self.drop_unless_exact(&index) }
     }

@@ -9,7 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use safe_workflow_fs::{Kind, Time, WsPath};
 
 use super::lines;
-use super::orphans::{self, Orphan};
+use super::orphans;
 use crate::api::Sides;
 use crate::error::Result;
 use crate::history::capture::MAX_TEXT;
@@ -107,11 +107,8 @@ impl Merge {
                 (_, Some(home)) => by_home.entry(home).or_default().push(change),
                 (OutsideKind::Attributes { .. }, None) => {}
                 (OutsideKind::Edited(edit), None) if holders_of(*object).is_empty() => {
-                    orphans.push(Orphan {
-                        path,
-                        version: edit.version,
-                        bytes: past.bytes(*object, &edit.found, MAX_TEXT)?,
-                    });
+                    merge.only_versions.extend(edit.version.map(|seq| (path.clone(), seq)));
+                    orphans.extend(past.bytes(*object, &edit.found, MAX_TEXT)?);
                 }
                 (OutsideKind::Edited(_), None) => merge.set_conflict(holders_of(*object), (MADE_AND_CHANGED, None)),
             }
@@ -137,15 +134,15 @@ impl Merge {
                 // It was put into a directory that the agent had made.
                 merge.set_conflict(holders_of(id), (CREATED, None));
                 if holders_of(id).is_empty() {
-                    let bytes = past.bytes(id, &past.state(When::Older, id)?.into_owned(), MAX_TEXT)?;
-                    orphans.push(Orphan { path: &found.path, version: Some(found.seq), bytes });
+                    merge.only_versions.push((found.path.clone(), found.seq));
+                    orphans.extend(past.bytes(id, &past.state(When::Older, id)?.into_owned(), MAX_TEXT)?);
                 }
             }
         }
         let files = real.into_iter().map(|id| (id, descent.home(id, Seq(u64::MAX))));
-        let (copies, only_versions) = orphans::find_copies(past, &orphans, files)?;
-        merge.set_conflict(copies, (COPIED, None));
-        Ok(Self { holders, only_versions, ..merge })
+        merge.set_conflict(orphans::find_copies(past, &orphans, files)?, (COPIED, None));
+        merge.only_versions.sort();
+        Ok(Self { holders, ..merge })
     }
 
     fn set_conflict(&mut self, objects: impl IntoIterator<Item = ObjectId>, cause: Cause) {

@@ -8,6 +8,7 @@
 
 mod apply;
 mod git;
+mod git_objects;
 mod import;
 mod lines;
 mod merge;

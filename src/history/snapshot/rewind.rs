@@ -159,8 +159,7 @@ impl<'a> Rewinder<'a> {
         for path in paths {
             if let Some(id) = self.past.lookup(Older, &path)?.filter(|id| !self.past.is_dir(*id)) {
                 self.note(id, &path, OutsideKind::Unknown(reason));
-                // It may be another file than earlier records speak of, so none of its bytes may pass for theirs.
-                self.past.older_state_mut(id)?.forget_content(true);
+                self.past.older_state_mut(id)?.doubt();
             }
             self.doubts.push((path, reason));
         }

@@ -52,6 +52,12 @@ impl State {
         self.needs_all_known |= is_gone;
     }
 
+    /// It may be another file than earlier records speak of, so nothing of it passes for theirs, not even being empty.
+    pub fn doubt(&mut self) {
+        self.forget_content(true);
+        self.content.set_len(self.content.len().max((self.kind == Kind::File).into()));
+    }
+
     /// History has all `size` bytes again, in `source`.
     pub fn know_content(&mut self, size: u64, source: Option<Source>) {
         (self.content, self.known, self.needs_all_known) = (Content::default(), None, false);
