@@ -180,6 +180,8 @@ pub struct Diff {
     pub paths: Vec<PathArgument>,
     /// Lines are counted, and no patch is sent.
     pub stat: bool,
+    /// A long patch comes in `patch` events, so that the guard need not hold it. The result has its end.
+    pub in_parts: bool,
 }
 
 /// The operator gets everything, in the form that `git apply` takes. The agent's is capped.
@@ -236,6 +238,10 @@ pub enum Event {
     /// What it wrote, not escaped.
     Output {
         text: String,
+    },
+    /// A part of a diff's patch, in base64.
+    Patch {
+        bytes: String,
     },
     Progress {
         done: usize,

@@ -1,5 +1,7 @@
 //! What history answers: checkpoints, differences, conflicts, and the results of upkeep.
 
+use std::borrow::Cow;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -72,7 +74,7 @@ pub struct Difference {
     pub status: ChangeKind,
     /// `file`, `directory`, `symlink`, `fifo`, `socket` or `device`.
     #[serde(rename = "type")]
-    pub kind: String,
+    pub kind: Cow<'static, str>,
     /// Line counts, for text whose content was compared.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub insertions: Option<usize>,

@@ -1,12 +1,14 @@
 //! Requests about history that change no file: checkpoints, diffs and upkeep.
 
+use std::cell::{Cell, RefCell};
+
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use safe_workflow_fs::{Stat, WsPath};
 
 use super::{AGENT_PATHS, Run, Session, cap, legacy, no_history};
 use crate::api::{
-    CheckpointKind, CheckpointReply, Checkpoints, CheckpointsReply, Contract, Diff, DiffReply, Difference, Gc,
+    CheckpointKind, CheckpointReply, Checkpoints, CheckpointsReply, Contract, Diff, DiffReply, Difference, Event, Gc,
     LogEvent, LogHeadReply, Reclaimed, TakeCheckpoint, Versions, VersionsReply,
 };
 use crate::error::{Code, Error, Result};
@@ -16,6 +18,7 @@ use crate::process::{self, Peer};
 /// What a model is given of a patch, and of the list of checkpoints.
 const AGENT_PATCH_BYTES: usize = 40_000;
 const AGENT_CHECKPOINTS: usize = 50;
+const PART_BYTES: usize = 256 << 10;
 
 pub fn take(run: &Run, op: TakeCheckpoint) -> Result<CheckpointReply> {
     let label = op.label.as_deref().map(str::trim).filter(|label| !label.is_empty()).unwrap_or("manual");
@@ -48,11 +51,11 @@ pub(super) fn resolve_id(run: &Run, id: &str) -> Result<String> {
 
 /// With `counted`, the lines of each text file are counted.
 pub(super) fn changes(run: &Run, from: &str, to: Option<&str>, counted: bool) -> Result<Vec<Difference>> {
-    let (patch_limit, is_scratch) =
-        (counted.then_some(0), &|path: &WsPath, is_dir| run.gate().is_scratch(path, is_dir));
-    let request = DiffRequest { from, to, paths: &[], patch_limit, binary: false, may_read: &|_| true, is_scratch };
+    let (on_patch, is_scratch) =
+        (counted.then_some::<&dyn Fn(_)>(&drop), &|path: &WsPath, is_dir| run.gate().is_scratch(path, is_dir));
+    let request = DiffRequest { from, to, paths: &[], on_patch, binary: false, may_read: &|_| true, is_scratch };
     run.workspace().flush_mappings();
-    Ok(run.workspace().history().diff(&request)?.changes)
+    run.workspace().history().diff(&request)
 }
 
 pub fn diff(session: &Session<'_>, op: Diff) -> Result<DiffReply> {
@@ -61,25 +64,32 @@ pub fn diff(session: &Session<'_>, op: Diff) -> Result<DiffReply> {
     let paths = &session.paths(&op.paths)?;
     let from = resolve_id(run, op.checkpoint_id.as_deref().unwrap_or("start"))?;
     let to = op.to.as_deref().map(|id| resolve_id(run, id)).transpose()?;
-    let patch_limit = match (op.stat, is_operator) {
-        (true, _) => 0,
-        (false, true) => usize::MAX,
-        (false, false) => AGENT_PATCH_BYTES,
+    let (patch, is_truncated) = (RefCell::new(Vec::new()), Cell::new(false));
+    let send = |patch: Vec<u8>| session.emit(Event::Patch { bytes: BASE64_STANDARD.encode(patch) });
+    let on_patch = |file: Vec<u8>| {
+        let patch = &mut *patch.borrow_mut();
+        if !is_operator && patch.len() + file.len() > AGENT_PATCH_BYTES {
+            is_truncated.set(!op.stat);
+        } else if !op.stat {
+            patch.extend(file);
+        }
+        if op.in_parts && patch.len() >= PART_BYTES {
+            send(std::mem::take(patch));
+        }
     };
     let groups = process::groups(session.peer().pid);
     let may_read =
         |path: &WsPath| is_operator || (run.gate().may_read(path) && can_read(run, session.peer(), &groups, path));
     workspace.flush_mappings();
-    let (patch_limit, binary, may_read) = (Some(patch_limit), is_operator, &may_read);
+    let (on_patch, binary, may_read) = (Some::<&dyn Fn(_)>(&on_patch), is_operator, &may_read);
     let is_scratch = &|path: &WsPath, is_dir| run.gate().is_scratch(path, is_dir);
-    let request = DiffRequest { from: &from, to: to.as_deref(), paths, patch_limit, binary, may_read, is_scratch };
-    let mut diff = workspace.history().diff(&request)?;
-    let changes_omitted = if is_operator { 0 } else { cap(&mut diff.changes, AGENT_PATHS) };
-    let patch = String::from_utf8(diff.patch);
+    let request = DiffRequest { from: &from, to: to.as_deref(), paths, on_patch, binary, may_read, is_scratch };
+    let mut changes = workspace.history().diff(&request)?;
+    let changes_omitted = if is_operator { 0 } else { cap(&mut changes, AGENT_PATHS) };
+    let patch = String::from_utf8(patch.take());
     let patch_bytes = patch.as_ref().err().filter(|_| is_operator).map(|raw| BASE64_STANDARD.encode(raw.as_bytes()));
     let patch = patch.unwrap_or_else(|raw| String::from_utf8_lossy(raw.as_bytes()).into());
-    let patch_truncated = diff.patch_truncated && !op.stat;
-    Ok(DiffReply { from, to, changes: diff.changes, changes_omitted, patch, patch_bytes, patch_truncated })
+    Ok(DiffReply { from, to, changes, changes_omitted, patch, patch_bytes, patch_truncated: is_truncated.get() })
 }
 
 /// The guard must not read for another user what that user's own rights would not. A file that is gone has no

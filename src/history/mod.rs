@@ -135,8 +135,8 @@ impl History {
         self.writer.pin(id.and_then(CheckpointId::parse));
     }
 
-    /// It works on a full disk too.
-    pub fn diff(&self, request: &DiffRequest<'_>) -> Result<request::Diff> {
+    /// Sorted by path. It works on a full disk too.
+    pub fn diff(&self, request: &DiffRequest<'_>) -> Result<Vec<Difference>> {
         diff::diff(&self.writer.snapshot().0, request)
     }
 

@@ -5,7 +5,7 @@ use std::os::fd::BorrowedFd;
 use safe_workflow_fs::{Errno, WsPath};
 use safe_workflow_fuse::Edit;
 
-use crate::api::{AuditHead, Difference, OnConflict, Reclaimed};
+use crate::api::{AuditHead, OnConflict, Reclaimed};
 use crate::error::Error;
 
 /// Says whether a path is scratch, given whether it is a directory.
@@ -52,22 +52,14 @@ pub struct DiffRequest<'a> {
     pub to: Option<&'a str>,
     /// Empty is everything.
     pub paths: &'a [WsPath],
-    /// With `None`, paths are listed and no lines are counted. Otherwise the patch stops growing at this many bytes.
-    pub patch_limit: Option<usize>,
+    /// Is given each file's patch. With `None`, paths are listed and no lines are counted.
+    pub on_patch: Option<&'a dyn Fn(Vec<u8>)>,
     /// Whether binary files are in the patch, as `git apply` takes them, or only named.
     pub binary: bool,
     /// Whether the reader may see this file's content.
     pub may_read: &'a dyn Fn(&WsPath) -> bool,
     /// As in [`RestoreRequest`]. Scratch that moved with its directory is left out.
     pub is_scratch: IsScratch<'a>,
-}
-
-#[derive(Debug, Default)]
-pub struct Diff {
-    /// All of them, sorted by path.
-    pub changes: Vec<Difference>,
-    pub patch: Vec<u8>,
-    pub patch_truncated: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -128,7 +128,7 @@ class Guard(Fuse):
 
     def call(self, **request):
         print(json.dumps(request), file=self.stream, flush=True)
-        answer = json.loads(self.stream.readline())
+        answer = next(line for line in map(json.loads, self.stream) if "event" not in line)
         if "error" in answer:
             sys.exit(f"{request} failed: {answer}")
         return answer

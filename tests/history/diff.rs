@@ -88,3 +88,12 @@ fn the_agent_gets_no_forbidden_content_from_history() {
     let inside = s.run(&["--forbid", "secrets"], &format!("safe-workflow diff cp-1 {end}")).ok();
     inside.says("+public").says("secrets/key").never_says("-secret\n");
 }
+
+#[test]
+fn a_patch_that_comes_in_parts_is_the_one_that_comes_whole() {
+    let s = Scratch::new();
+    let _guard = s.mount(&[]);
+    s.sh("for name in a b c; do seq 50000 > $name; done").ok();
+    let whole = s.sw(&["diff", "--json"]).ok().json();
+    assert!(whole["patch"].as_str().unwrap().len() > 1_000_000 && s.sw(&["diff"]).ok().stdout == whole["patch"]);
+}

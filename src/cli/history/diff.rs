@@ -5,9 +5,11 @@ use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use console::{Style, measure_text_width, style};
 
-use crate::api::{ChangeKind, Difference};
+use crate::api::{ChangeKind, Difference, Event};
 use crate::cli::output::{self, note, say};
 use crate::cli::{Global, words};
 use crate::control::Client;
@@ -36,22 +38,30 @@ pub struct DiffArgs {
 pub fn run(args: DiffArgs, global: &Global) -> Result<ExitCode> {
     let workspace = global.workspace()?;
     let paths = super::path_arguments(&args.paths, &workspace, global)?;
-    let request = Diff { checkpoint_id: args.from, to: args.to, paths, stat: args.stat };
-    let reply = Client::connect_or_open(&workspace)?.send(&request).map_err(|error| {
+    let request = Diff { checkpoint_id: args.from, to: args.to, paths, stat: args.stat, in_parts: !global.json };
+    // The parts are kept and not printed, since the guard would not wait for a pager.
+    let mut parts = Vec::new();
+    let on_event = &mut |event| {
+        if let Event::Patch { bytes } = event {
+            parts.push(BASE64_STANDARD.decode(bytes).unwrap_or_default());
+        }
+    };
+    let reply = Client::connect_or_open(&workspace)?.send_with(&request, on_event).map_err(|error| {
         let last = request.to.as_ref().or(request.checkpoint_id.as_ref()).map_or("", String::as_str);
         super::mistaken_path(error, last, &format!("diff -- {last}"))
     })?;
-    global.show(&reply, if args.stat { show_stat } else { show_patch });
+    global.show(&reply, |reply| if args.stat { show_stat(reply) } else { show_patch(parts, reply) });
     Ok(ExitCode::SUCCESS)
 }
 
-fn show_patch(reply: &DiffReply) {
-    if std::io::stdout().is_terminal() {
-        show_coloured(&reply.patch);
-    } else if reply.patch_bytes.is_some() {
-        output::bytes(&reply.exact_patch());
-    } else {
-        output::bytes(reply.patch.as_bytes());
+/// Each part holds whole files.
+fn show_patch(parts: Vec<Vec<u8>>, reply: &DiffReply) {
+    for part in parts.into_iter().chain([reply.exact_patch()]) {
+        if std::io::stdout().is_terminal() {
+            show_coloured(&String::from_utf8_lossy(&part))
+        } else {
+            output::bytes(&part)
+        }
     }
     let parents = parent_directories(&reply.changes);
     let mut omissions = reply.changes.iter().filter_map(|change| Some((&change.path, omission(change, &parents)?)));
@@ -82,7 +92,7 @@ fn parent_directories(changes: &[Difference]) -> HashSet<&str> {
 
 /// Why a change is not in the patch, if the patch does not imply it.
 fn omission<'a>(change: &'a Difference, parents: &HashSet<&str>) -> Option<&'a str> {
-    match change.kind.as_str() {
+    match &*change.kind {
         _ if change.withheld.is_some() => change.withheld.as_deref(),
         "file" | "symlink" => None,
         "directory" if change.status != ChangeKind::Modified && parents.contains(change.path.path.as_str()) => None,
@@ -122,7 +132,7 @@ fn show_stat(reply: &DiffReply) {
     let scale = |count: usize| (count * BAR_WIDTH).div_ceil(most.max(BAR_WIDTH));
     output::lines(reply.changes.iter().map(|change| {
         let (added, removed) = lines(change);
-        let detail = match (&change.withheld, change.kind.as_str(), change.insertions) {
+        let detail = match (&change.withheld, &*change.kind, change.insertions) {
             (Some(why), ..) => why.clone(),
             (_, "file", None) => "binary".to_owned(),
             (_, kind, _)

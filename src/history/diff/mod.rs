@@ -6,14 +6,15 @@ use patch::Side;
 use safe_workflow_fs::{Kind, WsPath};
 
 use super::journal::unless_damaged;
-use super::request::{Diff, DiffRequest};
+use super::request::DiffRequest;
 use super::snapshot::{ObjectId, Pairs, Past, Snapshot, When};
+use crate::api::Difference;
 use crate::error::Result;
 
 /// A patch is made in memory, a file at a time.
 const MAX_COMPARED: u64 = 16 << 20;
 
-pub fn diff(snapshot: &Snapshot<'_>, request: &DiffRequest<'_>) -> Result<Diff> {
+pub fn diff(snapshot: &Snapshot<'_>, request: &DiffRequest<'_>) -> Result<Vec<Difference>> {
     let from = snapshot.view().marker(request.from)?.id;
     let to = request.to.map(|id| snapshot.view().marker(id)).transpose()?.map(|marker| marker.id);
     let (older, newer) = to.map_or((from, None), |to| (from.min(to), Some(from.max(to))));
@@ -25,7 +26,7 @@ pub fn diff(snapshot: &Snapshot<'_>, request: &DiffRequest<'_>) -> Result<Diff> 
     }
 
     let past = &mut rewinder.into_past();
-    let (mut pairs, mut diff) = (Pairs::new(past)?, Diff::default());
+    let (mut pairs, mut changes) = (Pairs::new(past)?, Vec::new());
     let is_chosen = |path: &WsPath| request.paths.is_empty() || request.paths.iter().any(|top| path.starts_with(top));
     while let Some(pair) = pairs.next(past)? {
         if pair.is_foreign() || !is_chosen(&pair.path) {
@@ -43,7 +44,7 @@ pub fn diff(snapshot: &Snapshot<'_>, request: &DiffRequest<'_>) -> Result<Diff> 
             sides.reverse();
         }
         let Some(mut change) = pair.difference(past, sides[0].1, sides[1].1) else { continue };
-        if let Some(limit) = request.patch_limit {
+        if let Some(on_patch) = request.on_patch {
             match load(past, request, &pair.path, sides)? {
                 Err(why) => change.withheld = Some(why.to_owned()),
                 Ok([None, None]) => {}
@@ -51,17 +52,13 @@ pub fn diff(snapshot: &Snapshot<'_>, request: &DiffRequest<'_>) -> Result<Diff> 
                 Ok([before, after]) => {
                     let file = patch::file(&pair.path, before.as_ref(), after.as_ref(), request.binary);
                     (change.insertions, change.deletions) = file.lines.unzip();
-                    if diff.patch.len() + file.text.len() <= limit {
-                        diff.patch.extend(file.text);
-                    } else {
-                        diff.patch_truncated = true;
-                    }
+                    on_patch(file.text);
                 }
             }
         }
-        diff.changes.push(change);
+        changes.push(change);
     }
-    Ok(diff)
+    Ok(changes)
 }
 
 /// The two sides as git sees them, which is only files and symlinks; or why they are left out.

@@ -6,7 +6,7 @@ use super::record::Change;
 use crate::history::ranges::Ranges;
 
 /// The most files whose coverage is remembered. Forgetting it only costs space, so memory is bounded by forgetting.
-pub const MAX_TRACKED: usize = 100_000;
+pub const MAX_TRACKED: usize = 25_000;
 
 #[derive(Debug, Default)]
 pub struct Coverage {

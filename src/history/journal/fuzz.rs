@@ -129,12 +129,12 @@ fn exercise(ws: &Path) -> Result<()> {
         from: "cp-1",
         to: None,
         paths: &[],
-        patch_limit: Some(1 << 20),
+        on_patch: Some(&|patch| assert!(!patch.windows(6).any(|word| word == b"canary"))),
         binary: true,
         may_read: &|_| true,
         is_scratch: &|_, _| false,
     };
-    let diff = history.diff(&request).inspect(|diff| assert!(!diff.patch.windows(6).any(|word| word == b"canary")));
+    let diff = history.diff(&request);
     let restores =
         [Target::Undo, Target::Redo, Target::Checkpoint("cp-1")].map(|target| restore(&history, target).map(drop));
     history.gc(true)?;

@@ -26,6 +26,10 @@ const MANY_SEGMENTS: usize = 64;
 /// A pack is finished once it is this large, or once this much has gone into it.
 const PACK_BYTES: u64 = 8 << 20;
 const BATCH_BYTES: u64 = 64 << 20;
+/// A segment's frames stay in memory until its pack is finished, so each counts as this many bytes.
+const FRAME_BYTES: u64 = 4 << 10;
+/// A shorter pre-image stays in its frame, since a pack would spend more on naming it.
+const MIN_PACKED: u64 = 128;
 /// Segments wait for a quiet moment until they hold this much.
 const BACKLOG: u64 = 128 << 20;
 
@@ -114,7 +118,7 @@ impl<'a> Packer<'a> {
             let scan = unless_damaged(self.disk.scan(self.next, u64::MAX))?.unwrap_or_default();
             let mut inline = 0;
             for frame in scan.frames.iter().take_while(|frame| frame.entry.seq <= durable) {
-                inline += frame.end - frame.data_start;
+                inline += Some(frame.end - frame.data_start).filter(|length| *length >= MIN_PACKED).unwrap_or(0);
                 if Some(frame.entry.seq) <= self.seen {
                     continue;
                 }
@@ -192,7 +196,10 @@ impl<'a> Packer<'a> {
                 continue;
             };
             for frame in &mut scan.frames {
-                let source = Source::of(id, frame).filter(|source| source.extent.storage == Storage::Inline);
+                batch.bytes += FRAME_BYTES;
+                let is_due =
+                    |Source { extent, .. }: &Source| extent.storage == Storage::Inline && extent.length >= MIN_PACKED;
+                let source = Source::of(id, frame).filter(is_due);
                 if source.map(|source| batch.add(&source)).transpose()? == Some(true) {
                     frame.entry.record.extent_mut().into_iter().for_each(|extent| extent.storage = Storage::Packed);
                 }

@@ -73,8 +73,10 @@ impl Head {
         let segments: Vec<_> = unsynced.segments.iter().copied().map(SegmentId::name).collect();
         for (dir, names) in [(&disk.blobs, blobs), (&disk.journal, segments)] {
             for name in &names {
+                let Some(file) = dir.open(name, OFlags::RDONLY)? else { continue };
+                safe_workflow_fs::start_writeback(&file).cannot(doing)?;
                 // All of it, since a kept inode's mtime is a part of its hash.
-                dir.open(name, OFlags::RDONLY)?.as_ref().map(disk::sync_all).transpose().cannot(doing)?;
+                disk::sync_all(&file).cannot(doing)?;
             }
             if !names.is_empty() {
                 dir.sync()?;

@@ -75,8 +75,8 @@ impl Touched {
             };
             let Ok(file) = tree::reopen(found.fd.as_fd(), OFlags::RDONLY) else { return Ok(false) };
             // With all the writing begun first, the filesystem commits its own log once, and not for each file.
-            if self.paths.len() > 2 && found.stat.kind == Kind::File {
-                safe_workflow_fs::start_writeback(&file);
+            if found.stat.kind == Kind::File {
+                safe_workflow_fs::start_writeback(&file)?;
             }
             files.push(file);
         }

@@ -38,7 +38,7 @@ pub fn import(
             (Some(_), true) => ChangeKind::Modified,
             (Some(_), false) => ChangeKind::Deleted,
         };
-        let (kind, insertions, deletions, withheld) = (Kind::File.name().to_owned(), None, None, None);
+        let (kind, insertions, deletions, withheld) = (Kind::File.name().into(), None, None, None);
         changes.push(Difference { path: path.into(), status, kind, insertions, deletions, withheld });
         applier.remove_tree(path)?;
         source.map_or(Ok(()), |(file, mode)| applier.copy_in(path, &file, mode))

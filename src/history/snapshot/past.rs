@@ -38,7 +38,7 @@ pub enum When {
     Older,
 }
 
-type Entries = BTreeMap<OsString, Option<ObjectId>>;
+type Entries = BTreeMap<Box<OsStr>, Option<ObjectId>>;
 
 struct Object {
     kind: Kind,
@@ -163,7 +163,7 @@ impl<'a> Past<'a> {
     }
 
     pub fn want_child(&mut self, dir: ObjectId, name: &OsStr, child: Option<ObjectId>) {
-        self.wanted.entries.entry(dir).or_default().insert(name.to_owned(), child);
+        self.wanted.entries.entry(dir).or_default().insert(name.into(), child);
     }
 
     pub fn unwant_child(&mut self, dir: ObjectId, name: &OsStr) {
@@ -200,7 +200,7 @@ impl<'a> Past<'a> {
     }
 
     pub fn set_child(&mut self, when: When, dir: ObjectId, name: &OsStr, child: Option<ObjectId>) {
-        self.moments[when as usize].entries.entry(dir).or_default().insert(name.to_owned(), child);
+        self.moments[when as usize].entries.entry(dir).or_default().insert(name.into(), child);
     }
 
     pub fn child(&mut self, when: When, dir: ObjectId, name: &OsStr) -> Result<Option<ObjectId>> {
@@ -230,7 +230,12 @@ impl<'a> Past<'a> {
 
     /// Adds the names in `dir` that history has touched, and with `all` those of the real directory too.
     pub fn collect_names(&self, when: When, dir: ObjectId, all: bool, names: &mut BTreeSet<OsString>) -> Result<()> {
-        names.extend(self.layers(when).filter_map(|layer| layer.entries.get(&dir)).flat_map(Entries::keys).cloned());
+        names.extend(
+            self.layers(when)
+                .filter_map(|layer| layer.entries.get(&dir))
+                .flat_map(Entries::keys)
+                .map(|name| name.to_os_string()),
+        );
         if let Some(path) = self.real_path(dir).filter(|_| all && self.is_dir(dir)) {
             names.extend(self.tree.names_in(path)?);
         }

@@ -24,7 +24,7 @@ pub struct Rewinder<'a> {
     records: Box<dyn Iterator<Item = Result<Located>> + 'a>,
     undone: usize,
     /// Each touched object's stamp at the moment reached, if that is known.
-    stamps: FxHashMap<ObjectId, Option<Stamp>>,
+    stamps: FxHashMap<ObjectId, Option<Box<Stamp>>>,
     /// Objects by the identity that they had then, for hard links.
     by_recorded_file: FxHashMap<FileId, ObjectId>,
     outcomes: FxHashMap<Seq, Vec<Stamp>>,
@@ -255,12 +255,12 @@ impl<'a> Rewinder<'a> {
     }
 
     fn stamp(&self, id: ObjectId) -> Option<Stamp> {
-        self.stamps.get(&id).copied().unwrap_or_else(|| self.past.real_stamp(id))
+        self.stamps.get(&id).map_or_else(|| self.past.real_stamp(id), |stamp| stamp.as_deref().copied())
     }
 
     fn set_stamp(&mut self, id: ObjectId, stamp: Option<Stamp>) {
         self.past.set_recorded(id);
-        self.stamps.insert(id, stamp);
+        self.stamps.insert(id, stamp.map(Box::new));
     }
 
     /// A record with no outcome was continued by the next one, or was cut off by a crash.
