@@ -25,9 +25,13 @@ if [ ${#missing[@]} -gt 0 ]; then
     apt-get update -qq
     DEBIAN_FRONTEND=noninteractive apt-get install -qqy "${missing[@]}" >/dev/null
 fi
+# The tools are mostly downloaded, so the build goes on beside that.
+cargo test --locked --workspace --no-run "$@" &
+build=$!
 for setup in tests/setup/*.sh; do
     bash "$setup"
 done
+wait "$build"
 
 cargo test --locked --workspace --no-fail-fast "$@"
 if [ $# -eq 0 ]; then

@@ -32,6 +32,10 @@ pub trait Warden: Send + Sync + 'static {
 
     /// The filesystem itself refused to open `path`, because it could not serve it safely.
     fn declined(&self, caller: Caller, path: &WsPath, reason: &str);
+
+    /// A name came or went from outside, in a directory that the kernel knows. A change through the mount can be taken for
+    /// one. This is called on the watcher's thread.
+    fn noticed(&self, _path: &WsPath, _is_dir: bool) {}
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

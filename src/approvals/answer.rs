@@ -142,5 +142,7 @@ fn is_covered(other: &Question, answered: &Question, matcher: &GlobSet) -> bool 
 
 pub fn unknown(id: QuestionId) -> Error {
     Error::new(Code::UnknownQuestion, format!("no question {id} is waiting"), "It was answered, or it timed out.")
-        .for_operator("It was answered, or it timed out. `safe-workflow pending` lists those that wait.")
+        .for_operator(
+            "If it was asked, it has been answered or has timed out. `safe-workflow pending` lists those that wait.",
+        )
 }

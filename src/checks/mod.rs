@@ -130,6 +130,13 @@ impl Checks {
         }
     }
 
+    /// The name `path` has come or gone from outside. That matters if it `counts`.
+    pub fn note_outside_change(&self, path: &WsPath, counts: impl FnOnce() -> bool) {
+        if self.has_any.load(Ordering::SeqCst) && counts() {
+            self.running.lock().iter().for_each(|(check, _)| check.note_outside_change(path));
+        }
+    }
+
     /// Checks that still run can ask nothing in the name of the next task.
     pub fn end_task(&self) {
         self.running.lock().iter().for_each(|(check, _)| check.note_task_ended());

@@ -36,12 +36,14 @@ struct CheckNotes {
     changed: ChangedMeanwhile,
 }
 
-/// The recorded paths that changed through the guard while a check ran.
+/// The recorded paths that changed while a check ran.
 #[derive(Default)]
 pub struct ChangedMeanwhile {
     pub by_itself: FxHashSet<WsPath>,
     /// The first few.
     pub by_others: Vec<WsPath>,
+    /// The first few names that came or went from outside. Some of the check's own may be among them.
+    pub from_outside: Vec<WsPath>,
 }
 
 impl RunningCheck {
@@ -72,12 +74,22 @@ impl RunningCheck {
     }
 
     pub(super) fn note_change(&self, path: &WsPath, is_its_own: bool) {
-        let ChangedMeanwhile { by_itself, by_others } = &mut self.notes.lock().changed;
+        let ChangedMeanwhile { by_itself, by_others, .. } = &mut self.notes.lock().changed;
         if is_its_own && !by_itself.contains(path) {
             by_itself.insert(path.clone());
         } else if !is_its_own && by_others.len() < KEPT_CHANGES && !by_others.contains(path) {
             by_others.push(path.clone());
         }
+    }
+
+    pub(super) fn note_outside_change(&self, path: &WsPath) {
+        let ChangedMeanwhile { by_itself, from_outside, .. } = &mut self.notes.lock().changed;
+        from_outside.retain(|other| other != path && !by_itself.contains(other));
+        from_outside.extend((from_outside.len() < KEPT_CHANGES).then(|| path.clone()));
+    }
+
+    pub fn forget_outside_changes(&self) {
+        self.notes.lock().changed.from_outside.clear();
     }
 
     pub fn take_changes(&self) -> ChangedMeanwhile {

@@ -191,4 +191,9 @@ impl Warden for Gate {
         let rule = Basis::built_in(RuleKind::Unsafe, Some(reason)).into();
         self.report(caller, Rejection::Refused { path: path.clone(), op: FileOp::Read, rule });
     }
+
+    fn noticed(&self, path: &WsPath, is_dir: bool) {
+        let counts = || self.relevance(&self.rules(), path, is_dir) == Relevance::Counts;
+        self.reporter.checks().note_outside_change(path, counts);
+    }
 }

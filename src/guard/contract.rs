@@ -130,8 +130,9 @@ fn unverified(session: &Session<'_>, blockers: &str) -> Error {
     session.log_denied(None, "close", blockers);
     let hint = "Make it pass with the action verify, change nothing afterwards, and close again. To give the task up, \
                 close with abandon.";
+    let under_guard = if session.run().start().is_some() { "" } else { "run -- safe-workflow " };
     Error::new(Code::Unverified, format!("the contract cannot be closed: {blockers}"), hint)
-        .for_operator("Run `safe-workflow verify`, or close it with `--abandon` or `--force`.")
+        .for_operator(format!("Run `safe-workflow {under_guard}verify`, or close it with `--abandon` or `--force`."))
 }
 
 /// The contract that `op` asks for, if its rules compile.

@@ -58,8 +58,8 @@ impl Look {
         // A save begins with a temporary file, so the change to name is the first whose path still exists.
         let inside =
             changed.by_others.iter().min_by_key(|path| !matches!(run.workspace().root().stat(path), Ok(Some(_))));
-        let outside =
-            || self.fingerprint.writes(&after.fingerprint).map(|(path, _)| path).find(|path| !is_its_own(path));
+        let written = self.fingerprint.writes(&after.fingerprint).map(|(path, _)| path);
+        let outside = || written.chain(changed.from_outside.iter().cloned()).find(|path| !is_its_own(path));
         let by_others = inside.cloned().or_else(outside).map(|path| format!("{path} changed while it ran"));
         let spoiled = self.staging.clone().or(after.staging.clone()).or(by_others);
         let own =

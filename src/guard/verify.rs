@@ -136,9 +136,12 @@ fn observe(
 ) -> Result<(Verification, Look, Look)> {
     let (run, events, command) = (session.run(), session.workspace().events(), check.command.clone());
     events.note_activity();
+    // The check must see the files as they are, and not as the kernel remembers them from before an outside edit.
+    let catch_up = || session.workspace().caches().map(Caches::refresh);
+    catch_up();
+    running.forget_outside_changes();
     let before = Look::take(run)?;
-    // The check must see these very files, and not what the kernel remembers from before an outside edit.
-    session.workspace().caches().map(Caches::refresh);
+    catch_up();
     let (started, refused) = (Instant::now(), run.reporter().refusals().cursor());
     let (end, output) = run.reporter().checks().run(running, || check.spawn(), started + limit, &session.audience())?;
     if end == CheckEnd::Cancelled {
@@ -157,6 +160,7 @@ fn observe(
         unconfined: !check.confined,
         ..Verification::default()
     };
+    catch_up();
     let after = Look::take(run)?;
     let own_write = before.judge(&after, &running.take_changes(), run, &mut verification);
     verification.hint = advice(session, &verification, own_write, refused);

@@ -86,6 +86,16 @@ impl Binding {
         is_same_inode && (self.device == id.dev || !self.workspace_exists(store))
     }
 
+    /// Where the workspace is, if it was renamed or this process is in it.
+    pub fn find_moved(&self) -> Option<PathBuf> {
+        let (here, old) = (std::env::current_dir().unwrap_or_default(), self.workspace());
+        let beside = old.parent().and_then(|dir| dir.read_dir().ok()).into_iter().flatten().flatten();
+        let is_it = |path: &PathBuf| {
+            self.birth != 0 && Root::new(path).and_then(Stat::of).is_ok_and(|stat| self.has_inode_of(stat.id))
+        };
+        here.ancestors().map(Path::to_owned).chain(beside.map(|entry| entry.path())).find(is_it)
+    }
+
     /// Whether the workspace is still where it was last seen. If that cannot be told, it is.
     pub fn workspace_exists(&self, store: &Path) -> bool {
         let path = self.workspace();

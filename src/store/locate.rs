@@ -151,10 +151,12 @@ pub fn list() -> Vec<StoreEntry> {
     let describe = |path: PathBuf| {
         let store = StoreDir::at(&path).ok()?;
         let (binding, is_incomplete) = (Binding::read(&store).ok(), store.has(INCOMPLETE_FILE));
+        let is_away = binding.as_ref().is_some_and(|binding| !binding.workspace_exists(store.path()));
+        let moved = binding.as_ref().filter(|_| is_away).and_then(Binding::find_moved);
         (is_incomplete || store.has(BINDING_FILE) || store.has(LOG_FILE)).then(|| StoreEntry {
             store_dir: store.path().to_string_lossy().into_owned(),
-            workspace: binding.as_ref().map(|binding| binding.workspace().to_string_lossy().into_owned()),
-            gone: is_incomplete || binding.is_some_and(|binding| !binding.workspace_exists(store.path())),
+            gone: is_incomplete || (is_away && moved.is_none()),
+            workspace: moved.or(binding.map(|it| it.workspace())).map(|path| path.to_string_lossy().into_owned()),
             bytes: store.list().unwrap_or_default().iter().map(|name| store.size_of(name)).sum(),
             last_used: last_used(&store),
             path: store.path().to_owned(),

@@ -66,10 +66,56 @@ fn a_branch_that_stands_where_the_agent_left_it_goes_back() {
     {
         let s = repository();
         after_turns(&s, FLAGS, &[(AGENT, AGENT_COMMITS), (PERSON, person)], true, || {
-            s.sw(&["undo"]).ok().never_says("conflict");
+            s.sw(&["undo"]).ok().never_says("conflict").never_says("is kept as");
             assert_whole(&s);
             assert_eq!(s.outside("git log --format=%s; git status --short a").ok().stdout, "start\n");
         });
+    }
+}
+
+#[test]
+fn packing_refs_from_outside_moves_no_branch() {
+    let branches = "git for-each-ref --format='%(refname:short) %(subject)'";
+    let agent = &format!("{AGENT_COMMITS}; git branch side");
+    for is_packed_before in ["git gc -q", "true"] {
+        let s = repository();
+        s.outside(is_packed_before).ok();
+        after_turns(&s, FLAGS, &[(AGENT, agent), (PERSON, "git gc -q")], false, || {
+            s.sw(&["undo"]).ok().never_says("conflict");
+            assert_whole(&s);
+            assert_eq!(s.outside(branches).ok().stdout, "main start\n");
+        });
+    }
+    let s = repository();
+    after_turns(&s, FLAGS, &[(AGENT, agent)], false, || {
+        s.sw(&["undo"]).ok();
+        s.outside("git gc -q").ok();
+        s.sw(&["redo"]).ok();
+        assert_whole(&s);
+        assert_eq!(s.outside(branches).ok().stdout, "main agent\nside agent\n");
+    });
+}
+
+#[test]
+fn a_commit_that_the_agent_took_from_a_ref_is_kept_when_the_person_has_gone_on_from_there() {
+    let stash = "echo $$ >> b; git stash -q; git rev-parse stash >> ../mine";
+    let commit = &I_COMMIT.replace("echo mine", "echo $$");
+    for (mine, agent) in [
+        (stash, "git stash drop -q"),
+        (stash, "git stash pop -q; git checkout -q b"),
+        (commit, "git reset -q --hard HEAD~"),
+        (commit, "git commit -q --amend -m agent"),
+    ] {
+        for is_before_run in [true, false] {
+            let s = repository();
+            s.outside(if is_before_run { mine } else { "true" }).ok();
+            let turns = [(AGENT, "echo agent > c"), (PERSON, mine), (AGENT, agent), (PERSON, mine)];
+            after_turns(&s, FLAGS, &turns[if is_before_run { 2 } else { 0 }..], true, || {
+                s.sw(&["restore", "cp-1", "--on-conflict", "keep"]).says("is kept as refs/safe-workflow/");
+                s.outside(PRUNE).ok();
+                assert_whole(&s);
+            });
+        }
     }
 }
 

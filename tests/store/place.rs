@@ -181,6 +181,14 @@ fn with_no_home_the_store_stays_in_the_workspace_and_the_banner_says_so() {
 }
 
 #[test]
+fn a_workspace_that_was_renamed_or_that_the_person_is_in_is_not_gone() {
+    let s = used();
+    s.sh("cd .. && mkdir one two far && safe-workflow -C one run -- true && safe-workflow -C two run -- true").ok();
+    let prune = "cd .. && mv one renamed && mv two far && cd far/two && safe-workflow stores --prune";
+    s.sh(prune).ok().never_says("removed").says("renamed").says("far/two");
+}
+
+#[test]
 fn only_the_stores_of_workspaces_that_are_gone_are_pruned() {
     let s = used();
     let placed = "--store-dir placed -- true && touch placed/mine";

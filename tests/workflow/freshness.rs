@@ -145,6 +145,21 @@ fn a_file_that_is_swapped_only_while_the_check_runs_leaves_no_evidence() {
 }
 
 #[test]
+fn a_name_that_is_there_only_while_the_check_runs_leaves_no_evidence_unless_it_does_not_count() {
+    for (name, stale) in [("src/b.txt", json!("src/b.txt changed while it ran")), ("src/__pycache__", json!(null))] {
+        let p = Project::new(ALLOW);
+        let wait = |word| format!("echo {word}; {word} test -e {name}; do sleep 0.02; done");
+        p.start(json!({"checks": [format!("{}; {}", wait("until"), wait("while"))]}));
+        let mut running = p.begin(json!({"op": "verify"}));
+        for tool in ["mkdir", "rmdir"] {
+            running.event("output");
+            p.outside(&format!("{tool} {name}")).ok();
+        }
+        assert_eq!(running.result()["verification"]["stale"], stale);
+    }
+}
+
+#[test]
 fn a_check_may_write_what_it_puts_back() {
     let p = passing("mkdir t && cp src/a.txt t/a && cat t/a > src/a.txt && rm -r t");
     p.ok(close());

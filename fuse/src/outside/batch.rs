@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::fs::inotify::ReadFlags;
+use safe_workflow_fs::WsPath;
 
 use super::Echo;
 use crate::fs::Fs;
@@ -42,7 +43,12 @@ pub(super) fn read_batch(fs: &Fs) -> Batch {
         let went = flags.intersects(ReadFlags::DELETE | ReadFlags::MOVED_FROM).then_some(Echo::Went);
         let names = match came.or(went) {
             Some(echo) if echoes.take((directory, &name, echo)) => continue,
-            Some(_) => &mut batch.changed,
+            Some(_) => {
+                let is_root = directory == NodeId::ROOT;
+                let path = if is_root { Ok(WsPath::root()) } else { fs.nodes().only_path(directory).map(|it| it.1) };
+                path.inspect(|dir| fs.warden().noticed(&dir.join(&*name), flags.contains(ReadFlags::ISDIR))).ok();
+                &mut batch.changed
+            }
             // Its own watch reports that.
             None if flags.contains(ReadFlags::ISDIR) => continue,
             None => &mut batch.touched,

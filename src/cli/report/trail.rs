@@ -73,11 +73,11 @@ impl Trail {
                 Some(LogEvent::ContractStart { .. }) => (is_closed, has_successor) = (true, true),
                 Some(LogEvent::ContractClose { .. }) => is_closed = true,
                 // A later task's restores to its own checkpoints leave this one's work alone.
-                Some(LogEvent::Restore(event)) if is_closed => {
-                    if !has_successor || event.id.as_deref().and_then(checkpoint_number) < end {
-                        trail.restores_after_close += usize::from(trail.restores.len() < MAX_ENTRIES);
-                        keep(&mut trail.restores, omitted, line, event);
-                    }
+                Some(LogEvent::Restore(event))
+                    if is_closed && (!has_successor || event.id.as_deref().and_then(checkpoint_number) < end) =>
+                {
+                    trail.restores_after_close += usize::from(trail.restores.len() < MAX_ENTRIES);
+                    keep(&mut trail.restores, omitted, line, event);
                 }
                 _ if is_closed => {}
                 Some(LogEvent::Denied(denied)) => trail.count(denied, &mut positions),

@@ -33,8 +33,8 @@ pub enum TaskCommand {
     },
     /// Run the task's checks, or one command, and record the result
     ///
-    /// The guard runs the command in a shell, through the mount, and passes its output on as text. A pass counts until
-    /// a recorded file changes. Ctrl-C ends the command. The exit status is 1 unless everything passed.
+    /// The guard runs the command in a shell, through the mount, and passes its output on as text. A pass counts while
+    /// the files are as the check found them. Ctrl-C ends the command. The exit status is 1 unless everything passed.
     #[command(after_long_help = "Examples:
   safe-workflow verify
   safe-workflow verify 'cargo test parser' --timeout 600")]

@@ -75,7 +75,8 @@ impl Merge {
         for change in &changes {
             if let OutsideKind::Created { in_place_of: Some(other), found } = &change.kind
                 && let Some(home) = descent.home(*other, change.after)
-                && is_same(past, (change.object, found), (home, &past.state(When::Older, home)?.into_owned()))?
+                && let older = past.state(When::Older, home)?.into_owned()
+                && is_same(past, (change.object, found), (home, &older))?
             {
                 descent.put_back.insert(change.object, (*other, Seq(change.after.0.saturating_sub(1))));
             }
@@ -135,7 +136,7 @@ impl Merge {
                 merge.set_conflict(holders_of(id), (CREATED, None));
                 if holders_of(id).is_empty() {
                     merge.only_versions.push((found.path.clone(), found.seq));
-                    orphans.extend(past.bytes(id, &past.state(When::Older, id)?.into_owned(), MAX_TEXT)?);
+                    orphans.extend(past.bytes_at(When::Older, id, MAX_TEXT)?);
                 }
             }
         }
@@ -173,7 +174,10 @@ impl Merge {
             )
         });
         let versions = self.only_versions.iter().filter(|(path, _)| is_chosen(path)).map(|(path, seq)| {
-            format!("{path} was saved from outside, and later removed. That save is version v-{}.", seq.0)
+            format!(
+                "{path} was saved from outside, and later removed. `safe-workflow restore v-{}` brings that save back.",
+                seq.0
+            )
         });
         vanished.chain(versions).collect()
     }

@@ -8,7 +8,6 @@
 
 mod apply;
 mod git;
-mod git_objects;
 mod import;
 mod lines;
 mod merge;

@@ -33,7 +33,7 @@ pub fn find_copies(
 /// Empty for anything but a file that is small enough to compare.
 fn text(past: &mut Past<'_>, when: When, id: Option<ObjectId>) -> Result<Vec<u8>> {
     let Some(id) = id.filter(|id| past.kind(*id) == Kind::File) else { return Ok(Vec::new()) };
-    Ok(past.bytes(id, &past.state(when, id)?.into_owned(), MAX_TEXT)?.unwrap_or_default())
+    Ok(past.bytes_at(when, id, MAX_TEXT)?.unwrap_or_default())
 }
 
 /// Blank lines and lone brackets are in every file, so they say nothing.

@@ -377,6 +377,11 @@ impl<'a> Past<'a> {
         }
     }
 
+    pub fn bytes_at(&mut self, when: When, id: ObjectId, limit: u64) -> Result<Option<Vec<u8>>> {
+        let state = self.state(when, id)?.into_owned();
+        self.bytes(id, &state, limit)
+    }
+
     /// The hash of what [`Past::bytes`] gives, at any size.
     pub fn hash(&mut self, id: ObjectId, state: &State) -> Result<Option<u128>> {
         let mut hasher = Xxh3Default::new();

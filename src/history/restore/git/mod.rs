@@ -6,10 +6,14 @@
 //! - Objects are only ever brought back, never removed or changed.
 //! - Each ref, and each other file of git's own, becomes what was last saved there from outside. Only one that stands
 //!   as the agent left it goes back.
+//! - A commit that the agent took from a ref gets a ref of its own, if the first was then moved on from outside.
 //! - The index goes back unless it holds something that was staged or committed from outside.
 //! - No file goes back to name an object that was pruned from outside.
 //!
 //! None of that is a conflict. Settings and hooks are ordinary text, and are merged as such.
+
+mod logs;
+mod objects;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
@@ -17,7 +21,6 @@ use std::ffi::OsStr;
 use rustc_hash::FxHashSet;
 use safe_workflow_fs::{Kind, Time, WsPath};
 
-use super::git_objects;
 use crate::error::Result;
 use crate::git_index;
 use crate::history::snapshot::{ObjectId, Outside, OutsideChange, OutsideKind, Pair, Past, State, When};
@@ -217,12 +220,16 @@ impl<'r, 'a> Repository<'r, 'a> {
         }
         let is_reftable = |path: &WsPath| path.starts_with(&named("reftable"));
         let keeps_tables = self.touched.keys().chain(&self.newer).any(|path| is_reftable(path) && self.is_theirs(path));
-        let mut kept_refs = Vec::new();
+        let (mut kept_refs, logs::Findings { mut unmoved, displaced }) = (Vec::new(), self.read_logs()?);
+        // A branch that they have switched to has to stay.
+        unmoved.retain(|(_, then)| then.is_some() || !self.is_theirs(&named("HEAD")));
+        let goes_back: FxHashSet<_> = unmoved.iter().flat_map(|(name, _)| [name.clone(), logs::log_of(name)]).collect();
         // In sorted order, `packed-refs` is decided before the refs that it may hold.
         for (path, changes) in self.touched.clone() {
             match class(&path) {
                 Class::Object if self.find(When::Now, &path)?.is_some() => self.keep(&path)?,
                 Class::Object => self.drop_unless_exact(&path)?,
+                Class::State if goes_back.contains(&path) => {}
                 Class::State if keeps_tables && is_reftable(&path) => self.keep(&path)?,
                 Class::State if path.starts_with(&named("refs")) => {
                     kept_refs.extend(self.reconcile_ref(&path, &changes)?.then_some(path));
@@ -240,6 +247,11 @@ impl<'r, 'a> Repository<'r, 'a> {
                 self.want(&path, Some(id))?;
             }
         }
+        for (name, then) in unmoved {
+            self.want_ref(&name, then.as_ref())?;
+            self.touched.entry(name).or_default();
+        }
+        let displaced = self.keep_displaced(displaced)?;
         self.reconcile_head_and_index(&kept_refs, keeps_tables)?;
         let dir = self.paths.first().cloned().unwrap_or_default();
         let pruned = self.keep_what_needs_pruned_objects()?.into_iter().map(|name| {
@@ -251,19 +263,18 @@ impl<'r, 'a> Repository<'r, 'a> {
         Ok([format!("{dir} was used from outside too, so the objects that were added to it stay.")]
             .into_iter()
             .chain(refs)
+            .chain(displaced)
             .chain(pruned)
             .collect())
     }
 
     /// Returns the refs among them, and the index.
     fn keep_what_needs_pruned_objects(&mut self) -> Result<Vec<WsPath>> {
-        let (Some(objects), mut kept) = (self.find(When::Older, &named("objects"))?, Vec::new()) else {
-            return Ok(Vec::new());
-        };
+        let mut kept = Vec::new();
         for path in self.touched.clone().into_keys().filter(|path| matches!(class(path), Class::State | Class::Index)) {
             let [wanted, present] = [self.read(When::Older, &path)?, self.read(When::Now, &path)?];
-            for id in git_objects::named_in(&wanted).difference(&git_objects::named_in(&present)) {
-                if !git_objects::is_present(self.past, objects, id)? {
+            for id in objects::named_in(&wanted).difference(&objects::named_in(&present)) {
+                if !self.has_object(id)? {
                     self.keep(&path)?;
                     let is_of_note = ["refs", "packed-refs", "index"].iter().any(|top| path.starts_with(&named(top)));
                     kept.extend(is_of_note.then_some(path));
@@ -272,6 +283,10 @@ impl<'r, 'a> Repository<'r, 'a> {
             }
         }
         Ok(kept)
+    }
+
+    fn has_object(&mut self, id: &str) -> Result<bool> {
+        self.find(When::Older, &named("objects"))?.map_or(Ok(true), |dir| objects::is_present(self.past, dir, id))
     }
 
     /// Says whether the ref is to be as it was left from outside.
@@ -349,8 +364,7 @@ impl<'r, 'a> Repository<'r, 'a> {
     /// Empty if there is no such file.
     fn read(&mut self, when: When, path: &WsPath) -> Result<Vec<u8>> {
         let Some(id) = self.find(when, path)? else { return Ok(Vec::new()) };
-        let state = self.past.state(when, id)?.into_owned();
-        Ok(self.past.bytes(id, &state, MAX_FILE)?.unwrap_or_default())
+        Ok(self.past.bytes_at(when, id, MAX_FILE)?.unwrap_or_default())
     }
 
     fn drop_unless_exact(&mut self, path: &WsPath) -> Result<()> {
