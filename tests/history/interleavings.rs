@@ -260,3 +260,10 @@ fn no_way_back_loses_a_line_of_the_persons_or_hides_one_of_the_agents() {
     println!("merged, refused, changed: {counts:?}");
     assert!(cases < 100 || counts.iter().all(|count| *count as u64 > cases / 10), "{counts:?}");
 }
+
+#[test]
+fn the_rare_cases_that_long_runs_found_hold() {
+    for seed in [1295, 3954, 7280] {
+        std::thread::spawn(move || run_case(seed)).join().unwrap();
+    }
+}

@@ -3,7 +3,7 @@
 //! Each edit from outside is traced back to the file that it descends from at the checkpoint, its *home*, and is made
 //! again to that file's old content. What cannot be made again is a conflict.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use safe_workflow_fs::{Kind, Time, WsPath};
@@ -34,6 +34,8 @@ pub struct Merge {
     holders: FxHashMap<ObjectId, Vec<ObjectId>>,
     /// Files that the agent had made or changed, and that were then moved or removed from outside.
     vanished: Vec<WsPath>,
+    /// Where the edits were made that are conflicts under another name.
+    edited: BTreeSet<WsPath>,
     /// Edits from outside that are in no file, now or then.
     only_versions: Vec<(WsPath, Seq)>,
 }
@@ -111,13 +113,25 @@ impl Merge {
                     merge.only_versions.extend(edit.version.map(|seq| (path.clone(), seq)));
                     orphans.extend(past.bytes(*object, &edit.found, MAX_TEXT)?);
                 }
-                (OutsideKind::Edited(_), None) => merge.set_conflict(holders_of(*object), (MADE_AND_CHANGED, None)),
+                (OutsideKind::Edited(_), None) => {
+                    merge.set_conflict(holders_of(*object), (MADE_AND_CHANGED, None));
+                    merge.note_if_moved(past, *object, path);
+                }
             }
         }
         for (home, changes) in by_home {
             match replay(past, home, &changes)? {
                 Ok(state) => past.want_state(home, state),
                 Err(cause) => {
+                    for OutsideChange { object, path, kind, .. } in &changes {
+                        match kind {
+                            OutsideKind::Edited(edit) if holders_of(*object).is_empty() => {
+                                orphans.extend(past.bytes(*object, &edit.found, MAX_TEXT)?);
+                            }
+                            OutsideKind::Edited(_) => merge.note_if_moved(past, *object, path),
+                            _ => {}
+                        }
+                    }
                     merge
                         .set_conflict(changes.iter().flat_map(|change| holders_of(change.object)).chain([home]), cause);
                 }
@@ -144,6 +158,10 @@ impl Merge {
         merge.set_conflict(orphans::find_copies(past, &orphans, files)?, (COPIED, None));
         merge.only_versions.sort();
         Ok(Self { holders, ..merge })
+    }
+
+    fn note_if_moved(&mut self, past: &Past<'_>, object: ObjectId, edited_at: &WsPath) {
+        self.edited.extend((past.real_path(object) != Some(edited_at)).then(|| edited_at.clone()));
     }
 
     fn set_conflict(&mut self, objects: impl IntoIterator<Item = ObjectId>, cause: Cause) {
@@ -179,7 +197,10 @@ impl Merge {
                 seq.0
             )
         });
-        vanished.chain(versions).collect()
+        let edited = self.edited.iter().filter(|path| is_chosen(path)).map(|path| {
+            format!("{path} was changed by the agent and from outside, and that file has since been moved or replaced.")
+        });
+        vanished.chain(versions).chain(edited).collect()
     }
 }
 

@@ -1,4 +1,4 @@
-//! Saves from outside into a file that the checkpoint does not have, and that is gone now.
+//! Saves from outside into a file that is gone now, which cannot be made again to a file of the checkpoint.
 //!
 //! The agent may have copied such a file before it removed it, as tools do that move a file by writing it anew. No record
 //! ties the copy to the original, so it is recognised as git recognises a rename: by the lines that they share.
