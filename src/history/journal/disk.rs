@@ -40,6 +40,8 @@ pub struct Disk {
     pub(super) blobs: StoreDir,
     pub(super) packs: Packs,
     pub(super) usage: Usage,
+    /// Held by a packer for all its work, since `gc` has one of its own. It comes before `upkeep`.
+    pub(super) packing: Mutex<()>,
     /// Held while segments are rewritten or packs are made, by packing or by reclaiming. It comes before `retention`.
     pub(super) upkeep: Mutex<()>,
     /// Held for reading by each [`View`](super::View), and for writing while something is taken out of the store.
@@ -72,7 +74,8 @@ impl Disk {
         let store_name = store.state_dir_name().into();
         let retention = RwLock::new(segments_in(&journal)?.first().copied().unwrap_or(SegmentId(1)));
         let (packs, usage) = (Packs::new(checkpoints.subdir("packs")?), Usage::new(max_size));
-        let disk = Self { checkpoints, journal, blobs, packs, usage, upkeep: Mutex::new(()), retention, store_name };
+        let (packing, upkeep) = Default::default();
+        let disk = Self { checkpoints, journal, blobs, packs, usage, packing, upkeep, retention, store_name };
         Ok((disk, format.is_some()))
     }
 

@@ -91,6 +91,7 @@ impl<'a> Packer<'a> {
             true => Err(Error::new(Code::Cancelled, "packing was stopped", "It goes on with the next guard.")),
             false => Ok(()),
         };
+        let _packing = self.disk.packing.lock();
         self.survey(go_on)?;
         let mut due = self.due_blobs(occasion);
         let mut segments = self.due_segments(occasion);
