@@ -80,9 +80,15 @@ function edit(call) {
   const first = (/** @type {string[]} */ ...names) => names.map((name) => argument(call, name)).find((text) => text !== undefined)
   const [old, written] = [first('old_string', 'old_str'), first('new_string', 'new_str', 'content', 'file_text')]
   const fits = written !== undefined && written.length + (old?.length ?? 0) <= EDIT_CHARACTERS
-  // Half of a surrogate pair would make the whole request invalid.
-  const whole = (/** @type {string} */ text) => Buffer.from(text).toString()
   return fits ? { old: old && whole(old), new: whole(written) } : undefined
+}
+
+/**
+ * Half of a surrogate pair would make the whole request invalid.
+ * @param {string} text
+ */
+function whole(text) {
+  return Buffer.from(text).toString()
 }
 
 /** @param {Call} call */
