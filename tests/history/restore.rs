@@ -151,3 +151,20 @@ fn a_file_that_a_restore_comes_to_twice_is_not_taken_for_saved_meanwhile() {
     s.sw(&["undo"]).ok().never_says("while the restore ran");
     s.tree().assert_same(&before);
 }
+
+#[test]
+fn a_write_after_one_that_changed_nothing_is_undone_whatever_came_between() {
+    let calls = ["rename('a', 'b')", "link('a', 'b')", "chmod('a', 0o755)"];
+    for (size, call) in [0, 300_000].into_iter().flat_map(|size| calls.map(|call| (size, call))) {
+        let s = Scratch::new();
+        s.write("a", "x".repeat(size));
+        let before = s.tree();
+        // One process, since each gets records of its own.
+        let script = format!(
+            "import os; f = os.open('a', os.O_WRONLY | os.O_APPEND); os.ftruncate(f, {size}); os.{call}; os.write(f, b'more')"
+        );
+        s.sw(&["run", "--", "python3", "-c", &script]).ok();
+        s.sw(&["undo"]).ok();
+        s.tree().assert_same(&before);
+    }
+}

@@ -5,7 +5,7 @@
 
 use std::ffi::OsString;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use safe_workflow_fs::{FileId, Kind, Time, WsPath};
 
 use super::outside::{Outside, OutsideKind};
@@ -28,6 +28,9 @@ pub struct Rewinder<'a> {
     /// Objects by the identity that they had then, for hard links.
     by_recorded_file: FxHashMap<FileId, ObjectId>,
     outcomes: FxHashMap<Seq, Vec<Stamp>>,
+    /// Objects whose size has changed since their last record of a write. A write needs no record of its own once the
+    /// file's size is saved, and then counts as a part of the latest one, which may be a rename's.
+    resized: FxHashSet<ObjectId>,
     /// Set while among the changes that a crash left unsettled.
     crash_bound: Option<Time>,
     /// Only a restore needs it.
@@ -52,6 +55,7 @@ impl<'a> Rewinder<'a> {
             stamps,
             by_recorded_file,
             outcomes,
+            resized: FxHashSet::default(),
             crash_bound,
             outside,
             seq,
@@ -131,6 +135,7 @@ impl<'a> Rewinder<'a> {
                     returned.map(|(id, before, path)| self.put_in_place(id, &before, &path)).transpose()?;
                 }
                 Record::Marker(marker) => {
+                    self.resized.clear();
                     self.crash_bound = None;
                     return Ok(Some(marker));
                 }
@@ -237,16 +242,16 @@ impl<'a> Rewinder<'a> {
             }
             Change::Edit { path, before, attributes, wrote, .. } => {
                 let id = self.expect(path, before)?;
-                // With nothing saved and the same size after it, it set the time, or an earlier record speaks for it.
-                let after = outcomes.last().copied().or(self.stamp(id));
-                let has_content = source.is_some() || after.is_none_or(|after| after.size != before.size);
+                let is_unknown = outcomes.is_empty() && self.stamp(id).is_none();
                 self.pass(id, path, &outcomes, before)?;
+                // With nothing saved and the same size after it, it set the time, or an earlier record speaks for it.
+                let has_content = *wrote && (self.resized.remove(&id) || source.is_some() || is_unknown);
                 let state = self.past.older_state_mut(id)?;
                 if let Some(attributes) = attributes.clone() {
                     (state.mode, state.mtime, state.attributes) = (before.mode, before.mtime, attributes);
                 }
                 state.was_written |= *wrote;
-                if *wrote && has_content {
+                if has_content {
                     state.take_back(before.size, source, true);
                 }
                 id
@@ -284,6 +289,8 @@ impl<'a> Rewinder<'a> {
 
     /// Takes `id` from just after a record, when it was at `path`, to just before it.
     fn pass(&mut self, id: ObjectId, path: &WsPath, outcomes: &[Stamp], before: &Stamp) -> Result<ObjectId> {
+        let after = outcomes.last().copied().or(self.stamp(id));
+        self.resized.extend(after.filter(|after| after.kind == Kind::File && after.size != before.size).map(|_| id));
         self.check(id, path, outcomes)?;
         self.set_stamp(id, Some(*before));
         self.by_recorded_file.insert(before.file, id);
