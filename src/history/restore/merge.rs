@@ -32,7 +32,7 @@ pub struct Merge {
     merged: FxHashSet<ObjectId>,
     /// For each file, the real ones that descend from it.
     holders: FxHashMap<ObjectId, Vec<ObjectId>>,
-    /// Files that the agent had made or changed, and that were then moved or removed from outside.
+    /// Files that the agent had made or changed, and that then left their place from outside.
     vanished: Vec<WsPath>,
     /// Where the edits were made that are conflicts under another name.
     edited: BTreeSet<WsPath>,
@@ -120,7 +120,7 @@ impl Merge {
             }
         }
         for (home, changes) in by_home {
-            match replay(past, home, &changes)? {
+            match replay(past, home, &changes, &mut merge.vanished)? {
                 Ok(state) => past.want_state(home, state),
                 Err(cause) => {
                     for OutsideChange { object, path, kind, .. } in &changes {
@@ -187,9 +187,7 @@ impl Merge {
     /// What the person has to be told about the paths that `is_chosen` accepts.
     pub fn notes(&self, is_chosen: &dyn Fn(&WsPath) -> bool) -> Vec<String> {
         let vanished = self.vanished.iter().filter(|path| is_chosen(path)).map(|path| {
-            format!(
-                "{path} was changed by the agent, and then moved or removed from outside. If it was moved, it stays."
-            )
+            format!("{path} was changed by the agent, and then removed or replaced from outside. A moved file stays.")
         });
         let versions = self.only_versions.iter().filter(|(path, _)| is_chosen(path)).map(|(path, seq)| {
             format!(
@@ -205,7 +203,12 @@ impl Merge {
 }
 
 /// The older state of `home` with `changes` made to it, which are in their order.
-fn replay(past: &mut Past<'_>, home: ObjectId, changes: &[&OutsideChange]) -> Result<Result<State, Cause>> {
+fn replay(
+    past: &mut Past<'_>,
+    home: ObjectId,
+    changes: &[&OutsideChange],
+    vanished: &mut Vec<WsPath>,
+) -> Result<Result<State, Cause>> {
     let mut state = past.state(When::Older, home)?.into_owned();
     for change in changes {
         match &change.kind {
@@ -217,6 +220,10 @@ fn replay(past: &mut Past<'_>, home: ObjectId, changes: &[&OutsideChange]) -> Re
             OutsideKind::Edited(edit) if edit.needs_merging => {
                 if let Some(cause) = replay_edit(past, (home, &mut state), change.object, edit)? {
                     return Ok(Err(cause));
+                }
+                // A new file with nothing of the agent's in it: the agent's file may have been moved aside.
+                if edit.is_another_file && is_same(past, (home, &state), (change.object, &edit.found))? {
+                    vanished.push(change.path.clone());
                 }
             }
             _ => {}

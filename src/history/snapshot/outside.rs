@@ -64,6 +64,8 @@ pub struct OutsideEdit {
     pub left_hash: Option<u128>,
     /// If not, the older moment has this edit already: the guard has not written to the file between the two.
     pub needs_merging: bool,
+    /// Whether what was found is not the inode that the guard left.
+    pub is_another_file: bool,
     /// The record just after it, if the guard went on to replace that content.
     pub version: Option<Seq>,
 }
@@ -211,6 +213,7 @@ impl Outside {
             return Ok(());
         }
 
+        let is_another_file = left.is_some_and(|left| !left.is_same_inode(stamp));
         let state = past.older_state_mut(object)?;
         state.was_written = true;
         let text = left.map(|left| (left.size, self.texts.get(&left.content_id()).copied()));
@@ -229,10 +232,11 @@ impl Outside {
         match self.changes.get_mut(index) {
             Some(OutsideChange { after, kind: OutsideKind::Edited(edit), .. }) => {
                 (*after, edit.left, edit.left_hash, edit.needs_merging) = (seq, left, left_hash, needs_merging);
+                edit.is_another_file |= is_another_file;
             }
             _ => {
-                let edit =
-                    OutsideEdit { found, left, left_hash, needs_merging, version: version.as_ref().map(|it| it.seq) };
+                let version = version.as_ref().map(|it| it.seq);
+                let edit = OutsideEdit { found, left, left_hash, needs_merging, is_another_file, version };
                 self.note(object, seq, path, OutsideKind::Edited(edit.into()));
             }
         }
