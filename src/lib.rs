@@ -19,6 +19,7 @@ mod latch;
 mod process;
 mod rules;
 mod sandbox;
+mod secrets;
 mod settings;
 mod store;
 mod task;

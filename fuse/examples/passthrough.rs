@@ -37,7 +37,7 @@ fn main() -> std::result::Result<(), Box<dyn std::error::Error>> {
     let paths: Vec<PathBuf> = std::env::args_os().skip(1).map(std::fs::canonicalize).collect::<std::io::Result<_>>()?;
     let [real, at] = &paths[..] else { return Err("usage: passthrough REAL MOUNTPOINT".into()) };
     let allow_other = rustix::process::geteuid().is_root();
-    let options = Options { source: "passthrough".into(), allow_other, single_id: false };
+    let options = Options { source: "passthrough".into(), allow_other, ..Options::default() };
     let mount = Mount::new(Arc::new(Root::new(real)?), at, Arc::new(Absent), options)?;
     mount.wait();
     println!("{} requests", mount.caches().requests());

@@ -22,6 +22,8 @@ pub(crate) struct Handle {
     access: OFlags,
     is_direct: bool,
     file: OnceLock<CountedFd>,
+    /// What is read through it in place of the file's content.
+    substitute: Option<Vec<u8>>,
     has_flock: AtomicBool,
     /// Keeps SQLite on the other side of the mount away while this is open.
     _shared_memory: Option<Arc<SharedMemory>>,
@@ -30,7 +32,17 @@ pub(crate) struct Handle {
 impl Handle {
     /// The handle is parked until [`Handle::keep_file`].
     pub fn new(node: NodeId, access: OFlags, is_direct: bool, shared_memory: Option<Arc<SharedMemory>>) -> Self {
-        Self { node, access, is_direct, file: OnceLock::new(), has_flock: false.into(), _shared_memory: shared_memory }
+        let (file, substitute, has_flock) = Default::default();
+        Self { node, access, is_direct, file, substitute, has_flock, _shared_memory: shared_memory }
+    }
+
+    /// It reads past the page cache, which is for the real content.
+    pub fn substituting(node: NodeId, bytes: Vec<u8>) -> Self {
+        Self { substitute: Some(bytes), ..Self::new(node, OFlags::RDONLY, true, None) }
+    }
+
+    pub fn substitute(&self) -> Option<&[u8]> {
+        self.substitute.as_deref()
     }
 
     pub fn node(&self) -> NodeId {

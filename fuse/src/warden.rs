@@ -77,6 +77,8 @@ pub struct Subject<'a> {
 
 pub enum Admission {
     Granted,
+    /// Only for a reader of a regular file. It gets these bytes in place of the file's, which they must equal in number.
+    Substituted(Vec<u8>),
     Refused(Errno),
     /// The answer comes later. The filesystem calls this once, with no lock held, and frees the request thread.
     /// What it returns is called if the caller is interrupted first.

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use clap::ValueEnum;
 
-use super::state::{AgentState, StateDir};
+use super::state::{AgentState, StateDir, StateLocation};
 use super::{aider, claude, codex, dsh, gemini, opencode};
 use crate::error::Result;
 
@@ -15,6 +15,10 @@ pub struct AgentFacts {
     pub programs: &'static [&'static str],
     /// The directories outside the workspace that it must be able to write.
     pub state: &'static [StateDir],
+    /// Its settings outside those directories, which it must be able to read with the keys in them.
+    pub settings: &'static [StateLocation],
+    /// The variables by which it signs in to its provider. `*` stands for any run of characters.
+    pub keys: &'static [&'static str],
     /// What else `run` must do for it. This gets the real path of each directory in `state`.
     pub prepare: Option<fn(&mut AgentState, &Path) -> Result<()>>,
 }
@@ -30,6 +34,22 @@ pub enum Agent {
     /// No state of its own is opened
     Other,
 }
+
+/// The keys of an agent that works with many providers.
+pub const PROVIDER_KEYS: &[&str] = &[
+    "ANTHROPIC_*",
+    "OPENAI_*",
+    "AZURE_OPENAI_*",
+    "GEMINI_*",
+    "GOOGLE_GENERATIVE_AI_*",
+    "DEEPSEEK_*",
+    "OPENROUTER_*",
+    "GROQ_*",
+    "MISTRAL_*",
+    "XAI_*",
+    "OPENCODE_*",
+    "AIDER_*",
+];
 
 /// Programs that start the one named in their arguments.
 const LAUNCHERS: &[&str] = &["npx", "pnpx", "bunx", "npm", "pnpm", "yarn", "bun", "uv", "uvx", "pipx", "env"];
@@ -69,6 +89,10 @@ impl Agent {
             }
         }
         None
+    }
+
+    pub fn keys(self) -> &'static [&'static str] {
+        self.facts().map_or(&[], |facts| facts.keys)
     }
 
     pub(super) fn facts(self) -> Option<&'static AgentFacts> {

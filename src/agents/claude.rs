@@ -28,6 +28,8 @@ pub const FACTS: AgentFacts = AgentFacts {
             IfPresent("CLAUDE.md"),
         ],
     }],
+    settings: &[],
+    keys: &["ANTHROPIC_*", "CLAUDE_*", "AWS_BEARER_TOKEN_BEDROCK"],
     prepare: Some(open_state_file),
 };
 

@@ -18,5 +18,7 @@ pub const FACTS: AgentFacts = AgentFacts {
             IfPresent("AGENTS.md"),
         ],
     }],
+    settings: &[],
+    keys: &["OPENAI_*", "AZURE_OPENAI_*", "CODEX_*"],
     prepare: None,
 };

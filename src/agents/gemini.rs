@@ -18,5 +18,7 @@ pub const FACTS: AgentFacts = AgentFacts {
             IfPresent("GEMINI.md"),
         ],
     }],
+    settings: &[],
+    keys: &["GEMINI_*", "GOOGLE_API_KEY"],
     prepare: None,
 };

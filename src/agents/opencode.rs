@@ -1,6 +1,6 @@
-//! What is known about opencode. Its configuration and plugins are under the XDG config directory, which stays closed.
+//! What is known about opencode. Its configuration and plugins are under the XDG config directory, which stays read-only.
 
-use super::agent::AgentFacts;
+use super::agent::{AgentFacts, PROVIDER_KEYS};
 use super::state::Closed::Directory;
 use super::state::{StateDir, StateLocation};
 
@@ -13,5 +13,7 @@ pub const FACTS: AgentFacts = AgentFacts {
             closed: &[Directory("bin")],
         },
     ],
+    settings: &[StateLocation::InVariable("XDG_CONFIG_HOME", ".config", "opencode")],
+    keys: PROVIDER_KEYS,
     prepare: None,
 };

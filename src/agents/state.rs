@@ -62,6 +62,9 @@ impl AgentState {
             state.close(&directory, closed)?;
             facts.prepare.map_or(Ok(()), |prepare| prepare(&mut state, &directory))?;
         }
+        for path in facts.settings.iter().filter_map(|it| state.locate(it).canonicalize().ok()).collect::<Vec<_>>() {
+            state.bind(&path, &path, false);
+        }
         Ok(state)
     }
 

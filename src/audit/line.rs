@@ -68,6 +68,13 @@ impl EncodedEvent {
         let mut object = if let Ok(Value::Object(object)) = serde_json::to_value(event) { object } else { Map::new() };
         // The line's time stands in for a verification's own.
         object.shift_remove("at");
+        for (_, value) in
+            object.iter_mut().filter(|(name, _)| matches!(name.as_str(), "command" | "output" | "summary"))
+        {
+            if let Value::String(text) = value {
+                *text = crate::secrets::redact(text);
+            }
+        }
         let kind = object.shift_remove("kind").unwrap_or_default().to_string();
         let fields = text::json(&object);
         let fields = if fields.len() <= MAX_FIELDS { fields } else { shortened(object) };

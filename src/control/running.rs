@@ -14,6 +14,7 @@ use crate::error::{Code, Context, Error, Result};
 use crate::gate::OuterGit;
 use crate::guard::{Run, freshness, lifecycle, views};
 use crate::latch::Latch;
+use crate::sandbox::User;
 use crate::settings::Settings;
 use crate::text::{self, shorten};
 
@@ -79,11 +80,13 @@ pub fn prepare(workspace: &Path) -> Result<()> {
 }
 
 pub(super) fn clear_dead_mount(at: &Path) -> Result<()> {
-    safe_workflow_fuse::clear_dead(at).map(drop).map_err(mount_error)
+    safe_workflow_fuse::clear_dead(at).map(drop).map_err(Error::from)
 }
 
-fn mount_error(cause: MountError) -> Error {
-    Error::new(Code::Unsupported, cause.to_string(), cause.fix())
+impl From<MountError> for Error {
+    fn from(cause: MountError) -> Self {
+        Self::new(Code::Unsupported, cause.to_string(), cause.fix())
+    }
 }
 
 /// Has this user's guards start one at a time, so that each sees those before it. It is no reason not to start.
@@ -107,24 +110,24 @@ impl Running {
         let mut running = Self { run, socket, stopper, server: None, mount: None, git_mount: None, has_ended: false };
         let Self { run, socket, stopper, .. } = &running;
 
-        run.begin(mode, agent, socket.clone())?;
+        run.begin(mode, agent, socket.clone(), single_id)?;
         freshness::refresh(run);
         let approvals = Arc::clone(run.workspace().approvals());
         std::thread::Builder::new()
             .name("questions".into())
             .spawn(move || approvals.keep_time())
             .cannot(|| "start a thread")?;
-        let options = Options { source: socket.to_string_lossy().into_owned(), allow_other, single_id };
+        let options = Options { source: socket.to_string_lossy().into_owned(), allow_other, single_id, is_view: false };
         let git_mount = match OuterGit::of(run.gate())?.filter(|_| mode == Mode::Run) {
             Some(git) => {
                 let (root, at) = git.place();
-                Some(Mount::new(root, &at, Arc::new(git), options.clone()).map_err(mount_error)?)
+                Some(Mount::new(root, &at, Arc::new(git), options.clone())?)
             }
             None => None,
         };
-        let mount =
-            Mount::new(run.workspace().root().clone(), workspace, run.gate().clone(), options).map_err(mount_error)?;
+        let mount = Mount::new(run.workspace().root().clone(), workspace, run.gate().clone(), options)?;
         run.workspace().set_mounted(mount.caches());
+        (mode == Mode::Run).then(|| run.views().mount(run, User::current())).transpose()?;
         let on_end = stopper.clone();
         mount.on_end(move || on_end.stop()).cannot(|| "start a thread")?;
         let server = ControlServer::start(socket, allow_other, Arc::clone(run), stopper.clone())?;
@@ -181,7 +184,8 @@ impl Running {
         self.has_ended = true;
         self.run.workspace().interrupt();
         let stop_senders = self.server.take().map(|mut server| server.close()).unwrap_or_default();
-        let fault = self.mount.take().and_then(|mount| mount.unmount().err()).map(mount_error);
+        self.run.views().unmount();
+        let fault = self.mount.take().and_then(|mount| mount.unmount().err()).map(Error::from);
         self.git_mount = None;
         let mut summary = lifecycle::finish(&self.run);
         summary.warnings.extend(fault.as_ref().map(|fault| format!("{}. {}", fault.message, fault.hint)));

@@ -9,6 +9,7 @@ mod explain;
 mod judge;
 mod open;
 mod outer_git;
+mod outside;
 mod plan;
 mod recent_files;
 pub mod refusals;
@@ -29,6 +30,7 @@ use safe_workflow_fuse::{Access, Admission, Caller, Mutation, Retry, Subject, Vi
 
 pub use explain::explain_unguarded;
 pub use outer_git::OuterGit;
+pub use outside::Outside;
 pub use reporter::Reporter;
 
 use crate::api::{Explanation, Question};

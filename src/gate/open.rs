@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use safe_workflow_fs::Errno;
+use safe_workflow_fs::{Errno, Kind};
 use safe_workflow_fuse::{Access, Admission, Caller, Subject};
 
 use super::Gate;
@@ -10,7 +10,8 @@ use super::plan::Plan;
 use super::rejection::{FileOp, Judged, Rejection};
 use crate::api::{Decision, Question};
 use crate::approvals::OnDecision;
-use crate::rules::{RuleKind, Rules};
+use crate::rules::{Reading, RuleKind, Rules};
+use crate::secrets;
 use crate::settings::ApprovalMode;
 
 impl Gate {
@@ -44,9 +45,11 @@ impl Gate {
     /// A check may ask to read a forbidden file, since some test runners will not start beside an unreadable `.env`.
     fn admit_reader(&self, caller: Caller, file: &Subject<'_>, rules: &Rules) -> Judged<Admission> {
         let facts = self.survey.facts(rules);
-        let refusals = file.names.iter().filter_map(|name| Some((name, rules.read_refusal(name, &facts)?)));
-        let Some((path, basis)) = refusals.max_by_key(|(_, basis)| basis.kind == RuleKind::Store) else {
-            return Ok(Admission::Granted);
+        let readings = file.names.iter().map(|name| (name, rules.reading(name, &facts)));
+        let (path, basis) = match readings.max_by_key(|(_, reading)| reading.strictness()) {
+            None | Some((_, Reading::Plain)) => return Ok(Admission::Granted),
+            Some((_, Reading::Masked)) => return Ok(masked(file)),
+            Some((path, Reading::Refused(basis))) => (path, basis),
         };
         let rejection = Rejection::Refused { path: path.clone(), op: FileOp::Read, rule: rules.rule(basis) };
         let may_ask = basis.kind == RuleKind::Forbidden && rules.approval_mode() == ApprovalMode::Ask;
@@ -88,5 +91,13 @@ impl Gate {
             let waiter_id = reporter.ask(caller, question, &grants, Some(waiter));
             Box::new(move || waiter_id.into_iter().for_each(|waiter_id| reporter.withdraw(waiter_id)))
         }))
+    }
+}
+
+/// Admits a reader to a file of settings, less its tokens.
+pub(super) fn masked(file: &Subject<'_>) -> Admission {
+    match (file.stat.kind == Kind::File).then(|| secrets::masked_file(file.file, file.stat.size)).transpose() {
+        Ok(masked) => masked.flatten().map_or(Admission::Granted, Admission::Substituted),
+        Err(cause) => Admission::Refused(Errno::from_io_error(&cause).unwrap_or(Errno::FBIG)),
     }
 }

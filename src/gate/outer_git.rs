@@ -12,9 +12,10 @@ use safe_workflow_fs::{Errno, Kind, Root, WsPath};
 use safe_workflow_fuse::{Access, Admission, Caller, Mutation, Retry, Subject, Visibility, Warden};
 
 use super::Gate;
+use super::open::masked;
 use super::rejection::{FileOp, Judged, Rejection};
 use crate::error::{Context, Result};
-use crate::rules::{Basis, Class, Facts, RuleKind, git};
+use crate::rules::{Basis, Class, Facts, Reading, RuleKind, git};
 
 pub struct OuterGit {
     at: PathBuf,
@@ -74,10 +75,16 @@ impl OuterGit {
         Err(Rejection::Refused { path, op, rule: Basis::built_in(RuleKind::HardLink, None).into() })
     }
 
-    fn may_read(&self, name: &WsPath) -> Judged<()> {
-        let (rules, path) = (self.gate.rules(), self.as_in_workspace(name));
-        let rule = rules.read_refusal(&path, self).map(|basis| rules.rule(basis));
-        rule.map_or(Ok(()), |rule| Err(Rejection::Refused { path, op: FileOp::Read, rule }))
+    fn admit_reader(&self, file: &Subject<'_>) -> Judged<Admission> {
+        let rules = self.gate.rules();
+        let paths = file.names.iter().map(|name| self.as_in_workspace(name));
+        match paths.map(|path| (rules.reading(&path, self), path)).max_by_key(|(reading, _)| reading.strictness()) {
+            None | Some((Reading::Plain, _)) => Ok(Admission::Granted),
+            Some((Reading::Masked, _)) => Ok(masked(file)),
+            Some((Reading::Refused(basis), path)) => {
+                Err(Rejection::Refused { path, op: FileOp::Read, rule: rules.rule(basis) })
+            }
+        }
     }
 
     fn judge(&self, mutation: &Mutation<'_>) -> Judged<()> {
@@ -102,10 +109,10 @@ impl Warden for OuterGit {
 
     fn open(&self, caller: Caller, file: &Subject<'_>, access: Access) -> Admission {
         let judged = match access.write {
-            true => self.may_edit(FileOp::Write, file),
-            false => file.names.iter().try_for_each(|name| self.may_read(name)),
+            true => self.may_edit(FileOp::Write, file).map(|()| Admission::Granted),
+            false => self.admit_reader(file),
         };
-        judged.map_or_else(|rejection| Admission::Refused(self.gate.report(caller, rejection)), |()| Admission::Granted)
+        judged.unwrap_or_else(|rejection| Admission::Refused(self.gate.report(caller, rejection)))
     }
 
     fn mutate(

@@ -15,6 +15,11 @@ pub enum Rejection {
         op: FileOp,
         rule: Rule,
     },
+    /// A read outside the workspace.
+    RefusedOutside {
+        path: std::path::PathBuf,
+        rule: Rule,
+    },
     /// The store could not take it.
     Unrecordable(WsPath, Error),
     Failed(Errno),

@@ -18,8 +18,8 @@ use crate::checks::Checks;
 use crate::error::Code;
 use crate::events::Events;
 use crate::process::{self, Author, PidCache};
-use crate::rules::RuleKind;
-use crate::text::counted;
+use crate::rules::{RuleKind, remedy_outside};
+use crate::text::{JsonPath, counted};
 
 /// A shell's child has the shell's name until it calls `exec`, a moment after it opens its redirections.
 const NAME_LIFETIME: Duration = Duration::from_millis(20);
@@ -71,7 +71,11 @@ impl Reporter {
             Rejection::Failed(errno) => return errno,
             Rejection::Refused { path, op, rule } => {
                 let fix = if rule.kind == RuleKind::Ask { Some(WHERE_TO_ANSWER.into()) } else { rule.remedy(&path) };
-                (Errno::PERM, path, op.name(), rule.to_string(), rule.reason(), fix)
+                (Errno::PERM, JsonPath::from(&path), op.name(), rule.to_string(), rule.reason(), fix)
+            }
+            Rejection::RefusedOutside { path, rule } => {
+                let fix = Some(remedy_outside(&path));
+                (Errno::PERM, path.as_path().into(), FileOp::Read.name(), rule.to_string(), rule.reason(), fix)
             }
             Rejection::Unrecordable(path, error) => {
                 let errno = if error.code == Code::StoreFull { Errno::NOSPC } else { Errno::IO };
@@ -79,14 +83,19 @@ impl Reporter {
                     (format!("it could not be recorded: {error}"), error.operator_hint.unwrap_or(error.hint));
                 // The log is the person's, so its line has the fix that the agent's copy lacks.
                 logged_fix = format!(". {fix}");
-                (errno, path, "change".into(), rule, UNRECORDABLE.into(), Some(fix))
+                (errno, (&path).into(), "change".into(), rule, UNRECORDABLE.into(), Some(fix))
             }
         };
-        let (path, pid, process, at) = (&path, caller.pid, process::name(caller.pid), Timestamp::now());
+        let (pid, process, at) = (caller.pid, process::name(caller.pid), Timestamp::now());
         let logged_rule = format!("{rule}{logged_fix}");
-        self.events.log(Denied { path: path.into(), op: op.clone(), rule: logged_rule, pid, process: process.clone() });
-        self.refusals
-            .add(Refusal { path: path.into(), op, rule, pid, process, count: 1, at, hint, operator_hint }, false);
+        self.events.log(Denied {
+            path: path.clone(),
+            op: op.clone(),
+            rule: logged_rule,
+            pid,
+            process: process.clone(),
+        });
+        self.refusals.add(Refusal { path, op, rule, pid, process, count: 1, at, hint, operator_hint }, false);
         errno
     }
 

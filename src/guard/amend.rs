@@ -79,8 +79,12 @@ fn check_effect(run: &Run, state: &RunState, flags: &Overrides, changes_rules: b
                     `safe-workflow run` or `safe-workflow mount`.";
         return Err(no_guard(run.workspace().path()).for_operator(hint));
     }
-    if flags.max_store_size.is_some() || flags.store_dir.is_some() || !flags.writable_dirs.is_empty() {
-        let message = "--max-store-size, --store-dir and --writable are fixed when the guard starts";
+    if flags.max_store_size.is_some()
+        || flags.store_dir.is_some()
+        || !flags.writable_dirs.is_empty()
+        || !flags.pass_env.is_empty()
+    {
+        let message = "--max-store-size, --store-dir, --writable and --env are fixed when the guard starts";
         return Err(Error::new(Code::InvalidArgument, message, "Start the guard again with them."));
     }
     let note = "The closed contract's rules still hold. `safe-workflow close` lifts them.";

@@ -14,6 +14,7 @@ use crate::api::{
 use crate::error::{Code, Error, Result};
 use crate::history::DiffRequest;
 use crate::process::{self, Peer};
+use crate::store::layers;
 
 /// What a model is given of a patch, and of the list of checkpoints.
 const AGENT_PATCH_BYTES: usize = 40_000;
@@ -127,7 +128,15 @@ pub fn versions(session: &Session<'_>, op: Versions) -> Result<VersionsReply> {
 pub fn gc(session: &Session<'_>, op: Gc) -> Result<Reclaimed> {
     let workspace = session.workspace();
     session.require_operator("drop history")?;
-    workspace.history().gc(op.all).inspect(|reclaimed| workspace.events().log(LogEvent::Gc(reclaimed.clone())))
+    // First, since on a full disk this may be what makes room.
+    let (freed, is_in_use) = layers::clear(&workspace.store().path().join(layers::LAYERS_DIR));
+    let mut reclaimed = workspace.history().gc(op.all)?;
+    reclaimed.freed_bytes += freed;
+    reclaimed
+        .notes
+        .extend(is_in_use.then(|| "The private caches are in use, and stay until the run has ended.".into()));
+    workspace.events().log(LogEvent::Gc(reclaimed.clone()));
+    Ok(reclaimed)
 }
 
 pub fn log_head(run: &Run) -> Result<LogHeadReply> {

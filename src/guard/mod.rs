@@ -13,6 +13,7 @@ pub mod fsck;
 pub mod hosts;
 mod legacy;
 pub mod lifecycle;
+mod outside;
 mod resolve;
 pub mod restore;
 mod run;

@@ -12,6 +12,7 @@ use safe_workflow_fuse::Caches;
 
 use super::Workspace;
 use super::hosts::{HostSettings, Hosts};
+use super::outside::Views;
 use crate::api::{Actor, Checkpoint, CheckpointKind, Contract, ContractId, LogEvent, Mode};
 use crate::approvals::Grants;
 use crate::error::{Code, Error, Result};
@@ -28,6 +29,7 @@ pub struct Run {
     reporter: Arc<Reporter>,
     grants: Arc<Grants>,
     hosts: Hosts,
+    views: Views,
     /// Held through each change of `state`.
     contract_file: Mutex<ContractFile>,
     state: RwLock<Arc<RunState>>,
@@ -51,6 +53,8 @@ pub struct RunStart {
     pub mode: Mode,
     pub agent: Option<String>,
     pub socket: PathBuf,
+    /// The guard's user namespace names only its own user.
+    pub single_id: bool,
     pub checkpoint_id: String,
     /// The contract that was closed before this run, and so is left out of its summary.
     pub closed_before: Option<ContractId>,
@@ -68,13 +72,13 @@ impl Run {
         workspace.approvals().set_timeout(settings.approval_timeout);
 
         let reporter = Arc::new(Reporter::new(workspace.events().clone(), workspace.approvals().clone()));
-        let (grants, hosts, start): (Arc<Grants>, _, _) = Default::default();
+        let (grants, hosts, views, start): (Arc<Grants>, _, _, _) = Default::default();
         let gate =
             Gate::new(workspace.root().clone(), store, history.clone(), rules, grants.clone(), reporter.clone())?;
         let settings = Arc::new(settings);
         let state = RunState { operator: settings.clone(), hosts: BTreeMap::new(), settings, task, notes };
         let (gate, contract_file, state) = (Arc::new(gate), Mutex::new(file), RwLock::new(Arc::new(state)));
-        Ok(Self { workspace, gate, reporter, grants, hosts, contract_file, state, start })
+        Ok(Self { workspace, gate, reporter, grants, hosts, views, contract_file, state, start })
     }
 
     pub fn workspace(&self) -> &Workspace {
@@ -97,6 +101,10 @@ impl Run {
         &self.hosts
     }
 
+    pub fn views(&self) -> &Views {
+        &self.views
+    }
+
     pub fn state(&self) -> Arc<RunState> {
         self.state.read().clone()
     }
@@ -111,7 +119,7 @@ impl Run {
     }
 
     /// Takes the run's checkpoint, and adopts an open contract. Mount next.
-    pub fn begin(&self, mode: Mode, agent: Option<String>, socket: PathBuf) -> Result<()> {
+    pub fn begin(&self, mode: Mode, agent: Option<String>, socket: PathBuf, single_id: bool) -> Result<()> {
         let (mut file, workspace) = (self.contract_file.lock(), &self.workspace);
         let mut next = RunState::clone(&self.state());
         workspace.events().log(LogEvent::GuardStart { mode, agent: agent.clone(), rules: next.settings.describe() });
@@ -133,7 +141,7 @@ impl Run {
                 file.save(contract)?;
             }
         }
-        self.start.set(RunStart { mode, agent, socket, checkpoint_id, closed_before }).ok();
+        self.start.set(RunStart { mode, agent, socket, single_id, checkpoint_id, closed_before }).ok();
         self.apply(&mut file, next).map(drop)
     }
 

@@ -44,11 +44,14 @@ pub fn verify(session: &Session<'_>, op: Verify) -> Result<VerifyReply> {
         admit_commands(session, &before, &commands, confined)?;
     }
 
+    let user = User { uid: session.peer().uid, gid: session.peer().gid };
+    confined.then(|| run.views().mount(run, user)).transpose()?;
+    let openings = sandbox::Openings::new(&run.state().settings, workspace.store().path(), socket, &[]);
     let sandbox = sandbox::Sandbox {
         workspace: workspace.path().into(),
         socket: socket.clone(),
-        user: User { uid: session.peer().uid, gid: session.peer().gid },
-        openings: sandbox::Openings::new(&run.state().settings, workspace.store().path()),
+        user,
+        openings,
         binds: Vec::new(),
     };
     let check = |command: &String| Check { command: command.clone(), sandbox: sandbox.clone(), confined };

@@ -4,7 +4,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use safe_workflow_fs::WsPath;
 
-const ENV_TEMPLATES: [&[u8]; 3] = [b".env.example", b".env.sample", b".env.template"];
+use crate::secrets;
 
 /// What package managers write beside `node_modules`. pnpm probes the filesystem with `_tmp_PID_HASH`.
 const INSTALL_FILES: [&str; 8] = [
@@ -52,8 +52,7 @@ pub fn forbidden(path: &WsPath, is_dir: bool, zone: Zone) -> Option<(&'static st
         Zone::Packages { .. } => Some(("node_modules/**", true)),
         // A directory of that name is a virtualenv.
         Zone::Plain if is_dir => None,
-        Zone::Plain if name == b".env" => Some((".env", false)),
-        Zone::Plain => name.starts_with(b".env.").then(|| (".env.*", ENV_TEMPLATES.contains(&name))),
+        Zone::Plain => secrets::secret_file(name),
     }
 }
 

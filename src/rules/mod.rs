@@ -6,6 +6,7 @@ mod defaults;
 mod folded;
 pub mod git;
 mod list;
+mod reading;
 mod rule;
 mod scratch;
 pub mod staging;
@@ -20,13 +21,18 @@ use globset::Candidate;
 use safe_workflow_fs::WsPath;
 use safe_workflow_fuse::Visibility;
 
-pub use rule::{Basis, Rule, RuleKind};
+pub use defaults::matches_shape;
+pub use reading::{Reading, reading_by_name};
+pub use rule::{Basis, Rule, RuleKind, remedy_outside};
 pub use scratch::{Marked, marked_by, marked_in};
 
 use crate::error::Result;
-use crate::settings::{ApprovalMode, DEFAULT_FORBIDDEN, Pattern, Settings, Source, WORKSPACE_FILE, parse_list};
+use crate::settings::{
+    ApprovalMode, DEFAULT_FORBIDDEN, ListedPattern, Pattern, Settings, Source, WORKSPACE_FILE, parse_list,
+};
 use defaults::Zone;
 use list::{AllowedPaths, PatternList};
+use reading::OutsideLists;
 
 /// The files in the state directory that an agent may read.
 const PUBLIC_STORE_FILES: [&[u8]; 2] = [b"contract.json", b"audit.jsonl"];
@@ -101,6 +107,7 @@ pub struct Rules {
     contract_forbidden: PatternList,
     contract_readable: PatternList,
     contract_is_closed: bool,
+    outside: OutsideLists,
     /// The workspace's settings file, and the user's if the workspace holds it.
     settings_files: Vec<WsPath>,
     /// Directories of stores that the workspace holds, as a home directory does.
@@ -140,14 +147,26 @@ impl Rules {
 
         let inside = |path: &Path| WsPath::new(path.strip_prefix(&settings.workspace).ok()?.as_os_str().as_bytes());
         let git_dirs = settings.repository.iter().flat_map(|repository| repository.dirs()).filter_map(inside);
+        let opened = of_contract("readablePaths", &scope.readable_paths)?;
+        let part = |lists: &[&[ListedPattern]], is_outside| {
+            PatternList::floating(
+                lists.concat().into_iter().filter(|it| it.pattern.is_outside() == is_outside).collect(),
+            )
+        };
+        // A contract's `!` must not take back what the operator forbids.
+        let narrowing: Vec<_> = added.iter().filter(|listed| !listed.pattern.is_taken_back()).cloned().collect();
         Ok(Self {
-            forbidden: PatternList::floating(paths.forbidden.clone())?,
-            readable: PatternList::floating(paths.readable.clone())?,
+            outside: OutsideLists {
+                forbidden: part(&[&paths.forbidden, &narrowing], true)?,
+                readable: part(&[&paths.readable, &opened], true)?,
+            },
+            forbidden: part(&[&paths.forbidden], false)?,
+            readable: part(&[&paths.readable], false)?,
             scratch: PatternList::with_ancestors(paths.scratch.clone(), false)?,
             ask: PatternList::rooted(paths.ask.clone())?,
             allowed_lists,
-            contract_forbidden: PatternList::floating(added)?,
-            contract_readable: PatternList::floating(of_contract("readablePaths", &scope.readable_paths)?)?,
+            contract_forbidden: part(&[&added], false)?,
+            contract_readable: part(&[&opened], false)?,
             contract_is_closed: scope.closed,
             settings_files: WsPath::new(WORKSPACE_FILE)
                 .into_iter()

@@ -32,6 +32,8 @@ pub enum RuleKind {
     HardLink,
     /// The filesystem could not serve the file safely. The pattern says why.
     Unsafe,
+    /// Outside the workspace, and closed by default. The pattern says as what.
+    Private,
 }
 
 /// A [`Rule`] that borrows from the rules, and so costs nothing until it is shown.
@@ -104,6 +106,10 @@ impl Rule {
                 "The path is forbidden: it can be neither read nor changed.",
                 " If the task needs to read it, ask with the action amend and readablePaths.",
             ),
+            (RuleKind::Private, _) => (
+                "The path is outside the workspace and may hold secrets, so it cannot be read.",
+                " If the task needs it, ask with the action amend and readablePaths.",
+            ),
             (RuleKind::ReadOnly, _) => {
                 ("The path can be read, but not changed.", " If the task needs the change, tell the person.")
             }
@@ -139,7 +145,7 @@ impl Rule {
         let flag = |name: &str, mark: &str| format!("--{name} {}", quoted(&format!("{mark}{spelled}")));
         let (allow, unforbid) = (flag("allow", ""), flag("forbid", "!"));
         Some(match (self.kind, self.source, self.pattern.as_deref()) {
-            (RuleKind::Store | RuleKind::HardLink | RuleKind::Unsafe, ..) => return None,
+            (RuleKind::Store | RuleKind::HardLink | RuleKind::Unsafe | RuleKind::Private, ..) => return None,
             (RuleKind::SettingsFile, ..) => "Edit it from outside the guard.".into(),
             (RuleKind::Outside, Source::Contract, _) if !self.contract_closed => {
                 format!("`safe-workflow amend {allow}` would let it change.")
@@ -173,6 +179,12 @@ impl Rule {
     }
 }
 
+/// For the operator: what would let a path outside the workspace be read.
+pub fn remedy_outside(path: &std::path::Path) -> String {
+    let flag = format!("--readable {}", quoted(&path.to_string_lossy()));
+    format!("{flag} would let it be read; for a running guard, `safe-workflow amend {flag}`.")
+}
+
 /// As one word of a shell command.
 fn quoted(text: &str) -> String {
     match text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-/".contains(&byte)) && !text.starts_with('-') {
@@ -194,6 +206,7 @@ impl fmt::Display for Rule {
             RuleKind::Open => return f.write_str("no rule names it"),
             RuleKind::HardLink => return f.write_str("hard link outside the workspace"),
             RuleKind::Unsafe => return f.write_str(pattern),
+            RuleKind::Private => "closed outside the workspace",
             RuleKind::Forbidden | RuleKind::ReadOnly => "forbiddenPaths",
             RuleKind::Scratch => "scratchPaths",
             RuleKind::Ask => "askPaths",

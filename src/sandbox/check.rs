@@ -20,9 +20,6 @@ use crate::error::{Code, Context, Error, Result};
 /// As the first argument, this makes the binary [`helper`] and not the command line.
 pub const HELPER_ARG: &str = "--confined-check";
 
-/// A check's output goes to a model, so it gets no variable with one of these in its name.
-const SECRET_WORDS: [&str; 4] = ["KEY", "PASSWORD", "SECRET", "TOKEN"];
-
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Check {
     /// For `sh -c`, in the workspace's root.
@@ -45,9 +42,8 @@ impl Check {
     pub fn spawn(&self) -> Result<Child> {
         let (mut helper, user) = (Command::new("/proc/self/exe"), self.sandbox.user);
         for (name, _) in std::env::vars_os() {
-            let upper = name.to_string_lossy().to_uppercase();
-            let names_roots_directory = user.is_another() && upper.starts_with("XDG_");
-            if names_roots_directory || SECRET_WORDS.iter().any(|word| upper.contains(word)) {
+            let names_roots_directory = user.is_another() && name.as_encoded_bytes().starts_with(b"XDG_");
+            if names_roots_directory || self.sandbox.openings.withheld.contains(&name) {
                 helper.env_remove(name);
             }
         }

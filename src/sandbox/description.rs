@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::User;
 use crate::settings::{GitAccess, Settings};
-use crate::store;
+use crate::store::layers::LAYERS_DIR;
+use crate::{secrets, store};
 
 /// The entries of a git directory that can name a program for git to run, or lead git to others that can.
 const CLOSED_IN_GIT: &[&str] =
@@ -16,7 +17,12 @@ const CLOSED_IN_GIT: &[&str] =
 /// What a commit in a linked worktree writes in the directory that all worktrees share.
 const SHARED_BY_WORKTREES: &[&str] = &["objects", "refs", "logs", "reftable"];
 
-/// Whatever this does not name is read-only, apart from the defaults in `places.rs` and `services.rs`.
+/// Where the guard that listens on `socket` mounts the [view](crate::gate::Outside) for `user`.
+pub fn view_of(socket: &Path, user: User) -> PathBuf {
+    socket.with_extension(format!("{}.view", user.uid))
+}
+
+/// Whatever this does not name is read-only, apart from the defaults in `home.rs`, `places.rs` and `services.rs`.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Sandbox {
     /// A guard must be mounted there.
@@ -52,15 +58,26 @@ pub struct Openings {
     pub(super) git_closed: Vec<PathBuf>,
     /// The directories that hold stores, of this workspace or any other.
     pub(super) stores: Vec<PathBuf>,
+    /// The tops of what the operator forbids outside the workspace.
+    pub(super) forbidden: Vec<PathBuf>,
+    /// Where the private layers are kept.
+    pub layers: PathBuf,
+    /// The variables that look like secrets, and that the command does not get.
+    pub withheld: Vec<OsString>,
     git_is_read_only: bool,
     repository_is_above: bool,
 }
 
 impl Openings {
-    /// `store` is the workspace's own.
-    pub fn new(settings: &Settings, store: &Path) -> Self {
+    /// `store` is the workspace's own. `keys` are the variables that the agent needs, beside those of the settings.
+    pub fn new(settings: &Settings, store: &Path, socket: &Path, keys: &[&str]) -> Self {
         let mut openings = Self { git_is_read_only: settings.git == GitAccess::ReadOnly, ..Self::default() };
         openings.stores = [store::directories(settings), vec![store.to_owned()]].concat();
+        openings.forbidden.extend(settings.paths.forbidden.iter().filter_map(|listed| listed.pattern.top_outside()));
+        openings.withheld = secrets::withheld(settings.pass_env.iter().map(String::as_str).chain(keys.iter().copied()));
+        // A store in the workspace lies beneath the mount, where no overlay can reach it.
+        let is_beneath = store.starts_with(&settings.workspace);
+        openings.layers = if is_beneath { socket.with_extension(LAYERS_DIR) } else { store.join(LAYERS_DIR) };
         for dir in &settings.writable_dirs {
             if dir.taken_back {
                 openings.asked.retain(|earlier| !earlier.starts_with(&dir.path));

@@ -66,7 +66,8 @@ fn confine_self(layout: &Layout) -> Result<(ProcMount, Option<RenameWatch<'_>>)>
     terminal::forbid_typing().cannot(|| "install a seccomp filter")?;
     // This cuts off the abstract sockets that were bound outside. Kernels before 6.12 cannot, as docs/security.md says.
     // The ruleset must not handle file access, since that would forbid the mounts of a tool's own sandbox.
-    Ruleset::default().scope(Scope::AbstractUnixSocket).and_then(|rules| rules.create()?.restrict_self()).ok();
+    let scoped = Ruleset::default().scope(Scope::AbstractUnixSocket).and_then(|rules| rules.create()?.restrict_self());
+    scoped.map_err(std::io::Error::other).cannot(|| "cut off abstract sockets with Landlock")?;
     Ok((proc, renames))
 }
 

@@ -1,12 +1,15 @@
 //! Turns a [`Sandbox`] into what this machine needs for it: a map from canonical paths to how each is exposed, and the
 //! changes to the environment. The deepest entry above a path applies to it, and a path with none is read-only.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
-use std::os::unix::fs::FileTypeExt;
+use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use super::{Bind, Openings, Sandbox, User, aliases, places, services};
+use safe_workflow_fs::MountEntry;
+
+use super::layers::Layer;
+use super::{Bind, Home, Openings, Sandbox, User, aliases, includes, places, services, view_of};
 use crate::error::{Context, Result};
 use crate::settings;
 
@@ -15,6 +18,12 @@ use crate::settings;
 pub enum Exposure {
     /// Read-only, although a directory above it is writable.
     ReadOnly,
+    /// Read-only, through the guard's view, which judges each read.
+    Viewed,
+    /// Read-only, and as it is, though it lies in the view.
+    Native,
+    /// Writable, with the writes kept apart from the person's files.
+    Layered,
     /// Empty and writable. What is written is gone when the command ends.
     Private,
     /// Empty and read-only.
@@ -39,8 +48,10 @@ pub struct Layout {
     pub(super) entries: BTreeMap<PathBuf, LayoutEntry>,
     /// The workspace and those directories above it whose parent is writable.
     pub(super) movable: Vec<PathBuf>,
-    /// Variables that lead to hidden services.
-    pub(super) unset: Vec<&'static str>,
+    /// Variables that look like secrets, or lead to hidden services.
+    pub(super) unset: Vec<OsString>,
+    /// They stay locked while this lives.
+    layers: Vec<Layer>,
     /// Variables that the command gets in addition to this process's.
     pub(super) env: Vec<(OsString, OsString)>,
     /// For the banner: the writable places.
@@ -52,12 +63,12 @@ pub struct Layout {
 impl Layout {
     /// Everything is read-only, and the environment stays as it is.
     pub(super) fn empty(user: User) -> Self {
-        let entries = BTreeMap::new();
-        Self { user, entries, movable: vec![], unset: vec![], env: vec![], writable: vec![], passed_over: vec![] }
+        let (entries, movable, unset, layers, env, writable, passed_over) = Default::default();
+        Self { user, entries, movable, unset, layers, env, writable, passed_over }
     }
 
     pub(super) fn new(sandbox: &Sandbox) -> Result<Self> {
-        let Openings { asked, taken_back, outer_git, git_open, git_closed, stores, .. } = &sandbox.openings;
+        let Openings { asked, taken_back, outer_git, git_open, git_closed, stores, withheld, .. } = &sandbox.openings;
         let outer_git = outer_git.as_deref().filter(|dir| safe_workflow_fuse::mounted_at(dir).is_some());
         let mounts = safe_workflow_fs::mount_table().cannot(|| "read the mount table")?;
         let mut guarded = Vec::new();
@@ -69,16 +80,17 @@ impl Layout {
         let home = home.as_deref();
         let mut layout = Self::empty(sandbox.user);
 
-        let mut defaults =
-            places::writable(home, sandbox.user, &[taken_back, &[sandbox.workspace.clone()][..]].concat());
-        defaults.extend_from_slice(git_open);
-        layout.make_writable(&defaults, asked);
+        layout.make_writable(git_open, asked);
         layout.claim_all(Exposure::ReadOnly, taken_back.iter().chain(git_closed));
         layout.claim_all(Exposure::ReadOnly, places::read_only(home));
         layout.claim_all(Exposure::Private, services::private(sandbox.user.uid));
         layout.claim_all(Exposure::Hidden, services::hidden(home));
+        layout.claim_all(Exposure::Hidden, places::secrets_in_cache(home));
         layout.claim_all(Exposure::Hidden, sandbox.socket.parent());
         layout.claim_all(Exposure::Device, places::devices());
+        layout.add_layers(sandbox, home, &mounts)?;
+        layout.add_view(sandbox, &mounts);
+        layout.own_ssh_settings(sandbox)?;
         for Bind { source, target, writable } in &sandbox.binds {
             let exposure = if *writable { Exposure::Writable } else { Exposure::Closed };
             layout.entries.insert(target.clone(), LayoutEntry { exposure, source: source.clone() });
@@ -89,6 +101,9 @@ impl Layout {
         let socket = layout.show_socket(&sandbox.socket);
         layout.env = sandbox.openings.env(&socket);
         layout.show_terminal();
+        let mut sockets: Vec<_> = services::bound_sockets().iter().filter_map(|it| it.canonicalize().ok()).collect();
+        sockets.retain(|socket| !asked.iter().any(|dir| socket.starts_with(dir)) && layout.can_reach(socket));
+        layout.claim_all(Exposure::Hidden, sockets);
 
         // No setting opens a store: it holds what the agent deleted, and the record of what it did.
         let aliases = stores.iter().flat_map(|store| aliases::of(&mounts, store)).map(|alias| alias.path);
@@ -114,7 +129,7 @@ impl Layout {
         let is_open =
             |socket: &Path| socket.canonicalize().is_ok_and(|real| layout.exposure(&real) == Exposure::Writable);
         let closed = services::variables().filter(|(_, socket)| !socket.as_deref().is_some_and(is_open));
-        layout.unset = closed.map(|(name, _)| name).collect();
+        layout.unset = closed.map(|(name, _)| name.into()).chain(withheld.iter().cloned()).collect();
         Ok(layout)
     }
 
@@ -132,14 +147,14 @@ impl Layout {
         path.parent().map_or(Exposure::ReadOnly, |parent| self.exposure(parent))
     }
 
-    fn claim(&mut self, path: PathBuf, source: PathBuf, exposure: Exposure) {
+    pub(super) fn claim(&mut self, path: PathBuf, source: PathBuf, exposure: Exposure) {
         if self.entries.get(&path).is_none_or(|rival| rival.exposure < exposure) {
             self.entries.insert(path, LayoutEntry { exposure, source });
         }
     }
 
     /// A path that does not exist is left out.
-    fn claim_all(&mut self, exposure: Exposure, paths: impl IntoIterator<Item = impl AsRef<Path>>) {
+    pub(super) fn claim_all(&mut self, exposure: Exposure, paths: impl IntoIterator<Item = impl AsRef<Path>>) {
         for real in paths.into_iter().filter_map(|path| path.as_ref().canonicalize().ok()) {
             self.claim(real.clone(), real, exposure);
         }
@@ -166,6 +181,76 @@ impl Layout {
                 self.passed_over.push((path.clone(), fault));
             }
         }
+    }
+
+    /// Whether a socket at `path` could be connected to.
+    fn can_reach(&self, path: &Path) -> bool {
+        matches!(self.exposure(path), Exposure::ReadOnly | Exposure::Native | Exposure::Writable)
+    }
+
+    fn add_layers(&mut self, sandbox: &Sandbox, home: Option<&Path>, mounts: &[MountEntry]) -> Result<()> {
+        let Openings { taken_back, layers, .. } = &sandbox.openings;
+        let places = places::layered(home, sandbox.user, std::slice::from_ref(&sandbox.workspace));
+        let (closed, open): (Vec<_>, Vec<_>) =
+            places.iter().partition(|it| taken_back.iter().any(|top| it.starts_with(top)));
+        self.claim_all(Exposure::Native, closed);
+        for place in open.into_iter().filter_map(|place| place.canonicalize().ok()).collect::<BTreeSet<_>>() {
+            // What the operator has made writable is shared, as they asked.
+            if !matches!(self.exposure(&place), Exposure::Writable | Exposure::Private) {
+                let layer = Layer::over(&place, layers, sandbox.user, mounts);
+                let layer = layer.cannot(|| format!("make a private layer over {}", place.display()))?;
+                self.claim(place, layer.source.clone(), Exposure::Layered);
+                self.layers.push(layer);
+            }
+        }
+        Ok(())
+    }
+
+    /// Has the guard serve the home directory, `/run`, and what the operator forbids.
+    fn add_view(&mut self, sandbox: &Sandbox, mounts: &[MountEntry]) {
+        let (view, home) = (view_of(&sandbox.socket, sandbox.user), Home::of(sandbox.user));
+        let mut viewed = vec![("/run".into(), PathBuf::from("/run"))];
+        if let Some(home) = &home {
+            viewed.extend(home.places().map(|place| (place.to_owned(), place.to_owned())));
+            viewed.extend(aliases::of(mounts, home.dir()).into_iter().map(|alias| (alias.path, alias.inside)));
+            self.claim_all(Exposure::Native, home.toolchains());
+        }
+        self.claim_all(Exposure::Native, services::name_services());
+        for top in &sandbox.openings.forbidden {
+            // A mount over a file would be gone once that was saved by a rename, so its directory is served.
+            let may_widen = |path: &Path| self.can_reach(path) && self.exposure(path) != Exposure::Writable;
+            let served = top.ancestors().find(|path| path.is_dir() || (path.exists() && !may_widen(path)));
+            let served = served.filter(|path| *path == top || may_widen(path)).map(Path::to_owned);
+            self.entries.retain(|path, entry| entry.exposure != Exposure::Native || Some(path) != served.as_ref());
+            viewed.extend(served.map(|path| (path.clone(), path)));
+        }
+        for (path, real) in viewed.into_iter().filter(|(path, _)| path.exists() && path.parent().is_some()) {
+            let is_shared = self.exposure(&path) == Exposure::Writable && !sandbox.openings.forbidden.contains(&path);
+            if !is_shared {
+                self.claim(path, view.join(real.strip_prefix("/").unwrap_or(&real)), Exposure::Viewed);
+            }
+        }
+    }
+
+    /// ssh stops at an included file that is neither root's nor the user's, and root's show as nobody's here. So each is
+    /// covered with a copy that is the user's.
+    fn own_ssh_settings(&mut self, sandbox: &Sandbox) -> Result<()> {
+        let included = includes::of_ssh(Path::new("/etc/ssh/ssh_config"), Path::new("/"));
+        let is_foreign = |file: &PathBuf| file.metadata().is_ok_and(|it| ![0, self.user.uid].contains(&it.uid()));
+        let foreign: Vec<_> = included.iter().filter_map(|file| file.canonicalize().ok()).filter(is_foreign).collect();
+        for (file, content) in foreign.into_iter().filter_map(|file| Some((file.clone(), std::fs::read(file).ok()?))) {
+            let dir = sandbox.openings.layers.join("ssh");
+            let copy = dir.join(&blake3::hash(&content).to_hex()[..16]);
+            let made = if copy.exists() {
+                Ok(())
+            } else {
+                std::fs::create_dir_all(&dir).and_then(|()| std::fs::write(&copy, content))
+            };
+            made.and_then(|()| std::fs::set_permissions(&copy, PermissionsExt::from_mode(0o644)))
+                .cannot(|| format!("copy {}", file.display()))?;
+            self.claim(file, copy, Exposure::Closed);
+        }
+        Ok(())
     }
 
     /// Makes the user's settings for the guard read-only. Only what exists can be mounted on, so their directory is
@@ -219,9 +304,11 @@ impl Layout {
     fn drop_redundant_entries(&mut self) {
         let paths: Vec<PathBuf> = self.entries.keys().cloned().collect();
         for path in paths {
-            use Exposure::{Closed, Hidden, ReadOnly, Writable};
+            use Exposure::{Closed, Hidden, Layered, Native, ReadOnly, Viewed, Writable};
             let redundant = match (self.exposure(&path), self.exposure_around(&path)) {
-                (ReadOnly, around) => around != Writable,
+                (ReadOnly, around) => !matches!(around, Writable | Layered),
+                (Native, around) => !matches!(around, Viewed | Writable),
+                (Viewed, Hidden) => true,
                 (Closed, ReadOnly) => self.entries[&path].source == path,
                 (Hidden, Hidden) => true,
                 _ => false,

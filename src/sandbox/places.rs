@@ -1,4 +1,4 @@
-//! What a confined command may write outside the workspace by default, and what stays closed even in such a place.
+//! Where a confined command gets a private layer, and what stays read-only even in a directory that is made writable.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -8,7 +8,10 @@ use nix::unistd::{Gid, Uid, setfsgid, setfsuid};
 use super::User;
 use crate::settings::dir_from_env;
 
-const TEMPORARY: &[&str] = &["/tmp", "/var/tmp", "/dev/shm"];
+const TEMPORARY: &[&str] = &["/tmp", "/var/tmp"];
+/// Tokens and browsers' pages that are kept among caches, relative to the user's cache directory.
+const SECRETS_IN_CACHE: &[&str] =
+    &["huggingface/token", "huggingface/stored_tokens", "mozilla", "chromium", "google-chrome", "BraveSoftware"];
 
 /// A tool's download cache, which the tool must be able to write and cannot create in a read-only home.
 struct Cache {
@@ -68,7 +71,7 @@ const START_UP: &[&str] = &[
 const DEVICES: &[&str] = &["null", "zero", "full", "random", "urandom", "tty", "dri", "kfd", "dxg", "nvidia*"];
 
 /// The temporary directories and caches that lie in none of `except`. Those of installed tools are made if missing.
-pub fn writable(home: Option<&Path>, user: User, except: &[PathBuf]) -> Vec<PathBuf> {
+pub fn layered(home: Option<&Path>, user: User, except: &[PathBuf]) -> Vec<PathBuf> {
     let wanted = |path: &PathBuf| !except.iter().any(|top| path.starts_with(top));
     let mut places: Vec<_> = TEMPORARY.iter().map(PathBuf::from).chain(dir_from_env("TMPDIR")).filter(wanted).collect();
     let _as_user = FileAccessAs::new(user);
@@ -95,6 +98,11 @@ pub fn writable(home: Option<&Path>, user: User, except: &[PathBuf]) -> Vec<Path
         }
     }
     places
+}
+
+pub fn secrets_in_cache(home: Option<&Path>) -> Vec<PathBuf> {
+    let cache = dir_from_env("XDG_CACHE_HOME").or_else(|| Some(home?.join(".cache")));
+    cache.iter().flat_map(|cache| SECRETS_IN_CACHE.iter().map(|name| cache.join(name))).collect()
 }
 
 /// Read-only even inside a writable directory, unless it is itself named as writable.

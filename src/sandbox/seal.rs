@@ -53,7 +53,9 @@ pub fn seal(layout: &Layout) -> Result<ProcMount> {
 
     let umask = rustix::process::umask(Mode::from_raw_mode(0o022));
     for (path, entry, cover) in &covers {
-        if matches!(layout.exposure_around(path), Exposure::Hidden | Exposure::Private) {
+        if matches!(layout.exposure_around(path), Exposure::Hidden | Exposure::Private | Exposure::Layered)
+            && !path.exists()
+        {
             make_mount_point(path, cover).cannot(|| format!("make a place for {}", path.display()))?;
         }
         match attach(cover, path) {
@@ -72,7 +74,8 @@ pub fn seal(layout: &Layout) -> Result<ProcMount> {
 
 /// Whether the path vanished after the layout was made, as sockets and temporary directories do.
 fn is_gone(cause: &io::Error, entry: &LayoutEntry) -> bool {
-    cause.kind() == ErrorKind::NotFound && entry.exposure != Exposure::Guarded
+    cause.kind() == ErrorKind::NotFound
+        && !matches!(entry.exposure, Exposure::Guarded | Exposure::Viewed | Exposure::Layered)
 }
 
 /// The detached mount that will go over the entry's path.
@@ -88,8 +91,8 @@ fn cover(entry: &LayoutEntry, user: User) -> io::Result<OwnedFd> {
         new_filesystem("tmpfs", &[("mode", &mode), ("uid", &uid), ("gid", &gid)], NO_DEVICES)
     };
     match entry.exposure {
-        Exposure::ReadOnly | Exposure::Closed => clone_tree(source, SEALED),
-        Exposure::Writable | Exposure::Guarded => clone_tree(source, NO_DEVICES),
+        Exposure::ReadOnly | Exposure::Viewed | Exposure::Native | Exposure::Closed => clone_tree(source, SEALED),
+        Exposure::Layered | Exposure::Writable | Exposure::Guarded => clone_tree(source, NO_DEVICES),
         // A device can be written on a read-only mount. Its mode and owner cannot.
         Exposure::Device => clone_tree(source, READ_ONLY),
         Exposure::Private if user.is_another() => empty(user),

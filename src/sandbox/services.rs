@@ -1,7 +1,11 @@
-//! The sockets of services that would act for the command, outside its confinement. A read-only mount does not stop
-//! `connect`, so they are covered. A directory is covered where there is one, since a service that restarts makes a
-//! new socket.
+//! Sockets that were bound outside, whose servers could act for the command. A read-only mount does not stop `connect`.
+//!
+//! The view and the private layers cut off all that lie in the home directory, in `/run` and in temporary directories,
+//! also those that are bound later. The rest are covered one by one.
 
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
@@ -12,28 +16,14 @@ const SYSTEM: &[&str] = &[
     // Every user's service manager, session bus, display, rootless containers and guards.
     "/run/user",
     "/run/safe-workflow",
-    "/run/dbus",
-    "/run/systemd/private",
-    "/run/systemd/io.systemd.*",
-    "/run/initctl",
-    "/run/docker.sock",
-    "/run/docker-host.sock",
     "/var/run/docker.sock",
-    "/run/docker",
-    "/run/containerd",
-    "/run/podman",
-    "/run/crio",
-    "/run/buildkit",
-    "/run/k3s",
-    "/run/libvirt",
-    "/run/snapd.socket",
-    "/run/screen",
-    "/run/tmux",
-    "/run/WSL",
     "/var/lib/incus/unix.socket",
     "/var/lib/lxd/unix.socket",
     "/var/snap/lxd/common/lxd/unix.socket",
 ];
+
+/// These only answer who a user is, or where a host.
+const NAME_SERVICES: &[&str] = &["/run/nscd", "/run/systemd/resolve", "/run/systemd/userdb", "/var/lib/sss/pipes"];
 
 const IN_HOME: &[&str] = &[".docker/run", ".docker/desktop", ".colima", ".lima", ".screen", ".ssh/agent"];
 
@@ -78,14 +68,29 @@ const VARIABLES: &[&str] = &[
 pub fn hidden(home: Option<&Path>) -> Vec<PathBuf> {
     let mut places: Vec<PathBuf> = SYSTEM.iter().flat_map(|pattern| matching(Path::new(pattern))).collect();
     places.extend(home.iter().flat_map(|home| IN_HOME.iter().map(|name| home.join(name))));
-    let is_socket = |path: &PathBuf| path.metadata().is_ok_and(|found| found.file_type().is_socket());
-    places.extend(variables().filter_map(|(_, socket)| socket).filter(is_socket));
+    places.extend(variables().filter_map(|(_, socket)| socket).filter(|path| is_socket(path)));
     places
+}
+
+pub fn name_services() -> impl Iterator<Item = &'static Path> {
+    NAME_SERVICES.iter().map(Path::new)
+}
+
+/// The sockets that are bound to a path in this network namespace.
+pub fn bound_sockets() -> Vec<PathBuf> {
+    let table = std::fs::read("/proc/net/unix").unwrap_or_default();
+    let path = |line: &[u8]| Some(OsStr::from_bytes(&line[line.windows(2).position(|it| it == b" /")? + 1..]).into());
+    let paths: BTreeSet<PathBuf> = table.split(|byte| *byte == b'\n').filter_map(path).collect();
+    paths.into_iter().filter(|path| is_socket(path) && !name_services().any(|dir| path.starts_with(dir))).collect()
+}
+
+fn is_socket(path: &Path) -> bool {
+    path.metadata().is_ok_and(|found| found.file_type().is_socket())
 }
 
 /// What is shown empty but writable, so that the command can start such a service of its own.
 pub fn private(uid: u32) -> Vec<PathBuf> {
-    let mut places = vec![PathBuf::from(format!("/run/user/{uid}"))];
+    let mut places = vec![PathBuf::from(format!("/run/user/{uid}")), "/dev/shm".into()];
     for temporary in [Some("/tmp".into()), dir_from_env("TMPDIR"), dir_from_env("TMUX_TMPDIR")].into_iter().flatten() {
         let patterns = IN_TEMPORARY.iter().map(|name| temporary.join(name.replace("UID", &uid.to_string())));
         places.extend(patterns.flat_map(|pattern| matching(&pattern)).filter(|path| holds_sockets(path)));

@@ -50,6 +50,9 @@ const IOCTLS: &[(u32, u32)] = if cfg!(any(target_arch = "x86_64", target_arch = 
 ///
 /// The filter is written by hand, because `seccompiler` makes filters that kill every 32-bit program.
 pub fn forbid_typing() -> io::Result<()> {
+    if IOCTLS.is_empty() {
+        return Err(io::Error::other("there is none for this processor"));
+    }
     // Offsets in `struct seccomp_data`. The kernel ignores the upper half of the request.
     let (number, architecture, request) = (0, 4, 24);
     let step = |code: u32, k: u32, jt: u8, jf: u8| sock_filter { code: code as u16, jt, jf, k };

@@ -130,6 +130,7 @@ impl Field<'_> {
             "packages" => settings.packages = self.choice()?,
             "checks" => self.each(|text, _| settings.add_check(text))?,
             "writableDirs" => self.each(|text, _| settings.add_writable_dir(text))?,
+            "passEnv" => self.each(|text, _| settings.add_passed_variable(text))?,
             "approvalMode" => settings.approval_mode = self.choice()?,
             "approvalTimeout" => {
                 let seconds = self.number().ok_or_else(|| self.expected("a number of seconds", "120"))?;
@@ -155,7 +156,7 @@ impl Field<'_> {
 
     fn add_patterns(&self, settings: &mut Settings, list: fn(&mut PathLists) -> &mut Vec<ListedPattern>) -> Result<()> {
         self.each(|text, place| {
-            let pattern = Pattern::parse(text, &settings.workspace)?;
+            let pattern = Pattern::parse_for(self.key, text, &settings.workspace)?;
             list(&mut settings.paths).push(ListedPattern { pattern, source: self.file.source, place: Some(place) });
             Ok(())
         })

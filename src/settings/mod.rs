@@ -116,6 +116,8 @@ pub struct Settings {
     pub checks: Vec<String>,
     /// Without the defaults, which depend on the agent.
     pub writable_dirs: Vec<WritableDir>,
+    /// Variables that confined commands get though they look like secrets. `*` stands for any run of characters.
+    pub pass_env: Vec<String>,
     pub approval_mode: ApprovalMode,
     pub approval_timeout: Duration,
     pub require_approval_for: Vec<String>,
@@ -166,6 +168,7 @@ impl Settings {
             packages: PackageAccess::default(),
             checks: Vec::new(),
             writable_dirs: Vec::new(),
+            pass_env: Vec::new(),
             approval_mode: ApprovalMode::default(),
             approval_timeout: Duration::from_secs(120),
             require_approval_for: Vec::new(),
@@ -243,6 +246,20 @@ impl Settings {
         Ok(())
     }
 
+    fn add_passed_variable(&mut self, name: &str) -> Result<()> {
+        let name = name.trim();
+        if name.is_empty() || name.contains(|c: char| matches!(c, '=' | '$' | ',' | '?') || c.is_whitespace()) {
+            // What follows `=` would be the secret itself.
+            let shown = name.split('=').next().unwrap_or_default();
+            return Err(invalid(
+                format!("{shown:?} is to be only a variable's name"),
+                "Write it like NPM_TOKEN or AWS_*, one to an entry.",
+            ));
+        }
+        self.pass_env.push(name.into());
+        Ok(())
+    }
+
     fn set_approval_timeout(&mut self, seconds: u64) -> Result<()> {
         if seconds > 86_400 {
             return Err(invalid(format!("{seconds} seconds is more than a day"), "Use at most 86400."));
@@ -284,7 +301,8 @@ fn split_negation(text: &str) -> (bool, &str) {
 /// Parses one source's entries for the list that `name` stands for.
 pub fn parse_list(name: &str, texts: &[String], workspace: &Path, source: Source) -> Result<Vec<ListedPattern>> {
     check_length(texts.len()).map_err(at(name))?;
-    let listed = |text: &String| Ok(ListedPattern { pattern: Pattern::parse(text, workspace)?, source, place: None });
+    let listed =
+        |text: &String| Ok(ListedPattern { pattern: Pattern::parse_for(name, text, workspace)?, source, place: None });
     texts.iter().map(listed).collect::<Result<_>>().map_err(at(name))
 }
 

@@ -15,7 +15,7 @@ pub struct Overrides {
     /// Let matching paths be neither read nor changed
     #[arg(long = "forbid", value_name = "PATTERN")]
     pub forbidden_paths: Vec<String>,
-    /// Let matching forbidden paths be read
+    /// Let matching forbidden paths be read, or closed ones outside the workspace
     #[arg(long = "readable", value_name = "PATTERN")]
     pub readable_paths: Vec<String>,
     /// Let matching paths change freely, with no history kept of them
@@ -39,6 +39,10 @@ pub struct Overrides {
     /// A directory outside the workspace that stays writable
     #[arg(long = "writable", value_name = "DIR", value_parser = absolute)]
     pub writable_dirs: Vec<String>,
+    /// Pass this variable on, though it looks like a secret; * may stand in the name
+    #[arg(long = "env", value_name = "NAME")]
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub pass_env: Vec<String>,
     /// What happens to a call that needs approval [default: ask]
     #[arg(long, value_name = "MODE")]
     pub approval_mode: Option<ApprovalMode>,
@@ -75,6 +79,9 @@ impl Overrides {
         }
         for dir in &self.writable_dirs {
             settings.add_writable_dir(dir).map_err(at("--writable"))?;
+        }
+        for name in &self.pass_env {
+            settings.add_passed_variable(name).map_err(at("--env"))?;
         }
         if let Some(seconds) = self.approval_timeout {
             settings.set_approval_timeout(seconds).map_err(at("--approval-timeout"))?;

@@ -3,7 +3,7 @@
 //! A pattern covers what it matches and all that is below. So `dir`, `dir/`, `./dir` and `dir/**` share one stem.
 
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use globset::{Glob, GlobBuilder, GlobSet};
 use safe_workflow_fs::WsPath;
@@ -23,10 +23,25 @@ pub struct Pattern {
     taken_back: bool,
     /// Written as an absolute path, so it names one place.
     is_absolute: bool,
+    /// That place is not in the workspace. The stem is then relative to `/`.
+    is_outside: bool,
 }
 
 impl Pattern {
     pub fn parse(written: &str, workspace: &Path) -> Result<Self> {
+        Self::parse_with(written, workspace, false)
+    }
+
+    /// For the list that has this key or flag. Only what is forbidden or readable can lie outside the workspace.
+    pub fn parse_for(list: &str, written: &str, workspace: &Path) -> Result<Self> {
+        Self::parse_with(
+            written,
+            workspace,
+            matches!(list, "forbiddenPaths" | "--forbid" | "readablePaths" | "--readable"),
+        )
+    }
+
+    fn parse_with(written: &str, workspace: &Path, may_leave: bool) -> Result<Self> {
         if written.len() > MAX_LENGTH {
             let message = format!("a pattern of {} bytes is longer than the limit of {MAX_LENGTH}", written.len());
             return Err(Error::new(Code::LimitExceeded, message, "Use a shorter one, with a wildcard."));
@@ -45,13 +60,17 @@ impl Pattern {
         if has_stray_backslash(text) {
             return Err(bad("has a backslash in it", "Separate directories with /. For a literal *, write [*]."));
         }
-        let is_absolute = text.starts_with('/');
-        let relative = match is_absolute {
-            true => Path::new(text).strip_prefix(workspace).ok().and_then(Path::to_str).ok_or_else(leaves)?,
-            false => text,
-        };
+        let (path, may_be_absolute) = (super::expand_tilde(Path::new(text)), may_leave || !text.starts_with('~'));
+        let is_absolute = path.is_absolute() && may_be_absolute;
+        // The guard knows files by their real paths, and a home directory is often reached through a symlink.
+        let is_outside = is_absolute && may_leave && !path.starts_with(workspace);
+        let path = if is_outside { super::resolved(&path) } else { path };
+        let is_outside = is_outside && !path.starts_with(workspace);
+        let top = if is_outside { Path::new("/") } else { workspace };
+        let relative =
+            if is_absolute { path.strip_prefix(top).ok().and_then(Path::to_str).ok_or_else(leaves)? } else { text };
         let mut names: Vec<_> = relative.split('/').filter(|name| !matches!(*name, "" | ".")).collect();
-        if names.contains(&"..") || text == "~" || text.starts_with("~/") {
+        if names.contains(&"..") || (!is_absolute && (text == "~" || text.starts_with("~/"))) {
             return Err(leaves());
         }
         while names.pop_if(|name| *name == "**").is_some() {}
@@ -60,7 +79,7 @@ impl Pattern {
             let hint = r"Correct it. For a literal bracket or brace, put \ before it.";
             return Err(bad(&format!("is not a valid glob: {}", error.kind()), hint));
         }
-        Ok(Self { text: written.trim().into(), stem, taken_back, is_absolute })
+        Ok(Self { text: written.trim().into(), stem, taken_back, is_absolute, is_outside })
     }
 
     /// The pattern that names exactly `path`, as nearly as text can.
@@ -91,9 +110,20 @@ impl Pattern {
         self.taken_back
     }
 
+    pub fn is_outside(&self) -> bool {
+        self.is_outside
+    }
+
+    /// For a pattern outside the workspace: the deepest path above or at all that it covers.
+    pub fn top_outside(&self) -> Option<PathBuf> {
+        let literal = self.stem.split('/').take_while(|name| !name.contains(WILDCARDS));
+        self.is_outside.then(|| Path::new("/").join(literal.collect::<PathBuf>()))
+    }
+
     /// Whether the two are spellings of one pattern.
     pub fn is_same_as(&self, other: &Self) -> bool {
-        (&self.stem, self.taken_back, self.is_absolute) == (&other.stem, other.taken_back, other.is_absolute)
+        let facts = |it: &Self| (it.taken_back, it.is_absolute, it.is_outside);
+        self.stem == other.stem && facts(self) == facts(other)
     }
 
     /// This compiles the pattern each time. For many paths, keep a [`Self::matcher`].

@@ -181,6 +181,7 @@ pub fn destroy(store: &StoreDir) -> Result<()> {
         store.rename(BINDING_FILE, INCOMPLETE_FILE)?;
         store.sync()?;
     }
+    super::layers::clear(&store.path().join(super::layers::LAYERS_DIR));
     super::create::empty(store)?;
     store.remove(INCOMPLETE_FILE)?;
     if let Some(home) = home().and_then(|home| StoreDir::at(&home).ok()) {

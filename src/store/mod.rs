@@ -9,6 +9,7 @@ mod copy;
 mod create;
 mod dir;
 mod format;
+pub mod layers;
 mod locate;
 mod repair;
 mod state_dir;

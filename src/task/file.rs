@@ -77,10 +77,12 @@ fn make_harmless(contract: &mut Contract, workspace: &Path) -> Vec<String> {
     contract.distrust();
     // The old plugin took any text for a pattern and a backslash for a slash, and one that left the workspace matched nothing.
     let was_narrow = !contract.allowed_paths.is_empty();
-    for patterns in [&mut contract.allowed_paths, &mut contract.forbidden_paths] {
+    for (key, patterns) in
+        [("allowedPaths", &mut contract.allowed_paths), ("forbiddenPaths", &mut contract.forbidden_paths)]
+    {
         patterns.retain_mut(|pattern| {
             *pattern = pattern.replace('\\', "/");
-            let fault = Pattern::parse(pattern, workspace).err();
+            let fault = Pattern::parse_for(key, pattern, workspace).err();
             notes.extend(fault.as_ref().map(|fault| format!("In the contract, {fault}, so it matches nothing.")));
             fault.is_none()
         });

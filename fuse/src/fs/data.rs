@@ -32,8 +32,14 @@ pub(crate) struct Written {
 
 /// Fills `buffer` unless the file ends first: the kernel takes a short read for the end.
 pub(crate) fn read(fs: &Fs, handle: HandleId, offset: u64, buffer: &mut [u8]) -> Result<usize> {
-    let file = resolve::file_of_handle(fs, handle)?;
-    let mut filled = 0;
+    let handle = fs.handles().get(handle)?;
+    if let Some(bytes) = handle.substitute() {
+        let rest = bytes.get(offset as usize..).unwrap_or_default();
+        let count = rest.len().min(buffer.len());
+        buffer[..count].copy_from_slice(&rest[..count]);
+        return Ok(count);
+    }
+    let (file, mut filled) = (resolve::file_of(fs, &handle)?, 0);
     while filled < buffer.len() {
         match rustix::io::pread(&file, &mut buffer[filled..], offset + filled as u64)? {
             0 => break,
@@ -99,6 +105,10 @@ pub(crate) fn allocate(
 }
 
 pub(crate) fn copy(fs: &Fs, op: &Operation, from: (HandleId, u64), to: (HandleId, u64), length: u64) -> Result<usize> {
+    // On this the kernel reads and writes instead.
+    if fs.handles().get(from.0)?.substitute().is_some() {
+        return Err(Errno::OPNOTSUPP);
+    }
     let source = resolve::file_of_handle(fs, from.0)?;
     let length = length.min(COPY_LIMIT).min(Stat::of(&source)?.size.saturating_sub(from.1));
     if length == 0 {

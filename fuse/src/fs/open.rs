@@ -54,10 +54,12 @@ fn ask<T>(
     fs: &Fs,
     (caller, access, approved): (Caller, Access, bool),
     file: Located,
-    then: impl FnOnce(Located) -> Result<T>,
+    then: impl FnOnce(Located, Option<Vec<u8>>) -> Result<T>,
 ) -> Result<Asked<T>> {
     match if approved { Admission::Granted } else { fs.warden().open(caller, &file.subject(), access) } {
-        Admission::Granted => then(file).map(Asked::Done),
+        Admission::Granted => then(file, None).map(Asked::Done),
+        Admission::Substituted(bytes) if !access.write => then(file, Some(bytes)).map(Asked::Done),
+        Admission::Substituted(_) => Err(Errno::PERM),
         Admission::Refused(errno) => Err(errno),
         Admission::Deferred(start) => Ok(Asked::Deferred(start)),
     }
@@ -66,7 +68,7 @@ fn ask<T>(
 pub(crate) fn read_link(fs: &Fs, op: &Operation, node: NodeId, approved: bool) -> Result<Asked<Vec<u8>>> {
     let claim = op.claim(fs, &[Need::Paths(node)])?;
     let asking = (op.caller(), Access { read: true, write: false }, approved);
-    ask(fs, asking, resolve::locate(fs, &claim, node, None)?, |link| {
+    ask(fs, asking, resolve::locate(fs, &claim, node, None)?, |link, _| {
         Ok(rustix::fs::readlinkat(&link.file, c"", Vec::new())?.into_bytes())
     })
 }
@@ -93,7 +95,11 @@ pub(crate) fn open(
         claim.require_names_of(&file.subject())?;
     }
     // A repeat was admitted before its truncation was put off, and the truncation is judged again.
-    ask(fs, (op.caller(), access, approved || op.is_repeat()), file, |mut file| {
+    ask(fs, (op.caller(), access, approved || op.is_repeat()), file, |mut file, substitute| {
+        if let Some(bytes) = substitute {
+            let handle = fs.handles().insert(Handle::substituting(node, bytes));
+            return Ok(Opened { handle, keep_cache: false, direct: true, flush: false });
+        }
         if !is_open {
             file.file = fs.budget().count(reopen(&file.file, mode)?);
         }
@@ -189,5 +195,9 @@ fn prefill(fs: &Fs, node: NodeId, file: &Located) -> bool {
 pub(crate) fn release(fs: &Fs, id: HandleId) {
     if let Some(handle) = fs.handles().remove(id) {
         fs.locks().handle_closed(id, &handle);
+        // A mapping or a splice fills the page cache even so.
+        if handle.substitute().is_some() {
+            fs.later(move |fs| fs.notices().drop_pages(handle.node()));
+        }
     }
 }

@@ -14,7 +14,7 @@ use rustix::io::Errno;
 use rustix::mount::{MountFlags, UnmountFlags};
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
 
-use super::{FS_TYPE, Options};
+use super::Options;
 
 const HELPER: &str = "fusermount3";
 
@@ -67,18 +67,20 @@ pub(super) fn attach(at: &Path, options: &Options) -> Result<OwnedFd, MountError
     let (uid, gid) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
     let data = format!("fd={},rootmode=40000,user_id={uid},group_id={gid},{common}", device.as_raw_fd());
     let data = CString::new(data).map_err(|error| MountError::io("mount", at, error))?;
-    match rustix::mount::mount(&options.source, at, FS_TYPE, MountFlags::NOSUID | MountFlags::NODEV, &*data) {
+    let mut flags = MountFlags::NOSUID | MountFlags::NODEV;
+    flags.set(MountFlags::RDONLY, options.is_view);
+    match rustix::mount::mount(&options.source, at, options.fs_type(), flags, &*data) {
         Ok(()) => Ok(device),
-        Err(Errno::PERM) => attach_with_helper(at, &options.source, common),
+        Err(Errno::PERM) => attach_with_helper(at, options, common),
         Err(errno) => Err(MountError::io("mount", at, errno)),
     }
 }
 
-fn attach_with_helper(at: &Path, source: &str, common: &str) -> Result<OwnedFd, MountError> {
+fn attach_with_helper(at: &Path, options: &Options, common: &str) -> Result<OwnedFd, MountError> {
     let (ours, theirs) = UnixStream::pair().map_err(|error| MountError::io("mount", at, error))?;
-    let source = source.replace('\\', r"\\").replace(',', r"\,");
-    let subtype = FS_TYPE.trim_start_matches("fuse.");
-    let options = format!("{common},nosuid,nodev,subtype={subtype},fsname={source}");
+    let source = options.source.replace('\\', r"\\").replace(',', r"\,");
+    let (subtype, access) = (options.fs_type().trim_start_matches("fuse."), if options.is_view { "ro" } else { "rw" });
+    let options = format!("{common},{access},nosuid,nodev,subtype={subtype},fsname={source}");
     // The helper sends the descriptor over the socket that this variable names.
     run(Command::new(HELPER).args(["-o", &options]).env("_FUSE_COMMFD", "0").stdin(OwnedFd::from(theirs)), at)?;
 

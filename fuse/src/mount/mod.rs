@@ -13,6 +13,7 @@ use crate::{Caches, Warden, kernel};
 
 /// The filesystem type that the mount table shows.
 pub const FS_TYPE: &str = "fuse.safe-workflow";
+const VIEW_TYPE: &str = "fuse.safe-workflow-view";
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
@@ -23,6 +24,14 @@ pub struct Options {
     /// This process's user namespace maps only its own ids. Every file is shown as owned by them, because the kernel
     /// would not change or remove a file whose owner it cannot map; the real filesystem still decides.
     pub single_id: bool,
+    /// It is read-only, and has a type of its own, so that nothing takes it for a workspace.
+    pub is_view: bool,
+}
+
+impl Options {
+    fn fs_type(&self) -> &'static str {
+        if self.is_view { VIEW_TYPE } else { FS_TYPE }
+    }
 }
 
 /// Unmounts when dropped.
@@ -87,14 +96,14 @@ impl Drop for Mount {
     }
 }
 
-/// The mounts of this filesystem, oldest first.
+/// The mounts over workspaces, oldest first.
 pub fn mounts() -> std::io::Result<Vec<MountEntry>> {
     Ok(mount_table()?.into_iter().filter(|mount| mount.fs_type == FS_TYPE).collect())
 }
 
 /// The topmost mount of this filesystem at exactly `at`, an absolute path without symlinks.
 pub fn mounted_at(at: &Path) -> Option<MountEntry> {
-    mounts().ok()?.into_iter().rfind(|mount| mount.at == at)
+    mount_table().ok()?.into_iter().rfind(|mount| mount.at == at && [FS_TYPE, VIEW_TYPE].contains(&&*mount.fs_type))
 }
 
 /// Removes the mounts that killed servers left at `at`, and says whether there were any. A live mount stays.

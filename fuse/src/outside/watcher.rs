@@ -20,8 +20,8 @@ use super::visitor::Visitor;
 use crate::descriptors::CountedFd;
 use crate::nodes::NodeId;
 
-/// NFS, SMB (three kinds), 9P and Ceph accept a watch, and say nothing of what other machines do.
-const REMOTE: [u32; 6] = [0x6969, 0x517b, 0xff53_4d42, 0xfe53_4d42, 0x0102_1997, 0x00c3_6400];
+/// NFS, SMB (three kinds), 9P, Ceph, and FUSE with virtiofs accept a watch, and say nothing of what is done at their far end.
+const REMOTE: [u32; 7] = [0x6969, 0x517b, 0xff53_4d42, 0xfe53_4d42, 0x0102_1997, 0x00c3_6400, 0x6573_5546];
 
 /// More events than the kernel queues by default. A batch ends here even if a busy writer keeps adding.
 const BATCH_LIMIT: usize = 32 * 1024;

@@ -23,6 +23,8 @@ pub const FACTS: AgentFacts = AgentFacts {
             IfPresent("AGENTS.md"),
         ],
     }],
+    settings: &[],
+    keys: &["DEEPSEEK_*", "DSH_*"],
     prepare: Some(home::prepare),
 };
 

@@ -25,8 +25,10 @@ pub struct GuardBanner {
     contract: Option<Contract>,
     forbidden_files: Vec<String>,
     /// Outside the workspace, under `run`.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub writable: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub writable: Option<Vec<String>>,
+    /// The names of the variables that the command does not get, under `run`.
+    pub withheld: Vec<String>,
     pub notes: Vec<String>,
 }
 
@@ -40,7 +42,8 @@ impl GuardBanner {
             rules: banner.rules.clone(),
             contract: banner.contract.clone().filter(Contract::is_open),
             forbidden_files: banner.forbidden_files.clone(),
-            writable: Vec::new(),
+            writable: None,
+            withheld: Vec::new(),
             notes: banner.notes.clone(),
         }
     }
@@ -58,8 +61,12 @@ impl GuardBanner {
             let more = if rest.is_empty() { String::new() } else { format!(" and {} more", rest.len()) };
             row("closed", format!("{}{more} (to open one: --readable {})", shown.join(", "), quoted(first)));
         }
-        if !self.writable.is_empty() {
-            row("outside", format!("read-only, except {}", self.writable.join(", ")));
+        if let Some(writable) = &self.writable {
+            let except = if writable.is_empty() { String::new() } else { format!(", except {}", writable.join(", ")) };
+            row("outside", format!("read-only{except}; dot entries in ~ are closed; caches and /tmp are private"));
+        }
+        if let Some(first) = self.withheld.first() {
+            row("withheld", format!("{} (to pass one: --env {})", self.withheld.join(", "), quoted(first)));
         }
         self.notes.iter().for_each(|note| row("note", note.clone()));
 

@@ -20,6 +20,7 @@ use crate::control::{self, StartOptions};
 use crate::error::{Code, Context, Error, Result};
 use crate::sandbox::{self, Bind, CommandEnd, Confined, Invocation, MappedIds, Openings, ProcMount, Sandbox, User};
 use crate::settings::{Overrides, with_tilde};
+use crate::store::layers;
 use crate::text;
 
 /// The exit status that a shell reports for `SIGKILL`.
@@ -75,27 +76,34 @@ fn run_confined(Args { agent, mut command, rules }: Args, global: &Global) -> Re
     let mut binds = vec![Bind { source: private.path().into(), target: private.path().into(), writable: false }];
     binds.extend(state.binds);
     let (workspace, socket) = (settings.workspace.clone(), serving.socket.clone());
-    let openings = Openings::new(&settings, serving.banner.store_dir.as_deref().unwrap_or_default().as_ref());
+    let store = serving.banner.store_dir.as_deref().unwrap_or_default();
+    let openings = Openings::new(&settings, store.as_ref(), &socket, agent.map_or(&[], Agent::keys));
     let sandbox = Sandbox { workspace, socket, user, openings, binds };
     let ending = Confined::prepare(&sandbox, &Invocation { command, cwd }).and_then(|confined| {
         let mut banner = GuardBanner::new(&settings, &serving);
         banner.agent = agent.map(|agent| agent.to_string());
         banner.notes.extend(state.notes);
+        banner.withheld = sandbox.openings.withheld.iter().map(|name| name.to_string_lossy().into_owned()).collect();
         describe_sandbox(&mut banner, &confined, is_machine_root);
         // Standard output belongs to the command.
         note!("{}", if global.json { text::json(&banner) } else { banner.render(true) });
         confined.run(Some(guard.channel.as_fd()))
     });
     guard.channel.hang_up();
-    let summary: Option<Summary> = guard.channel.receive();
+    let mut summary: Option<Summary> = guard.channel.receive();
     guard.reap();
+    if layers::keep_within(&sandbox.openings.layers, settings.max_store_size) {
+        let warning = "The agent's private caches and temporary files outgrew --max-store-size, and were cleared.";
+        summary.iter_mut().for_each(|summary| summary.warnings.push(warning.into()));
+    }
     Ok(conclude(&settings.workspace, ending?, summary, global.json))
 }
 
 /// Adds to the banner what the command can write outside the workspace, and where the sandbox is weaker than usual.
 fn describe_sandbox(banner: &mut GuardBanner, confined: &Confined, is_machine_root: bool) {
     let layout = confined.layout();
-    banner.writable = layout.writable.iter().filter(|path| !path.is_file()).map(|path| with_tilde(path)).collect();
+    banner.writable =
+        Some(layout.writable.iter().filter(|path| !path.is_file()).map(|path| with_tilde(path)).collect());
     for (path, reason) in &layout.passed_over {
         banner.notes.push(format!("{} stays read-only: {reason}", with_tilde(path)));
     }

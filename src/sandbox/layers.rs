@@ -1,0 +1,70 @@
+//! Private layers over caches and temporary directories. The person's content shows through, and what the command writes
+//! goes elsewhere, so the person's tools never run it. A socket that was bound below a layer cannot be reached through it.
+//!
+//! Each place has a directory in the store's `layers/`. Under `run` they are mounted in the namespace that the guard
+//! shares, so its checks find them mounted and see what the agent sees.
+
+use std::fs::{self, File, Permissions};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, lchown};
+use std::path::{Path, PathBuf};
+
+use rustix::mount::{MountFlags, mount};
+use safe_workflow_fs::{MountEntry, fd_path};
+
+use super::User;
+
+pub struct Layer {
+    /// What is to appear at the place.
+    pub source: PathBuf,
+    /// Keeps `gc` and a second overlay away from it.
+    _lock: Option<File>,
+}
+
+impl Layer {
+    /// Where the kernel makes no overlay, the place begins empty. It is never shared.
+    pub fn over(place: &Path, layers: &Path, user: User, mounts: &[MountEntry]) -> io::Result<Self> {
+        let key = blake3::hash(place.as_os_str().as_bytes()).to_hex();
+        let dir = layers.join(format!("{}-{}", user.uid, &key[..16]));
+        let (upper, merged) = (dir.join("upper"), dir.join("merged"));
+        if mounts.iter().any(|mount| mount.at == merged) {
+            return Ok(Self { source: merged, _lock: None });
+        }
+        fs::create_dir_all(&dir)?;
+        let lock = File::open(&dir).ok().filter(|lock| lock.try_lock().is_ok());
+        make_upper(&upper, place, user)?;
+        if !place.is_dir() {
+            return Ok(Self { source: upper, _lock: lock });
+        }
+        // A layer cannot last if it is in use, lies in its own place, or is on a filesystem that takes no overlay.
+        let in_memory = || {
+            let memory = dir.join("memory");
+            fs::create_dir_all(&memory)?;
+            mount("tmpfs", &memory, "tmpfs", MountFlags::NODEV, c"mode=700")?;
+            make_upper(&memory.join("upper"), place, user).and_then(|()| overlay(place, &memory, &merged))
+        };
+        let is_mounted = (lock.is_some() && overlay(place, &dir, &merged).is_ok()) || in_memory().is_ok();
+        Ok(Self { source: if is_mounted { merged } else { upper }, _lock: lock })
+    }
+}
+
+/// The layer's root shows the mode and owner of this one.
+fn make_upper(upper: &Path, place: &Path, user: User) -> io::Result<()> {
+    let found = place.metadata()?;
+    if !upper.try_exists()? {
+        if found.is_dir() { fs::create_dir(upper) } else { fs::write(upper, "") }?;
+        lchown(upper, user.is_another().then_some(user.uid), user.is_another().then_some(user.gid))?;
+    }
+    fs::set_permissions(upper, Permissions::from_mode(found.mode() & 0o1777 | 0o600))
+}
+
+fn overlay(place: &Path, dir: &Path, merged: &Path) -> io::Result<()> {
+    let work = dir.join("work");
+    [&work, merged].into_iter().try_for_each(fs::create_dir_all)?;
+    // By descriptor, since a path could hold the commas and colons that separate the options.
+    let opened = [File::open(place)?, File::open(dir.join("upper"))?, File::open(work)?];
+    let [lower, upper, work] = opened.each_ref().map(|dir| fd_path(dir).display().to_string());
+    let options = std::ffi::CString::new(format!("lowerdir={lower},upperdir={upper},workdir={work},userxattr"))?;
+    Ok(mount("overlay", merged, "overlay", MountFlags::NODEV, &*options)?)
+}

@@ -1,0 +1,112 @@
+//! What looks like a secret: a variable, a file's name, or a value in a file of settings.
+
+mod mask;
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::LazyLock;
+
+pub use mask::{mask, masked_file};
+
+use crate::rules::matches_shape;
+
+/// A name is secret if one of its words ends with one of these, as `PGPASSWORD` does.
+const ENDINGS: [&str; 9] =
+    ["KEY", "TOKEN", "SECRET", "SECRETS", "PASSWORD", "PASSWD", "PASSPHRASE", "CREDENTIAL", "CREDENTIALS"];
+/// These count only as whole words, since `GIT_ASKPASS` and `OLDPWD` are no secrets.
+const WORDS: [&str; 10] = ["PASS", "PWD", "KEYS", "AUTH", "CREDS", "PAT", "DSN", "JWT", "COOKIE", "WEBHOOK"];
+/// Git stops if one of its numbered keys is missing.
+const HARMLESS_NAMES: [&str; 2] = ["PWD", "GIT_CONFIG_KEY_*"];
+/// A shorter value would be found in text that is no secret.
+const MIN_REDACTED: usize = 8;
+
+/// Files that hold secrets wherever they lie.
+const SECRET_FILES: [&str; 16] = [
+    ".env",
+    ".env.*",
+    ".env~",
+    ".env-*",
+    "#.env*#",
+    "*.env",
+    ".envrc",
+    ".dev.vars*",
+    ".netrc",
+    ".pgpass",
+    ".pypirc",
+    ".git-credentials",
+    "id_rsa",
+    "id_dsa",
+    "id_ecdsa",
+    "id_ed25519",
+];
+/// Among those, the ones that only show which keys there are. `go.env` is a part of Go.
+const TEMPLATES: [&str; 6] = ["*.example", "*.sample", "*.template", "example.env", "sample.env", "go.env"];
+
+/// The shape by which a file of this name counts as secret, and whether it is only a template.
+pub fn secret_file(name: &[u8]) -> Option<(&'static str, bool)> {
+    // Every `open` asks this, and nearly every name fails here.
+    if !matches!(name, [b'.' | b'#', ..] | [b'i', b'd', b'_', ..] | [.., b'.', b'e', b'n', b'v']) {
+        return None;
+    }
+    let shape = SECRET_FILES.into_iter().find(|shape| matches_shape(shape, name))?;
+    Some((shape, TEMPLATES.iter().any(|shape| matches_shape(shape, name))))
+}
+
+fn is_secret_name(name: &[u8]) -> bool {
+    let upper = name.to_ascii_uppercase();
+    let is_secret = |word: &[u8]| {
+        ENDINGS.iter().any(|ending| word.ends_with(ending.as_bytes())) || WORDS.iter().any(|it| it.as_bytes() == word)
+    };
+    upper.split(|byte| !byte.is_ascii_alphabetic()).any(is_secret)
+        && !HARMLESS_NAMES.iter().any(|shape| matches_shape(shape, name))
+}
+
+/// A switch, or the path of a file, says nothing secret itself.
+fn is_secret_value(value: &[u8]) -> bool {
+    let is_path = || value.starts_with(b"/") && Path::new(OsStr::from_bytes(value)).exists();
+    !matches!(value, b"" | b"0" | b"1" | b"true" | b"false") && !is_path()
+}
+
+fn secret_variables() -> impl Iterator<Item = (OsString, OsString)> {
+    std::env::vars_os().filter(|(name, value)| {
+        (is_secret_name(name.as_bytes()) && is_secret_value(value.as_bytes())) || mask::has_login(value.as_bytes())
+    })
+}
+
+/// The names of this process's variables that look like secrets, less those that a shape in `passed` matches. Sorted.
+pub fn withheld<'a>(passed: impl Iterator<Item = &'a str> + Clone) -> Vec<OsString> {
+    let is_passed = |name: &OsString| passed.clone().any(|shape| matches_shape(shape, name.as_bytes()));
+    let mut names: Vec<_> = secret_variables().map(|(name, _)| name).filter(|name| !is_passed(name)).collect();
+    names.sort();
+    names
+}
+
+/// A command or its output, as the log may hold it.
+pub fn redact(text: &str) -> String {
+    static KNOWN: LazyLock<Vec<String>> = LazyLock::new(|| {
+        let values = secret_variables().filter_map(|(_, value)| value.into_string().ok());
+        values.filter(|value| value.len() >= MIN_REDACTED).collect()
+    });
+    let text = KNOWN.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "***"));
+    String::from_utf8_lossy(&mask(text.as_bytes(), b"***")).into_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_are_judged_by_their_words() {
+        for name in
+            ["GITHUB_TOKEN", "PGPASSWORD", "AWS_SECRET_ACCESS_KEY", "npm_config__authToken", "DB_PASS2", "MYSQL_PWD"]
+        {
+            assert!(is_secret_name(name.as_bytes()), "{name}");
+        }
+        for name in
+            ["PWD", "OLDPWD", "PATH", "GIT_AUTHOR_NAME", "GIT_ASKPASS", "GIT_CONFIG_KEY_0", "MAX_TOKENS", "KEYMAP"]
+        {
+            assert!(!is_secret_name(name.as_bytes()), "{name}");
+        }
+    }
+}
