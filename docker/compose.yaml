@@ -30,6 +30,7 @@ services:
       - SETFCAP
     security_opt:
       - apparmor=unconfined
+      - seccomp=./seccomp.json
       - no-new-privileges
     stdin_open: true
     tty: true

@@ -4,9 +4,11 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
 use rustix::fs::OFlags;
+use safe_workflow_fs::WsPath;
 
 use crate::Exclusion;
 use crate::fs::Fs;
+use crate::nodes::NodeId;
 
 /// These calls wait for requests to be served, so make them with no lock held that the warden takes, and never from the
 /// warden. They do nothing once the mount has ended, and do not keep the warden alive.
@@ -32,6 +34,15 @@ impl Caches {
     pub fn refresh(&self) {
         if let Some(fs) = self.fs.upgrade() {
             crate::outside::refresh(&fs);
+        }
+    }
+
+    /// Has the next [`Caches::refresh`] make the kernel look `path` up again, since its shadow has come or gone.
+    pub fn shadow_changed(&self, path: &WsPath) {
+        let (Some(fs), Some(dir)) = (self.fs.upgrade(), path.parent()) else { return };
+        let node = || fs.nodes().find(fs.root().stat(&dir).ok()??.id);
+        if let Some(parent) = if dir.is_root() { Some(NodeId::ROOT) } else { node() } {
+            fs.watcher().expire_soon(parent, path.name().into());
         }
     }
 

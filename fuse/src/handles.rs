@@ -24,6 +24,8 @@ pub(crate) struct Handle {
     file: OnceLock<CountedFd>,
     /// What is read through it in place of the file's content.
     substitute: Option<Vec<u8>>,
+    /// The copy that took the file's place when it was renamed onto a shadow. It gets each write too.
+    successor: OnceLock<CountedFd>,
     has_flock: AtomicBool,
     /// Keeps SQLite on the other side of the mount away while this is open.
     _shared_memory: Option<Arc<SharedMemory>>,
@@ -32,8 +34,8 @@ pub(crate) struct Handle {
 impl Handle {
     /// The handle is parked until [`Handle::keep_file`].
     pub fn new(node: NodeId, access: OFlags, is_direct: bool, shared_memory: Option<Arc<SharedMemory>>) -> Self {
-        let (file, substitute, has_flock) = Default::default();
-        Self { node, access, is_direct, file, substitute, has_flock, _shared_memory: shared_memory }
+        let (file, substitute, successor, has_flock) = Default::default();
+        Self { node, access, is_direct, file, substitute, successor, has_flock, _shared_memory: shared_memory }
     }
 
     /// It reads past the page cache, which is for the real content.
@@ -43,6 +45,10 @@ impl Handle {
 
     pub fn substitute(&self) -> Option<&[u8]> {
         self.substitute.as_deref()
+    }
+
+    pub fn successor(&self) -> Option<&CountedFd> {
+        self.successor.get()
     }
 
     pub fn node(&self) -> NodeId {
@@ -120,6 +126,13 @@ impl Handles {
 
     pub fn any(&self, node: NodeId, matches: impl Fn(&Handle) -> bool) -> bool {
         self.0.lock().by_node.get(&node).is_some_and(|handles| handles.iter().any(|handle| matches(handle)))
+    }
+
+    /// From now on, what is written through the node's handles goes to `successor` too.
+    pub fn write_through(&self, node: NodeId, successor: &CountedFd) {
+        for handle in self.0.lock().by_node.get(&node).into_iter().flatten() {
+            handle.successor.get_or_init(|| successor.clone());
+        }
     }
 
     pub fn any_file(&self, node: NodeId) -> Option<CountedFd> {

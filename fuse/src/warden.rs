@@ -1,5 +1,6 @@
 //! What the filesystem asks before it acts.
 
+use std::ffi::OsString;
 use std::ops::Range;
 use std::os::fd::BorrowedFd;
 
@@ -36,6 +37,24 @@ pub trait Warden: Send + Sync + 'static {
     /// A name came or went from outside, in a directory that the kernel knows. A change through the mount can be taken for
     /// one. This is called on the watcher's thread.
     fn noticed(&self, _path: &WsPath, _is_dir: bool) {}
+
+    /// The entry that stands in for the real one at `path`. If it does not exist, the mount shows nothing there.
+    fn shadow(&self, _path: &WsPath) -> Option<Shadow<'_>> {
+        None
+    }
+
+    /// The names in `dir` that have a [`Warden::shadow`].
+    fn shadowed_in(&self, _dir: &WsPath) -> Vec<OsString> {
+        Vec::new()
+    }
+}
+
+/// An entry of a directory of the warden's own.
+#[derive(Clone, Copy, Debug)]
+pub struct Shadow<'a> {
+    pub dir: BorrowedFd<'a>,
+    /// Its name there, in decimal.
+    pub number: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

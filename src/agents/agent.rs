@@ -5,7 +5,7 @@ use std::path::Path;
 
 use clap::ValueEnum;
 
-use super::state::{AgentState, StateDir, StateLocation};
+use super::state::{AgentState, StateDir};
 use super::{aider, claude, codex, dsh, gemini, opencode};
 use crate::error::Result;
 
@@ -13,10 +13,8 @@ use crate::error::Result;
 pub struct AgentFacts {
     /// The names of its program and its package. A final `*` stands for any ending.
     pub programs: &'static [&'static str],
-    /// The directories outside the workspace that it must be able to write.
+    /// The directories outside the workspace that hold its state.
     pub state: &'static [StateDir],
-    /// Its settings outside those directories, which it must be able to read with the keys in them.
-    pub settings: &'static [StateLocation],
     /// The variables by which it signs in to its provider. `*` stands for any run of characters.
     pub keys: &'static [&'static str],
     /// What else `run` must do for it. This gets the real path of each directory in `state`.

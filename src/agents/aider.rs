@@ -2,11 +2,18 @@
 
 use super::agent::{AgentFacts, PROVIDER_KEYS};
 use super::state::{StateDir, StateLocation};
+use crate::sandbox::Care::{Closed, Free};
 
 pub const FACTS: AgentFacts = AgentFacts {
     programs: &["aider", "aider-chat"],
-    state: &[StateDir { location: StateLocation::InHome(".aider"), closed: &[] }],
-    settings: &[StateLocation::InHome(".aider.conf.yml")],
+    state: &[
+        StateDir { location: StateLocation::InHome(".aider"), entries: &[], rest: Some(Free) },
+        StateDir {
+            location: StateLocation::InHome(""),
+            entries: &[(Closed, &[".aider.*.yml", ".aider.*.json"])],
+            rest: None,
+        },
+    ],
     keys: PROVIDER_KEYS,
     prepare: None,
 };

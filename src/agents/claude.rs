@@ -3,34 +3,34 @@
 use std::path::{Component, Path, PathBuf};
 
 use super::agent::AgentFacts;
-use super::state::Closed::{Directory, File, IfPresent};
-use super::state::{AgentState, StateDir, StateLocation, make_file, real};
-use crate::error::Result;
-use crate::settings::with_tilde;
+use super::state::{StateDir, StateLocation};
+use crate::sandbox::Care::{Closed, Free, Private, Records};
 
 const CONFIG_VARIABLE: &str = "CLAUDE_CONFIG_DIR";
 const CONFIG_IN_HOME: &str = ".claude";
+/// It lists MCP servers. It lies in the configuration directory if the variable names one, and otherwise in the home directory.
+const STATE_FILE: &str = ".claude.json*";
 
 pub const FACTS: AgentFacts = AgentFacts {
     programs: &["claude", "claude-code"],
-    state: &[StateDir {
-        location: StateLocation::Variable(CONFIG_VARIABLE, CONFIG_IN_HOME),
-        closed: &[
-            File("settings.json", "{}\n"),
-            File("settings.local.json", "{}\n"),
-            Directory("plugins"),
-            Directory("hooks"),
-            Directory("commands"),
-            Directory("agents"),
-            Directory("skills"),
-            // An installation of Claude Code itself.
-            Directory("local"),
-            IfPresent("CLAUDE.md"),
-        ],
-    }],
-    settings: &[],
+    state: &[
+        StateDir {
+            location: StateLocation::Variable(CONFIG_VARIABLE, CONFIG_IN_HOME),
+            entries: &[
+                (Private, &["settings.json", "settings.local.json", STATE_FILE]),
+                // `local` is an installation of Claude Code itself.
+                (
+                    Closed,
+                    &["plugins", "hooks", "commands", "agents", "skills", "local", "CLAUDE.md", "*.sh", "*.py", "*.js"],
+                ),
+                (Records, &["projects", "history.jsonl", "file-history", "plans", "shell-snapshots", "session-env"]),
+            ],
+            rest: Some(Free),
+        },
+        StateDir { location: StateLocation::InHome(""), entries: &[(Private, &[STATE_FILE])], rest: None },
+    ],
     keys: &["ANTHROPIC_*", "CLAUDE_*", "AWS_BEARER_TOKEN_BEDROCK"],
-    prepare: Some(open_state_file),
+    prepare: None,
 };
 
 /// Tools that change things, beside those that the guard knows by name.
@@ -58,20 +58,6 @@ pub const HARMLESS_TOOLS: &[&str] = &[
 ];
 /// The permission modes in which Claude Code puts a hook's question to the person.
 pub const ASKING_MODES: &[&str] = &["default", "acceptEdits", "plan"];
-
-/// `.claude.json` lies in the configuration directory if the variable names one, and otherwise in the home directory.
-fn open_state_file(state: &mut AgentState, directory: &Path) -> Result<()> {
-    let mut file = directory.join(".claude.json");
-    if std::env::var_os(CONFIG_VARIABLE).is_none() {
-        file = state.home().join(".claude.json");
-        make_file(&file, "{}\n")?;
-        file = real(&file)?;
-        state.refuse_overlap(&file)?;
-        state.bind(&file, &file, true);
-    }
-    state.notes.push(format!("Claude Code must write {}, which also lists its MCP servers", with_tilde(&file)));
-    Ok(())
-}
 
 pub fn config_directory() -> Option<PathBuf> {
     from_env(CONFIG_VARIABLE).or_else(|| Some(std::env::home_dir()?.join(CONFIG_IN_HOME)))

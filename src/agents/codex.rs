@@ -1,24 +1,21 @@
 //! What is known about Codex.
 
 use super::agent::AgentFacts;
-use super::state::Closed::{Directory, File, IfPresent};
 use super::state::{StateDir, StateLocation};
+use crate::sandbox::Care::{Closed, Copied, Free, Private, Records};
 
 pub const FACTS: AgentFacts = AgentFacts {
     programs: &["codex"],
     state: &[StateDir {
         location: StateLocation::Variable("CODEX_HOME", ".codex"),
-        closed: &[
-            File("config.toml", ""),
-            File("hooks.json", "{}\n"),
-            File(".env", ""),
-            Directory("rules"),
-            Directory("skills"),
-            Directory("plugins"),
-            IfPresent("AGENTS.md"),
+        entries: &[
+            (Private, &["*config.toml", "hooks.json"]),
+            (Closed, &[".env", "rules", "skills", "plugins", "AGENTS.md"]),
+            (Records, &["sessions", "archived_sessions", "history.jsonl", "shell_snapshots"]),
+            (Copied, &["*.sqlite", "memories"]),
         ],
+        rest: Some(Free),
     }],
-    settings: &[],
     keys: &["OPENAI_*", "AZURE_OPENAI_*", "CODEX_*"],
     prepare: None,
 };

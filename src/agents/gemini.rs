@@ -1,24 +1,20 @@
 //! What is known about Gemini CLI.
 
 use super::agent::AgentFacts;
-use super::state::Closed::{Directory, File, IfPresent};
 use super::state::{StateDir, StateLocation};
+use crate::sandbox::Care::{Closed, Copied, Free, Private};
 
 pub const FACTS: AgentFacts = AgentFacts {
     programs: &["gemini", "gemini-cli"],
     state: &[StateDir {
         location: StateLocation::InHome(".gemini"),
-        closed: &[
-            File("settings.json", "{}\n"),
-            Directory("extensions"),
-            Directory("commands"),
-            Directory("skills"),
-            Directory("policies"),
-            IfPresent(".env"),
-            IfPresent("GEMINI.md"),
+        entries: &[
+            (Private, &["settings.json", "trustedFolders.json"]),
+            (Closed, &["extensions", "commands", "skills", "policies", "hooks", ".env", "GEMINI.md"]),
+            (Copied, &["tmp", "history"]),
         ],
+        rest: Some(Free),
     }],
-    settings: &[],
     keys: &["GEMINI_*", "GOOGLE_API_KEY"],
     prepare: None,
 };

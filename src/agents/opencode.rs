@@ -1,19 +1,28 @@
-//! What is known about opencode. Its configuration and plugins are under the XDG config directory, which stays read-only.
+//! What is known about opencode.
 
 use super::agent::{AgentFacts, PROVIDER_KEYS};
-use super::state::Closed::Directory;
 use super::state::{StateDir, StateLocation};
+use crate::sandbox::Care::{Closed, Copied, Free};
 
 pub const FACTS: AgentFacts = AgentFacts {
     programs: &["opencode", "opencode-ai"],
     state: &[
-        StateDir { location: StateLocation::InVariable("XDG_STATE_HOME", ".local/state", "opencode"), closed: &[] },
+        StateDir {
+            location: StateLocation::InVariable("XDG_STATE_HOME", ".local/state", "opencode"),
+            entries: &[],
+            rest: Some(Free),
+        },
         StateDir {
             location: StateLocation::InVariable("XDG_DATA_HOME", ".local/share", "opencode"),
-            closed: &[Directory("bin")],
+            entries: &[(Closed, &["bin"]), (Copied, &["*.db", "storage", "snapshot"])],
+            rest: Some(Free),
+        },
+        StateDir {
+            location: StateLocation::InVariable("XDG_CONFIG_HOME", ".config", "opencode"),
+            entries: &[],
+            rest: Some(Closed),
         },
     ],
-    settings: &[StateLocation::InVariable("XDG_CONFIG_HOME", ".config", "opencode")],
     keys: PROVIDER_KEYS,
     prepare: None,
 };

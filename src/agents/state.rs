@@ -1,8 +1,4 @@
-//! What `run` opens for an agent outside the workspace.
-//!
-//! Agents save by renaming files in their own directory, so that directory must be writable. Whatever in it makes the
-//! agent run code (plugins, profiles, hooks) is mounted read-only on top, or one guarded session could prepare the next
-//! unguarded one. Only what exists can be mounted on, so a missing entry is first made, empty.
+//! Where an agent keeps its state outside the workspace, and what `run` lets it do there.
 
 use std::fs::{DirBuilder, OpenOptions};
 use std::io::{ErrorKind, Write};
@@ -11,13 +7,17 @@ use std::path::{Path, PathBuf};
 
 use super::Agent;
 use crate::error::{Code, Context, Error, Result};
-use crate::sandbox::Bind;
-use crate::settings::{self, expand_tilde, with_tilde};
+use crate::rules::matches_shape;
+use crate::sandbox::{Bind, Care, OwnPlace};
+use crate::settings::{self, expand_tilde};
 
 /// A directory in which an agent keeps its state.
 pub struct StateDir {
     pub location: StateLocation,
-    pub closed: &'static [Closed],
+    /// The shapes of its entries' names.
+    pub entries: &'static [(Care, &'static [&'static str])],
+    /// For all other entries. `None` if they are not the agent's.
+    pub rest: Option<Care>,
 }
 
 /// Where a [`StateDir`] is. Each default is relative to the home directory.
@@ -29,18 +29,9 @@ pub enum StateLocation {
     InVariable(&'static str, &'static str, &'static str),
 }
 
-/// An entry of an agent's directory that stays read-only.
-#[derive(Clone, Copy)]
-pub enum Closed {
-    Directory(&'static str),
-    /// The name, and the content with which a missing file is created.
-    File(&'static str, &'static str),
-    /// This one is not created if it is missing.
-    IfPresent(&'static str),
-}
-
-/// The mounts that give one run of an agent its state.
+/// What one run of an agent needs outside the workspace.
 pub struct AgentState {
+    pub places: Vec<OwnPlace>,
     /// To be mounted in this order.
     pub binds: Vec<Bind>,
     /// What the banner should tell the person, a line each.
@@ -55,21 +46,32 @@ impl AgentState {
     pub fn prepare(agent: Option<Agent>, workspace: &Path, private_dir: &Path) -> Result<Self> {
         let (workspace, private_dir) = (workspace.to_owned(), private_dir.to_owned());
         let home = settings::home().unwrap_or_else(|| "/nonexistent".into());
-        let mut state = Self { binds: Vec::new(), notes: Vec::new(), workspace, home, private_dir };
+        let (places, binds, notes) = Default::default();
+        let mut state = Self { places, binds, notes, workspace, home, private_dir };
         let Some(facts) = agent.and_then(Agent::facts) else { return Ok(state) };
-        for StateDir { location, closed } in facts.state {
-            let directory = state.open(&state.locate(location))?;
-            state.close(&directory, closed)?;
-            facts.prepare.map_or(Ok(()), |prepare| prepare(&mut state, &directory))?;
-        }
-        for path in facts.settings.iter().filter_map(|it| state.locate(it).canonicalize().ok()).collect::<Vec<_>>() {
-            state.bind(&path, &path, false);
+        for StateDir { location, entries, rest } in facts.state {
+            let dir = state.locate(location);
+            let dir = if rest.is_some_and(|rest| rest != Care::Closed) {
+                state.make(&dir)?
+            } else {
+                settings::resolved(&dir)
+            };
+            let entries =
+                entries.iter().flat_map(|(care, shapes)| shapes.iter().map(|shape| (shape.to_string(), *care)));
+            let place = OwnPlace { dir: dir.clone(), entries: entries.collect(), rest: *rest };
+            state.places.splice(..0, linked_from(&place));
+            state.places.push(place);
+            facts.prepare.map_or(Ok(()), |prepare| prepare(&mut state, &dir))?;
         }
         Ok(state)
     }
 
-    pub(super) fn home(&self) -> &Path {
-        &self.home
+    /// The directories in which something can be changed.
+    pub fn writable_dirs(&self) -> Vec<PathBuf> {
+        let cares = |place: &OwnPlace| {
+            place.entries.iter().map(|(_, care)| *care).chain(place.rest).any(|it| it != Care::Closed)
+        };
+        self.places.iter().filter(|place| cares(place)).map(|place| place.dir.clone()).collect()
     }
 
     pub(super) fn private_dir(&self) -> &Path {
@@ -88,14 +90,11 @@ impl AgentState {
         }
     }
 
-    /// Makes a directory writable, and returns its real path.
-    fn open(&mut self, directory: &Path) -> Result<PathBuf> {
+    /// Returns its real path.
+    fn make(&self, directory: &Path) -> Result<PathBuf> {
         self.refuse_overlap(directory)?;
         make_directory(directory)?;
-        let directory = real(directory)?;
-        self.refuse_overlap(&directory)?;
-        self.bind(&directory, &directory, true);
-        Ok(directory)
+        real(directory).and_then(|directory| self.refuse_overlap(&directory).map(|()| directory))
     }
 
     /// Fails if opening `directory` would lead around the guard, or would open the whole home directory.
@@ -111,28 +110,25 @@ impl AgentState {
         Err(Error::new(Code::Unsupported, message, "Give the agent a directory of its own, outside the workspace."))
     }
 
-    fn close(&mut self, directory: &Path, entries: &[Closed]) -> Result<()> {
-        for &entry in entries {
-            let (Closed::Directory(name) | Closed::File(name, _) | Closed::IfPresent(name)) = entry;
-            let path = directory.join(name);
-            if path.is_symlink() {
-                self.notes.push(format!("{} is a symlink, which the agent could replace", with_tilde(&path)));
-            } else if let Closed::Directory(_) = entry {
-                make_directory(&path)?;
-            } else if let Closed::File(_, nothing) = entry {
-                make_file(&path, nothing)?;
-            }
-            // If a symlink leads into the workspace, the guard's rules apply to its target.
-            if let Some(path) = path.canonicalize().ok().filter(|path| !path.starts_with(&self.workspace)) {
-                self.bind(&path, &path, false);
-            }
-        }
-        Ok(())
-    }
-
     pub(super) fn bind(&mut self, source: &Path, target: &Path, writable: bool) {
         self.binds.push(Bind { source: source.to_owned(), target: target.to_owned(), writable });
     }
+}
+
+/// Managers of dotfiles make an agent's settings symlinks. What one leads to gets the same care.
+fn linked_from(place: &OwnPlace) -> Vec<OwnPlace> {
+    let linked = |entry: std::fs::DirEntry| {
+        let fits = |(shape, _): &&(String, Care)| matches_shape(shape, entry.file_name().as_encoded_bytes());
+        let care = place.entries.iter().find(fits).map(|(_, care)| *care).or(place.rest);
+        let care = care.filter(|care| matches!(care, Care::Closed | Care::Private) && entry.path().is_symlink())?;
+        let target = entry.path().canonicalize().ok()?;
+        Some(OwnPlace {
+            dir: target.parent()?.into(),
+            entries: vec![(target.file_name()?.to_str()?.into(), care)],
+            rest: None,
+        })
+    };
+    place.dir.read_dir().into_iter().flatten().flatten().filter_map(linked).collect()
 }
 
 pub fn real(path: &Path) -> Result<PathBuf> {

@@ -55,6 +55,9 @@ pub struct StatusReply {
     pub blockers: Vec<String>,
     /// How many questions wait for a person.
     pub pending_questions: usize,
+    /// The paths whose changes only the agent sees, until a person accepts them.
+    #[serde(default)]
+    pub held: Vec<JsonPath>,
     /// What the agent can do next, and how it asks for more.
     pub hint: String,
     /// For the operator: that history has had to go, and the fix.

@@ -75,6 +75,8 @@ pub enum LogEvent {
         reason: Option<String>,
     },
     Change(LoggedChange),
+    /// A change went to a shadow, and not to the real file.
+    Held(LoggedChange),
     Denied(DeniedCount),
     Question(Box<Question>),
     Answer(LoggedAnswer),

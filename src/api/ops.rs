@@ -169,6 +169,7 @@ pub enum Permission {
     Recorded,
     Scratch,
     Ask,
+    Held,
     Refused,
 }
 
@@ -192,7 +193,7 @@ pub struct Pending {}
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PendingReply {
-    /// Oldest first.
+    /// Oldest first, and then the held changes.
     pub questions: Vec<Question>,
 }
 
@@ -285,6 +286,9 @@ pub struct Summary {
     pub checkpoint_id: String,
     /// All of them, since that checkpoint.
     pub changes: Vec<Difference>,
+    /// The changes that wait for a person, from this run or an earlier one.
+    #[serde(default)]
+    pub held: Vec<Question>,
     /// The latest distinct ones, oldest first.
     pub refusals: Vec<Refusal>,
     pub refusals_omitted: usize,

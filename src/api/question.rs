@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::text::JsonPath;
 
-/// Counts up from 1 in each run of the guard.
+/// Counts up in each run of the guard, from 1 or from after those of the held changes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct QuestionId(pub u64);
@@ -40,6 +40,8 @@ pub enum Topic {
     Path,
     /// A check's read of a forbidden file.
     Read,
+    /// A held change. It waits in the store, for as long as it takes.
+    Held,
 }
 
 /// `summary` and `details` are escaped, and can be shown as they are. The other texts are as the agent gave them.

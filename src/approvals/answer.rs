@@ -29,7 +29,11 @@ impl From<Decision> for Ruling<'_> {
     }
 }
 
-impl Ruling<'_> {
+impl<'a> Ruling<'a> {
+    pub fn once(decision: Decision, by: &'a Peer) -> Self {
+        Self { by: Some(by), ..decision.into() }
+    }
+
     pub fn log_event(&self, question: &Question) -> LogEvent {
         let lasts = self.scope.is_some() || question.topic == Topic::Read;
         LogEvent::Answer(LoggedAnswer {
@@ -143,6 +147,6 @@ fn is_covered(other: &Question, answered: &Question, matcher: &GlobSet) -> bool 
 pub fn unknown(id: QuestionId) -> Error {
     Error::new(Code::UnknownQuestion, format!("no question {id} is waiting"), "It was answered, or it timed out.")
         .for_operator(
-            "If it was asked, it has been answered or has timed out. `safe-workflow pending` lists those that wait.",
+            "If it was asked, it has been answered, has timed out, or was about a file that has changed again. `safe-workflow pending` lists those that wait.",
         )
 }

@@ -15,15 +15,15 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{Receiver, Sender};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
+pub use answer::{Ruling, unknown};
 pub use grants::Grants;
 pub use preview::Preview;
 pub use queue::WaiterId;
 
-use crate::api::{Decision, Event, LogEvent, Question, Show, Subscribe, Topic};
+use crate::api::{Decision, Event, LogEvent, Question, QuestionId, Show, Subscribe, Topic};
 use crate::error::Result;
 use crate::events::{Events, SessionId};
 use crate::process;
-use answer::Ruling;
 use queue::{OpenQuestion, QuestionQueue};
 
 /// How long a subscriber has to say that it shows a question, before the terminal is told of it.
@@ -53,8 +53,15 @@ struct ApprovalState {
 }
 
 impl Approvals {
-    pub fn new(events: Arc<Events>) -> Self {
-        Self { events, state: Mutex::default(), clock: Condvar::new() }
+    /// The numbers up to `taken` belong to held changes.
+    pub fn new(events: Arc<Events>, taken: QuestionId) -> Self {
+        let state = ApprovalState { queue: QuestionQueue::after(taken), ..ApprovalState::default() };
+        Self { events, state: Mutex::new(state), clock: Condvar::new() }
+    }
+
+    /// A number for a question that waits elsewhere.
+    pub fn next_id(&self) -> QuestionId {
+        self.state.lock().queue.next_id()
     }
 
     pub fn set_timeout(&self, timeout: Duration) {

@@ -63,6 +63,15 @@ struct Queued {
 }
 
 impl QuestionQueue {
+    pub fn after(taken: QuestionId) -> Self {
+        Self { questions_asked: taken.0, ..Self::default() }
+    }
+
+    pub fn next_id(&mut self) -> QuestionId {
+        self.questions_asked = self.questions_asked.saturating_add(1);
+        QuestionId(self.questions_asked)
+    }
+
     pub fn set_timeout(&mut self, timeout: Duration) {
         self.timeout = timeout;
     }
@@ -82,8 +91,7 @@ impl QuestionQueue {
         if question.is_about_files() && about_files().count() >= LIMITS.questions {
             return None;
         }
-        self.questions_asked += 1;
-        let id = QuestionId(self.questions_asked);
+        let id = self.next_id();
         let (question, grants) = (Question { id, ..question }, Arc::clone(grants));
         let asked = OpenQuestion { question, grants, waiters: BTreeMap::new(), has_failed: false };
         self.questions

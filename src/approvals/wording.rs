@@ -90,6 +90,9 @@ impl Question {
 
     /// Who asks, and why.
     pub fn origin(&self) -> String {
+        if self.topic == Topic::Held {
+            return format!("Only the agent sees it so far, because of {}.", text::line(&self.rule));
+        }
         format!("Asked by {} (pid {}), because {}.", text::line(&self.process), self.pid, text::line(&self.cause()))
     }
 

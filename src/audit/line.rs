@@ -11,6 +11,8 @@ use crate::text;
 
 /// The most bytes that a line's own fields take.
 pub const MAX_FIELDS: usize = 256 << 10;
+/// The fields that quote a command, or what one printed.
+const MAY_HOLD_SECRETS: [&str; 7] = ["command", "checks", "output", "summary", "details", "pattern", "taskPattern"];
 
 /// A line that was read back, with every field that it has, whether this version knows it or not. Its strings are raw:
 /// escape them before showing them.
@@ -68,12 +70,8 @@ impl EncodedEvent {
         let mut object = if let Ok(Value::Object(object)) = serde_json::to_value(event) { object } else { Map::new() };
         // The line's time stands in for a verification's own.
         object.shift_remove("at");
-        for (_, value) in
-            object.iter_mut().filter(|(name, _)| matches!(name.as_str(), "command" | "output" | "summary"))
-        {
-            if let Value::String(text) = value {
-                *text = crate::secrets::redact(text);
-            }
+        for (_, value) in object.iter_mut().filter(|(name, _)| MAY_HOLD_SECRETS.contains(&name.as_str())) {
+            redact(value);
         }
         let kind = object.shift_remove("kind").unwrap_or_default().to_string();
         let fields = text::json(&object);
@@ -86,6 +84,14 @@ impl EncodedEvent {
         let inner = self.fields.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')).unwrap_or_default();
         let comma = if inner.is_empty() { "" } else { "," };
         format!("{{\"at\":\"{at:.3}\",\"kind\":{},{inner}{comma}\"prev\":\"{prev}\"}}\n", self.kind)
+    }
+}
+
+fn redact(value: &mut Value) {
+    match value {
+        Value::String(text) => *text = crate::secrets::redact(text),
+        Value::Array(items) => items.iter_mut().for_each(redact),
+        _ => {}
     }
 }
 

@@ -8,11 +8,12 @@ use std::io;
 use std::os::unix::fs::FileExt;
 
 use rustix::fs::{OFlags, SeekFrom};
-use safe_workflow_fs::{Errno, Kind, Root, Stat, Time, WsPath};
+use safe_workflow_fs::{Errno, Kind, Root, Stat, Time, WsPath, fd_path};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Context, Result};
 use crate::rules::Relevance;
+use crate::shadows::Shadows;
 
 /// A file can change twice within one tick of its filesystem's clock, and keep its times. So they are trusted only if
 /// they were this old when the file was read. The coarsest clock, FAT's, ticks every two seconds.
@@ -70,6 +71,25 @@ impl Fingerprint {
         }
         prints.sort_unstable_by(|a, b| a.path.cmp(&b.path));
         Ok(Self(prints))
+    }
+
+    /// Puts the held changes in place of the real files, since a check sees those.
+    pub fn with_shadows(mut self, shadows: &Shadows, counts: impl Fn(&WsPath) -> bool) -> Result<Self> {
+        let (paths, mut buffer) = (shadows.below(&WsPath::root()), vec![0; BLOCK]);
+        if paths.is_empty() {
+            return Ok(self);
+        }
+        let dir = Root::new(&fd_path(shadows.dir())).cannot(|| "open the held changes")?;
+        self.0.retain(|print| paths.binary_search_by(|path| path.as_bytes().cmp(&print.path)).is_err());
+        for path in paths.iter().filter(|path| counts(path)) {
+            let Some((shadow, stat)) = shadows.get(path).zip(shadows.stat(path)) else { continue };
+            let content =
+                content(&dir, &WsPath::root().join(shadow.number.to_string()), &stat, &mut buffer)?.unwrap_or_default();
+            let (written, ctime) = (written(&stat), stat.ctime);
+            self.0.push(Print { path: path.as_bytes().into(), content, written, ctime, is_settled: false });
+        }
+        self.0.sort_unstable_by(|a, b| a.path.cmp(&b.path));
+        Ok(self)
     }
 
     /// The same for two fingerprints exactly if they do not differ. Without `key` it tells nothing about the files.

@@ -15,6 +15,7 @@ use super::Fingerprint;
 use crate::error::{Context, Result};
 use crate::rules::Relevance;
 use crate::settings::Source;
+use crate::shadows::Shadows;
 use crate::store::{EVIDENCE_DIR, Store};
 
 const KEY: &str = "key";
@@ -34,11 +35,17 @@ impl Fingerprints {
         Self { store, latest: Mutex::default(), key: Mutex::default() }
     }
 
-    pub fn take(&self, root: &Root, relevance: impl Fn(&WsPath, bool) -> Relevance) -> Result<Arc<Fingerprint>> {
+    pub fn take(
+        &self,
+        root: &Root,
+        shadows: &Shadows,
+        relevance: impl Fn(&WsPath, bool) -> Relevance,
+    ) -> Result<Arc<Fingerprint>> {
         let any_stored = || self.digests().iter().find_map(|digest| self.load(digest));
         let latest = self.latest.lock().clone();
         let earlier = latest.or_else(|| Some(Arc::new(any_stored()?.1))).unwrap_or_default();
-        let taken = Arc::new(Fingerprint::take(root, relevance, &earlier)?);
+        let counts = |path: &WsPath| relevance(path, false) == Relevance::Counts;
+        let taken = Arc::new(Fingerprint::take(root, &relevance, &earlier)?.with_shadows(shadows, counts)?);
         *self.latest.lock() = Some(Arc::clone(&taken));
         Ok(taken)
     }

@@ -16,7 +16,8 @@ use crate::text::{self, counted};
 pub enum QuestionsCommand {
     /// List the questions that wait for a person
     ///
-    /// A question that nobody answers in time is a no. None times out while `watch` is open.
+    /// A question that nobody answers in time is a no. None times out while `watch` is open. Held changes are listed
+    /// too, each with its diff. They never time out, and can be answered with no guard running.
     Pending,
     /// Say yes to a question
     ///
@@ -32,7 +33,7 @@ pub enum QuestionsCommand {
         /// Cover its like for the rest of the task, as `pending` describes
         #[arg(long)]
         task: bool,
-        /// Cover these paths for the rest of the task
+        /// Cover these paths for the rest of the task; for a held change, accept all that were listed there
         #[arg(long)]
         pattern: Option<String>,
     },
@@ -40,11 +41,14 @@ pub enum QuestionsCommand {
     Deny {
         /// The question's number, from `pending`
         id: QuestionId,
+        /// Also say no to the other questions about these paths
+        #[arg(long)]
+        pattern: Option<String>,
     },
 }
 
 pub fn run(command: QuestionsCommand, global: &Global) -> Result<ExitCode> {
-    let mut client = Client::connect(&global.workspace()?)?;
+    let mut client = Client::connect_or_open(&global.workspace()?)?;
     let answer = match command {
         QuestionsCommand::Pending => {
             global.show(&client.send(&Pending {})?, print_pending);
@@ -53,7 +57,7 @@ pub fn run(command: QuestionsCommand, global: &Global) -> Result<ExitCode> {
         QuestionsCommand::Approve { id, task, pattern } => {
             Answer { id: Some(id), approve: true, for_task: task, pattern }
         }
-        QuestionsCommand::Deny { id } => Answer { id: Some(id), approve: false, for_task: false, pattern: None },
+        QuestionsCommand::Deny { id, pattern } => Answer { id: Some(id), approve: false, for_task: false, pattern },
     };
     global.show(&client.send(&answer)?, |reply| say!("{}", outcome(&answer, reply)));
     Ok(ExitCode::SUCCESS)
@@ -78,7 +82,16 @@ pub fn on_event(event: Event) {
 pub fn outcome(answer: &Answer, reply: &AnswerReply) -> String {
     let asked = reply.answered.first().map(|question| format!("question {} ({})", question.id, question.summary));
     let asked = asked.unwrap_or_default();
+    let held: Vec<_> = reply
+        .answered
+        .iter()
+        .filter(|it| it.topic == Topic::Held)
+        .flat_map(|it| &it.path)
+        .map(ToString::to_string)
+        .collect();
     match (&reply.pattern, reply.answered.len()) {
+        _ if !held.is_empty() && answer.approve => format!("Accepted: {}.", held.join(", ")),
+        _ if !held.is_empty() => format!("Dropped the agent's version of {}.", held.join(", ")),
         _ if !answer.approve => format!("Denied {asked}."),
         (None, _) if reply.answered.first().is_some_and(|question| question.topic == Topic::Read) => {
             format!("Approved {asked}, for that check until the task ends.")

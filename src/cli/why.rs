@@ -56,6 +56,7 @@ fn present(explanation: &Explanation) {
         Permission::Recorded => style("yes, recorded").green(),
         Permission::Scratch => style("yes, not recorded").green(),
         Permission::Ask => style("when a person says so").yellow(),
+        Permission::Held => style("held until a person accepts it").yellow(),
         Permission::Refused => style("no").red(),
     };
     say!("{}", style(&explanation.path).bold());

@@ -49,7 +49,7 @@ impl Client {
         if client.is_guarded() { Ok(client) } else { Err(no_guard(workspace)) }
     }
 
-    /// With no guard, what needs one (`verify`, tool calls, questions, `stop`) fails with [`Code::NoGuard`].
+    /// With no guard, what needs one (`verify`, tool calls, `subscribe`, `stop`) fails with [`Code::NoGuard`].
     pub fn connect_or_open(workspace: &Path) -> Result<Self> {
         let link = locate::connect(workspace)?.map(BufReader::new);
         Ok(Self { workspace: workspace.to_owned(), link, backlog: VecDeque::new() })

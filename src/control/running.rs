@@ -14,7 +14,7 @@ use crate::error::{Code, Context, Error, Result};
 use crate::gate::OuterGit;
 use crate::guard::{Run, freshness, lifecycle, views};
 use crate::latch::Latch;
-use crate::sandbox::User;
+use crate::sandbox::{OwnPlace, User};
 use crate::settings::Settings;
 use crate::text::{self, shorten};
 
@@ -29,6 +29,7 @@ pub struct StartOptions {
     pub agent: Option<String>,
     pub allow_other: bool,
     pub single_id: bool,
+    pub own_places: Vec<OwnPlace>,
     /// The socket's directory, from [`runtime_dir`](super::runtime_dir). Ask for it before entering a user namespace.
     pub runtime_dir: PathBuf,
 }
@@ -101,7 +102,7 @@ fn take_turn(runtime_dir: &Path) -> Option<File> {
 impl Running {
     /// Returns once the guard serves.
     pub fn start(workspace: &Path, settings: Settings, options: StartOptions) -> Result<Self> {
-        let StartOptions { mode, agent, allow_other, single_id, runtime_dir } = options;
+        let StartOptions { mode, agent, allow_other, single_id, own_places, runtime_dir } = options;
         let _turn = take_turn(&runtime_dir);
         prepare(workspace)?;
         let socket = runtime_dir.join(locate::socket_name(workspace));
@@ -110,13 +111,15 @@ impl Running {
         let mut running = Self { run, socket, stopper, server: None, mount: None, git_mount: None, has_ended: false };
         let Self { run, socket, stopper, .. } = &running;
 
-        run.begin(mode, agent, socket.clone(), single_id)?;
+        run.begin(mode, agent, socket.clone(), single_id, own_places)?;
         freshness::refresh(run);
         let approvals = Arc::clone(run.workspace().approvals());
         std::thread::Builder::new()
             .name("questions".into())
             .spawn(move || approvals.keep_time())
             .cannot(|| "start a thread")?;
+        let gate = Arc::clone(run.gate());
+        std::thread::Builder::new().name("survey".into()).spawn(move || gate.prepare()).cannot(|| "start a thread")?;
         let options = Options { source: socket.to_string_lossy().into_owned(), allow_other, single_id, is_view: false };
         let git_mount = match OuterGit::of(run.gate())?.filter(|_| mode == Mode::Run) {
             Some(git) => {

@@ -9,11 +9,12 @@ use super::protocol::{
 };
 use super::running::clear_dead_mount;
 use crate::api::Checked;
+use crate::approvals;
 use crate::error::{Code, Error, Result};
 use crate::events::SessionId;
 use crate::guard::{
-    Run, Session, amend, checkpoints, contract, fsck, hosts, lifecycle, no_contract, no_guard, no_history, restore,
-    tools, verify, views,
+    Run, Session, amend, checkpoints, contract, fsck, held, hosts, lifecycle, no_contract, no_guard, no_history,
+    restore, tools, verify, views,
 };
 use crate::process::Peer;
 use crate::settings::{Overrides, Settings};
@@ -66,11 +67,14 @@ fn handle(session: &Session<'_>, request: Request) -> Result<Reply> {
         Request::LogHead(_) => Reply::LogHead(checkpoints::log_head(run)?),
         Request::Pending(_) => {
             session.require_person("list the questions that wait")?;
-            Reply::Pending(PendingReply { questions: workspace.approvals().pending() })
+            Reply::Pending(PendingReply {
+                questions: [workspace.approvals().pending(), held::questions(run)?].concat(),
+            })
         }
         Request::Answer(op) => {
             session.require_person("answer a question")?;
-            Reply::Answer(workspace.approvals().answer(&op, session.peer(), workspace.path())?)
+            let queued = || workspace.approvals().answer(&op, session.peer(), workspace.path());
+            Reply::Answer(held::answer(session, &op)?.map_or_else(queued, Ok)?)
         }
         Request::BeforeTool(op) => Reply::BeforeTool(tools::before_tool(session, op)?),
         Request::AfterTool(_) => Reply::AfterTool(tools::after_tool(run)),
@@ -110,9 +114,9 @@ fn introduction(settings: &Settings, role: Role, banner: Banner) -> HelloReply {
 /// Serves one request of the operator's in this process, holding the store for as long as that takes.
 pub fn unguarded(workspace: &Path, message: Message, on_event: &mut dyn FnMut(Event)) -> Result<Reply> {
     use Request::*;
-    let is_about_questions = matches!(message.request, Pending(_) | Answer(_) | Subscribe(_) | Show(_));
-    let needs_a_mount = matches!(message.request, Verify(_) | Stop(_) | ClaimHost(_) | SessionEvent(_));
-    if is_about_questions || needs_a_mount || message.is_the_agents() {
+    let needs_a_guard =
+        matches!(message.request, Verify(_) | Stop(_) | ClaimHost(_) | SessionEvent(_) | Subscribe(_) | Show(_));
+    if needs_a_guard || message.is_the_agents() {
         return Err(no_guard(workspace));
     }
     clear_dead_mount(workspace)?;
@@ -136,6 +140,8 @@ pub fn unguarded(workspace: &Path, message: Message, on_event: &mut dyn FnMut(Ev
         Fsck(_) => return Ok(Reply::Fsck(Default::default())),
         LogHead(_) => return Ok(Reply::LogHead(LogHeadReply { head: Default::default(), journal: None })),
         Start(op) => drop(contract::draft(op, &settings)?),
+        Pending(_) => return Ok(Reply::Pending(PendingReply { questions: Vec::new() })),
+        Answer(op) => return Err(approvals::unknown(op.id.unwrap_or_default())),
         Restore(_) | Diff(_) => return Err(no_history()),
         Close(_) | Amend(_) | Report(_) => return Err(no_contract()),
         _ => {}

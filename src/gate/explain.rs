@@ -7,7 +7,7 @@ use safe_workflow_fs::{Root, WsPath};
 use super::survey::Survey;
 use crate::api::{Explanation, Permission};
 use crate::error::{Context, Result};
-use crate::rules::{Class, Rules};
+use crate::rules::{Class, Reading, Rules, Verdict};
 
 /// For a workspace that has no store. It writes nothing.
 pub fn explain_unguarded(rules: &Rules, path: &WsPath, is_dir_if_missing: bool) -> Result<Explanation> {
@@ -18,8 +18,8 @@ pub fn explain_unguarded(rules: &Rules, path: &WsPath, is_dir_if_missing: bool) 
 
 pub(super) fn explain(rules: &Rules, survey: &Survey, path: &WsPath, is_dir_if_missing: bool) -> Explanation {
     let stat = survey.stat(path);
-    let facts = survey.facts(rules);
-    let mut verdict = rules.judge(path, stat.map_or(is_dir_if_missing, |stat| stat.is_dir()), &facts);
+    let (facts, is_dir) = (survey.facts(rules), stat.map_or(is_dir_if_missing, |stat| stat.is_dir()));
+    let mut verdict = facts.judge(path, is_dir);
     let mut reason = None;
     if stat.is_none() && !is_dir_if_missing {
         // Whoever asks about a missing `target` means the directory.
@@ -29,11 +29,17 @@ pub(super) fn explain(rules: &Rules, survey: &Survey, path: &WsPath, is_dir_if_m
         verdict.class = Class::Recorded;
         reason = Some("The directory can be made, as it is on the way to an allowed path.".to_owned());
     }
-    let rule = rules.rule(verdict.basis);
+    if let (true, false, Reading::Refused(basis)) = (verdict.read, is_dir, facts.reading(path, stat.as_ref())) {
+        verdict = Verdict { read: false, class: Class::Closed, basis };
+    }
+    let hold =
+        facts.hold(path, &verdict).filter(|_| !is_dir && matches!(verdict.class, Class::Recorded | Class::Scratch));
+    let rule = rules.rule(hold.map_or(verdict.basis, |hold| hold.basis));
     Explanation {
         path: path.into(),
         read: verdict.read,
         change: match verdict.class {
+            _ if hold.is_some() => Permission::Held,
             Class::Recorded => Permission::Recorded,
             Class::Scratch => Permission::Scratch,
             Class::Ask => Permission::Ask,

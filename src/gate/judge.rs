@@ -18,6 +18,8 @@ use crate::rules::{Basis, Class, RuleKind, Rules, Verdict, git, staging};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Treatment {
     Unrecorded,
+    /// Only its shadow changes.
+    Held,
     /// Recorded, but only on its way to becoming another path.
     Staging,
     Recorded,
@@ -25,7 +27,7 @@ pub enum Treatment {
 
 impl Treatment {
     pub fn is_recorded(self) -> bool {
-        self != Self::Unrecorded
+        self >= Self::Staging
     }
 }
 
@@ -49,11 +51,12 @@ pub struct Judge<'a> {
     asks: Vec<(WsPath, Basis<'a>)>,
     staged: Option<&'a WsPath>,
     parent: Option<&'a WsPath>,
+    held: Vec<WsPath>,
 }
 
 impl<'a> Judge<'a> {
     pub fn new(gate: &'a Gate, rules: &'a Rules, op: FileOp) -> Self {
-        Self { gate, rules, op, asks: Vec::new(), staged: None, parent: None }
+        Self { gate, rules, op, asks: Vec::new(), staged: None, parent: None, held: Vec::new() }
     }
 
     /// What a person must be asked, if anything, and the rejection that a no comes to.
@@ -91,7 +94,21 @@ impl<'a> Judge<'a> {
 
     /// Judges a change to what is at `path`, or its removal.
     pub fn existing(&mut self, path: &WsPath, stat: &Stat) -> Judged<Treatment> {
-        self.leaving(path, path, stat.is_dir(), || Some(*stat))
+        let treatment = self.leaving(path, path, stat.is_dir(), || Some(*stat))?;
+        Ok(self.unless_held(path, stat.is_dir(), treatment))
+    }
+
+    fn unless_held(&mut self, path: &WsPath, is_dir: bool, treatment: Treatment) -> Treatment {
+        if self.gate.shadows.get(path).is_none() && (is_dir || self.gate.hold(self.rules, path).is_none()) {
+            return treatment;
+        }
+        self.held.push(path.clone());
+        Treatment::Held
+    }
+
+    /// The paths that were found to be held.
+    pub fn held(&self) -> &[WsPath] {
+        &self.held
     }
 
     /// As [`Self::existing`], for `path` at or below `end`, which is the path that a question would name.
@@ -121,7 +138,7 @@ impl<'a> Judge<'a> {
         path: &'a WsPath,
         kind: Kind,
         arrival: Arrival,
-        facts: TreeFacts<'_>,
+        facts: TreeFacts<'a>,
     ) -> Judged<Treatment> {
         let is_dir = kind == Kind::Directory;
         let verdict = self.verdict_on_arrival(path, kind, facts)?;
@@ -131,11 +148,12 @@ impl<'a> Judge<'a> {
         } else if let Some(treatment) = self.as_parent_of_allowed(path, &verdict).filter(|_| is_dir) {
             (self.parent, exception) = (Some(path), Some(treatment));
         }
-        self.decide(path, path, is_dir, verdict, exception, facts)
+        let treatment = self.decide(path, path, is_dir, verdict, exception, facts)?;
+        Ok(self.unless_held(path, is_dir, treatment))
     }
 
     /// Judges something that a directory carries to `path`, on its own way to `end`.
-    pub fn carried(&mut self, end: &WsPath, path: &WsPath, kind: Kind, facts: TreeFacts<'_>) -> Judged<Treatment> {
+    pub fn carried(&mut self, end: &WsPath, path: &WsPath, kind: Kind, facts: TreeFacts<'a>) -> Judged<Treatment> {
         let is_dir = kind == Kind::Directory;
         let verdict = self.verdict_on_arrival(path, kind, facts)?;
         let exception = if is_dir { self.as_parent_of_allowed(path, &verdict) } else { None };
@@ -160,14 +178,14 @@ impl<'a> Judge<'a> {
 
     /// A staging file can become a path that may change, and nothing else.
     pub fn keep_staging_in_bounds(&self, from: &WsPath, old: Treatment, new: Treatment) -> Judged<()> {
-        if old == Treatment::Staging && new != Treatment::Recorded {
+        if old == Treatment::Staging && !matches!(new, Treatment::Recorded | Treatment::Held) {
             return Err(self.refuse(from, self.rules.judge(from, false, &self.facts()).basis));
         }
         Ok(())
     }
 
     /// The person's own git would write through a symlink in its directory, to wherever that leads.
-    fn verdict_on_arrival(&self, path: &WsPath, kind: Kind, facts: TreeFacts<'_>) -> Judged<Verdict<'a>> {
+    fn verdict_on_arrival(&self, path: &WsPath, kind: Kind, facts: TreeFacts<'a>) -> Judged<Verdict<'a>> {
         let verdict = self.verdict(path, kind == Kind::Directory, facts)?;
         if verdict.basis.kind == RuleKind::Git && !matches!(kind, Kind::File | Kind::Directory) {
             return Err(self.refuse(path, git::CLOSED));
@@ -175,8 +193,8 @@ impl<'a> Judge<'a> {
         Ok(verdict)
     }
 
-    fn verdict(&self, path: &WsPath, is_dir: bool, facts: TreeFacts<'_>) -> Judged<Verdict<'a>> {
-        let mut verdict = self.rules.judge(path, is_dir, &facts);
+    fn verdict(&self, path: &WsPath, is_dir: bool, facts: TreeFacts<'a>) -> Judged<Verdict<'a>> {
+        let mut verdict = facts.judge(path, is_dir);
         if verdict.class == Class::Ask && self.gate.grants.may_change(path) {
             verdict.class = Class::Recorded;
         }
@@ -193,7 +211,7 @@ impl<'a> Judge<'a> {
         is_dir: bool,
         verdict: Verdict<'a>,
         exception: Option<Treatment>,
-        facts: TreeFacts<'_>,
+        facts: TreeFacts<'a>,
     ) -> Judged<Treatment> {
         let treatment = match (exception, verdict.class) {
             (Some(treatment), _) => treatment,

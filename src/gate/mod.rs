@@ -5,39 +5,46 @@
 //!
 //! None of the gate's locks is held while history, the [`Reporter`] or `act` is called.
 
+mod aliases;
 mod explain;
 mod judge;
 mod open;
 mod outer_git;
 mod outside;
+mod own_state;
 mod plan;
 mod recent_files;
 pub mod refusals;
 mod rejection;
 mod reporter;
+pub mod resolve;
 mod scratch_dirs;
 mod staging;
 mod suggestions;
 mod survey;
 mod tracked;
 
+use std::ffi::OsString;
 use std::sync::Arc;
 
 use parking_lot::RwLock;
 use rustix::io::Errno;
 use safe_workflow_fs::{Kind, Links, Root, WsPath};
-use safe_workflow_fuse::{Access, Admission, Caller, Mutation, Retry, Subject, Visibility, Warden};
+use safe_workflow_fuse::{Access, Admission, Caller, Mutation, Retry, Shadow, Subject, Visibility, Warden};
 
 pub use explain::explain_unguarded;
 pub use outer_git::OuterGit;
 pub use outside::Outside;
+pub use own_state::OwnState;
 pub use reporter::Reporter;
 
 use crate::api::{Explanation, Question};
 use crate::approvals::Grants;
 use crate::error::Result;
 use crate::history::History;
-use crate::rules::{Basis, Class, Relevance, RuleKind, Rules};
+use crate::rules::held::Hold;
+use crate::rules::{Basis, Class, Reading, Relevance, RuleKind, Rules};
+use crate::shadows::Shadows;
 use crate::store::StoreDir;
 use plan::Plan;
 use recent_files::RecentFiles;
@@ -51,6 +58,7 @@ const STATE_DIR: &str = "gate";
 
 pub struct Gate {
     history: Arc<History>,
+    shadows: Arc<Shadows>,
     reporter: Arc<Reporter>,
     rules: RwLock<Arc<Rules>>,
     survey: Survey,
@@ -69,6 +77,7 @@ impl Gate {
         root: Arc<Root>,
         store: &StoreDir,
         history: Arc<History>,
+        shadows: Arc<Shadows>,
         rules: Rules,
         grants: Arc<Grants>,
         reporter: Arc<Reporter>,
@@ -77,12 +86,13 @@ impl Gate {
         Ok(Self {
             staging: Staging::load(Arc::clone(&state), &root)?,
             links: Links::new(Arc::clone(&root)).skipping(WsPath::root().join(&rules.settings().state_dir_name)),
-            survey: Survey::new(root, &rules, Some(state))?,
+            survey: Survey::new(root, &rules, Some((state, Arc::clone(&shadows))))?,
             rules: RwLock::new(Arc::new(rules)),
             unlinked: RecentFiles::default(),
             parents: RecentFiles::default(),
             suggestions: Suggestions::default(),
             history,
+            shadows,
             grants,
             reporter,
         })
@@ -123,7 +133,18 @@ impl Gate {
 
     pub fn may_read(&self, path: &WsPath) -> bool {
         let rules = self.rules();
-        rules.read_refusal(path, &self.survey.facts(&rules)).is_none()
+        matches!(self.survey.facts(&rules).reading(path, self.survey.stat(path).as_ref()), Reading::Plain)
+    }
+
+    /// Why changes to a file at `path` are held, if they are.
+    pub fn hold<'r>(&'r self, rules: &'r Rules, path: &WsPath) -> Option<Hold<'r>> {
+        let facts = self.survey.facts(rules);
+        facts.hold(path, &rules.judge(path, false, &facts))
+    }
+
+    /// Does ahead of time what the first access would have to wait for.
+    pub fn prepare(&self) {
+        self.survey.aliases().prepare(&self.rules());
     }
 
     /// The staging files that are still there. A staging directory stands for its content.
@@ -141,12 +162,13 @@ impl Gate {
         let entries = self.survey.root().list(&WsPath::root()).unwrap_or_default();
         let files = entries.iter().filter(|entry| entry.kind != Kind::Directory);
         let mut paths: Vec<_> = files.map(|entry| WsPath::root().join(&entry.name)).collect();
-        paths.retain(|path| !self.may_read(path));
+        let rules = self.rules();
+        paths.retain(|path| rules.read_refusal(path, &self.survey.facts(&rules)).is_some());
         paths.sort();
         paths
     }
 
-    fn rules(&self) -> Arc<Rules> {
+    pub fn rules(&self) -> Arc<Rules> {
         Arc::clone(&self.rules.read())
     }
 
@@ -197,5 +219,14 @@ impl Warden for Gate {
     fn noticed(&self, path: &WsPath, is_dir: bool) {
         let counts = || self.relevance(&self.rules(), path, is_dir) == Relevance::Counts;
         self.reporter.checks().note_outside_change(path, counts);
+        self.survey.aliases().noticed(&self.rules(), path);
+    }
+
+    fn shadow(&self, path: &WsPath) -> Option<Shadow<'_>> {
+        self.shadows.get(path)
+    }
+
+    fn shadowed_in(&self, dir: &WsPath) -> Vec<OsString> {
+        self.shadows.names_in(dir)
     }
 }

@@ -26,7 +26,9 @@ impl Gate {
 
     /// What may be changed may be read.
     fn admit_writer(&self, caller: Caller, file: &Subject<'_>, rules: &Rules) -> Judged<Admission> {
-        let Some((question, rejection)) = Plan::of_open(self, rules, file)? else { return Ok(Admission::Granted) };
+        let plan = Plan::of_open(self, rules, file)?;
+        plan.divert(caller, |diversion| diversion.file_changes(file, 0))?;
+        let Some((question, rejection)) = plan.question() else { return Ok(Admission::Granted) };
         let (grants, file) = (Arc::clone(&self.grants), file.stat.id);
         if grants.take_once(&question) {
             grants.approve_handle(file, true);
@@ -45,9 +47,10 @@ impl Gate {
     /// A check may ask to read a forbidden file, since some test runners will not start beside an unreadable `.env`.
     fn admit_reader(&self, caller: Caller, file: &Subject<'_>, rules: &Rules) -> Judged<Admission> {
         let facts = self.survey.facts(rules);
-        let readings = file.names.iter().map(|name| (name, rules.reading(name, &facts)));
+        let readings = file.names.iter().map(|name| (name, facts.reading(name, Some(&file.stat))));
         let (path, basis) = match readings.max_by_key(|(_, reading)| reading.strictness()) {
             None | Some((_, Reading::Plain)) => return Ok(Admission::Granted),
+            Some((path, Reading::Masked)) if self.shadows.get(path).is_some() => return Ok(Admission::Granted),
             Some((_, Reading::Masked)) => return Ok(masked(file)),
             Some((path, Reading::Refused(basis))) => (path, basis),
         };

@@ -1,17 +1,20 @@
-//! The warden of the *view*: a read-only mount of the whole machine, of which a confined command is shown the home
+//! The warden of the *view*: a mount of the whole machine, of which a confined command is shown the home
 //! directory, `/run`, and whatever else needs judging. So a refusal there is logged and explained like one in the
-//! workspace, and follows the rules as they change. No socket can be reached through it.
+//! workspace, and follows the rules as they change. No socket can be reached through it, and nothing can be changed but
+//! the agent's [own state](OwnState).
 
-use std::os::unix::ffi::OsStrExt;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use safe_workflow_fs::{Errno, Kind, WsPath};
-use safe_workflow_fuse::{Access, Admission, Caller, Mutation, Retry, Subject, Visibility, Warden};
+use safe_workflow_fs::{Errno, Kind, Root, Stat, WsPath};
+use safe_workflow_fuse::{Access, Admission, Caller, Mutation, Retry, Shadow, Subject, Visibility, Warden};
 
 use super::Gate;
 use super::open::masked;
-use super::rejection::Rejection;
+use super::own_state::{Objection, OwnState};
+use super::rejection::{FileOp, Rejection};
+use super::resolve::below;
 use crate::rules::{Basis, Reading, RuleKind, Rules, reading_by_name};
 use crate::sandbox::{Home, HomeEntry};
 
@@ -20,27 +23,53 @@ const SYSTEM_SECRETS: [&str; 2] = ["/run/secrets", "/run/credentials"];
 
 pub struct Outside {
     gate: Arc<Gate>,
+    root: Arc<Root>,
     home: Option<Home>,
+    own: Option<OwnState>,
     /// Nothing below these is shown: the workspace's real files, the stores, and the view itself.
     covered: Vec<WsPath>,
 }
 
 impl Outside {
-    pub fn new(gate: Arc<Gate>, home: Option<Home>, covered: &[PathBuf]) -> Self {
-        Self { gate, home, covered: covered.iter().filter_map(|path| below(Path::new("/"), path)).collect() }
+    pub fn new(
+        gate: Arc<Gate>,
+        root: Arc<Root>,
+        home: Option<Home>,
+        own: Option<OwnState>,
+        covered: &[PathBuf],
+    ) -> Self {
+        Self { gate, root, home, own, covered: covered.iter().filter_map(|path| below(Path::new("/"), path)).collect() }
     }
 
-    fn reading<'a>(&self, rules: &'a Rules, name: &WsPath) -> Reading<'a> {
+    fn reading<'a>(&self, rules: &'a Rules, name: &WsPath, file: &Stat) -> Reading<'a> {
         let path = Path::new("/").join(name.as_path());
         let closed = |why| Reading::Refused(Basis::built_in(RuleKind::Private, Some(why)));
         let by_default = || match self.home.as_ref().map_or(HomeEntry::Ordinary, |home| home.entry(&path)) {
             _ if SYSTEM_SECRETS.iter().any(|dir| path.starts_with(dir)) => closed("the machine's secrets"),
+            _ if self.own.as_ref().is_some_and(|own| own.care(name).is_some()) => Reading::Plain,
             HomeEntry::Toolchain => Reading::Plain,
             HomeEntry::Settings => Reading::Masked,
             HomeEntry::Closed => closed("the home directory's dot entries"),
             HomeEntry::Ordinary => reading_by_name(name),
         };
-        rules.listed_outside(name).unwrap_or_else(by_default)
+        let by_alias =
+            || self.gate.survey.aliases().read_refusal(rules, &|| path.clone(), Some(file)).map(Reading::Refused);
+        rules.listed_outside(name).or_else(by_alias).unwrap_or_else(by_default)
+    }
+
+    fn own(&self) -> Result<&OwnState, Objection> {
+        self.own.as_ref().ok_or(Objection::ReadOnly)
+    }
+
+    fn report(&self, caller: Caller, op: FileOp, objection: Objection) -> Errno {
+        match objection {
+            Objection::ReadOnly => Errno::ROFS,
+            Objection::Failed(errno) => errno,
+            Objection::Refused(path, why) => {
+                let rule = Basis::built_in(RuleKind::AgentState, Some(why)).into();
+                self.gate.report(caller, Rejection::RefusedOutside { path: self.shown(&path), op, rule })
+            }
+        }
     }
 
     /// As a person would type it.
@@ -51,29 +80,29 @@ impl Outside {
     }
 }
 
-fn below(top: &Path, path: &Path) -> Option<WsPath> {
-    WsPath::new(path.strip_prefix(top).ok()?.as_os_str().as_bytes())
-}
-
 impl Warden for Outside {
     fn visibility(&self, path: &WsPath) -> Visibility {
         let is_covered = self.covered.iter().any(|top| path.starts_with(top) && path != top);
         if is_covered { Visibility::Hidden } else { Visibility::Listed }
     }
 
-    fn open(&self, caller: Caller, file: &Subject<'_>, _: Access) -> Admission {
+    fn open(&self, caller: Caller, file: &Subject<'_>, access: Access) -> Admission {
+        if let Some(Err(objection)) = access.write.then(|| self.own()?.open_for_writing(&self.root, file)) {
+            return Admission::Refused(self.report(caller, FileOp::Write, objection));
+        }
         // What a symlink leads to is judged when that is opened.
         if file.stat.kind == Kind::Symlink {
             return Admission::Granted;
         }
         let rules = self.gate.rules();
-        let readings = file.names.iter().map(|name| (name, self.reading(&rules, name)));
+        let readings = file.names.iter().map(|name| (name, self.reading(&rules, name, &file.stat)));
         match readings.max_by_key(|(_, reading)| reading.strictness()) {
             None => Admission::Refused(Errno::STALE),
             Some((_, Reading::Plain)) => Admission::Granted,
             Some((_, Reading::Masked)) => masked(file),
             Some((name, Reading::Refused(basis))) => {
-                let rejection = Rejection::RefusedOutside { path: self.shown(name), rule: rules.rule(basis) };
+                let rejection =
+                    Rejection::RefusedOutside { path: self.shown(name), op: FileOp::Read, rule: rules.rule(basis) };
                 Admission::Refused(self.gate.report(caller, rejection))
             }
         }
@@ -81,12 +110,17 @@ impl Warden for Outside {
 
     fn mutate(
         &self,
-        _: Caller,
-        _: &Mutation<'_>,
-        _: &mut Retry,
-        _: &mut dyn FnMut() -> Result<(), Errno>,
+        caller: Caller,
+        mutation: &Mutation<'_>,
+        retry: &mut Retry,
+        act: &mut dyn FnMut() -> Result<(), Errno>,
     ) -> Result<(), Errno> {
-        Err(Errno::ROFS)
+        let refused = |objection| self.report(caller, FileOp::of(mutation), objection);
+        let own = self.own().map_err(refused)?;
+        if own.judge(&self.root, mutation).map_err(refused)? {
+            return Err(retry.after(|| ()));
+        }
+        act().inspect(|()| own.note_made(&self.root, mutation))
     }
 
     fn sync(&self) -> Result<(), Errno> {
@@ -95,6 +129,14 @@ impl Warden for Outside {
 
     fn declined(&self, caller: Caller, path: &WsPath, reason: &str) {
         let rule = Basis::built_in(RuleKind::Unsafe, Some(reason)).into();
-        self.gate.report(caller, Rejection::RefusedOutside { path: self.shown(path), rule });
+        self.gate.report(caller, Rejection::RefusedOutside { path: self.shown(path), op: FileOp::Read, rule });
+    }
+
+    fn shadow(&self, path: &WsPath) -> Option<Shadow<'_>> {
+        self.own.as_ref()?.shadows().get(path)
+    }
+
+    fn shadowed_in(&self, dir: &WsPath) -> Vec<OsString> {
+        self.own.iter().flat_map(|own| own.shadows().names_in(dir)).collect()
     }
 }

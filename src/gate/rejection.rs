@@ -15,9 +15,10 @@ pub enum Rejection {
         op: FileOp,
         rule: Rule,
     },
-    /// A read outside the workspace.
+    /// Outside the workspace.
     RefusedOutside {
         path: std::path::PathBuf,
+        op: FileOp,
         rule: Rule,
     },
     /// The store could not take it.

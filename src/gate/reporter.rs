@@ -24,6 +24,8 @@ use crate::text::{JsonPath, counted};
 /// A shell's child has the shell's name until it calls `exec`, a moment after it opens its redirections.
 const NAME_LIFETIME: Duration = Duration::from_millis(20);
 
+const MAX_NEWLY_HELD: usize = 100;
+
 const MORE_ROOM: &str = "A larger --max-store-size keeps more.";
 const WHERE_TO_ANSWER: &str = "`safe-workflow watch` shows such questions, and they wait while it is open.";
 const UNRECORDABLE: &str =
@@ -37,12 +39,14 @@ pub struct Reporter {
     /// How many checkpoints were merged, and how many dropped, to make room.
     reclaimed: Mutex<(usize, usize)>,
     authors: PidCache<Arc<Author>>,
+    /// The held paths of which the model has not been told.
+    newly_held: Mutex<Vec<WsPath>>,
 }
 
 impl Reporter {
     pub fn new(events: Arc<Events>, approvals: Arc<Approvals>) -> Self {
-        let (checks, refusals, reclaimed) = Default::default();
-        Self { events, approvals, checks, refusals, reclaimed, authors: PidCache::new(NAME_LIFETIME) }
+        let (checks, refusals, reclaimed, newly_held) = Default::default();
+        Self { events, approvals, checks, refusals, reclaimed, newly_held, authors: PidCache::new(NAME_LIFETIME) }
     }
 
     pub fn author(&self, caller: Caller) -> Arc<Author> {
@@ -73,9 +77,9 @@ impl Reporter {
                 let fix = if rule.kind == RuleKind::Ask { Some(WHERE_TO_ANSWER.into()) } else { rule.remedy(&path) };
                 (Errno::PERM, JsonPath::from(&path), op.name(), rule.to_string(), rule.reason(), fix)
             }
-            Rejection::RefusedOutside { path, rule } => {
-                let fix = Some(remedy_outside(&path));
-                (Errno::PERM, path.as_path().into(), FileOp::Read.name(), rule.to_string(), rule.reason(), fix)
+            Rejection::RefusedOutside { path, op, rule } => {
+                let fix = (op == FileOp::Read).then(|| remedy_outside(&path));
+                (Errno::PERM, path.as_path().into(), op.name(), rule.to_string(), rule.reason(), fix)
             }
             Rejection::Unrecordable(path, error) => {
                 let errno = if error.code == Code::StoreFull { Errno::NOSPC } else { Errno::IO };
@@ -111,6 +115,23 @@ impl Reporter {
             pid: caller.pid,
             process: self.author(caller).name.clone(),
         }));
+    }
+
+    /// `path` has got its shadow.
+    pub(super) fn held(&self, caller: Caller, op: FileOp, path: &WsPath) {
+        let (op, process) = (op.name(), self.author(caller).name.clone());
+        self.events.log(LogEvent::Held(LoggedChange { path: path.into(), op, to: None, pid: caller.pid, process }));
+        let mut newly_held = self.newly_held.lock();
+        newly_held.truncate(MAX_NEWLY_HELD);
+        newly_held.push(path.clone());
+    }
+
+    pub fn take_newly_held(&self) -> Vec<WsPath> {
+        std::mem::take(&mut self.newly_held.lock())
+    }
+
+    pub(super) fn note_activity(&self) {
+        self.events.note_activity();
     }
 
     pub(super) fn reclaimed(&self, reclaimed: Reclaimed) {

@@ -1,25 +1,32 @@
-//! The facts about the tree that the rules ask for: markers, and what git tracks.
+//! The facts about the tree that the rules ask for: markers, what git tracks, and the other names of a file.
 
 use std::sync::Arc;
 
 use safe_workflow_fs::{Root, Stat, WsPath};
 
+use super::aliases::Aliases;
 use super::scratch_dirs::ScratchDirs;
 use super::tracked::Tracked;
 use crate::error::Result;
-use crate::rules::{Facts, Marked, Rules, marked_by, marked_in};
+use crate::rules::held::Hold;
+use crate::rules::{Facts, Marked, Reading, Rules, Verdict, marked_by, marked_in};
+use crate::shadows::Shadows;
 use crate::store::StoreDir;
 
 pub struct Survey {
     root: Arc<Root>,
     scratch_dirs: ScratchDirs,
     tracked: Tracked,
+    aliases: Aliases,
+    shadows: Option<Arc<Shadows>>,
 }
 
 impl Survey {
-    /// With no `state`, nothing is read from a store or kept in one.
-    pub fn new(root: Arc<Root>, rules: &Rules, state: Option<Arc<StoreDir>>) -> Result<Self> {
-        let survey = Self { root, scratch_dirs: ScratchDirs::load(state)?, tracked: Tracked::default() };
+    /// With no `store`, nothing is read from one or kept in one.
+    pub fn new(root: Arc<Root>, rules: &Rules, store: Option<(Arc<StoreDir>, Arc<Shadows>)>) -> Result<Self> {
+        let ((state, shadows), aliases) = (store.unzip(), Aliases::new(Arc::clone(&root)));
+        let survey =
+            Self { root, scratch_dirs: ScratchDirs::load(state)?, tracked: Tracked::default(), aliases, shadows };
         // This index is outside the workspace, so the gate gets no chance to read it just before it changes.
         if !rules.settings().unrecorded_git_dirs().is_empty() {
             survey.tracked.learn(&WsPath::root(), &survey.root, rules);
@@ -33,6 +40,10 @@ impl Survey {
 
     pub fn root(&self) -> &Root {
         &self.root
+    }
+
+    pub fn aliases(&self) -> &Aliases {
+        &self.aliases
     }
 
     pub fn stat(&self, path: &WsPath) -> Option<Stat> {
@@ -58,6 +69,33 @@ pub struct TreeFacts<'a> {
 impl<'a> TreeFacts<'a> {
     pub fn after_rename(self, from: &'a WsPath, to: &'a WsPath) -> Self {
         Self { moved: Some((from, to)), ..self }
+    }
+
+    /// The rules' verdict, unless a secret's symlink leads to `path`.
+    pub fn judge(&self, path: &WsPath, is_dir: bool) -> Verdict<'a> {
+        let own = self.rules.judge(path, is_dir, self);
+        let refusal = self.survey.aliases.change_refusal(self.rules, path).filter(|_| own.read && !is_dir);
+        let Some((refusal, exemptions)) = refusal.map(|refusal| (refusal, self.rules.exemptions(path))) else {
+            return own;
+        };
+        if exemptions.change { own } else { Verdict { read: refusal.read || exemptions.read, ..refusal } }
+    }
+
+    /// What the rules say of reading `path`, unless its file is a secret by another name.
+    pub fn reading(&self, path: &WsPath, file: Option<&Stat>) -> Reading<'a> {
+        let absolute = || self.rules.settings().workspace.join(path.as_path());
+        match (self.rules.reading(path, self), self.survey.aliases.read_refusal(self.rules, &absolute, file)) {
+            (Reading::Plain | Reading::Masked, Some(basis)) if !self.rules.exemptions(path).read => {
+                Reading::Refused(basis)
+            }
+            (own, _) => own,
+        }
+    }
+
+    /// Why changes to the file at `path` are held, by that name or another.
+    pub fn hold(&self, path: &WsPath, verdict: &Verdict<'_>) -> Option<Hold<'a>> {
+        let by_alias = || self.survey.aliases.hold(self.rules, path).filter(|_| !self.rules.exemptions(path).hold);
+        self.rules.hold(path, verdict, self).or_else(by_alias)
     }
 
     /// If `path` is itself a source of facts, reads them before it changes. So no change turns a path into scratch.
@@ -115,6 +153,14 @@ impl Facts for TreeFacts<'_> {
 
     fn has_file(&self, dir: &[u8], name: &str) -> bool {
         WsPath::new(dir).and_then(|dir| self.survey.stat(&dir.join(name))).is_some_and(|stat| !stat.is_dir())
+    }
+
+    fn has_entry(&self, dir: &[u8], name: &str) -> bool {
+        let shadow = |path| self.survey.shadows.as_ref()?.stat(path);
+        WsPath::new(dir)
+            .map(|dir| dir.join(name))
+            .as_ref()
+            .is_some_and(|path| self.survey.stat(path).or_else(|| shadow(path)).is_some())
     }
 }
 

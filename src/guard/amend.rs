@@ -12,7 +12,7 @@ use super::{Run, Session, consent, freshness, no_contract, no_guard};
 use crate::api::{Amend, Author, Contract, ContractReply, LIMITS, LogEvent, LoggedAmendment, Question, Role, Topic};
 use crate::approvals::wording;
 use crate::error::{Code, Error, Result};
-use crate::rules::{Class, Facts, Rules};
+use crate::rules::{Class, NoFacts, Rules};
 use crate::settings::Overrides;
 use crate::task::Consent;
 use crate::text::shorten;
@@ -121,7 +121,7 @@ fn still_refused(rules: &Rules, allowed: &[String]) -> Vec<String> {
     let shortfall = |pattern: &String| {
         let example = pattern.replace("**", "*").replace(['*', '?'], "x");
         let path = WsPath::from_typed(Path::new(&example), &settings.workspace, &settings.workspace)?;
-        let verdict = rules.judge(&path, pattern.ends_with('/'), &BareTree);
+        let verdict = rules.judge(&path, pattern.ends_with('/'), &NoFacts);
         let extent = if example == *pattern { "" } else { "some or all of " };
         matches!(verdict.class, Class::Outside | Class::Closed).then(|| {
             let (pattern, rule) = (shorten(pattern, 200), rules.rule(verdict.basis));
@@ -136,8 +136,3 @@ fn still_refused(rules: &Rules, allowed: &[String]) -> Vec<String> {
     }
     sentences
 }
-
-/// The example need not exist, so the files have no say.
-struct BareTree;
-
-impl Facts for BareTree {}

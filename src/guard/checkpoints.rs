@@ -132,6 +132,10 @@ pub fn gc(session: &Session<'_>, op: Gc) -> Result<Reclaimed> {
     let (freed, is_in_use) = layers::clear(&workspace.store().path().join(layers::LAYERS_DIR));
     let mut reclaimed = workspace.history().gc(op.all)?;
     reclaimed.freed_bytes += freed;
+    workspace
+        .held()
+        .shadows()
+        .prune(|id| workspace.history().find(id).is_err_and(|it| it.code == Code::UnknownCheckpoint))?;
     reclaimed
         .notes
         .extend(is_in_use.then(|| "The private caches are in use, and stay until the run has ended.".into()));

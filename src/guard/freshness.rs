@@ -38,7 +38,7 @@ impl Look {
             .first()
             .map(|path| format!("the staging file {path} has been neither saved nor deleted"));
         let relevance = |path: &WsPath, is_dir| run.gate().relevance(&rules, path, is_dir);
-        let fingerprint = workspace.fingerprints().take(workspace.root(), relevance)?;
+        let fingerprint = workspace.fingerprints().take(workspace.root(), workspace.held().shadows(), relevance)?;
         Ok(Self { digest: workspace.fingerprints().digest(&fingerprint)?, fingerprint, rules, staging })
     }
 

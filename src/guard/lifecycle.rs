@@ -5,7 +5,7 @@ use std::sync::Arc;
 use safe_workflow_fs::WsPath;
 use safe_workflow_fuse::Caches;
 
-use super::{AGENT_PATHS, Run, Workspace, checkpoints, freshness, restore};
+use super::{AGENT_PATHS, Run, Workspace, checkpoints, freshness, held, restore};
 use crate::api::{CheckpointKind, Contract, LogEvent, Role, Summary};
 use crate::error::{Error, Result};
 use crate::settings::Settings;
@@ -43,6 +43,7 @@ pub fn finish(run: &Run) -> Summary {
     let mut faults: Vec<Error> = Vec::new();
     if let Some(start) = run.start() {
         summary.checkpoint_id.clone_from(&start.checkpoint_id);
+        summary.held = held::questions(run).map_err(|fault| faults.push(fault)).unwrap_or_default();
         let leftovers = remove_leftovers(run).map_err(|fault| faults.push(fault));
         summary.leftovers = leftovers.iter().flatten().map(Into::into).collect();
         let changes = checkpoints::changes(run, &start.checkpoint_id, None, false);

@@ -10,8 +10,9 @@ use safe_workflow_fuse::{Mount, Options};
 
 use super::{Run, no_guard};
 use crate::error::{Context, Result};
-use crate::gate::Outside;
+use crate::gate::{Outside, OwnState};
 use crate::sandbox::{Home, User, view_of};
+use crate::store::AGENT_DIR;
 
 /// One for each user, since each has another home directory.
 #[derive(Default)]
@@ -29,8 +30,13 @@ impl Views {
         let mut covered = run.state().settings.known_stores.clone();
         covered.extend([workspace.path(), workspace.store().path()].map(Path::to_owned));
         covered.extend(at.parent().map(Path::to_owned));
-        let warden = Arc::new(Outside::new(run.gate().clone(), Home::of(user), &covered));
         let root = Arc::new(Root::new(Path::new("/")).cannot(|| "open /")?);
+        let own = || {
+            let (dir, limit) = (workspace.store().subdir(AGENT_DIR)?, run.state().settings.max_store_size / 8);
+            OwnState::new(start.own_places.clone(), dir, &root, workspace.path(), limit)
+        };
+        let own = (user == User::current() && !start.own_places.is_empty()).then(own).transpose()?;
+        let warden = Arc::new(Outside::new(run.gate().clone(), root.clone(), Home::of(user), own, &covered));
         safe_workflow_fuse::clear_dead(&at)?;
         std::fs::create_dir_all(&at).cannot(|| format!("create {}", at.display()))?;
         let allow_other = rustix::process::geteuid().is_root() && !start.single_id;

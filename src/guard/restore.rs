@@ -10,9 +10,9 @@ use jiff::Timestamp;
 use safe_workflow_fs::WsPath;
 use safe_workflow_fuse::Caches;
 
-use super::checkpoints::resolve_id;
+use super::checkpoints::{changes, resolve_id};
 use super::consent::obtain;
-use super::{AGENT_PATHS, Run, Session, cap, legacy};
+use super::{AGENT_PATHS, Run, Session, cap, held, legacy};
 use crate::api::{
     Actor, ChangeKind, Difference, Event, LogEvent, LoggedRestore, OnConflict, Permission, Question, Restore,
     RestoreReply, Restored, Topic, checkpoint_number,
@@ -41,16 +41,14 @@ pub fn restore(session: &Session<'_>, op: Restore) -> Result<RestoreReply> {
     if is_legacy || matches!(id, "undo" | "redo") {
         session.require_operator(if is_legacy { "restore a checkpoint of the old plugin" } else { "undo and redo" })?;
     }
-    let resolved;
+    held::settle(run);
+    let (resolved, held_run) = (std::cell::OnceCell::new(), (id == "undo").then(|| run_that_only_held(run)).flatten());
     let target = match id {
-        "undo" => Target::Undo,
+        "undo" => held_run.as_deref().map_or(Target::Undo, Target::Checkpoint),
         "redo" => Target::Redo,
         _ if id.starts_with("v-") => session.require_operator("restore a version").map(|()| Target::Version(id))?,
         _ if is_legacy => Target::Checkpoint(id),
-        _ => {
-            resolved = resolve_id(run, id)?;
-            Target::Checkpoint(&resolved)
-        }
+        _ => Target::Checkpoint(resolve_id(run, id).map(|id| resolved.get_or_init(|| id))?),
     };
     let last_told = Cell::new(Instant::now());
     let progress = |done, total| {
@@ -88,6 +86,9 @@ pub fn restore(session: &Session<'_>, op: Restore) -> Result<RestoreReply> {
                 .map(|start| format!("{} is from before the latest run, which began at {}.", checkpoint.id, start.id)),
         );
     }
+    if !is_legacy && !matches!(target, Target::Version(_)) {
+        notes.extend(held::follow_restore(run, &checkpoint, undo_checkpoint_id.as_deref(), paths)?);
+    }
     notes.extend(note_on_outside_commits(run, checkpoint.created_at).filter(|_| paths.is_empty()));
     let most = if session.is_operator() { usize::MAX } else { AGENT_PATHS };
     checkpoint.entries_omitted += cap(&mut checkpoint.entries, most);
@@ -108,6 +109,13 @@ pub fn restore(session: &Session<'_>, op: Restore) -> Result<RestoreReply> {
         merged,
         notes,
     })
+}
+
+/// The start of the latest run, if all that it has left are held changes, which history knows nothing of.
+fn run_that_only_held(run: &Run) -> Option<String> {
+    let start = run.workspace().history().latest_run().ok()??;
+    let has_held = !held::begun_after(run, &start, &[]).is_empty();
+    (has_held && changes(run, &start.id, None, false).ok()?.is_empty()).then_some(start.id)
 }
 
 /// Says so if `HEAD` has moved since then, in a git directory that history does not cover.
@@ -240,7 +248,9 @@ fn need_to_restore(session: &Session<'_>, changes: &[Difference]) -> Result<Cons
                     format!("the restore would change {}, which the rules refuse: {}", change.path, verdict.rule);
                 return Err(Error::new(Code::Denied, message, "Restore the other paths by naming them in paths."));
             }
-            Permission::Ask => need = Consent::Person(format!("it changes {path}, under {}", verdict.rule)),
+            Permission::Ask | Permission::Held => {
+                need = Consent::Person(format!("it changes {path}, under {}", verdict.rule))
+            }
             _ => {}
         }
     }

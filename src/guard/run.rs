@@ -10,15 +10,16 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::{Mutex, RwLock};
 use safe_workflow_fuse::Caches;
 
-use super::Workspace;
 use super::hosts::{HostSettings, Hosts};
 use super::outside::Views;
+use super::{Workspace, held};
 use crate::api::{Actor, Checkpoint, CheckpointKind, Contract, ContractId, LogEvent, Mode};
 use crate::approvals::Grants;
 use crate::error::{Code, Error, Result};
 use crate::events::SessionId;
 use crate::gate::{Gate, Reporter};
 use crate::rules::Rules;
+use crate::sandbox::OwnPlace;
 use crate::settings::Settings;
 use crate::task::Task;
 use crate::task::file::ContractFile;
@@ -55,6 +56,8 @@ pub struct RunStart {
     pub socket: PathBuf,
     /// The guard's user namespace names only its own user.
     pub single_id: bool,
+    /// Where the agent keeps its own state.
+    pub own_places: Vec<OwnPlace>,
     pub checkpoint_id: String,
     /// The contract that was closed before this run, and so is left out of its summary.
     pub closed_before: Option<ContractId>,
@@ -73,8 +76,8 @@ impl Run {
 
         let reporter = Arc::new(Reporter::new(workspace.events().clone(), workspace.approvals().clone()));
         let (grants, hosts, views, start): (Arc<Grants>, _, _, _) = Default::default();
-        let gate =
-            Gate::new(workspace.root().clone(), store, history.clone(), rules, grants.clone(), reporter.clone())?;
+        let (root, shadows) = (workspace.root().clone(), workspace.held().shadows().clone());
+        let gate = Gate::new(root, store, history.clone(), shadows, rules, grants.clone(), reporter.clone())?;
         let settings = Arc::new(settings);
         let state = RunState { operator: settings.clone(), hosts: BTreeMap::new(), settings, task, notes };
         let (gate, contract_file, state) = (Arc::new(gate), Mutex::new(file), RwLock::new(Arc::new(state)));
@@ -119,7 +122,14 @@ impl Run {
     }
 
     /// Takes the run's checkpoint, and adopts an open contract. Mount next.
-    pub fn begin(&self, mode: Mode, agent: Option<String>, socket: PathBuf, single_id: bool) -> Result<()> {
+    pub fn begin(
+        &self,
+        mode: Mode,
+        agent: Option<String>,
+        socket: PathBuf,
+        single_id: bool,
+        own_places: Vec<OwnPlace>,
+    ) -> Result<()> {
         let (mut file, workspace) = (self.contract_file.lock(), &self.workspace);
         let mut next = RunState::clone(&self.state());
         workspace.events().log(LogEvent::GuardStart { mode, agent: agent.clone(), rules: next.settings.describe() });
@@ -128,6 +138,7 @@ impl Run {
             (Mode::Run, agent) => agent.as_ref().map_or("run".into(), |agent| format!("run {agent}")),
         };
         let checkpoint_id = workspace.checkpoint(CheckpointKind::Run, &label)?.id;
+        workspace.held().learn_commits(&next.settings);
         let closed_before = next.task.contract.as_ref().filter(|old| !old.is_open()).map(|old| old.id.clone());
         if let Some(contract) = next.task.open_mut() {
             // If this history does not have the contract's start, the contract begins here.
@@ -141,7 +152,7 @@ impl Run {
                 file.save(contract)?;
             }
         }
-        self.start.set(RunStart { mode, agent, socket, single_id, checkpoint_id, closed_before }).ok();
+        self.start.set(RunStart { mode, agent, socket, single_id, own_places, checkpoint_id, closed_before }).ok();
         self.apply(&mut file, next).map(drop)
     }
 
@@ -192,6 +203,7 @@ impl Run {
 
     /// Takes a checkpoint, and notes it in the open contract.
     pub fn checkpoint(&self, kind: CheckpointKind, label: &str) -> Result<Checkpoint> {
+        held::settle(self);
         let mut file = self.contract_file.lock();
         let checkpoint = self.workspace.checkpoint(kind, label)?;
         if let Some(contract) = Arc::make_mut(&mut self.state.write()).task.open_mut().filter(|_| !file.is_foreign()) {

@@ -11,7 +11,6 @@ use rustix::fs::OFlags;
 use safe_workflow_fs::WsPath;
 
 use super::consent::obtain;
-use super::resolve::resolve;
 use super::run::RunState;
 use super::{Run, Session, hosts};
 use crate::api::{
@@ -20,13 +19,14 @@ use crate::api::{
 };
 use crate::approvals::{Preview, wording};
 use crate::error::{Code, Error, Result};
-use crate::gate::refusals;
+use crate::gate::{refusals, resolve};
 use crate::process::Peer;
 use crate::settings::ApprovalMode;
 use crate::task::{Consent, is_mutating};
 use crate::text::{self, JsonPath, counted, shorten};
 
 const REPORTED_REFUSALS: usize = 10;
+const HELD: &str = "safe-workflow holds these changes, so only you see them until the person accepts. Tell the person:";
 const LOGGED_CHARACTERS: usize = 2_000;
 
 pub fn before_tool(session: &Session<'_>, op: BeforeTool) -> Result<BeforeToolReply> {
@@ -86,7 +86,7 @@ fn admit_tool(session: &Session<'_>, tool: &str, op: &BeforeTool) -> Result<Befo
     Ok(reply)
 }
 
-/// `None` for a read outside the workspace, which is open.
+/// `None` for a read outside the workspace, which the filesystem judges.
 fn admit_path(
     session: &Session<'_>,
     tool: &str,
@@ -104,7 +104,8 @@ fn admit_path(
         count_refusal(session, path, op, rule, &error);
         Err(error)
     };
-    let Some(path) = resolve(workspace.root(), workspace.path(), &absolute) else {
+    let reached = resolve::route(workspace.root(), workspace.path(), &absolute).pop().unwrap_or_default();
+    let Some(path) = resolve::below(workspace.path(), &reached) else {
         let hint = format!("Change only files in {}, where they can be undone.", workspace.path().display());
         let path = JsonPath { path: absolute.display().to_string(), path_bytes: None };
         return if mutating { refuse(path, "it is outside the workspace", hint) } else { Ok(None) };
@@ -150,6 +151,14 @@ pub fn after_tool(run: &Run) -> AfterToolReply {
         0 => text,
         _ => format!("{text}\nWaiting for a person's answer: {}.", counted(waiting, "question")),
     });
+    let mut held = run.reporter().take_newly_held();
+    if !held.is_empty() {
+        let waiting = super::held::paths(run).unwrap_or_default();
+        held.retain(|path| waiting.contains(path));
+    }
+    let names: Vec<_> = held.iter().take(REPORTED_REFUSALS).map(|path| JsonPath::from(path).to_string()).collect();
+    let held = (!names.is_empty()).then(|| format!("{HELD} {}", names.join(", ")));
+    let text = text.into_iter().chain(held).reduce(|all, next| format!("{all}\n{next}"));
     AfterToolReply { text, refusals, refusals_omitted }
 }
 

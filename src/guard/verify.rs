@@ -17,6 +17,7 @@ use crate::checks::{CheckEnd, KEPT_CHARACTERS, RunningCheck};
 use crate::error::{Code, Error, Result};
 use crate::gate::refusals::{self, RefusalCursor};
 use crate::sandbox::{self, Check, User};
+use crate::secrets;
 use crate::settings::Pattern;
 use crate::task::Consent;
 use crate::text::{counted, shorten};
@@ -52,6 +53,7 @@ pub fn verify(session: &Session<'_>, op: Verify) -> Result<VerifyReply> {
         socket: socket.clone(),
         user,
         openings,
+        own_dirs: Vec::new(),
         binds: Vec::new(),
     };
     let check = |command: &String| Check { command: command.clone(), sandbox: sandbox.clone(), confined };
@@ -155,7 +157,7 @@ fn observe(
     let mut verification = Verification {
         command,
         exit_code: if let CheckEnd::Exited(code) = end { Some(code) } else { None },
-        output,
+        output: secrets::without_variables(&output),
         passed: end == CheckEnd::Exited(0),
         at: Timestamp::now(),
         duration_ms: u64::try_from(started.elapsed().as_millis()).unwrap_or(u64::MAX),

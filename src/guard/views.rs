@@ -37,6 +37,7 @@ static TEST_AND_BUILD_FILES: LazyLock<GlobSet> = LazyLock::new(|| {
 
 pub fn status(session: &Session<'_>) -> Result<StatusReply> {
     let (run, workspace) = (session.run(), session.workspace());
+    let held = super::held::paths(run)?;
     let (state, Assessment { checks, closing }) = freshness::refresh(run);
     let since = start_id(run)?;
     workspace.events().audit().bring_back_copies();
@@ -58,6 +59,7 @@ pub fn status(session: &Session<'_>) -> Result<StatusReply> {
         checks,
         blockers,
         pending_questions: workspace.approvals().pending_count(),
+        held: held.iter().take(paths).map(Into::into).collect(),
         warning: run.reporter().history_warning().filter(|_| session.is_operator()),
         store_dir: Some(workspace.store().path().to_string_lossy().into_owned()),
         requests: workspace.caches().filter(|_| session.is_operator()).map(Caches::requests),

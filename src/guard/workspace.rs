@@ -12,8 +12,10 @@ use crate::audit::Audit;
 use crate::checks::Fingerprints;
 use crate::error::{Code, Context, Error, Result};
 use crate::events::Events;
+use crate::held::Held;
 use crate::history::History;
 use crate::latch::Latch;
+use crate::secrets;
 use crate::settings::Settings;
 use crate::store::Store;
 use crate::text::shorten;
@@ -29,6 +31,7 @@ pub struct Workspace {
     history: Arc<History>,
     events: Arc<Events>,
     approvals: Arc<Approvals>,
+    held: Held,
     fingerprints: Fingerprints,
     /// The kernel's, once mounted.
     caches: OnceLock<Caches>,
@@ -46,10 +49,11 @@ impl Workspace {
         history.count_elsewhere(store.reserved_size());
         let events = Arc::new(Events::new(Audit::open(&store)?));
         history.audit_head()?.inspect(|head| events.audit().confirm(head));
-        let approvals = Arc::new(Approvals::new(Arc::clone(&events)));
+        let held = Held::load(&store)?;
+        let approvals = Arc::new(Approvals::new(Arc::clone(&events), held.latest_number()));
         let fingerprints = Fingerprints::new(Arc::clone(&store));
         let (path, caches, ending) = (path.into(), OnceLock::new(), Latch::new()?);
-        Ok(Arc::new(Self { path, root, store, is_new, history, events, approvals, fingerprints, caches, ending }))
+        Ok(Arc::new(Self { path, root, store, is_new, history, events, approvals, held, fingerprints, caches, ending }))
     }
 
     pub fn path(&self) -> &Path {
@@ -80,6 +84,10 @@ impl Workspace {
         &self.approvals
     }
 
+    pub fn held(&self) -> &Held {
+        &self.held
+    }
+
     pub fn fingerprints(&self) -> &Fingerprints {
         &self.fingerprints
     }
@@ -101,8 +109,9 @@ impl Workspace {
     /// Takes a checkpoint and logs it.
     pub fn checkpoint(&self, kind: CheckpointKind, label: &str) -> Result<Checkpoint> {
         self.flush_mappings();
+        let label = secrets::redact(label);
         let checkpoint =
-            self.history.checkpoint(kind, &shorten(label, LABEL_CHARACTERS), self.events.audit().head())?;
+            self.history.checkpoint(kind, &shorten(&label, LABEL_CHARACTERS), self.events.audit().head())?;
         let (id, label) = (checkpoint.id.clone(), checkpoint.label.clone());
         let paths = checkpoint.entries.iter().map(|entry| entry.path.path.clone()).collect();
         self.events.log(LogEvent::Checkpoint { id, label, kind: Some(kind), paths });

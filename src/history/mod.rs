@@ -24,6 +24,7 @@ use journal::{Disk, Ending, Outage};
 use parking_lot::Mutex;
 pub use request::*;
 use restore::Applier;
+pub use restore::merge_lines;
 use safe_workflow_fs::{Root, Stat, WsPath};
 use safe_workflow_fuse::{Caches, Exclusion, Retry};
 use tree::Tree;
@@ -163,11 +164,19 @@ impl History {
 
     /// Removes paths and all below them, as recorded changes.
     pub fn remove(&self, paths: &[WsPath]) -> Result<()> {
+        self.excluding(paths, |applier| paths.iter().try_for_each(|path| applier.remove_tree(path)))
+    }
+
+    /// Runs `work` while the mount is kept away from `paths`. It is given the means to replace them, as recorded changes.
+    pub fn replace(&self, paths: &[WsPath], work: impl FnOnce(Put<'_>) -> Result<()>) -> Result<()> {
+        self.excluding(paths, |applier| work(&|path, content| applier.put(path, content)))
+    }
+
+    fn excluding(&self, paths: &[WsPath], work: impl FnOnce(&Applier<'_>) -> Result<()>) -> Result<()> {
         self.writer.in_turn(|| {
             let (exclusion, view) = (self.exclusion(), self.writer.view());
             exclusion.extend(paths.iter().cloned());
-            let applier = Applier::new(&self.writer, &exclusion, &view);
-            paths.iter().try_for_each(|path| applier.remove_tree(path))?;
+            work(&Applier::new(&self.writer, &exclusion, &view))?;
             self.writer.settle()
         })
     }

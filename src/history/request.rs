@@ -7,9 +7,13 @@ use safe_workflow_fuse::Edit;
 
 use crate::api::{AuditHead, OnConflict, Reclaimed};
 use crate::error::Error;
+use crate::shadows::Content;
 
 /// Says whether a path is scratch, given whether it is a directory.
 pub type IsScratch<'a> = &'a dyn Fn(&WsPath, bool) -> bool;
+
+/// Puts a content, or nothing, in place of what is at a path.
+pub type Put<'a> = &'a dyn Fn(&WsPath, Option<&Content>) -> Result<(), Error>;
 
 /// One part of a change that is about to be made. Parts are listed in the order in which they would happen one by one:
 /// a rename over a file is `Remove` and then `Rename`, and a directory's content is removed before it, created after it.

@@ -11,7 +11,14 @@ pub fn rules(settings: &Settings, scope: &Scope) -> Result<Rules> {
     let mut settings =
         Settings { ignores_case: false, state_dir_name: fold(&settings.state_dir_name), ..settings.clone() };
     let paths = &mut settings.paths;
-    for list in [&mut paths.allowed, &mut paths.forbidden, &mut paths.readable, &mut paths.scratch, &mut paths.ask] {
+    for list in [
+        &mut paths.allowed,
+        &mut paths.forbidden,
+        &mut paths.readable,
+        &mut paths.scratch,
+        &mut paths.ask,
+        &mut paths.held,
+    ] {
         list.iter_mut().for_each(|listed| listed.pattern.fold_case());
     }
     let mut rules = Rules::compile(&settings, scope, true)?;
@@ -20,6 +27,7 @@ pub fn rules(settings: &Settings, scope: &Scope) -> Result<Rules> {
         .iter_mut()
         .chain(&mut rules.git_dirs)
         .chain(&mut rules.store_dirs)
+        .chain(&mut rules.run_by_git)
         .for_each(|known| *known = path(known));
     Ok(rules)
 }

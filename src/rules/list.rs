@@ -76,11 +76,11 @@ impl PatternList {
         Ok(Self { entries, covered, ancestors: CompiledGlobs::default() })
     }
 
-    /// As [`Self::rooted`], and it can also tell which directories lead to what it covers.
-    pub fn with_ancestors(entries: Vec<ListedPattern>, past_stars: bool) -> Result<Self> {
+    /// The same list, which can also tell which directories lead to what it covers.
+    pub fn knowing_ancestors(self, past_stars: bool) -> Result<Self> {
         let globs =
             |pattern: &Pattern| if pattern.is_taken_back() { Vec::new() } else { pattern.ancestor_globs(past_stars) };
-        Ok(Self { ancestors: CompiledGlobs::new(&entries, globs)?, ..Self::rooted(entries)? })
+        Ok(Self { ancestors: CompiledGlobs::new(&self.entries, globs)?, ..self })
     }
 
     pub fn find(&self, path: &Candidate<'_>) -> ListMatch<'_> {
@@ -148,7 +148,7 @@ impl AllowedPaths {
             source: own.first().map_or(Source::Amend, |entry| entry.source),
             is_open_ended: own.iter().all(|entry| entry.pattern.is_taken_back()),
             spelled: entries.iter().map(|entry| entry.pattern.to_string()).collect::<Vec<_>>().join(", "),
-            list: PatternList::with_ancestors(entries, true)?,
+            list: PatternList::rooted(entries)?.knowing_ancestors(true)?,
         })
     }
 

@@ -5,6 +5,7 @@
 mod defaults;
 mod folded;
 pub mod git;
+pub mod held;
 mod list;
 mod reading;
 mod rule;
@@ -31,7 +32,7 @@ use crate::settings::{
     ApprovalMode, DEFAULT_FORBIDDEN, ListedPattern, Pattern, Settings, Source, WORKSPACE_FILE, parse_list,
 };
 use defaults::Zone;
-use list::{AllowedPaths, PatternList};
+use list::{AllowedPaths, ListMatch, PatternList};
 use reading::OutsideLists;
 
 /// The files in the state directory that an agent may read.
@@ -63,7 +64,17 @@ pub trait Facts {
     fn has_file(&self, _dir: &[u8], _name: &str) -> bool {
         false
     }
+
+    /// Whether anything has that name, or a held change would give it to something.
+    fn has_entry(&self, _dir: &[u8], _name: &str) -> bool {
+        false
+    }
 }
+
+/// For a path that need not exist, or whose name alone is to decide.
+pub struct NoFacts;
+
+impl Facts for NoFacts {}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Class {
@@ -95,6 +106,12 @@ pub struct Verdict<'a> {
     pub basis: Basis<'a>,
 }
 
+pub struct Exemptions {
+    pub read: bool,
+    pub change: bool,
+    pub hold: bool,
+}
+
 #[derive(Debug)]
 pub struct Rules {
     settings: Settings,
@@ -102,6 +119,9 @@ pub struct Rules {
     readable: PatternList,
     scratch: PatternList,
     ask: PatternList,
+    held: PatternList,
+    /// The hooks and the included settings that the repository keeps in the work tree.
+    run_by_git: Vec<WsPath>,
     /// One for each source that has any, the contract last. A path must be in all of them.
     allowed_lists: Vec<AllowedPaths>,
     contract_forbidden: PatternList,
@@ -116,6 +136,8 @@ pub struct Rules {
     git_dirs: Vec<WsPath>,
     /// Only where the filesystem ignores case.
     folded: Option<Box<Rules>>,
+    /// These are such a second set.
+    folds_case: bool,
 }
 
 impl Rules {
@@ -147,6 +169,9 @@ impl Rules {
 
         let inside = |path: &Path| WsPath::new(path.strip_prefix(&settings.workspace).ok()?.as_os_str().as_bytes());
         let git_dirs = settings.repository.iter().flat_map(|repository| repository.dirs()).filter_map(inside);
+        let programs = settings.repository.iter().flat_map(|repository| &repository.programs);
+        let programs = programs.filter_map(|path| WsPath::from_typed(path, &settings.workspace, &settings.workspace));
+        let programs = programs.filter(|path| Zone::of(path.as_bytes()) == Zone::Plain);
         let opened = of_contract("readablePaths", &scope.readable_paths)?;
         let part = |lists: &[&[ListedPattern]], is_outside| {
             PatternList::floating(
@@ -162,8 +187,10 @@ impl Rules {
             },
             forbidden: part(&[&paths.forbidden], false)?,
             readable: part(&[&paths.readable], false)?,
-            scratch: PatternList::with_ancestors(paths.scratch.clone(), false)?,
+            scratch: PatternList::rooted(paths.scratch.clone())?.knowing_ancestors(false)?,
             ask: PatternList::rooted(paths.ask.clone())?,
+            held: PatternList::floating(paths.held.clone())?.knowing_ancestors(false)?,
+            run_by_git: programs.filter(|path| !path.is_root()).collect(),
             allowed_lists,
             contract_forbidden: part(&[&added], false)?,
             contract_readable: part(&[&opened], false)?,
@@ -181,6 +208,7 @@ impl Rules {
             git_dirs: git_dirs.filter(|dir| !dir.is_root() && !dir.components().any(|name| name == ".git")).collect(),
             settings: settings.clone(),
             folded: None,
+            folds_case,
         })
     }
 
@@ -242,6 +270,21 @@ impl Rules {
     /// Whether a verdict on `path` can depend on git tracking it. This is the same for all rules of one guard.
     pub fn minds_tracking_of(&self, path: &WsPath) -> bool {
         scratch::has_default_name(path.as_bytes()) || self.scratch.has_match(&Candidate::new(path.as_path()))
+    }
+
+    /// Whether tools fill `dir`, rather than the person: it is git's, the guard's, a package's or a build's.
+    pub fn is_foreign_ground(&self, dir: &WsPath) -> bool {
+        self.zone(dir) != Zone::Plain || self.is_bookkeeping(dir) || self.minds_tracking_of(dir)
+    }
+
+    /// What the operator or the contract opens of this very path, whatever other names its file has.
+    pub fn exemptions(&self, path: &WsPath) -> Exemptions {
+        let candidate = Candidate::new(path.as_path());
+        let is_taken_back = |list: &PatternList| matches!(list.find(&candidate), ListMatch::TakenBack);
+        let is_readable =
+            [&self.readable, &self.contract_readable].iter().any(|list| list.find(&candidate).listed().is_some());
+        let change = is_taken_back(&self.forbidden);
+        Exemptions { read: change || is_readable, change, hold: is_taken_back(&self.held) }
     }
 
     /// The rule in a form that can be kept and shown.

@@ -55,20 +55,23 @@ fn may_hold_tokens(name: &[u8], zone: Zone) -> bool {
 }
 
 impl Rules {
-    /// Every `open` for reading asks this. A file that can be changed is never masked, since saving it would drop the tokens.
+    /// Every `open` for reading asks this.
     pub fn reading(&self, path: &WsPath, facts: &dyn Facts) -> Reading<'_> {
-        let is_masked = || {
-            let candidate = Candidate::new(path.as_path());
-            self.settings.default_rules
-                && may_hold_tokens(path.name().as_bytes(), self.zone(path))
-                && matches!(self.judge(path, false, facts).class, Class::Closed)
-                && [&self.readable, &self.contract_readable].iter().all(|list| list.find(&candidate).listed().is_none())
-        };
         match self.read_refusal(path, facts) {
             Some(basis) => Reading::Refused(basis),
-            None if is_masked() => Reading::Masked,
+            None if self.is_masked(path, facts) => Reading::Masked,
             None => Reading::Plain,
         }
+    }
+
+    /// A file that can be changed at once is never masked, since saving it would drop the tokens.
+    pub fn is_masked(&self, path: &WsPath, facts: &dyn Facts) -> bool {
+        if !self.settings.default_rules || !may_hold_tokens(path.name().as_bytes(), self.zone(path)) {
+            return false;
+        }
+        let (candidate, verdict) = (Candidate::new(path.as_path()), self.judge(path, false, facts));
+        (verdict.class == Class::Closed || self.hold(path, &verdict, facts).is_some())
+            && [&self.readable, &self.contract_readable].iter().all(|list| list.find(&candidate).listed().is_none())
     }
 
     /// What the operator or the contract says of a path outside the workspace, if anything.

@@ -20,6 +20,7 @@ pub enum RuleKind {
     ReadOnly,
     Scratch,
     Ask,
+    Held,
     Outside,
     Allowed,
     /// Opened by `git = "commit"`.
@@ -34,6 +35,8 @@ pub enum RuleKind {
     Unsafe,
     /// Outside the workspace, and closed by default. The pattern says as what.
     Private,
+    /// In the agent's own directory, and not the agent's to change. The pattern says as what.
+    AgentState,
 }
 
 /// A [`Rule`] that borrows from the rules, and so costs nothing until it is shown.
@@ -110,7 +113,7 @@ impl Rule {
                 "The path is outside the workspace and may hold secrets, so it cannot be read.",
                 " If the task needs it, ask with the action amend and readablePaths.",
             ),
-            (RuleKind::ReadOnly, _) => {
+            (RuleKind::ReadOnly | RuleKind::AgentState, _) => {
                 ("The path can be read, but not changed.", " If the task needs the change, tell the person.")
             }
             (RuleKind::Outside, Source::Contract) => (
@@ -121,6 +124,10 @@ impl Rule {
                 ("The path is outside the operator's allowed paths.", " If the task needs it, tell the person.")
             }
             (RuleKind::Ask, _) => ("The path changes only when a person says so.", " After a yes, try again."),
+            (RuleKind::Held, _) => (
+                "The path can be changed, but only you see the change until a person accepts it.",
+                " Tell the person that it waits.",
+            ),
             (RuleKind::Scratch, _) => ("The path is scratch: it can be changed, and no history is kept of it.", ""),
             (RuleKind::HardLink, _) => (
                 "The file has a hard link outside the workspace, which would change with it.",
@@ -145,7 +152,10 @@ impl Rule {
         let flag = |name: &str, mark: &str| format!("--{name} {}", quoted(&format!("{mark}{spelled}")));
         let (allow, unforbid) = (flag("allow", ""), flag("forbid", "!"));
         Some(match (self.kind, self.source, self.pattern.as_deref()) {
-            (RuleKind::Store | RuleKind::HardLink | RuleKind::Unsafe | RuleKind::Private, ..) => return None,
+            (
+                RuleKind::Store | RuleKind::HardLink | RuleKind::Unsafe | RuleKind::Private | RuleKind::AgentState,
+                ..,
+            ) => return None,
             (RuleKind::SettingsFile, ..) => "Edit it from outside the guard.".into(),
             (RuleKind::Outside, Source::Contract, _) if !self.contract_closed => {
                 format!("`safe-workflow amend {allow}` would let it change.")
@@ -170,6 +180,7 @@ impl Rule {
             (RuleKind::Outside, ..) => format!("{allow} would let it change."),
             (RuleKind::Scratch, ..) => format!("{} would make it an ordinary path.", flag("scratch", "!")),
             (RuleKind::Ask, ..) => format!("{} would stop the questions.", flag("ask", "!")),
+            (RuleKind::Held, ..) => format!("{} would let changes land at once.", flag("hold", "!")),
             (RuleKind::Git, ..) => "--git read-only would close it.".into(),
             (RuleKind::Packages, ..) => "--packages read-only would close it.".into(),
             (RuleKind::Allowed | RuleKind::Open, ..) => {
@@ -207,9 +218,11 @@ impl fmt::Display for Rule {
             RuleKind::HardLink => return f.write_str("hard link outside the workspace"),
             RuleKind::Unsafe => return f.write_str(pattern),
             RuleKind::Private => "closed outside the workspace",
+            RuleKind::AgentState => "kept from the agent",
             RuleKind::Forbidden | RuleKind::ReadOnly => "forbiddenPaths",
             RuleKind::Scratch => "scratchPaths",
             RuleKind::Ask => "askPaths",
+            RuleKind::Held => "heldPaths",
             RuleKind::Outside => "outside allowedPaths",
             RuleKind::Allowed => "allowedPaths",
         };

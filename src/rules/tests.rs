@@ -100,7 +100,8 @@ fn defaults() {
             "read-only .env.example api/.env.sample .git .git/ .git/config sub/.git/HEAD node_modules/ a/node_modules/x/.env",
             "read-only .safe-workflow.toml .dsh-safe-workflow/ .dsh-safe-workflow/audit.jsonl .git/__pycache__/x",
             "closed .dsh-safe-workflow/checkpoints/x sub/.dsh-safe-workflow/ sub/.dsh-safe-workflow/audit.jsonl",
-            "recorded .envrc .env/ .env/bin/python .env.d/ .env.d/a .gitignore .github/x my.env node_modules2/x",
+            "closed .envrc prod.env .env~ api/.dev.vars keys/id_ed25519",
+            "recorded .env/ .env/bin/python .env.d/ .env.d/a .gitignore .github/x env environment.ts node_modules2/x",
         ],
     );
     check(&["bare"], &["recorded .env .git/config __pycache__/x", "read-only .safe-workflow.toml"]);
@@ -233,8 +234,12 @@ fn git_commit_opens_a_fixed_list() {
 #[test]
 fn a_git_directory_by_another_name_is_one_too() {
     let mut settings = rules(&["git"]).settings;
-    settings.repository =
-        Some(Repository { work_tree: "/w".into(), git_dir: "/w/.bare".into(), common_dir: "/w/.bare".into() });
+    settings.repository = Some(Repository {
+        work_tree: "/w".into(),
+        git_dir: "/w/.bare".into(),
+        common_dir: "/w/.bare".into(),
+        programs: Vec::new(),
+    });
     settings.user_file = Some("/w/dotfiles/config.toml".into());
     let rows = ["read-only .bare/config .bare/hooks/x dotfiles/config.toml", "recorded .bare/index dotfiles/other"];
     check_in(&FakeTree::default(), &Rules::new(&settings, None).unwrap(), &rows);

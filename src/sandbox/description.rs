@@ -32,6 +32,8 @@ pub struct Sandbox {
     /// Who the command runs as.
     pub user: User,
     pub openings: Openings,
+    /// The directories in which the view lets the agent change something.
+    pub own_dirs: Vec<PathBuf>,
     /// A bind overrides whatever else is said about its target, and a later bind overrides an earlier one.
     pub binds: Vec<Bind>,
 }
@@ -42,6 +44,31 @@ pub struct Bind {
     pub source: PathBuf,
     pub target: PathBuf,
     pub writable: bool,
+}
+
+/// A directory that holds state of the agent's own.
+#[derive(Clone)]
+pub struct OwnPlace {
+    /// It has no symlink in it.
+    pub dir: PathBuf,
+    /// By the shape of an entry's name. The first that fits counts, for all that is below it too.
+    pub entries: Vec<(String, Care)>,
+    /// For all other entries. `None` if they are not the agent's.
+    pub rest: Option<Care>,
+}
+
+/// What the agent can do to a part of its own state. It can read all of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Care {
+    Free,
+    /// Nothing: later sessions, unguarded ones too, run what is there.
+    Closed,
+    /// Change a private copy, which lasts for the workspace. For settings that can name a program.
+    Private,
+    /// Add files, and add to logs. It keeps them for all projects, and only this project's directory in it is free.
+    Records,
+    /// As `Records`, for what it rewrites in place. That is allowed, once the store has a copy.
+    Copied,
 }
 
 /// What the operator's settings open and close outside the workspace.
@@ -58,7 +85,7 @@ pub struct Openings {
     pub(super) git_closed: Vec<PathBuf>,
     /// The directories that hold stores, of this workspace or any other.
     pub(super) stores: Vec<PathBuf>,
-    /// The tops of what the operator forbids outside the workspace.
+    /// The tops of what is forbidden outside the workspace.
     pub(super) forbidden: Vec<PathBuf>,
     /// Where the private layers are kept.
     pub layers: PathBuf,
@@ -74,6 +101,7 @@ impl Openings {
         let mut openings = Self { git_is_read_only: settings.git == GitAccess::ReadOnly, ..Self::default() };
         openings.stores = [store::directories(settings), vec![store.to_owned()]].concat();
         openings.forbidden.extend(settings.paths.forbidden.iter().filter_map(|listed| listed.pattern.top_outside()));
+        openings.forbidden.extend_from_slice(&settings.linked_secrets);
         openings.withheld = secrets::withheld(settings.pass_env.iter().map(String::as_str).chain(keys.iter().copied()));
         // A store in the workspace lies beneath the mount, where no overlay can reach it.
         let is_beneath = store.starts_with(&settings.workspace);

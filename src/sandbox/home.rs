@@ -16,12 +16,13 @@ use crate::settings::{self, dir_from_env};
 #[rustfmt::skip]
 const TOOLCHAINS: &[&str] = &[
     ".local/bin", ".local/lib", ".local/libexec", ".local/include", ".local/share/fonts", ".terminfo",
-    ".rustup", ".cargo/bin", ".cargo/env",
+    ".local/share/safe-workflow/dsh-plugin",
+    ".rustup", ".cargo/bin", ".cargo/env", ".cargo/.global-cache",
     ".nvm", ".fnm", ".volta", ".nodenv", ".npm-global", ".bun/bin", ".bun/install", ".deno/bin", ".yarn/bin",
     ".config/yarn/global", ".local/share/fnm", ".local/share/pnpm", ".local/share/claude",
     ".pyenv", ".venv", ".venvs", ".virtualenvs", ".conda/envs", ".conda/pkgs", ".pixi/bin", ".pixi/envs", ".local/pipx",
     ".local/share/pipx", ".local/share/uv/python", ".local/share/uv/tools", ".local/share/virtualenvs",
-    ".sdkman", ".jdks", ".jenv", ".m2/wrapper", ".goenv", ".gvm", "sdk", ".rbenv", ".rvm", ".gem/ruby", ".ghcup", ".opam",
+    ".sdkman", ".jdks", ".jenv", ".goenv", ".gvm", "sdk", ".rbenv", ".rvm", ".gem/ruby", ".ghcup", ".opam",
     ".asdf", ".local/share/mise", ".local/state/nix", ".linuxbrew", ".oh-my-zsh",
 ];
 
@@ -36,6 +37,7 @@ const SETTINGS: &[&str] = &[
     ".npmrc", ".nvmrc", ".yarnrc", ".yarnrc.yml", ".bunfig.toml", ".config/pnpm/rc", ".config/pnpm/config.yaml",
     ".python-version", ".condarc", ".pip/pip.conf", ".config/pip/pip.conf", ".config/uv/uv.toml",
     ".config/go/env", ".m2/settings.xml", ".m2/toolchains.xml", ".mavenrc", ".gradle/gradle.properties",
+    ".gradle/init.*",
     ".tool-versions", ".config/mise/config.toml",
 ];
 const GIT_SETTINGS: &str = ".gitconfig";

@@ -4,6 +4,7 @@
 //! Each place has a directory in the store's `layers/`. Under `run` they are mounted in the namespace that the guard
 //! shares, so its checks find them mounted and see what the agent sees.
 
+use std::ffi::CString;
 use std::fs::{self, File, Permissions};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
@@ -53,7 +54,7 @@ impl Layer {
 fn make_upper(upper: &Path, place: &Path, user: User) -> io::Result<()> {
     let found = place.metadata()?;
     if !upper.try_exists()? {
-        if found.is_dir() { fs::create_dir(upper) } else { fs::write(upper, "") }?;
+        if found.is_dir() { fs::create_dir_all(upper) } else { fs::write(upper, "") }?;
         lchown(upper, user.is_another().then_some(user.uid), user.is_another().then_some(user.gid))?;
     }
     fs::set_permissions(upper, Permissions::from_mode(found.mode() & 0o1777 | 0o600))
@@ -61,10 +62,13 @@ fn make_upper(upper: &Path, place: &Path, user: User) -> io::Result<()> {
 
 fn overlay(place: &Path, dir: &Path, merged: &Path) -> io::Result<()> {
     let work = dir.join("work");
+    // The kernel leaves a mark there, since a volatile layer may have lost its latest writes to a power failure.
+    crate::store::layers::remove(&work);
     [&work, merged].into_iter().try_for_each(fs::create_dir_all)?;
     // By descriptor, since a path could hold the commas and colons that separate the options.
     let opened = [File::open(place)?, File::open(dir.join("upper"))?, File::open(work)?];
     let [lower, upper, work] = opened.each_ref().map(|dir| fd_path(dir).display().to_string());
-    let options = std::ffi::CString::new(format!("lowerdir={lower},upperdir={upper},workdir={work},userxattr"))?;
+    // Unless it is volatile, the end of each run would wait for the whole filesystem to be synced.
+    let options = CString::new(format!("lowerdir={lower},upperdir={upper},workdir={work},userxattr,volatile"))?;
     Ok(mount("overlay", merged, "overlay", MountFlags::NODEV, &*options)?)
 }

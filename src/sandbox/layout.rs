@@ -1,17 +1,17 @@
 //! Turns a [`Sandbox`] into what this machine needs for it: a map from canonical paths to how each is exposed, and the
 //! changes to the environment. The deepest entry above a path applies to it, and a path with none is read-only.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
-use safe_workflow_fs::MountEntry;
-
 use super::layers::Layer;
-use super::{Bind, Home, Openings, Sandbox, User, aliases, includes, places, services, view_of};
+use super::{Bind, Openings, Sandbox, User, aliases, places, services};
 use crate::error::{Context, Result};
 use crate::settings;
+
+const KERNEL_SETTINGS: &str = "/proc/sys";
 
 /// How a path appears to the command. If two are claimed for one path, the one that is listed later here wins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -20,6 +20,8 @@ pub enum Exposure {
     ReadOnly,
     /// Read-only, through the guard's view, which judges each read.
     Viewed,
+    /// As `Viewed`, and the view judges each change too.
+    Judged,
     /// Read-only, and as it is, though it lies in the view.
     Native,
     /// Writable, with the writes kept apart from the person's files.
@@ -51,9 +53,11 @@ pub struct Layout {
     /// Variables that look like secrets, or lead to hidden services.
     pub(super) unset: Vec<OsString>,
     /// They stay locked while this lives.
-    layers: Vec<Layer>,
+    pub(super) layers: Vec<Layer>,
     /// Variables that the command gets in addition to this process's.
     pub(super) env: Vec<(OsString, OsString)>,
+    /// The operator has asked that root can mount a `/proc` with the kernel's settings in it.
+    pub opens_kernel_settings: bool,
     /// For the banner: the writable places.
     pub writable: Vec<PathBuf>,
     /// For the banner: what was asked to be writable and is not, with the reason.
@@ -64,7 +68,7 @@ impl Layout {
     /// Everything is read-only, and the environment stays as it is.
     pub(super) fn empty(user: User) -> Self {
         let (entries, movable, unset, layers, env, writable, passed_over) = Default::default();
-        Self { user, entries, movable, unset, layers, env, writable, passed_over }
+        Self { user, entries, movable, unset, layers, env, opens_kernel_settings: false, writable, passed_over }
     }
 
     pub(super) fn new(sandbox: &Sandbox) -> Result<Self> {
@@ -80,7 +84,10 @@ impl Layout {
         let home = home.as_deref();
         let mut layout = Self::empty(sandbox.user);
 
-        layout.make_writable(git_open, asked);
+        let (in_proc, asked): (Vec<_>, Vec<_>) =
+            asked.iter().cloned().partition(|dir| dir == Path::new(KERNEL_SETTINGS));
+        layout.opens_kernel_settings = !in_proc.is_empty();
+        layout.make_writable(git_open, &asked);
         layout.claim_all(Exposure::ReadOnly, taken_back.iter().chain(git_closed));
         layout.claim_all(Exposure::ReadOnly, places::read_only(home));
         layout.claim_all(Exposure::Private, services::private(sandbox.user.uid));
@@ -91,6 +98,7 @@ impl Layout {
         layout.add_layers(sandbox, home, &mounts)?;
         layout.add_view(sandbox, &mounts);
         layout.own_ssh_settings(sandbox)?;
+        layout.adapt_bwrap(sandbox)?;
         for Bind { source, target, writable } in &sandbox.binds {
             let exposure = if *writable { Exposure::Writable } else { Exposure::Closed };
             layout.entries.insert(target.clone(), LayoutEntry { exposure, source: source.clone() });
@@ -122,7 +130,11 @@ impl Layout {
             |path: &&PathBuf| !path.ancestors().skip(1).any(|up| layout.exposure(up) == Exposure::Writable);
         let writable =
             layout.entries.keys().filter(|path| layout.exposure(path) == Exposure::Writable).filter(is_outermost);
-        layout.writable = writable.cloned().collect();
+        let own = sandbox
+            .own_dirs
+            .iter()
+            .filter(|dir| Some(dir.as_path()) != home && layout.exposure(dir) == Exposure::Judged);
+        layout.writable = writable.chain(own).cloned().collect();
         layout.pin_ancestors();
         let movable = sandbox.workspace.ancestors().filter(|path| layout.exposure_around(path) == Exposure::Writable);
         layout.movable = movable.map(Path::to_owned).collect();
@@ -183,76 +195,6 @@ impl Layout {
         }
     }
 
-    /// Whether a socket at `path` could be connected to.
-    fn can_reach(&self, path: &Path) -> bool {
-        matches!(self.exposure(path), Exposure::ReadOnly | Exposure::Native | Exposure::Writable)
-    }
-
-    fn add_layers(&mut self, sandbox: &Sandbox, home: Option<&Path>, mounts: &[MountEntry]) -> Result<()> {
-        let Openings { taken_back, layers, .. } = &sandbox.openings;
-        let places = places::layered(home, sandbox.user, std::slice::from_ref(&sandbox.workspace));
-        let (closed, open): (Vec<_>, Vec<_>) =
-            places.iter().partition(|it| taken_back.iter().any(|top| it.starts_with(top)));
-        self.claim_all(Exposure::Native, closed);
-        for place in open.into_iter().filter_map(|place| place.canonicalize().ok()).collect::<BTreeSet<_>>() {
-            // What the operator has made writable is shared, as they asked.
-            if !matches!(self.exposure(&place), Exposure::Writable | Exposure::Private) {
-                let layer = Layer::over(&place, layers, sandbox.user, mounts);
-                let layer = layer.cannot(|| format!("make a private layer over {}", place.display()))?;
-                self.claim(place, layer.source.clone(), Exposure::Layered);
-                self.layers.push(layer);
-            }
-        }
-        Ok(())
-    }
-
-    /// Has the guard serve the home directory, `/run`, and what the operator forbids.
-    fn add_view(&mut self, sandbox: &Sandbox, mounts: &[MountEntry]) {
-        let (view, home) = (view_of(&sandbox.socket, sandbox.user), Home::of(sandbox.user));
-        let mut viewed = vec![("/run".into(), PathBuf::from("/run"))];
-        if let Some(home) = &home {
-            viewed.extend(home.places().map(|place| (place.to_owned(), place.to_owned())));
-            viewed.extend(aliases::of(mounts, home.dir()).into_iter().map(|alias| (alias.path, alias.inside)));
-            self.claim_all(Exposure::Native, home.toolchains());
-        }
-        self.claim_all(Exposure::Native, services::name_services());
-        for top in &sandbox.openings.forbidden {
-            // A mount over a file would be gone once that was saved by a rename, so its directory is served.
-            let may_widen = |path: &Path| self.can_reach(path) && self.exposure(path) != Exposure::Writable;
-            let served = top.ancestors().find(|path| path.is_dir() || (path.exists() && !may_widen(path)));
-            let served = served.filter(|path| *path == top || may_widen(path)).map(Path::to_owned);
-            self.entries.retain(|path, entry| entry.exposure != Exposure::Native || Some(path) != served.as_ref());
-            viewed.extend(served.map(|path| (path.clone(), path)));
-        }
-        for (path, real) in viewed.into_iter().filter(|(path, _)| path.exists() && path.parent().is_some()) {
-            let is_shared = self.exposure(&path) == Exposure::Writable && !sandbox.openings.forbidden.contains(&path);
-            if !is_shared {
-                self.claim(path, view.join(real.strip_prefix("/").unwrap_or(&real)), Exposure::Viewed);
-            }
-        }
-    }
-
-    /// ssh stops at an included file that is neither root's nor the user's, and root's show as nobody's here. So each is
-    /// covered with a copy that is the user's.
-    fn own_ssh_settings(&mut self, sandbox: &Sandbox) -> Result<()> {
-        let included = includes::of_ssh(Path::new("/etc/ssh/ssh_config"), Path::new("/"));
-        let is_foreign = |file: &PathBuf| file.metadata().is_ok_and(|it| ![0, self.user.uid].contains(&it.uid()));
-        let foreign: Vec<_> = included.iter().filter_map(|file| file.canonicalize().ok()).filter(is_foreign).collect();
-        for (file, content) in foreign.into_iter().filter_map(|file| Some((file.clone(), std::fs::read(file).ok()?))) {
-            let dir = sandbox.openings.layers.join("ssh");
-            let copy = dir.join(&blake3::hash(&content).to_hex()[..16]);
-            let made = if copy.exists() {
-                Ok(())
-            } else {
-                std::fs::create_dir_all(&dir).and_then(|()| std::fs::write(&copy, content))
-            };
-            made.and_then(|()| std::fs::set_permissions(&copy, PermissionsExt::from_mode(0o644)))
-                .cannot(|| format!("copy {}", file.display()))?;
-            self.claim(file, copy, Exposure::Closed);
-        }
-        Ok(())
-    }
-
     /// Makes the user's settings for the guard read-only. Only what exists can be mounted on, so their directory is
     /// created if the command could otherwise create it.
     fn close_settings(&mut self) {
@@ -304,10 +246,10 @@ impl Layout {
     fn drop_redundant_entries(&mut self) {
         let paths: Vec<PathBuf> = self.entries.keys().cloned().collect();
         for path in paths {
-            use Exposure::{Closed, Hidden, Layered, Native, ReadOnly, Viewed, Writable};
+            use Exposure::{Closed, Hidden, Judged, Layered, Native, Private, ReadOnly, Viewed, Writable};
             let redundant = match (self.exposure(&path), self.exposure_around(&path)) {
                 (ReadOnly, around) => !matches!(around, Writable | Layered),
-                (Native, around) => !matches!(around, Viewed | Writable),
+                (Native, around) => !matches!(around, Viewed | Judged | Writable | Private),
                 (Viewed, Hidden) => true,
                 (Closed, ReadOnly) => self.entries[&path].source == path,
                 (Hidden, Hidden) => true,

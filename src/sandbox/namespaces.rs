@@ -135,7 +135,7 @@ pub fn refused(doing: &str, cause: impl Into<io::Error>) -> Error {
     } else if ["/.dockerenv", "/run/.containerenv"].iter().any(|marker| std::fs::exists(marker).unwrap_or(false)) {
         "Start the container with --security-opt seccomp=unconfined --security-opt apparmor=unconfined."
     } else if is("kernel/apparmor_restrict_unprivileged_userns", "1") {
-        "Give safe-workflow an AppArmor profile that allows `userns` (docs/security.md has one)."
+        "AppArmor takes all capabilities from a user namespace here. Give safe-workflow the profile in docs/security.md."
     } else if is("kernel/unprivileged_userns_clone", "0") {
         "Turn user namespaces on: sudo sysctl kernel.unprivileged_userns_clone=1."
     } else {

@@ -45,8 +45,15 @@ const CACHES: &[Cache] = &[
     cache("yarn", "YARN_GLOBAL_FOLDER", ".yarn/berry", &["cache", "index", "metadata"]),
     cache("bun", "BUN_INSTALL", ".bun", &["install/cache"]),
     cache("go", "GOPATH", "go", &["pkg/mod", "pkg/sumdb"]),
-    cache("mvn", "MAVEN_USER_HOME", ".m2", &["repository"]),
+    cache("mvn", "MAVEN_USER_HOME", ".m2", &["repository", "wrapper"]),
+    cache("gradle", "GRADLE_USER_HOME", ".gradle", &["caches", "wrapper", "jdks", "native"]),
+    cache("uv", "XDG_DATA_HOME", ".local/share", &["uv/tools", "uv/python"]),
+    cache("pyenv", "PYENV_ROOT", ".pyenv", &["shims"]),
+    cache("go", "XDG_CONFIG_HOME", ".config", &["go/telemetry"]),
 ];
+/// A script in a project that fetches the tool, and so counts as that tool.
+const WRAPPERS: [(&str, &str); 2] = [("gradle", "gradlew"), ("mvn", "mvnw")];
+pub const GRADLE_SETTINGS: [&str; 4] = ["gradle.properties", "init.gradle", "init.gradle.kts", "init.d"];
 
 /// Code that runs, outside, the next time the person opens a shell or uses git or ssh.
 const START_UP: &[&str] = &[
@@ -70,9 +77,9 @@ const START_UP: &[&str] = &[
 /// Devices that hold nobody's data. A final `*` stands for any ending.
 const DEVICES: &[&str] = &["null", "zero", "full", "random", "urandom", "tty", "dri", "kfd", "dxg", "nvidia*"];
 
-/// The temporary directories and caches that lie in none of `except`. Those of installed tools are made if missing.
-pub fn layered(home: Option<&Path>, user: User, except: &[PathBuf]) -> Vec<PathBuf> {
-    let wanted = |path: &PathBuf| !except.iter().any(|top| path.starts_with(top));
+/// The temporary directories and caches outside `workspace`. Those of installed tools are made if missing.
+pub fn layered(home: Option<&Path>, user: User, workspace: &Path) -> Vec<PathBuf> {
+    let wanted = |path: &PathBuf| !path.starts_with(workspace);
     let mut places: Vec<_> = TEMPORARY.iter().map(PathBuf::from).chain(dir_from_env("TMPDIR")).filter(wanted).collect();
     let _as_user = FileAccessAs::new(user);
     let program_directories = program_directories();
@@ -82,7 +89,8 @@ pub fn layered(home: Option<&Path>, user: User, except: &[PathBuf]) -> Vec<PathB
         else {
             continue;
         };
-        let installed = program_directories.iter().any(|directory| directory.join(cache.tool).exists());
+        let installed = program_directories.iter().any(|directory| directory.join(cache.tool).exists())
+            || WRAPPERS.iter().any(|(tool, script)| *tool == cache.tool && workspace.join(script).exists());
         // What cannot be made is left out, and the tool will say what it lacks.
         for directory in cache.directories.iter().map(|name| top.join(name).components().collect()).filter(wanted) {
             if installed {
@@ -98,6 +106,12 @@ pub fn layered(home: Option<&Path>, user: User, except: &[PathBuf]) -> Vec<PathB
         }
     }
     places
+}
+
+/// The command gets an empty one, with the caches and settings in it. Gradle's daemons listen on TCP, and the key to them is
+/// among what is left out.
+pub fn gradle_home(home: Option<&Path>) -> Option<PathBuf> {
+    dir_from_env("GRADLE_USER_HOME").or_else(|| Some(home?.join(".gradle")))?.canonicalize().ok()
 }
 
 pub fn secrets_in_cache(home: Option<&Path>) -> Vec<PathBuf> {

@@ -69,13 +69,13 @@ pub fn seal(layout: &Layout) -> Result<ProcMount> {
     }
 
     mount_terminals().cannot(|| "mount /dev/pts")?;
-    mount_proc().cannot(|| "mount /proc")
+    mount_proc(layout.opens_kernel_settings).cannot(|| "mount /proc")
 }
 
 /// Whether the path vanished after the layout was made, as sockets and temporary directories do.
 fn is_gone(cause: &io::Error, entry: &LayoutEntry) -> bool {
     cause.kind() == ErrorKind::NotFound
-        && !matches!(entry.exposure, Exposure::Guarded | Exposure::Viewed | Exposure::Layered)
+        && !matches!(entry.exposure, Exposure::Guarded | Exposure::Viewed | Exposure::Judged | Exposure::Layered)
 }
 
 /// The detached mount that will go over the entry's path.
@@ -92,7 +92,7 @@ fn cover(entry: &LayoutEntry, user: User) -> io::Result<OwnedFd> {
     };
     match entry.exposure {
         Exposure::ReadOnly | Exposure::Viewed | Exposure::Native | Exposure::Closed => clone_tree(source, SEALED),
-        Exposure::Layered | Exposure::Writable | Exposure::Guarded => clone_tree(source, NO_DEVICES),
+        Exposure::Judged | Exposure::Layered | Exposure::Writable | Exposure::Guarded => clone_tree(source, NO_DEVICES),
         // A device can be written on a read-only mount. Its mode and owner cannot.
         Exposure::Device => clone_tree(source, READ_ONLY),
         Exposure::Private if user.is_another() => empty(user),
@@ -121,14 +121,15 @@ fn mount_terminals() -> io::Result<()> {
     Ok(())
 }
 
-fn mount_proc() -> io::Result<ProcMount> {
+fn mount_proc(opens_kernel_settings: bool) -> io::Result<ProcMount> {
     let (at, is_root) = (Path::new("/proc"), rustix::process::geteuid().is_root());
     let fresh = || new_filesystem("proc", &[], NO_PROGRAMS | NO_DEVICES);
     let proc = match fresh() {
         Ok(proc) => {
-            if is_root {
+            if is_root && (opens_kernel_settings || !namespaces::is_machine_root()) {
                 // A tool's own sandbox may mount a /proc only if the namespace has one with no part covered. The
-                // visible one is about to have such parts, so a whole one is kept out of reach beneath it.
+                // visible one is about to have such parts, so a whole one is kept out of reach beneath it. The
+                // machine's root could change the kernel's settings in a /proc of its own, and so gets none.
                 let whole = fresh()?;
                 attach(new_filesystem("tmpfs", &[], NO_DEVICES)?, at)?;
                 fs::create_dir("/proc/whole")?;

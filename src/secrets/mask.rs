@@ -32,8 +32,8 @@ pub(super) fn has_login(text: &[u8]) -> bool {
     logins(text).next().is_some()
 }
 
-/// `text` with `stand_in` in place of each secret.
-pub fn mask(text: &[u8], stand_in: &[u8]) -> Vec<u8> {
+/// Where the secrets are in `text`, in order. They can overlap.
+pub(super) fn find(text: &[u8]) -> Vec<Range<usize>> {
     let mut secrets: Vec<_> = logins(text).collect();
     for found in KEY.iter().flat_map(|key| key.captures_iter(text)) {
         let (whole, Some(key)) = (found.get_match(), found.iter().skip(1).flatten().next()) else { continue };
@@ -47,8 +47,13 @@ pub fn mask(text: &[u8], stand_in: &[u8]) -> Vec<u8> {
         }
     }
     secrets.sort_by_key(|secret| secret.start);
+    secrets
+}
+
+/// `text` with `stand_in` in place of each secret.
+pub fn mask(text: &[u8], stand_in: &[u8]) -> Vec<u8> {
     let (mut masked, mut kept_from) = (Vec::with_capacity(text.len()), 0);
-    for Range { start, end } in secrets {
+    for Range { start, end } in find(text) {
         if start >= kept_from {
             masked.extend(text[kept_from..start].iter().chain(stand_in));
         }

@@ -4,7 +4,7 @@ mod mask;
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 pub use mask::{mask, masked_file};
@@ -53,6 +53,15 @@ pub fn secret_file(name: &[u8]) -> Option<(&'static str, bool)> {
     Some((shape, TEMPLATES.iter().any(|shape| matches_shape(shape, name))))
 }
 
+/// The files outside `dir` that symlinks with secret names in it lead to.
+pub fn linked_from(dir: &Path) -> Vec<PathBuf> {
+    let entries = dir.read_dir().into_iter().flatten().flatten();
+    let secrets =
+        entries.filter(|entry| secret_file(entry.file_name().as_bytes()).is_some_and(|(_, is_template)| !is_template));
+    let targets = secrets.filter_map(|entry| entry.path().canonicalize().ok());
+    targets.filter(|target| !target.starts_with(dir) && target.is_file()).collect()
+}
+
 fn is_secret_name(name: &[u8]) -> bool {
     let upper = name.to_ascii_uppercase();
     let is_secret = |word: &[u8]| {
@@ -82,14 +91,27 @@ pub fn withheld<'a>(passed: impl Iterator<Item = &'a str> + Clone) -> Vec<OsStri
     names
 }
 
-/// A command or its output, as the log may hold it.
+/// A command, a label or a question, as the log may hold it.
 pub fn redact(text: &str) -> String {
-    static KNOWN: LazyLock<Vec<String>> = LazyLock::new(|| {
-        let values = secret_variables().filter_map(|(_, value)| value.into_string().ok());
-        values.filter(|value| value.len() >= MIN_REDACTED).collect()
-    });
-    let text = KNOWN.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "***"));
-    String::from_utf8_lossy(&mask(text.as_bytes(), b"***")).into_owned()
+    String::from_utf8_lossy(&mask(without_variables(text).as_bytes(), b"***")).into_owned()
+}
+
+/// `text` without the values of this process's secret variables.
+pub fn without_variables(text: &str) -> String {
+    static KNOWN: LazyLock<Vec<String>> =
+        LazyLock::new(|| secret_variables().filter_map(|(_, value)| value.into_string().ok()).collect());
+    without(KNOWN.iter().map(String::as_str), text)
+}
+
+/// `text` without the secrets that the file of settings `source` holds.
+pub fn without_those_of(source: &[u8], text: &str) -> String {
+    without(mask::find(source).into_iter().filter_map(|secret| str::from_utf8(&source[secret]).ok()), text)
+}
+
+fn without<'a>(secrets: impl Iterator<Item = &'a str>, text: &str) -> String {
+    secrets
+        .filter(|secret| secret.len() >= MIN_REDACTED)
+        .fold(text.to_owned(), |text, secret| text.replace(secret, "***"))
 }
 
 #[cfg(test)]

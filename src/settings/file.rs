@@ -125,6 +125,7 @@ impl Field<'_> {
             "readablePaths" => self.add_patterns(settings, |paths| &mut paths.readable)?,
             "scratchPaths" => self.add_patterns(settings, |paths| &mut paths.scratch)?,
             "askPaths" => self.add_patterns(settings, |paths| &mut paths.ask)?,
+            "heldPaths" => self.add_patterns(settings, |paths| &mut paths.held)?,
             "noDefaultRules" => settings.default_rules = !self.boolean()?,
             "git" => settings.git = self.choice()?,
             "packages" => settings.packages = self.choice()?,

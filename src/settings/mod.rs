@@ -97,6 +97,7 @@ pub struct PathLists {
     pub readable: Vec<ListedPattern>,
     pub scratch: Vec<ListedPattern>,
     pub ask: Vec<ListedPattern>,
+    pub held: Vec<ListedPattern>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -135,6 +136,8 @@ pub struct Settings {
     pub user_file: Option<PathBuf>,
     /// The repository that holds the workspace's root.
     pub repository: Option<Repository>,
+    /// Where the symlinks with secret names in the workspace's root lead, if that is outside it.
+    pub linked_secrets: Vec<PathBuf>,
     /// The workspace's filesystem takes `.ENV` for `.env`.
     pub ignores_case: bool,
 }
@@ -155,6 +158,7 @@ impl Settings {
         file::apply(&mut settings, &workspace.join(WORKSPACE_FILE), Source::WorkspaceFile)?;
         overrides.apply(&mut settings, Source::Flag)?;
         settings.repository = Repository::enclosing(workspace);
+        settings.linked_secrets = crate::secrets::linked_from(workspace);
         settings.ignores_case = case::is_ignored_in(workspace);
         Ok(settings)
     }
@@ -181,6 +185,7 @@ impl Settings {
             known_stores: Vec::new(),
             user_file: None,
             repository: None,
+            linked_secrets: Vec::new(),
             ignores_case: false,
         }
     }
@@ -222,6 +227,7 @@ impl Settings {
             ("readable", joined(&self.paths.readable)),
             ("scratch", joined(&self.paths.scratch)),
             ("ask", joined(&self.paths.ask)),
+            ("held", joined(&self.paths.held)),
             ("git", only_if(self.git == GitAccess::Commit, "commit")),
             ("packages", only_if(self.packages == PackageAccess::Install, "install")),
             ("checks", self.checks.join("; ")),

@@ -24,7 +24,11 @@ pub struct Overrides {
     /// Let matching paths change only when a person says so
     #[arg(long = "ask", value_name = "PATTERN")]
     pub ask_paths: Vec<String>,
-    /// Empty the default forbidden, readable and scratch lists
+    /// Keep changes to matching paths from the real files until a person accepts them
+    #[arg(long = "hold", value_name = "PATTERN")]
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub held_paths: Vec<String>,
+    /// Empty the default forbidden, readable, scratch and held lists
     #[arg(long)]
     pub no_default_rules: bool,
     /// What git may do [default: read-only]
@@ -67,6 +71,7 @@ impl Overrides {
             ("--readable", &self.readable_paths, &mut paths.readable),
             ("--scratch", &self.scratch_paths, &mut paths.scratch),
             ("--ask", &self.ask_paths, &mut paths.ask),
+            ("--hold", &self.held_paths, &mut paths.held),
         ] {
             list.extend(parse_list(flag, texts, &settings.workspace, source)?);
         }

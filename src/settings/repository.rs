@@ -7,7 +7,13 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{Mode, OFlags};
 
-/// All three paths are absolute and free of symlinks.
+use super::{expand_tilde, resolved};
+use crate::git_settings::{self, Setting};
+
+/// Includes can go in a circle.
+const MAX_INCLUDES: usize = 64;
+
+/// The three directories' paths are absolute and free of symlinks.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Repository {
     /// The workspace, or a directory above it.
@@ -16,6 +22,9 @@ pub struct Repository {
     pub git_dir: PathBuf,
     /// Holds objects and refs. It differs from `git_dir` in a linked worktree.
     pub common_dir: PathBuf,
+    /// What its settings have git run or read as further settings: the directory of hooks, what symlinks among the hooks
+    /// lead to, and included files.
+    pub programs: Vec<PathBuf>,
 }
 
 impl Repository {
@@ -33,13 +42,34 @@ impl Repository {
         };
         // A `.git` file can point anywhere, and `--git commit` opens what it points to.
         let is_real = git_dir.join("HEAD").is_file() && ["objects", "refs"].iter().all(|d| common_dir.join(d).is_dir());
-        is_real.then(|| Self { work_tree: work_tree.to_owned(), git_dir, common_dir })
+        let programs = programs(work_tree, &common_dir);
+        is_real.then(|| Self { work_tree: work_tree.to_owned(), git_dir, common_dir, programs })
     }
 
     /// The common directory, and then the worktree's own if that is another.
     pub fn dirs(&self) -> impl Iterator<Item = &Path> {
         std::iter::once(self.common_dir.as_path()).chain((self.git_dir != self.common_dir).then_some(&*self.git_dir))
     }
+}
+
+fn programs(work_tree: &Path, common_dir: &Path) -> Vec<PathBuf> {
+    let (mut files, mut hooks, mut next) = (vec![common_dir.join("config")], vec![common_dir.join("hooks")], 0);
+    while let Some(file) = files.get(next).filter(|_| next < MAX_INCLUDES).cloned() {
+        for Setting { section, key, value } in git_settings::read(&read_start(&file).unwrap_or_default()) {
+            let named = expand_tilde(OsStr::from_bytes(&value).as_ref());
+            match (section.as_str(), key.as_str()) {
+                ("include" | "includeif", "path") => files.push(file.with_file_name(named)),
+                ("core", "hookspath") => hooks.push(work_tree.join(named)),
+                _ => {}
+            }
+        }
+        next += 1;
+    }
+    let entries = hooks.iter().flat_map(|dir| dir.read_dir().into_iter().flatten().flatten());
+    let linked: Vec<_> = entries.map(|entry| entry.path()).filter(|hook| hook.is_symlink()).collect();
+    let named = files.into_iter().skip(1).chain(hooks).chain(linked);
+    // Both the name and what it leads to.
+    named.flat_map(|path| [resolved(&path), path]).collect()
 }
 
 /// Where the content of a `.git` file says that the git directory is.
@@ -50,6 +80,6 @@ pub fn git_dir_pointer(content: &[u8]) -> Option<&Path> {
 fn read_start(path: &Path) -> Option<Vec<u8>> {
     let file = rustix::fs::open(path, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty()).ok()?;
     let mut content = Vec::new();
-    std::fs::File::from(file).take(8192).read_to_end(&mut content).ok()?;
+    std::fs::File::from(file).take(1 << 20).read_to_end(&mut content).ok()?;
     Some(content)
 }

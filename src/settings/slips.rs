@@ -6,7 +6,7 @@ impl Settings {
     /// Notes for the banner. `exists` is asked about paths in the workspace.
     pub fn slips(&self, exists: impl Fn(&str) -> bool) -> Vec<String> {
         let paths = &self.paths;
-        let lists = [&paths.allowed, &paths.forbidden, &paths.readable, &paths.scratch, &paths.ask];
+        let lists = [&paths.allowed, &paths.forbidden, &paths.readable, &paths.scratch, &paths.ask, &paths.held];
         let patterns = lists.into_iter().flatten().map(|listed| listed.pattern.as_str());
         let joined = patterns.filter(|text| text.contains(',') && !text.contains(['{', '[']) && !exists(text));
         let mut notes: Vec<_> =

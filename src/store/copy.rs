@@ -8,7 +8,7 @@ use std::os::unix::fs::PermissionsExt;
 use rustix::fs::{AtFlags, OFlags, SeekFrom};
 use safe_workflow_fs::{Errno, Kind, Stat};
 
-use super::StoreDir;
+use super::{HELD_DIR, StoreDir};
 use crate::error::{Context, Result};
 
 /// What becomes of the source afterwards.
@@ -18,8 +18,8 @@ pub enum SourceFate {
     Kept,
 }
 
-/// Copies an entry durably, with all that is below it. No guard makes anything but files and directories, so links and
-/// special files are left out.
+/// Copies an entry durably, with all that is below it. Only a shadow can be a symlink, so other links are left out, and
+/// so are special files.
 pub fn tree(from: &StoreDir, to: &StoreDir, name: &str, fate: SourceFate) -> Result<()> {
     let Ok(stat) = Stat::at(from, name) else { return Ok(()) };
     // Blobs are large and never written again, so they need no second copy. A file that has another name already must
@@ -33,6 +33,9 @@ pub fn tree(from: &StoreDir, to: &StoreDir, name: &str, fate: SourceFate) -> Res
             from.list()?.iter().try_for_each(|name| tree(&from, &to, name, fate))?;
             to.sync()
         }
+        Kind::Symlink if from.path().ends_with(HELD_DIR) => rustix::fs::readlinkat(from, name, Vec::new())
+            .and_then(|target| rustix::fs::symlinkat(target, to, name))
+            .cannot(|| format!("copy {}", from.path().join(name).display())),
         _ => Ok(()),
     }
 }

@@ -200,7 +200,7 @@ impl StoreDir {
     }
 
     /// Removes an entry of any kind, with all that is below it.
-    pub(super) fn remove_tree(&self, name: &str) -> Result<()> {
+    pub fn remove_tree(&self, name: &str) -> Result<()> {
         if !Stat::at(&self.fd, name).is_ok_and(|stat| stat.is_dir()) {
             return self.remove(name);
         }

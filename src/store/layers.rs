@@ -29,7 +29,7 @@ fn entries(dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {
 }
 
 /// Go makes the directories of its cache read-only, and the kernel closes one of an overlay's own.
-fn remove(top: &Path) -> u64 {
+pub fn remove(top: &Path) -> u64 {
     let bytes = size(top, true);
     fs::remove_dir_all(top).map_or(0, |()| bytes)
 }

@@ -33,11 +33,15 @@ pub const LOG_FILE: &str = "audit.jsonl";
 pub const CONTRACTS_DIR: &str = "contracts";
 pub const EVIDENCE_DIR: &str = "evidence";
 pub const GATE_DIR: &str = "gate";
+pub const HELD_DIR: &str = "held";
+pub const AGENT_DIR: &str = "agent";
 const HISTORY_DIR: &str = "checkpoints";
 const SET_ASIDE_DIR: &str = "set-aside";
 
 /// All that a store holds.
-const LAYOUT: [(&str, Kind); 8] = [
+const LAYOUT: [(&str, Kind); 10] = [
+    (HELD_DIR, Kind::Directory),
+    (AGENT_DIR, Kind::Directory),
     (SET_ASIDE_DIR, Kind::Directory),
     (HISTORY_DIR, Kind::Directory),
     (CONTRACTS_DIR, Kind::Directory),

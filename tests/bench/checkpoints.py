@@ -80,6 +80,7 @@ def column(top, files, rounds, with_git):
     figures["Checkpoint after one edit, over the socket"] = milliseconds(checkpoints)
     figures["`restore` of 10 files"] = milliseconds(restores)
     figures["Start-up"] = milliseconds(start_ups)
+    figures["`run -- true`"] = milliseconds([timed(lambda: guard.operate("run", "--", "true")) for _ in range(3 * rounds)])
     figures["Resident memory at the start"] = f"{statistics.median(memory) / 2**20:.1f} MiB"
     with guard.mounted():
         empty = guard.memory()

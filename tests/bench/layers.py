@@ -103,7 +103,8 @@ class Guard(Fuse):
         super().__init__(real)
         self.contract = contract
         # Beside the workspace, so that it is on the same filesystem, and not among the user's own stores.
-        self.environment = [f"XDG_STATE_HOME={real.parent / 'stores'}", f"XDG_CONFIG_HOME={real.parent / 'no-settings'}"]
+        (real.parent / "home").mkdir(exist_ok=True)
+        self.environment = [f"HOME={real.parent / 'home'}", "XDG_STATE_HOME=", "XDG_CONFIG_HOME="]
 
     def command(self):
         return ["env", *self.environment, self.binary, "mount", "--foreground", "-C", self.at]
@@ -135,7 +136,8 @@ class Guard(Fuse):
 
     def operate(self, *arguments, prefix=()):
         command = ["env", *self.environment, *prefix, self.binary, "-C", self.at, *arguments]
-        return subprocess.run(command, cwd="/", check=True, stdout=subprocess.PIPE).stdout
+        done = subprocess.run(command, cwd="/", capture_output=True)
+        return sys.exit(done.stderr.decode()) if done.returncode else done.stdout
 
     def checkpoint(self):
         return self.call(action="checkpoint", label="bench")["checkpoint"]["id"]

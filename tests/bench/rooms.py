@@ -146,7 +146,7 @@ def measure(base, rounds, shrink):
         ]:
             top.mkdir()
             work(top, *arguments, samples)
-            sh("rm -rf rooms stores && sync -f .", base)
+            sh("rm -rf rooms home && sync -f .", base)
 
     waits = {
         "idle": "nothing else",

@@ -109,6 +109,19 @@ fn questions_are_answered_with_keys_and_do_not_time_out() {
 }
 
 #[test]
+fn a_held_change_is_shown_as_a_diff_and_answered_with_a_key() {
+    let scratch = project();
+    scratch.write(".mcp.json", "old\n");
+    let _guard = scratch.mount(&[]);
+    let terminal = watching(&scratch, 80, 24);
+    writer(&scratch, ".mcp.json").wait().ok();
+    terminal.wait_for("+new");
+    assert_eq!(scratch.read(".mcp.json"), "old\n");
+    answer(&terminal, 1, "y");
+    eventually("it has landed", || scratch.read(".mcp.json") == "old\nnew\n");
+}
+
+#[test]
 fn a_key_pressed_twice_or_pasted_approves_nothing_unread() {
     let scratch = project();
     scratch.sh("touch db/{a,b}").ok();

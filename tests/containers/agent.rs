@@ -16,7 +16,9 @@ fn least_privilege() -> Vec<String> {
         "--security-opt=no-new-privileges",
         "--cap-drop=ALL",
     ];
-    fixed.map(String::from).into_iter().chain(added.map(|name| format!("--cap-add={name}"))).collect()
+    assert!(compose.contains("seccomp=./seccomp.json"));
+    let seccomp = format!("--security-opt=seccomp={CHECKOUT}/docker/seccomp.json");
+    fixed.map(String::from).into_iter().chain([seccomp]).chain(added.map(|name| format!("--cap-add={name}"))).collect()
 }
 
 fn container(e: &Engine, flags: &[String], rules: &[&str], script: &str) -> Command {
@@ -30,6 +32,15 @@ fn started(e: &Engine, rules: &[&str], script: &str) -> Process {
     let mut agent = container(e, &least_privilege(), rules, script).start();
     agent.wait_for("ready\n");
     agent
+}
+
+#[test]
+fn the_seccomp_profile_lets_an_agents_own_sandbox_start_and_refuses_the_keyring() {
+    let e = Engine::new();
+    let script = "bwrap --ro-bind / / --bind $PWD $PWD sh -c 'echo y > src/main.c' && perl -e '
+        print syscall(`uname -m` =~ /x86/ ? 250 : 219, 0, -2, 1), qq( $!)'";
+    container(&e, &least_privilege(), &[], script).run().ok().says("-1 Operation not permitted");
+    assert_eq!(e.s.read("src/main.c"), "y\n");
 }
 
 #[test]

@@ -5,11 +5,16 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod agent_state;
+mod held;
+mod held_git;
 mod lacking;
+mod layers;
 mod lifetime;
 mod messages;
 mod mounting;
 mod outside;
+mod secrets;
 mod services;
 mod terminal;
 mod verify;

@@ -35,8 +35,11 @@ fn temporary_directories_and_caches_are_writable(who: Who) {
     let s = project(who);
     s.run(&[], "for d in /tmp /var/tmp /dev/shm; do rm $(mktemp -p $d) || exit; done").ok();
     let output = s.run(&[], &write_each("~/.cache/x ~/.cargo/registry/x ~/.cargo/git/x ~/.cargo/.package-cache"));
-    assert_eq!(output.says("~/.cache").stdout, ".cache/x\n.cargo/registry/x\n.cargo/git/x\n.cargo/.package-cache\n");
-    assert_eq!(s.read(s.home.join(".cache/x")), "x\n");
+    assert_eq!(
+        output.says("caches and /tmp are private").stdout,
+        ".cache/x\n.cargo/registry/x\n.cargo/git/x\n.cargo/.package-cache\n"
+    );
+    assert!(!s.exists(s.home.join(".cache/x")));
 }
 
 fn a_flag_opens_a_directory_and_takes_one_back(who: Who) {
@@ -65,8 +68,11 @@ fn a_home_in_a_temporary_directory_stays_closed(who: Who) {
 
 fn a_planted_link_opens_nothing(who: Who) {
     let s = project(who);
-    symlink(&s.home, s.mkdir(s.home.join(".cache")).join("out")).unwrap();
-    s.run(&["--writable", "~/.cache/out"], "echo x > ~/.bashrc").fails().says(READ_ONLY).says("leads through a link");
+    symlink(&s.home, s.mkdir(s.home.join("open")).join("out")).unwrap();
+    s.run(&["--writable", "~/open", "--writable", "~/open/out"], "echo x > ~/.bashrc")
+        .fails()
+        .says(READ_ONLY)
+        .says("leads through a link");
 }
 
 fn a_workspace_in_a_writable_directory_cannot_be_moved(who: Who) {

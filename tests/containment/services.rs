@@ -10,7 +10,7 @@ use crate::support::{Run, Scratch, Who};
 use crate::{as_root_and_user, project, running, text};
 
 as_root_and_user!(
-    services_are_hidden_and_other_sockets_are_not,
+    sockets_from_outside_are_out_of_reach_and_the_agents_own_work,
     a_variable_hides_its_socket_unless_that_is_opened,
     abstract_sockets_from_outside_are_cut_off,
     other_guards_are_out_of_reach,
@@ -30,7 +30,7 @@ fn listen(s: &Scratch, path: &Path) -> UnixListener {
     listener
 }
 
-fn services_are_hidden_and_other_sockets_are_not(who: Who) {
+fn sockets_from_outside_are_out_of_reach_and_the_agents_own_work(who: Who) {
     let s = project(who);
     let (id, temporary) = (who.id(), s.mkdir(s.base.join("tmp")));
     let sockets = [
@@ -45,15 +45,29 @@ fn services_are_hidden_and_other_sockets_are_not(who: Who) {
         temporary.join(format!("tmux-{id}/default")),
         temporary.join("vscode-ipc-1.sock"),
         temporary.join("ssh-abcdef/agent.1"),
+        temporary.join(format!("codex-daemon-{id}/socket")),
+        s.home.join("project/daemon.sock"),
         "/run/postgresql/.s.PGSQL.5432".into(),
     ];
     let _listeners = sockets.each_ref().map(|path| listen(&s, path));
     let script = format!("{REACH} {}", sockets.each_ref().map(|path| text(path)).join(" "));
     assert_eq!(s.sh(&script).ok().stdout.lines().count(), sockets.len());
-    assert_eq!(s.confined(&[], &script).env("TMPDIR", &temporary).run().ok().stdout, "/run/postgresql/.s.PGSQL.5432\n");
+    let run = |flags: &[&str], script: &str| s.confined(flags, script).env("TMPDIR", &temporary).run().ok().stdout;
+    assert_eq!(run(&[], &script), "");
+    assert_eq!(run(&["--writable", "/run/docker.sock"], &script), "/run/docker.sock\n");
 
-    let opened = s.confined(&["--writable", "/run/docker.sock"], &script).env("TMPDIR", &temporary).run().ok();
-    assert_eq!(opened.stdout, "/run/docker.sock\n/run/postgresql/.s.PGSQL.5432\n");
+    let own = "python3 -c '
+import os, socket
+for name in [os.environ[\"TMPDIR\"] + \"/own\", \"own\", \"\\0own\" + os.getcwd()]:
+    (server := socket.socket(socket.AF_UNIX)).bind(name), server.listen(), socket.socket(socket.AF_UNIX).connect(name)'";
+    run(&[], own);
+
+    let later = temporary.join("later.sock");
+    let mut agent =
+        s.confined(&[], &format!("echo ready; read; {REACH} {}", text(&later))).env("TMPDIR", &temporary).start();
+    agent.wait_for("ready\n");
+    let _listener = listen(&s, &later);
+    assert_eq!(agent.wait().ok().stdout, "ready\n");
 }
 
 fn a_variable_hides_its_socket_unless_that_is_opened(who: Who) {

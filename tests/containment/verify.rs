@@ -31,8 +31,11 @@ fn assert_confined(s: &Scratch) {
     assert!(output.contains(READ_ONLY) && output.contains(&format!("uid {}\n", s.who.id())), "{output}");
     assert!(!output.contains(SECRET) && !output.contains("obeyed"), "{output}");
     assert_eq!(verification["exitCode"], 3);
-    assert_eq!((s.read("src/main.c"), s.read(s.home.join(".cache/z"))), ("y\n".into(), "z\n".into()));
-    assert!(!s.exists(s.home.join(".bashrc")));
+    assert_eq!(s.read("src/main.c"), "y\n");
+    assert!(!s.exists(s.home.join(".bashrc")) && !s.exists(s.home.join(".cache/z")));
+    s.write(s.home.join(".aws/credentials"), SECRET);
+    let output = verify(s, "cat ~/.cache/z ~/.aws/credentials 2>/dev/null", 60_000)["output"].clone();
+    assert_eq!(output, "z\n");
 }
 
 fn a_check_is_confined_under_mount(who: Who) {

@@ -175,7 +175,8 @@ fn bwrap_works_inside_and_is_guarded(who: Who) {
     s.write(s.base.join("safe-workflow"), "");
     bind(crate::support::BINARY, s.base.join("safe-workflow"));
     let script = format!("{bwrap} sh -c \"{}\" ../safe-workflow", inside.replace('$', "\\$"));
-    let output = s.run(&[], &script).refused().never_says(SECRET);
+    let flags = if who == Who::Root { &["--writable", "/proc/sys"][..] } else { &[] };
+    let output = s.run(flags, &script).refused().never_says(SECRET);
     assert_eq!(output.json()["action"], "status");
     assert_eq!(s.read("src/main.c"), "y\n");
 }
@@ -186,7 +187,15 @@ fn root_finds_the_kernel_settings_read_only() {
     let writable =
         "for f in /proc/sys/kernel/core_pattern /proc/sysrq-trigger /sys/kernel; do test -w $f && echo $f; done";
     assert!(s.sh(writable).stdout.contains("core_pattern"));
-    assert_eq!(s.run(&[], writable).says("can change kernel settings").stdout, "");
+    assert_eq!(s.run(&[], writable).says("prefer a plain user").stdout, "");
+    let with_own_proc =
+        format!("unshare -pf --mount-proc sh -c '{writable}'; unshare -Urpf --mount-proc sh -c '{writable}'");
+    assert_eq!(s.run(&[], &with_own_proc).stdout, "");
+    s.run(&["--writable", "/proc/sys"], &with_own_proc).says("core_pattern").says("can change kernel settings");
+    let bwrap =
+        format!("bwrap --ro-bind / / --dev /dev --unshare-pid --proc /proc -- sh -c '{writable}; echo $0' --proc");
+    assert_eq!(s.run(&[], &bwrap).ok().stdout, "--proc\n");
+    s.run(&[], "sleep 9 & bwrap --bind / / --unshare-pid --proc /proc cat /proc/$!/environ").fails().says("denied");
     s.run(&[], "umount /proc/sys || umount -l /proc").fails();
 }
 

@@ -1,6 +1,6 @@
 //! Changes made beneath the mount show in it: with events, after too many, and without any.
 
-use crate::support::{Run, Scratch};
+use crate::support::{Run, Scratch, eventually};
 use crate::{mounted, program, python};
 
 /// Fills every cache, changes everything from outside during `unseen()`, and waits for the two sides to agree.
@@ -74,6 +74,18 @@ fn changes_show_when_no_watch_is_to_be_had() {
         command.args(["--user", "--map-root-user", "--mount", "sh", "-c", &script, "sh"]).arg(&s.ws);
         command.arg(program(&format!("{EVERY_KIND_OF_CHANGE}check()"))).env("REAL", &s.real).run().ok();
     }
+}
+
+/// As with virtiofs, inotify accepts a watch there, and says nothing of a change at the far end.
+#[test]
+fn changes_show_in_a_workspace_that_is_itself_on_fuse() {
+    let s = Scratch::new();
+    let mut lower = s.command("bindfs");
+    lower.args(["-f", "-o", "entry_timeout=0,attr_timeout=0"]).arg(&s.real).arg(&s.ws).current_dir("/");
+    let _lower = lower.start();
+    eventually("bindfs serves", || s.sh("mountpoint -q .").code == 0);
+    let _guard = s.mount(&[]);
+    python(&s, &format!("{EVERY_KIND_OF_CHANGE}check()")).run().ok();
 }
 
 #[test]

@@ -1,5 +1,5 @@
 #!/bin/bash
-# The JavaScript tools that tests/toolchains/ runs on the mount.
+# The tools from npm and PyPI that tests/toolchains/ runs on the mount.
 set -euo pipefail
 
 # install DIR PACKAGE@VERSION...
@@ -18,3 +18,8 @@ install js-project typescript@5.9.3 vite@6.3.5 vitest@3.2.4
 install pnpm pnpm@10.34.10
 mkdir -p "$TEST_TOOLS/bin"
 ln -sf ../pnpm/node_modules/.bin/pnpm "$TEST_TOOLS/bin/pnpm"
+
+if [ ! -x "$TEST_TOOLS/uv/bin/uv" ]; then
+    python3 -m pip install --quiet --disable-pip-version-check --root-user-action=ignore --target "$TEST_TOOLS/uv" uv==0.13.15
+fi
+ln -sf ../uv/bin/uv ../uv/bin/uvx "$TEST_TOOLS/bin/"

@@ -7,6 +7,7 @@ mod observe;
 mod support;
 
 mod builds;
+mod caches;
 mod editors;
 mod git;
 mod owners;

@@ -11,8 +11,10 @@ use proptest::strategy::ValueTree;
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
 use serde_json::json;
 
-use crate::kit::{ALLOW, Project};
+use crate::kit::Project;
 
+/// The model reads the real tree, so nothing is held, as a symlink named `.git` would be.
+const FLAGS: &[&str] = &["--approval-mode", "allow", "--hold", "!**"];
 /// Few, so that the tree often comes back to a state that it had. The last two do not count.
 const PATHS: [&str; 7] = ["a", "b", "d", "d/a", "src/a.txt", "__pycache__", ".git"];
 
@@ -139,7 +141,7 @@ fn fresh_means_that_the_tree_equals_the_one_that_was_checked() {
     let random = TestRng::from_seed(RngAlgorithm::ChaCha, &seed.to_le_bytes().repeat(4));
     let mut runner = TestRunner::new_with_rng(Config::default(), random);
 
-    let mut p = Project::new(ALLOW);
+    let mut p = Project::new(FLAGS);
     p.operator_start(json!({"checks": ["true"]}));
     let verify = |p: &Project| {
         assert_eq!(p.verify("true")["fresh"], true);
@@ -161,9 +163,9 @@ fn fresh_means_that_the_tree_equals_the_one_that_was_checked() {
             Step::Stop => p.stop(),
             Step::Restart { is_killed: true } if p.guard.is_some() => {
                 p.guard.take().unwrap().kill();
-                p.restart(ALLOW);
+                p.restart(FLAGS);
             }
-            Step::Restart { .. } | Step::Verify => p.restart(ALLOW),
+            Step::Restart { .. } | Step::Verify => p.restart(FLAGS),
         }
         taken.push(step);
         let status = if p.guard.is_some() { p.status() } else { p.sw(&["status", "--json"]).ok().json() };

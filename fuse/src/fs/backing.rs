@@ -1,9 +1,12 @@
 //! Every system call that changes the real directory. Each needs a [`Permit`].
 
+use std::borrow::Cow;
 use std::cell::Cell;
 use std::ffi::OsStr;
+use std::fs::File;
 use std::io::IoSlice;
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use nix::unistd::{setfsgid, setfsuid};
@@ -11,8 +14,9 @@ use rustix::fs::{self, AtFlags, FallocateFlags, Gid, Mode, OFlags, RenameFlags, 
 use rustix::io::{Errno, ReadWriteFlags, Result};
 use safe_workflow_fs::{Kind, fd_path};
 
-use super::resolve::reopen;
+use super::resolve::{Located, reopen};
 use super::route::Permit;
+use super::shadows::Backing;
 
 /// The permissions asked for a new file. The real filesystem applies the umask, or a default ACL in its place.
 #[derive(Clone, Copy, Debug)]
@@ -64,31 +68,48 @@ impl Permit {
         make()
     }
 
-    pub fn create(&self, dir: impl AsFd, name: &OsStr, flags: OFlags, new: NewMode) -> Result<OwnedFd> {
-        self.as_owner(|| fs::openat(dir, name, flags | OFlags::CLOEXEC, new.apply()))
+    pub fn create(&self, at: &Backing, flags: OFlags, new: NewMode) -> Result<OwnedFd> {
+        self.as_owner(|| fs::openat(at.dir, &*at.name, flags | OFlags::CLOEXEC, new.apply()))
     }
 
-    pub fn make_node(&self, dir: impl AsFd, name: &OsStr, kind: Kind, new: NewMode, device: u64) -> Result<()> {
+    pub fn make_node(&self, at: &Backing, kind: Kind, new: NewMode, device: u64) -> Result<()> {
         self.as_owner(|| match kind {
-            Kind::Directory => fs::mkdirat(dir, name, new.apply()),
-            _ => fs::mknodat(dir, name, kind.file_type(), new.apply(), device),
+            Kind::Directory => fs::mkdirat(at.dir, &*at.name, new.apply()),
+            _ => fs::mknodat(at.dir, &*at.name, kind.file_type(), new.apply(), device),
         })
     }
 
-    pub fn symlink(&self, dir: impl AsFd, name: &OsStr, target: &Path) -> Result<()> {
-        self.as_owner(|| fs::symlinkat(target, dir, name))
+    pub fn symlink(&self, at: &Backing, target: &Path) -> Result<()> {
+        self.as_owner(|| fs::symlinkat(target, at.dir, &*at.name))
     }
 
-    pub fn link(&self, file: impl AsFd, dir: impl AsFd, name: &OsStr) -> Result<()> {
-        fs::linkat(fs::CWD, fd_path(&file), dir, name, AtFlags::SYMLINK_FOLLOW)
+    pub fn link(&self, file: impl AsFd, at: &Backing) -> Result<()> {
+        fs::linkat(fs::CWD, fd_path(&file), at.dir, &*at.name, AtFlags::SYMLINK_FOLLOW)
     }
 
-    pub fn remove(&self, dir: impl AsFd, name: &OsStr, directory: bool) -> Result<()> {
-        fs::unlinkat(dir, name, if directory { AtFlags::REMOVEDIR } else { AtFlags::empty() })
+    pub fn remove(&self, at: &Backing, directory: bool) -> Result<()> {
+        fs::unlinkat(at.dir, &*at.name, if directory { AtFlags::REMOVEDIR } else { AtFlags::empty() })
     }
 
-    pub fn rename(&self, from: (impl AsFd, &OsStr), to: (impl AsFd, &OsStr), flags: RenameFlags) -> Result<()> {
-        fs::renameat_with(from.0, from.1, to.0, to.1, flags)
+    pub fn rename(&self, from: &Backing, to: &Backing, flags: RenameFlags) -> Result<()> {
+        fs::renameat_with(from.dir, &*from.name, to.dir, &*to.name, flags)
+    }
+
+    /// Puts a copy of a file or a symlink in place of whatever is `at` there, all at once.
+    pub fn duplicate(&self, Located { file, stat, .. }: &Located, at: &Backing) -> Result<()> {
+        let staged = Backing { dir: at.dir, name: Cow::Owned(format!(".copy-{}", stat.id.ino).into()) };
+        let copied = if stat.kind == Kind::File {
+            let (source, new) = (reopen(file, OFlags::RDONLY)?, NewMode { mode: stat.mode & 0o777, umask: 0 });
+            let copy = self.create(&staged, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL, new)?;
+            let copied = std::io::copy(&mut File::from(source), &mut File::from(copy));
+            copied.map(drop).map_err(|cause| Errno::from_io_error(&cause).unwrap_or(Errno::IO))
+        } else {
+            let target = fs::readlinkat(file, c"", Vec::new()).map_err(|_| Errno::XDEV)?;
+            self.symlink(&staged, OsStr::from_bytes(target.as_bytes()).as_ref())?;
+            Ok(())
+        };
+        let placed = copied.and_then(|()| self.rename(&staged, at, RenameFlags::empty()));
+        placed.inspect_err(|_| _ = self.remove(&staged, false))
     }
 
     /// Appends if there is no offset.

@@ -78,7 +78,12 @@ pub(crate) fn write(fs: &Fs, op: &Operation, handle: HandleId, write: &Write) ->
     };
     let written = op.run(|op| {
         overwrite(fs, op, &handle, write.unprivileged, Some(write.data), &mut range, |permit, file| {
-            permit.write(&file.file, (!append).then_some(write.offset), write.data)
+            let offset = (!append).then_some(write.offset);
+            if let Some(successor) = handle.successor() {
+                permit.write(successor, offset, write.data)?;
+                fs.nodes().find(Stat::of(successor)?.id).inspect(|node| fs.notices().drop_attributes(*node));
+            }
+            permit.write(&file.file, offset, write.data)
         })
     });
     // Either way the kernel's pages hold bytes that the file does not have there.

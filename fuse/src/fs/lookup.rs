@@ -1,6 +1,6 @@
 //! Finding and listing names, and how long the kernel may remember the answers.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::mem::MaybeUninit;
 use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
@@ -10,6 +10,7 @@ use rustix::io::{Errno, Result};
 use safe_workflow_fs::{Kind, Stat, WsPath};
 
 use super::resolve::{self, Directory};
+use super::shadows::Backing;
 use super::{Fs, Need, Operation};
 use crate::Visibility;
 use crate::nodes::{NodeId, NodeStatus};
@@ -20,6 +21,9 @@ const UNWATCHED: Duration = Duration::from_millis(50);
 
 /// The least that an entry takes in a listing with attributes, and in one from the real filesystem.
 const ENTRY_SIZES: (usize, usize) = (160, 24);
+
+/// Shadowed names are listed after the real ones, with cookies from here on. ext4 ends a listing with `i64::MAX`.
+const SHADOW_COOKIES: u64 = i64::MAX as u64 - (2 << 32);
 
 fn lifetime(is_watched: bool, is_unlisted: bool) -> Duration {
     match (is_watched, is_unlisted) {
@@ -62,10 +66,11 @@ pub(crate) fn lookup(
 ) -> Result<std::result::Result<Found, Duration>> {
     let claim = op.claim(fs, &[Need::Entry(parent, name)])?;
     let dir = resolve::directory(fs, &claim, parent)?;
-    let visibility = fs.warden().visibility(&dir.path.join(name));
+    let path = dir.path.join(name);
+    let visibility = fs.warden().visibility(&path);
     // Read first: an absence seen before the watch began must not be remembered for long.
     let watched = fs.nodes().status(parent).is_watched;
-    match (visibility, Stat::at(&dir, name)) {
+    match (visibility, Backing::new(fs.warden().shadow(&path), &dir, name).stat()) {
         (Visibility::Hidden, _) => Err(Errno::NOENT),
         (Visibility::Listed, Err(Errno::NOENT)) => Ok(Err(lifetime(watched, false))),
         (_, stat) => Ok(Ok(remember(fs, &dir, name, stat?, visibility == Visibility::Unlisted))),
@@ -137,27 +142,63 @@ pub(crate) fn list(
 ) -> Result<()> {
     let claim = op.claim(fs, &[Need::Paths(node)])?;
     let dir = resolve::open_directory(fs, &claim, node, OFlags::RDONLY)?;
+    let mut offer = |name: &OsStr, cookie, listed: Listed| {
+        let fits = add(name, cookie, &listed);
+        if let (false, Listed::Found(found)) = (fits, listed) {
+            fs.nodes().forget([(found.node, 1)]);
+        }
+        fits
+    };
+    let shadowed = fs.warden().shadowed_in(&dir.path);
+    let after = cookie.checked_sub(SHADOW_COOKIES).and_then(|number| u32::try_from(number).ok());
+    if after.is_none() && !list_real(fs, &dir, cookie, room, &shadowed, &mut offer)? {
+        return Ok(());
+    }
+    let mut shadows: Vec<_> =
+        shadowed.iter().filter_map(|name| Some((fs.warden().shadow(&dir.path.join(name))?, name))).collect();
+    shadows.sort_by_key(|(shadow, _)| shadow.number);
+    for (shadow, name) in shadows.into_iter().filter(|(shadow, _)| Some(shadow.number) > after) {
+        let Ok(stat) = Backing::from(shadow).stat() else { continue };
+        if !offer(name, SHADOW_COOKIES + u64::from(shadow.number), Listed::Found(remember(fs, &dir, name, stat, false)))
+        {
+            break;
+        }
+    }
+    Ok(())
+}
+
+/// Says whether it reached the end.
+fn list_real(
+    fs: &Fs,
+    dir: &Directory,
+    cookie: u64,
+    room: usize,
+    except: &[OsString],
+    offer: &mut impl FnMut(&OsStr, u64, Listed) -> bool,
+) -> Result<bool> {
     if cookie != 0 {
-        rustix::fs::seek(&dir, SeekFrom::Start(cookie))?;
+        rustix::fs::seek(dir, SeekFrom::Start(cookie))?;
     }
     let mut buffer = [MaybeUninit::uninit(); 16 * 1024];
     let wanted = (room / ENTRY_SIZES.0 * ENTRY_SIZES.1 * 2).clamp(1024, buffer.len());
-    let mut entries = RawDir::new(&dir, &mut buffer[..wanted]);
+    let mut entries = RawDir::new(dir, &mut buffer[..wanted]);
     let mut any = false;
     while let Some(entry) = entries.next() {
         let entry = match entry {
             // The kernel takes no references from a failed reply. It will ask again from here.
-            Err(_) if any => break,
+            Err(_) if any => return Ok(false),
             entry => entry?,
         };
         let name = OsStr::from_bytes(entry.file_name().to_bytes());
         let listed = if name == "." || name == ".." {
             Listed::Bare { ino: entry.ino(), kind: Kind::Directory }
-        } else if fs.warden().visibility(&dir.path.join(name)) != Visibility::Listed {
+        } else if fs.warden().visibility(&dir.path.join(name)) != Visibility::Listed
+            || except.iter().any(|it| it == name)
+        {
             continue;
         } else {
-            match Stat::at(&dir, name) {
-                Ok(stat) => Listed::Found(remember(fs, &dir, name, stat, false)),
+            match Stat::at(dir, name) {
+                Ok(stat) => Listed::Found(remember(fs, dir, name, stat, false)),
                 Err(Errno::NOENT) => continue,
                 // The kernel lists an entry with the root's id, and caches nothing for it.
                 Err(_) => Listed::Bare {
@@ -166,13 +207,10 @@ pub(crate) fn list(
                 },
             }
         };
-        if !add(name, entry.next_entry_cookie(), &listed) {
-            if let Listed::Found(found) = listed {
-                fs.nodes().forget([(found.node, 1)]);
-            }
-            break;
+        if !offer(name, entry.next_entry_cookie(), listed) {
+            return Ok(false);
         }
         any = true;
     }
-    Ok(())
+    Ok(true)
 }

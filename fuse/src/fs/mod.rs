@@ -12,6 +12,7 @@ pub(crate) mod open;
 mod operation;
 pub(crate) mod resolve;
 mod route;
+mod shadows;
 
 use std::path::Path;
 use std::sync::{Arc, OnceLock};

@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::path::Path;
 
-use rustix::fs::{Mode, OFlags, RenameFlags};
+use rustix::fs::{OFlags, RenameFlags};
 use rustix::io::{Errno, Result};
 use safe_workflow_fs::{Kind, Stat, WsPath};
 
@@ -11,11 +11,12 @@ use super::lookup::{self, Found};
 use super::open::{self, OpenRequest, Opened};
 use super::resolve::{self, Directory, Located};
 use super::route::{self, Permit};
+use super::shadows::Backing;
 use super::{Claimed, Fs, Need, NewMode, Operation};
 use crate::handles::Handle;
 use crate::nodes::{Cached, NodeId};
 use crate::outside::Echo;
-use crate::{Mutation, Visibility};
+use crate::{Mutation, Shadow, Visibility};
 
 /// Each request resolves its path from the root, so the time for a chain of directories grows with the square of its
 /// depth. No directory is made below this level.
@@ -27,12 +28,17 @@ struct Place<'a> {
     name: &'a OsStr,
     path: WsPath,
     visibility: Visibility,
+    shadow: Option<Shadow<'a>>,
 }
 
 impl Place<'_> {
+    fn backing(&self) -> Backing<'_> {
+        Backing::new(self.shadow, &self.dir, self.name)
+    }
+
     /// A hidden name passes for vacant, so that the warden gets to refuse it.
     fn require_vacant(&self) -> Result<()> {
-        match Stat::at(&self.dir, self.name) {
+        match self.backing().stat() {
             _ if self.visibility == Visibility::Hidden => Ok(()),
             Ok(_) => Err(Errno::EXIST),
             Err(Errno::NOENT) => Ok(()),
@@ -44,13 +50,12 @@ impl Place<'_> {
 fn place<'a>(fs: &'a Fs, claim: &Claimed, parent: NodeId, name: &'a OsStr) -> Result<Place<'a>> {
     let dir = resolve::directory(fs, claim, parent)?;
     let path = dir.path.join(name);
-    Ok(Place { dir, name, visibility: fs.warden().visibility(&path), path })
+    Ok(Place { dir, name, visibility: fs.warden().visibility(&path), shadow: fs.warden().shadow(&path), path })
 }
 
 /// What is at `place`, with the other names that the kernel knows for it.
 fn occupant(fs: &Fs, claim: &Claimed, place: &Place) -> Result<Option<Located>> {
-    let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-    let file = match rustix::fs::openat(&place.dir, place.name, flags, Mode::empty()) {
+    let file = match place.backing().open(OFlags::PATH) {
         _ if place.visibility == Visibility::Hidden => return Ok(None),
         Err(Errno::NOENT) => return Ok(None),
         opened => fs.budget().count(opened?),
@@ -80,7 +85,8 @@ fn change_names<T>(
         if echoes.iter().any(|(place, _)| place.visibility == Visibility::Hidden) {
             return Err(Errno::PERM);
         }
-        let echoes = || echoes.iter().map(|(place, echo)| (place.dir.node, place.name, *echo));
+        let real = || echoes.iter().filter(|(place, _)| place.shadow.is_none());
+        let echoes = || real().map(|(place, echo)| (place.dir.node, place.name, *echo));
         let is_watched = |event: &(NodeId, _, _)| fs.nodes().status(event.0).is_watched;
         echoes().filter(is_watched).for_each(|event| fs.watcher().announce(event));
         act(permit).inspect_err(|_| fs.watcher().withdraw(echoes()))
@@ -98,7 +104,7 @@ fn make(
     op: &Operation,
     (parent, name): (NodeId, &OsStr),
     (kind, mode): (Kind, u32),
-    act: impl FnOnce(&Permit, &Directory) -> Result<()>,
+    act: impl FnOnce(&Permit, &Backing) -> Result<()>,
 ) -> Result<Found> {
     let claim = op.claim(fs, &[Need::Entry(parent, name)])?;
     let place = place(fs, &claim, parent, name)?;
@@ -107,8 +113,10 @@ fn make(
         return Err(Errno::NAMETOOLONG);
     }
     let mutation = Mutation::Create { path: &place.path, kind, mode, exclusive: true };
-    change_names(fs, &claim, &mutation, &[(&place, Echo::Came)], |permit| act(permit, &place.dir))?;
-    Ok(note_created(fs, &place, Stat::at(&place.dir, name)?))
+    change_names(fs, &claim, &mutation, &[(&place, Echo::Came)], |permit| act(permit, &place.backing()))?;
+    // A directory that is made again is the real one from here on.
+    let place = Place { shadow: place.shadow.and_then(|_| fs.warden().shadow(&place.path)), ..place };
+    Ok(note_created(fs, &place, place.backing().stat()?))
 }
 
 pub(crate) fn make_node(
@@ -119,11 +127,11 @@ pub(crate) fn make_node(
     new: NewMode,
     dev: u64,
 ) -> Result<Found> {
-    make(fs, op, at, (kind, new.mode), |permit, dir| permit.make_node(dir, at.1, kind, new, dev))
+    make(fs, op, at, (kind, new.mode), |permit, at| permit.make_node(at, kind, new, dev))
 }
 
 pub(crate) fn symlink(fs: &Fs, op: &Operation, at: (NodeId, &OsStr), target: &Path) -> Result<Found> {
-    make(fs, op, at, (Kind::Symlink, 0o777), |permit, dir| permit.symlink(dir, at.1, target))
+    make(fs, op, at, (Kind::Symlink, 0o777), |permit, at| permit.symlink(at, target))
 }
 
 pub(crate) fn create(
@@ -140,7 +148,7 @@ pub(crate) fn create(
     let mutation = Mutation::Create { path: &place.path, kind: Kind::File, mode: new.mode, exclusive };
     let created = place.require_vacant().and_then(|()| {
         change_names(fs, &claim, &mutation, &[(&place, Echo::Came)], |permit| {
-            permit.create(&place.dir, name, open.access() | OFlags::CREATE | OFlags::EXCL, new)
+            permit.create(&place.backing(), open.access() | OFlags::CREATE | OFlags::EXCL, new)
         })
     });
     let file = match created {
@@ -178,9 +186,13 @@ pub(crate) fn link(fs: &Fs, op: &Operation, node: NodeId, parent: NodeId, name: 
     let (file, place) = (resolve::locate(fs, &claim, node, None)?, place(fs, &claim, parent, name)?);
     place.require_vacant()?;
     let mutation = Mutation::Link { file: file.subject(), to: &place.path };
-    let act = |permit: &Permit| permit.link(&file.file, &place.dir, name);
+    let act = |permit: &Permit| match place.shadow {
+        Some(_) => permit.duplicate(&file, &place.backing()),
+        None => permit.link(&file.file, &place.backing()),
+    };
     change_names(fs, &claim, &mutation, &[(&place, Echo::Came)], act)?;
-    Ok(note_created(fs, &place, route::note_own_change(fs, node, &file)?))
+    let stat = route::note_own_change(fs, node, &file)?;
+    Ok(note_created(fs, &place, place.shadow.map_or(Ok(stat), |_| place.backing().stat())?))
 }
 
 pub(crate) fn remove(fs: &Fs, op: &Operation, parent: NodeId, name: &OsStr, directory: bool) -> Result<()> {
@@ -191,7 +203,7 @@ pub(crate) fn remove(fs: &Fs, op: &Operation, parent: NodeId, name: &OsStr, dire
         return Err(Errno::STALE);
     }
     let mutation = Mutation::Remove { path: &place.path, file: file.subject() };
-    let act = |permit: &Permit| permit.remove(&place.dir, name, directory);
+    let act = |permit: &Permit| permit.remove(&place.backing(), directory);
     change_names(fs, &claim, &mutation, &[(&place, Echo::Went)], act)?;
     note_unlinked(fs, &place, file);
     Ok(())
@@ -227,7 +239,12 @@ pub(crate) fn rename(
     };
     let echoes = [(&from, Echo::Went), (&to, Echo::Came), (&to, Echo::Went), (&from, Echo::Came)];
     change_names(fs, &claim, &mutation, &echoes[..if exchange { 4 } else { 2 }], |permit| {
-        let rename = |flags| permit.rename((&from.dir, from.name), (&to.dir, to.name), flags);
+        let rename = |flags| match permit.rename(&from.backing(), &to.backing(), flags) {
+            Err(Errno::XDEV) if !exchange && from.shadow.or(to.shadow).is_some() => {
+                move_by_copy(fs, permit, &file, &from, &to)
+            }
+            result => result,
+        };
         if other.is_some() || !flags.is_empty() {
             return rename(flags);
         }
@@ -243,6 +260,18 @@ pub(crate) fn rename(
         Some(other) if exchange => note_moved(fs, &other, &to, &from),
         Some(other) => note_unlinked(fs, &to, other),
         None => {}
+    }
+    Ok(())
+}
+
+/// Shadows can lie on another filesystem. The kernel then gives the new name to the old file's node, until it is told.
+fn move_by_copy(fs: &Fs, permit: &Permit, file: &Located, from: &Place, to: &Place) -> Result<()> {
+    permit.duplicate(file, &to.backing())?;
+    permit.remove(&from.backing(), false)?;
+    fs.watcher().expire_soon(to.dir.node, to.name.into());
+    let shadow = to.shadow.filter(|_| file.has_writer).and_then(|_| to.backing().open(OFlags::WRONLY).ok());
+    if let (Some(node), Some(shadow)) = (fs.nodes().find(file.stat.id), shadow) {
+        fs.handles().write_through(node, &fs.budget().count(shadow));
     }
     Ok(())
 }

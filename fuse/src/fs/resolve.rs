@@ -8,7 +8,7 @@ use rustix::io::{Errno, Result};
 use safe_workflow_fs::{FileId, Stat, WsPath, fd_path};
 use smallvec::SmallVec;
 
-use super::{Claimed, Fs, Need, Operation};
+use super::{Claimed, Fs, Need, Operation, shadows};
 use crate::Subject;
 use crate::descriptors::CountedFd;
 use crate::handles::{Handle, HandleId};
@@ -78,7 +78,7 @@ pub(crate) fn open_directory<'a>(fs: &'a Fs, _: &Claimed, node: NodeId, access: 
 }
 
 fn open_if_same(fs: &Fs, path: &WsPath, flags: OFlags, file: FileId) -> Result<Option<(OwnedFd, Stat)>> {
-    match fs.root().open(path, flags) {
+    match shadows::open(fs, path, flags) {
         Ok(opened) => Stat::of(&opened).map(|stat| (stat.id == file).then_some((opened, stat))),
         Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => Ok(None),
         Err(errno) => Err(errno),

@@ -2,6 +2,7 @@
 //!
 //! Whatever changes the real directory is a method of [`Permit`], and only this module can make one.
 
+use std::ffi::OsStr;
 use std::os::fd::{AsFd, OwnedFd};
 
 use rustix::fs::OFlags;
@@ -9,6 +10,7 @@ use rustix::io::{Errno, Result};
 use safe_workflow_fs::Stat;
 
 use super::resolve::Located;
+use super::shadows::Backing;
 use super::{Claimed, Fs, NewMode};
 use crate::nodes::NodeId;
 use crate::outside::invalidate;
@@ -37,7 +39,7 @@ pub(super) fn mutate<T>(
 
 /// `O_TMPFILE` alone needs no verdict: the tree is the same until the file is linked, and that is a mutation.
 pub(super) fn make_nameless(fs: &Fs, caller: Caller, dir: impl AsFd, open: OFlags, new: NewMode) -> Result<OwnedFd> {
-    permit(fs, caller).create(dir, ".".as_ref(), open | OFlags::TMPFILE, new)
+    permit(fs, caller).create(&Backing { dir: dir.as_fd(), name: OsStr::new(".").into() }, open | OFlags::TMPFILE, new)
 }
 
 fn permit(fs: &Fs, caller: Caller) -> Permit {

@@ -17,6 +17,7 @@ use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
 use super::Options;
 
 const HELPER: &str = "fusermount3";
+const HELPER_PROFILE: &str = "/etc/apparmor.d/fusermount3";
 
 /// The message is the cause; [`MountError::fix`] is what a person can do about it.
 #[derive(Debug, thiserror::Error)]
@@ -41,6 +42,9 @@ impl MountError {
             Self::NoHelper => "install the fuse3 package; start a container with `--cap-add SYS_ADMIN`",
             Self::Helper(message) if message.contains("user_allow_other") => {
                 "add the line `user_allow_other` to /etc/fuse.conf, or mount as root"
+            }
+            Self::Helper(message) if message.contains("Permission denied") && Path::new(HELPER_PROFILE).exists() => {
+                "AppArmor lets fusermount3 mount only in some places: add this one (docs/security.md), or use `run`"
             }
             Self::Helper(_) => "use a directory of your own; start a container with `--cap-add SYS_ADMIN`",
             Self::Io { .. } => "check that the directory exists, and that no security policy forbids FUSE mounts on it",
@@ -67,9 +71,7 @@ pub(super) fn attach(at: &Path, options: &Options) -> Result<OwnedFd, MountError
     let (uid, gid) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
     let data = format!("fd={},rootmode=40000,user_id={uid},group_id={gid},{common}", device.as_raw_fd());
     let data = CString::new(data).map_err(|error| MountError::io("mount", at, error))?;
-    let mut flags = MountFlags::NOSUID | MountFlags::NODEV;
-    flags.set(MountFlags::RDONLY, options.is_view);
-    match rustix::mount::mount(&options.source, at, options.fs_type(), flags, &*data) {
+    match rustix::mount::mount(&options.source, at, options.fs_type(), MountFlags::NOSUID | MountFlags::NODEV, &*data) {
         Ok(()) => Ok(device),
         Err(Errno::PERM) => attach_with_helper(at, options, common),
         Err(errno) => Err(MountError::io("mount", at, errno)),
@@ -79,8 +81,8 @@ pub(super) fn attach(at: &Path, options: &Options) -> Result<OwnedFd, MountError
 fn attach_with_helper(at: &Path, options: &Options, common: &str) -> Result<OwnedFd, MountError> {
     let (ours, theirs) = UnixStream::pair().map_err(|error| MountError::io("mount", at, error))?;
     let source = options.source.replace('\\', r"\\").replace(',', r"\,");
-    let (subtype, access) = (options.fs_type().trim_start_matches("fuse."), if options.is_view { "ro" } else { "rw" });
-    let options = format!("{common},{access},nosuid,nodev,subtype={subtype},fsname={source}");
+    let subtype = options.fs_type().trim_start_matches("fuse.");
+    let options = format!("{common},nosuid,nodev,subtype={subtype},fsname={source}");
     // The helper sends the descriptor over the socket that this variable names.
     run(Command::new(HELPER).args(["-o", &options]).env("_FUSE_COMMFD", "0").stdin(OwnedFd::from(theirs)), at)?;
 

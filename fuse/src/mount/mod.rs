@@ -24,7 +24,7 @@ pub struct Options {
     /// This process's user namespace maps only its own ids. Every file is shown as owned by them, because the kernel
     /// would not change or remove a file whose owner it cannot map; the real filesystem still decides.
     pub single_id: bool,
-    /// It is read-only, and has a type of its own, so that nothing takes it for a workspace.
+    /// It has a type of its own, so that nothing takes it for a workspace.
     pub is_view: bool,
 }
 

@@ -24,6 +24,9 @@ const GENERATED_BESIDE_PROFILES: &str = "node_modules";
 
 pub fn prepare(state: &mut AgentState, home: &Path) -> Result<()> {
     let private_dir = &state.private_dir().to_owned();
+    // Only what exists can be mounted on.
+    make_file(&home.join(PATCH_FILE), "[]\n")?;
+    make_directory(&home.join("profiles"))?;
     load_plugin(state, home, private_dir)?;
     stand_in_for_profiles(state, &real(&home.join("profiles"))?, &private_dir.join("dsh-profiles"))?;
     state.notes.push(format!(

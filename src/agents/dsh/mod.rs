@@ -6,24 +6,20 @@ mod package;
 pub use package::{FIND_MOUNT_ARG, find_mount, write_package};
 
 use super::agent::AgentFacts;
-use super::state::Closed::{Directory, File, IfPresent};
 use super::state::{StateDir, StateLocation};
+use crate::sandbox::Care::{Closed, Free, Records};
 
 pub const FACTS: AgentFacts = AgentFacts {
     // The second is the executable in DeepSeek's Python wheel.
     programs: &["dsh", "deepseek-harness*"],
     state: &[StateDir {
         location: StateLocation::Variable("DSH_HOME", ".dsh"),
-        closed: &[
-            File(PATCH_FILE, "[]\n"),
-            File(".env", ""),
-            Directory("profiles"),
-            Directory("skills"),
-            Directory(".agent-presets"),
-            IfPresent("AGENTS.md"),
+        entries: &[
+            (Closed, &[PATCH_FILE, ".env", "profiles", "skills", ".agent-presets", "AGENTS.md"]),
+            (Records, &["sessions", "attachments"]),
         ],
+        rest: Some(Free),
     }],
-    settings: &[],
     keys: &["DEEPSEEK_*", "DSH_*"],
     prepare: Some(home::prepare),
 };

@@ -29,6 +29,7 @@ fn in_words(event: LogEvent) -> Option<(String, Tone)> {
     use Tone::{Attention, Bad, Plain, Quiet};
     Some(match event {
         Change(it) => (operation(&it.op, &it.path, it.to.as_deref(), &it.process), Plain),
+        Held(it) => (operation(&it.op, &it.path, None, &it.process), Attention),
         Denied(denied) => (refusal(&denied), Bad),
         Verification { result, .. } if !result.command.is_empty() => verification(&result),
         Question(question) => (format!("#{} {}", question.id, question.summary), Attention),

@@ -60,7 +60,8 @@ fn run_confined(Args { agent, mut command, rules }: Args, global: &Global) -> Re
 
     let single_id = sandbox::enter_mount_namespace()? == MappedIds::Own;
     let name = agent.map(|agent| agent.to_string());
-    let options = StartOptions { mode: Mode::Run, agent: name, allow_other: false, single_id, runtime_dir };
+    let (own_dirs, own_places) = (state.writable_dirs(), state.places);
+    let options = StartOptions { mode: Mode::Run, agent: name, allow_other: false, single_id, own_places, runtime_dir };
     let (guard, serving) = serve::fork(&settings, options, |running, front| {
         let front = Arc::new(front);
         let line = Arc::clone(&front);
@@ -78,7 +79,7 @@ fn run_confined(Args { agent, mut command, rules }: Args, global: &Global) -> Re
     let (workspace, socket) = (settings.workspace.clone(), serving.socket.clone());
     let store = serving.banner.store_dir.as_deref().unwrap_or_default();
     let openings = Openings::new(&settings, store.as_ref(), &socket, agent.map_or(&[], Agent::keys));
-    let sandbox = Sandbox { workspace, socket, user, openings, binds };
+    let sandbox = Sandbox { workspace, socket, user, openings, own_dirs, binds };
     let ending = Confined::prepare(&sandbox, &Invocation { command, cwd }).and_then(|confined| {
         let mut banner = GuardBanner::new(&settings, &serving);
         banner.agent = agent.map(|agent| agent.to_string());
@@ -110,9 +111,11 @@ fn describe_sandbox(banner: &mut GuardBanner, confined: &Confined, is_machine_ro
     if confined.proc() == ProcMount::Inherited {
         let lost = "other processes can be seen (not signalled), ps shows outside pids, and bwrap cannot mount /proc";
         banner.notes.push(format!("no fresh /proc here, so {lost}"));
+    } else if layout.opens_kernel_settings {
+        banner.notes.push("a command that mounts its own /proc can change kernel settings".into());
     } else if is_machine_root {
-        let risk = "a command that mounts its own /proc can change kernel settings";
-        banner.notes.push(format!("under root, {risk}; prefer a plain user"));
+        let lost = "a tool's own sandbox cannot mount /proc, where it could change kernel settings";
+        banner.notes.push(format!("under root, {lost}; prefer a plain user"));
     }
     if let Some(above) = layout.writable_above_workspace() {
         let above = with_tilde(above);

@@ -156,7 +156,7 @@ fn bubblewrap() -> Result<String> {
 }
 
 fn plain_user() -> Result<&'static str> {
-    let risk = "under root, a command that mounts its own /proc can change kernel settings";
+    let risk = "under root, an agent's own sandbox cannot mount /proc";
     if sandbox::is_machine_root() {
         Err(lack(risk, "Run agents as a plain user."))
     } else {

@@ -55,7 +55,14 @@ pub fn mount(args: &MountArgs, global: &Global) -> Result<ExitCode> {
     let settings = super::settings(&args.rules, global)?;
     let insiders = insiders::of(&settings.workspace);
     let (allow_other, runtime_dir) = (args.allow_other, control::runtime_dir()?);
-    let options = StartOptions { mode: Mode::Mount, agent: None, allow_other, single_id: false, runtime_dir };
+    let options = StartOptions {
+        mode: Mode::Mount,
+        agent: None,
+        allow_other,
+        single_id: false,
+        own_places: Vec::new(),
+        runtime_dir,
+    };
     let announce = |serving: &StartedGuard| {
         let banner = GuardBanner::new(&settings, serving);
         global.show(&MountReply { banner: &banner, bypassing: &insiders }, |_| {

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::banner::style_for;
 use crate::cli::{Global, words};
-use crate::control::protocol::Summary;
+use crate::control::protocol::{Question, Summary};
 use crate::text::{self, counted, quoted};
 
 /// Of each list, this many lines.
@@ -26,6 +26,20 @@ pub fn render(program: &str, summary: &Summary, for_stderr: bool) -> String {
         lines.extend(items.iter().map(|item| format!("  {} {}", words::letter(item.status).0, item.text)));
         lines.extend(words::remainder(items.len(), 0, gits).map(|rest| format!("  {rest}")));
         lines.extend(more(omitted, &format!("{program} diff {start} --stat")));
+    }
+
+    if let Some(first) = summary.held.first() {
+        lines.push(heading(format!("Held {} for you", counted(summary.held.len(), "change"))));
+        for Question { id, summary, details, .. } in summary.held.iter().take(SHOWN) {
+            lines.push(format!("  {id:<3} {summary}"));
+            lines.extend(details.iter().take(SHOWN).map(|line| format!("    {line}")));
+            lines.extend(
+                more(details.len().saturating_sub(SHOWN), &format!("{program} pending"))
+                    .map(|more| format!("    {more}")),
+            );
+        }
+        lines.extend(more(summary.held.len().saturating_sub(SHOWN), &format!("{program} pending")));
+        lines.push(format!("To answer:  {program} approve {0}, or deny {0}", first.id));
     }
 
     let refused = summary.refusals.len() + summary.refusals_omitted;

@@ -24,6 +24,7 @@ pub fn print(status: &StatusReply) {
     let earlier = (status.refusals_omitted > 0).then(|| format!("and {} earlier", status.refusals_omitted));
     print_section("Refused", status.refusals.iter().map(words::refusal).chain(earlier));
     print_section("To close", status.blockers.iter().map(|blocker| text::line(blocker)));
+    print_section("Held", status.held.iter().take(SHOWN_CHANGES).map(|path| Tone::Attention.paint(path)));
     if status.pending_questions > 0 {
         print_section("Waiting", [Tone::Attention.paint(counted(status.pending_questions, "question"))]);
     }
@@ -33,7 +34,7 @@ pub fn print(status: &StatusReply) {
     }
     if output::is_inside_run() {
         output::hint(text::line(&status.hint).replace("the action start", "`safe-workflow start`"));
-    } else if status.pending_questions > 0 {
+    } else if status.pending_questions + status.held.len() > 0 {
         output::hint("`safe-workflow pending` shows the questions, and `safe-workflow watch` lets you answer them.");
     } else if !status.refusals.is_empty() {
         output::hint("`safe-workflow why PATH` names the rule behind a refusal, and what would lift it.");

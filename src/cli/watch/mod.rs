@@ -110,6 +110,7 @@ fn show(
                         Ok(reply) => (questions::outcome(&answer, &reply), Tone::Plain),
                         Err(error) => (text::line(&error.message).into_owned(), Tone::Bad),
                     });
+                    worker.send(WorkerJob::Refresh).ok();
                 }
             }
         }

@@ -10,7 +10,7 @@ use super::page::{Page, Purpose};
 use crate::api::Checkpoint;
 use crate::audit::LogLine;
 use crate::cli::words::Tone;
-use crate::control::protocol::{CheckpointsReply, Question, QuestionId, StatusReply};
+use crate::control::protocol::{CheckpointsReply, Question, QuestionId, StatusReply, Topic};
 
 /// How many lines of the log are kept.
 const FEED: usize = 2000;
@@ -26,6 +26,8 @@ pub enum ScreenInput {
 pub enum News {
     Asked(Box<Question>),
     Answered(QuestionId),
+    /// All questions that wait. Only the held changes among them are news, since no event tells of those.
+    Held(Vec<Question>),
     Logged(Vec<LogLine>),
     State(Box<StatusReply>, CheckpointsReply),
     Page(Page),
@@ -71,7 +73,20 @@ impl Model {
         match news {
             News::Asked(question) => {
                 self.questions.retain(|known| known.id != question.id);
-                self.questions.push_back(*question);
+                // Something waits for this one, and nothing for a held change.
+                let place = self.questions.iter().position(|known| known.topic == Topic::Held);
+                if place == Some(0) {
+                    self.leave_question();
+                }
+                self.questions.insert(place.unwrap_or(self.questions.len()), *question);
+            }
+            News::Held(mut held) => {
+                held.retain(|question| question.topic == Topic::Held);
+                let is_gone = |known: &&Question| known.topic == Topic::Held && held.iter().all(|it| it.id != known.id);
+                let gone: Vec<_> = self.questions.iter().filter(is_gone).map(|known| known.id).collect();
+                gone.into_iter().for_each(|id| self.learn(News::Answered(id)));
+                held.retain(|question| self.questions.iter().all(|known| known.id != question.id));
+                self.questions.extend(held);
             }
             News::Answered(id) => {
                 if self.questions.front().is_some_and(|first| first.id == id) {

@@ -20,7 +20,7 @@ use crate::api::{Checkpoint, CheckpointKind, LogEvent};
 use crate::audit::LogLine;
 use crate::cli::log::describe;
 use crate::cli::words::{self, Tone};
-use crate::control::protocol::Question;
+use crate::control::protocol::{Question, Topic};
 use crate::text::{self, counted};
 
 const SMALLEST: (u16, u16) = (40, 12);
@@ -95,7 +95,11 @@ fn question_lines(model: &Model, question: &Question, screen: Rect) -> Vec<Line<
         return lines;
     }
     let covered = question.task_pattern.as_ref().map(|pattern| format!("yes to {} for the task", text::line(pattern)));
-    let mut keys = vec![("y", "yes, once"), ("n", "no")];
+    let mut keys = if question.topic == Topic::Held {
+        vec![("y", "accept"), ("n", "drop")]
+    } else {
+        vec![("y", "yes, once"), ("n", "no")]
+    };
     // What `a` covers is never hidden: where it would not fit among the keys, it gets lines of its own.
     match &covered {
         Some(covered) if columns(covered) + 22 <= width => keys.push(("a", covered)),

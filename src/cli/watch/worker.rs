@@ -14,7 +14,7 @@ use crate::api::{LogEvent, OnConflict};
 use crate::audit::{LogLine, LogReader, parse_line};
 use crate::cli::words::Tone;
 use crate::control::Client;
-use crate::control::protocol::{Checkpoints, Diff, Restore, Status};
+use crate::control::protocol::{Checkpoints, Diff, Pending, Restore, Status};
 use crate::error::Result;
 use crate::text::{self, counted};
 
@@ -60,6 +60,7 @@ pub fn start(
             let started = Instant::now();
             if started >= rested_at + if is_outdated { Duration::ZERO } else { IDLE_REFRESH } {
                 tell(refresh(&mut client));
+                tell(client.send(&Pending {}).map(|pending| News::Held(pending.questions)));
                 (is_outdated, rested_at) = (false, Instant::now() + started.elapsed() * 4);
             }
             match jobs.recv_timeout(TICK) {

@@ -27,6 +27,7 @@ macro_rules! ops {
     ($($name:literal $op:ident -> $reply:ty,)*) => {
         #[derive(Debug)]
         #[allow(dead_code, reason = "some handlers need nothing of their request")]
+        #[allow(clippy::large_enum_variant, reason = "a connection has one at a time")]
         pub enum Request {
             $($op($op),)*
         }

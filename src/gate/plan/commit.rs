@@ -13,6 +13,9 @@ use crate::settings::ApprovalMode;
 type Act<'a> = &'a mut dyn FnMut() -> Result<(), Errno>;
 
 pub fn commit(plan: &Plan<'_>, caller: Caller, mutation: &Mutation<'_>, retry: &mut Retry, act: Act<'_>) -> Judged<()> {
+    if plan.divert(caller, |diversion| diversion.mutation(mutation))? {
+        return Err(Rejection::Failed(retry.after(|| ())));
+    }
     use_consent(plan, caller, mutation, retry)?;
     let gate = plan.gate;
     let recorded = match plan.judge.staged() {
@@ -26,6 +29,11 @@ pub fn commit(plan: &Plan<'_>, caller: Caller, mutation: &Mutation<'_>, retry: &
         }
     };
     remember(plan, mutation);
+    if let held @ [first, ..] = plan.judge.held() {
+        gate.shadows.note_made(mutation).map_err(|error| Rejection::Unrecordable(first.clone(), error))?;
+        gate.reporter.checks().note_change(caller.pid, held.iter().filter(|path| !plan.judge.is_scratch(path)));
+        gate.reporter.note_activity();
+    }
 
     if let Some(reclaimed) = recorded.reclaimed {
         gate.reporter.reclaimed(reclaimed);

@@ -9,7 +9,7 @@ mod rename;
 use std::borrow::Cow;
 
 use safe_workflow_fs::{Kind, WsPath};
-use safe_workflow_fuse::{Edit, Mutation, Subject};
+use safe_workflow_fuse::{Caller, Edit, Mutation, Subject};
 
 pub use commit::commit;
 
@@ -17,7 +17,11 @@ use super::Gate;
 use super::judge::{Arrival, Judge, Treatment};
 use super::rejection::{FileOp, Judged, Rejection};
 use crate::api::Question;
+use crate::error::Result;
 use crate::rules::{Basis, RuleKind, Rules};
+use crate::shadows::{Diversion, Step};
+
+const HELD_BY_LINK: &str = "a held file cannot be changed through another hard link";
 
 /// An [`Intent`](crate::history::Intent) that can own its paths, as those found by a walk or a scan must.
 enum OwnedIntent<'a> {
@@ -51,11 +55,37 @@ impl<'a> Plan<'a> {
         Self { gate, rules, op, judge: Judge::new(gate, rules, op), steps: Vec::new(), effect: None }
     }
 
-    /// Judges an `open` for writing, and gives the question that it raises, if any.
-    pub fn of_open(gate: &'a Gate, rules: &'a Rules, file: &'a Subject<'a>) -> Judged<Option<(Question, Rejection)>> {
+    /// Judges an `open` for writing.
+    pub fn of_open(gate: &'a Gate, rules: &'a Rules, file: &'a Subject<'a>) -> Judged<Self> {
         let mut plan = Self::new(gate, rules, FileOp::Write);
         plan.strictest_of_all(file)?;
-        Ok(plan.judge.question())
+        Ok(plan)
+    }
+
+    /// What a person must be asked, if anything, and the rejection that a no comes to.
+    pub fn question(&self) -> Option<(Question, Rejection)> {
+        self.judge.question()
+    }
+
+    /// Lets `step` give the plan's held paths their shadows. Says whether the request has to start over.
+    pub fn divert(&self, caller: Caller, step: impl FnOnce(&Diversion<'_>) -> Result<Step>) -> Judged<bool> {
+        let (Self { gate, rules, judge, .. }, held) = (self, self.judge.held());
+        let new: Vec<_> = held.iter().filter(|path| gate.shadows.get(path).is_none()).collect();
+        let step = step(&Diversion {
+            shadows: &gate.shadows,
+            root: gate.survey.root(),
+            wants_shadow: &|path| held.contains(path),
+            is_masked: &|path| rules.is_masked(path, &judge.facts()),
+        });
+        for path in new.into_iter().filter(|path| gate.shadows.get(path).is_some()) {
+            gate.reporter.held(caller, self.op, path);
+        }
+        match step.map_err(|error| Rejection::Unrecordable(held.first().cloned().unwrap_or_default(), error))? {
+            Step::Proceed => Ok(false),
+            Step::Restart => Ok(true),
+            Step::Fail(errno) => Err(Rejection::Failed(errno)),
+            Step::Refuse(path, why) => Err(judge.refuse(&path, Basis::built_in(RuleKind::Unsafe, Some(why)))),
+        }
     }
 
     pub fn of(gate: &'a Gate, rules: &'a Rules, mutation: &'a Mutation<'a>) -> Judged<Self> {
@@ -135,6 +165,9 @@ impl<'a> Plan<'a> {
         }
         let names = self.gate.links.names(file.stat.id, file.stat.nlink, file.names).map_err(Rejection::Failed)?;
         let found = self.judge.strictest(&names, &file.stat)?;
+        if let Some(held) = self.judge.held().iter().find(|held| names.contains(held) && !file.names.contains(held)) {
+            return Err(self.judge.refuse(held, Basis::built_in(RuleKind::Unsafe, Some(HELD_BY_LINK))));
+        }
         // pnpm sets the mode of each program at every install, and its files are links into its store.
         let is_installed = |name| self.rules.judge(name, false, &self.judge.facts()).basis.kind == RuleKind::Packages;
         let is_excused = self.op == FileOp::Setattr && !names.is_empty() && names.iter().all(is_installed);

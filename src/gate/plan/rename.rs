@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use safe_workflow_fs::{Kind, WsPath};
+use safe_workflow_fs::{Errno, Kind, WsPath};
 use safe_workflow_fuse::Subject;
 
 use super::{Effect, OwnedIntent, Plan};
@@ -107,6 +107,14 @@ impl<'a> Plan<'a> {
             let Some(to) = from.rebase(moving.from, moving.to) else { return Ok(()) };
             let was_recorded = self.judge.leaving(moving.from, from, is_dir, || survey.stat(from))?.is_recorded();
             let is_recorded = self.judge.carried(moving.to, &to, kind, afterwards)?.is_recorded();
+            // A held file may come along only if the directory plays no part in why it is held. On this errno `mv` copies.
+            let hold =
+                |path, dir: &WsPath| self.gate.hold(self.rules, path).map(|hold| hold.anchor > dir.as_bytes().len());
+            if !is_dir
+                && !matches!((hold(from, moving.from), hold(&to, moving.to)), (None, None) | (Some(true), Some(true)))
+            {
+                return Err(Rejection::Failed(Errno::XDEV));
+            }
             if was_recorded != is_recorded || (was_recorded && !is_followed) {
                 moving.contents.push(Carried { from: from.clone(), to, was_recorded, is_recorded });
             }

@@ -294,7 +294,7 @@ impl<'a> Applier<'a> {
             return Ok(None);
         }
         let file = self.open_for_writing(path, found.fd.as_fd())?;
-        let whole = content.whole().map(|source| Ok(self.reader.blob(source)?.map(|blob| (source, blob))));
+        let whole = content.whole().map(|source| self.reader.blob(source).map(|blob| Some(source).zip(blob)));
         if let Some((source, blob)) = whole.transpose()?.flatten()
             && self.hand_back(path, &found.stat, source, &blob)?
         {

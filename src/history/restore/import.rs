@@ -1,4 +1,4 @@
-//! Restoring a checkpoint that was kept elsewhere, as a list of files.
+//! Bringing in files that were kept elsewhere: a checkpoint of the old plugin, or a held change.
 
 use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};
@@ -16,6 +16,7 @@ use crate::history::journal::record::RestoreNote;
 use crate::history::request::Imported;
 use crate::history::snapshot::chunks;
 use crate::history::tree;
+use crate::shadows::Content;
 
 /// Puts files from elsewhere in place, as a restore that `redo` takes back.
 pub fn import(
@@ -57,7 +58,23 @@ pub fn import(
 }
 
 impl Applier<'_> {
-    fn copy_in(&self, path: &WsPath, source: &File, mode: u32) -> Result<()> {
+    /// Puts `content` in place of what is at `path`, durably. A directory that is not empty stays.
+    pub fn put(&self, path: &WsPath, content: Option<&Content>) -> Result<()> {
+        self.remove(path, None)?;
+        let Some(Content { kind, mode, owner, bytes }) = content else { return Ok(()) };
+        self.make_parents(path, Some(*owner))?;
+        if *kind == Kind::Symlink {
+            return self.create(path, *kind, bytes, 0);
+        }
+        let made = self.make(path, Kind::File, *mode, Some(*owner))?;
+        let file = self.open_for_writing(path, made.as_fd())?;
+        if !bytes.is_empty() {
+            self.write(path, &file, 0, bytes)?;
+        }
+        file.sync_all().cannot(|| format!("write {path}"))
+    }
+
+    fn make_parents(&self, path: &WsPath, owner: Option<(u32, u32)>) -> Result<()> {
         let mut missing = Vec::new();
         for dir in path.ancestors() {
             if self.tree().stat(&dir)?.is_some_and(|stat| stat.is_dir()) {
@@ -67,9 +84,14 @@ impl Applier<'_> {
         }
         for dir in missing.iter().rev() {
             self.remove(dir, None)?;
-            self.make(dir, Kind::Directory, 0o755)?;
+            self.make(dir, Kind::Directory, 0o755, owner)?;
         }
-        let made = self.make(path, Kind::File, mode & 0o777)?;
+        Ok(())
+    }
+
+    fn copy_in(&self, path: &WsPath, source: &File, mode: u32) -> Result<()> {
+        self.make_parents(path, None)?;
+        let made = self.make(path, Kind::File, mode & 0o777, None)?;
         let file = self.open_for_writing(path, made.as_fd())?;
         let doing = || format!("read the copy of {path}");
         for chunk in chunks(0..source.metadata().cannot(doing)?.len()) {
@@ -80,11 +102,12 @@ impl Applier<'_> {
         Ok(())
     }
 
-    fn make(&self, path: &WsPath, kind: Kind, mode: u32) -> Result<OwnedFd> {
+    fn make(&self, path: &WsPath, kind: Kind, mode: u32, owner: Option<(u32, u32)>) -> Result<OwnedFd> {
         self.create(path, kind, &[], 0)?;
         let file = self.tree().get(path)?.fd;
         self.edit(path, file.as_fd(), Edit::Attributes, |tree| {
-            let owner = tree.untrusted_owner().map(|(uid, gid)| (Uid::from_raw(uid), Gid::from_raw(gid)));
+            let owner = tree.untrusted_owner().or(owner.filter(|_| rustix::process::geteuid().is_root()));
+            let owner = owner.map(|(uid, gid)| (Uid::from_raw(uid), Gid::from_raw(gid)));
             owner.map_or(Ok(()), |(uid, gid)| rustix::fs::chown(fd_path(&file), Some(uid), Some(gid)))?;
             tree::chmod(&file, mode)
         })?;

@@ -20,6 +20,7 @@ mod watch;
 
 pub use apply::Applier;
 pub use import::import;
+pub use lines::merge as merge_lines;
 use rustc_hash::FxHashSet;
 use safe_workflow_fs::WsPath;
 use safe_workflow_fuse::Exclusion;

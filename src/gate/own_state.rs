@@ -1,0 +1,209 @@
+//! What an agent may change of its own state outside the workspace, which the [view](super::Outside) serves.
+//!
+//! The agent must be able to write there. But the same directory holds settings that its unguarded sessions obey, and what
+//! it remembers of other projects. Each change is judged by its path, so it does not matter how the person saves a file.
+
+use std::fs::File;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use jiff::Timestamp;
+use safe_workflow_fs::{Errno, Kind, Root, WsPath, fd_path};
+use safe_workflow_fuse::{Edit, Mutation, Subject};
+
+use super::recent_files::RecentFiles;
+use super::resolve::below;
+use crate::error::{Context, Result};
+use crate::held;
+use crate::rules::matches_shape;
+use crate::sandbox::{Care, OwnPlace};
+use crate::shadows::{Content, Diversion, Shadows, Step};
+use crate::store::StoreDir;
+
+const COPIES_DIR: &str = "copies";
+
+pub struct OwnState {
+    places: Vec<OwnPlace>,
+    /// The private copies of its settings.
+    shadows: Shadows,
+    /// The letters and digits of the workspace's path. Agents name a project's directory after it, each in its own way.
+    project: Vec<u8>,
+    /// The files that this run has made, and those of which it has kept a copy.
+    made: RecentFiles,
+    copied: RecentFiles,
+    copy_limit: u64,
+}
+
+/// Why a change is not made.
+pub enum Objection {
+    /// It is not in the agent's state at all.
+    ReadOnly,
+    Refused(WsPath, &'static str),
+    Failed(Errno),
+}
+
+const CLOSED: &str = "it can make the agent run code in later sessions";
+const RECORD: &str = "it is a record of other sessions";
+const LINKED: &str = "the file has another name";
+
+impl OwnState {
+    /// `root` is the machine's. The person's changes to the settings since the last run reach the private copies here.
+    pub fn new(places: Vec<OwnPlace>, dir: StoreDir, root: &Root, workspace: &Path, copy_limit: u64) -> Result<Self> {
+        let shadows = Shadows::load(dir)?;
+        for path in shadows.below(&WsPath::root()) {
+            let (Some(change), Ok(real)) = (shadows.change(&path)?, Content::real(root, &path)) else { continue };
+            match (held::merged(&change, real.as_ref()).flatten(), &real) {
+                _ if change.own.is_some() && change.own != change.base && real == change.base => {}
+                (Some(merged), Some(real)) if merged != *real => shadows.rebase(&path, real, &merged)?,
+                _ => shadows.end(&path)?,
+            }
+        }
+        let (made, copied) = Default::default();
+        Ok(Self { places, shadows, project: letters(workspace.as_os_str().as_bytes()), made, copied, copy_limit })
+    }
+
+    pub fn shadows(&self) -> &Shadows {
+        &self.shadows
+    }
+
+    /// `None` if `path` is no part of the agent's state.
+    pub fn care(&self, path: &WsPath) -> Option<Care> {
+        self.places.iter().find_map(|OwnPlace { dir, entries, rest }| {
+            let inside = below(dir, &Path::new("/").join(path.as_path()))?;
+            let mut names = inside.components().map(|name| name.as_bytes());
+            let first = names.next()?;
+            let care =
+                entries.iter().find(|(shape, _)| matches_shape(shape, first)).map(|(_, care)| *care).or(*rest)?;
+            let is_own_project = names.next().is_some_and(|name| letters(name) == self.project);
+            Some(if care == Care::Records && is_own_project { Care::Free } else { care })
+        })
+    }
+
+    fn diversion<T>(&self, root: &Root, step: impl FnOnce(&Diversion<'_>) -> T) -> T {
+        let wants_shadow = &|path: &WsPath| self.care(path) == Some(Care::Private);
+        step(&Diversion { shadows: &self.shadows, root, wants_shadow, is_masked: &|_| false })
+    }
+
+    pub fn open_for_writing(&self, root: &Root, file: &Subject<'_>) -> Result<(), Objection> {
+        self.may_edit(file, true)?;
+        restarts(self.diversion(root, |diversion| diversion.file_changes(file, 0))).map(drop)
+    }
+
+    /// Says whether the request has to start over.
+    pub fn judge(&self, root: &Root, mutation: &Mutation<'_>) -> Result<bool, Objection> {
+        match mutation {
+            Mutation::Create { path, .. } => self.may_name(path).map(drop)?,
+            Mutation::Link { file, to } => {
+                self.may_name(to)?;
+                if !file.names.is_empty() && !self.made.holds(file.stat.id) {
+                    return Err(Objection::Failed(Errno::XDEV));
+                }
+            }
+            Mutation::Remove { path, file } => self.may_remove(path, file)?,
+            Mutation::Rename { from, to, file, other, exchange } => {
+                let (old, new) = (self.may_name(from)?, self.may_name(to)?);
+                // A record may move among the records, as when it is archived. A directory may hold records of any age.
+                let stays = old == new && !exchange;
+                if !stays && file.stat.is_dir() {
+                    return Err(Objection::Failed(Errno::XDEV));
+                }
+                (!stays).then(|| self.may_remove(from, file)).transpose()?;
+                match other {
+                    Some(other) if new == Care::Copied && !exchange => self.keep_copy(to, other)?,
+                    Some(other) => self.may_remove(to, other)?,
+                    None => {}
+                }
+            }
+            Mutation::Edit { file, edit, .. } => {
+                let adds = matches!(edit, Edit::Write(range) if range.start >= file.stat.size);
+                self.may_edit(file, adds || *edit == Edit::Attributes || *edit == Edit::Truncate(file.stat.size))?;
+            }
+        }
+        restarts(self.diversion(root, |diversion| diversion.mutation(mutation)))
+    }
+
+    /// Call this once `mutation` has been made.
+    pub fn note_made(&self, root: &Root, mutation: &Mutation<'_>) {
+        self.shadows.note_made(mutation).ok();
+        if let Mutation::Create { path, .. } | Mutation::Link { to: path, .. } = mutation {
+            self.shadows.stat(path).or_else(|| root.stat(path).ok()?).inspect(|made| self.made.add(made.id));
+        }
+    }
+
+    fn may_name(&self, path: &WsPath) -> Result<Care, Objection> {
+        match self.care(path).ok_or(Objection::ReadOnly)? {
+            Care::Closed => Err(Objection::Refused(path.clone(), CLOSED)),
+            care => Ok(care),
+        }
+    }
+
+    /// Only an empty directory can be removed, so that loses nothing.
+    fn may_remove(&self, path: &WsPath, file: &Subject<'_>) -> Result<(), Objection> {
+        match self.may_name(path)? {
+            Care::Records | Care::Copied if !file.stat.is_dir() && !self.made.holds(file.stat.id) => {
+                Err(Objection::Refused(path.clone(), RECORD))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn may_edit(&self, file: &Subject<'_>, loses_nothing: bool) -> Result<(), Objection> {
+        let is_made = self.made.holds(file.stat.id);
+        for path in file.names {
+            // Agents set the mode of their own directory at each start.
+            let is_top =
+                || self.places.iter().any(|it| it.rest.is_some() && it.dir == Path::new("/").join(path.as_path()));
+            if file.stat.is_dir() && is_top() {
+                continue;
+            }
+            let is_log = path.name().as_bytes().windows(6).any(|part| part == b".jsonl");
+            let is_harmless = is_made || file.stat.is_dir() || (is_log && loses_nothing);
+            match self.may_name(path)? {
+                Care::Records if !is_harmless => {
+                    return Err(Objection::Refused(path.clone(), RECORD));
+                }
+                Care::Copied if !loses_nothing => self.keep_copy(path, file)?,
+                _ => {}
+            }
+        }
+        match file.names.first() {
+            _ if is_made || file.stat.is_dir() || file.names.len() >= file.stat.nlink as usize => Ok(()),
+            Some(path) => Err(Objection::Refused(path.clone(), LINKED)),
+            None => Err(Objection::Failed(Errno::STALE)),
+        }
+    }
+
+    /// Once in a run, before the first change that could lose something. The oldest copies make room.
+    fn keep_copy(&self, path: &WsPath, file: &Subject<'_>) -> Result<(), Objection> {
+        if file.stat.kind != Kind::File || self.made.holds(file.stat.id) || self.copied.holds(file.stat.id) {
+            return Ok(());
+        }
+        let name = format!("{:.3}-{}", Timestamp::now(), crate::text::shorten(&path.name().to_string_lossy(), 50));
+        let copy = |copies: StoreDir| {
+            let mut copy = copies.create(&name)?;
+            let copied = File::open(fd_path(&file.file)).and_then(|mut source| std::io::copy(&mut source, &mut copy));
+            copied.cannot(|| format!("keep a copy of {path}")).and_then(|_| copies.keep_within(self.copy_limit))
+        };
+        self.shadows.dir().subdir(COPIES_DIR).and_then(copy).map_err(failed)?;
+        self.copied.add(file.stat.id);
+        Ok(())
+    }
+}
+
+fn restarts(step: Result<Step>) -> Result<bool, Objection> {
+    match step.map_err(failed)? {
+        Step::Proceed => Ok(false),
+        Step::Restart => Ok(true),
+        Step::Fail(errno) => Err(Objection::Failed(errno)),
+        Step::Refuse(path, why) => Err(Objection::Refused(path, why)),
+    }
+}
+
+fn failed(error: crate::error::Error) -> Objection {
+    tracing::warn!(%error, "a change to the agent's state is refused");
+    Objection::Failed(if error.code == crate::error::Code::StoreFull { Errno::NOSPC } else { Errno::IO })
+}
+
+fn letters(text: &[u8]) -> Vec<u8> {
+    text.iter().copied().filter(u8::is_ascii_alphanumeric).collect()
+}

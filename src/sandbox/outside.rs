@@ -1,0 +1,83 @@
+//! The part of a [`Layout`] that keeps the person's files outside the workspace from the command: the private layers, and
+//! the places that the guard's view serves.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use safe_workflow_fs::MountEntry;
+
+use super::layers::Layer;
+use super::layout::{Exposure, Layout};
+use super::{Home, Openings, Sandbox, aliases, places, services, view_of};
+use crate::error::{Context, Result};
+
+impl Layout {
+    /// Whether a socket at `path` could be connected to.
+    pub(super) fn can_reach(&self, path: &Path) -> bool {
+        matches!(self.exposure(path), Exposure::ReadOnly | Exposure::Native | Exposure::Writable)
+    }
+
+    pub(super) fn add_layers(&mut self, sandbox: &Sandbox, home: Option<&Path>, mounts: &[MountEntry]) -> Result<()> {
+        let Openings { taken_back, layers, .. } = &sandbox.openings;
+        let places = places::layered(home, sandbox.user, &sandbox.workspace);
+        let (closed, open): (Vec<_>, Vec<_>) =
+            places.iter().partition(|it| taken_back.iter().any(|top| it.starts_with(top)));
+        self.claim_all(Exposure::Native, closed);
+        for place in open.into_iter().filter_map(|place| place.canonicalize().ok()).collect::<BTreeSet<_>>() {
+            // What the operator has made writable is shared, as they asked.
+            let is_private = self.entries.get(&place).is_some_and(|entry| entry.exposure == Exposure::Private);
+            if self.exposure(&place) != Exposure::Writable && !is_private {
+                let layer = Layer::over(&place, layers, sandbox.user, mounts);
+                let layer = layer.cannot(|| format!("make a private layer over {}", place.display()))?;
+                self.claim(place, layer.source.clone(), Exposure::Layered);
+                self.layers.push(layer);
+            }
+        }
+        Ok(())
+    }
+
+    /// Has the guard serve the home directory, `/run`, the workspace's neighbours, and what the operator forbids.
+    pub(super) fn add_view(&mut self, sandbox: &Sandbox, mounts: &[MountEntry]) {
+        let (view, home) = (view_of(&sandbox.socket, sandbox.user), Home::of(sandbox.user));
+        let in_view = |path: &Path| view.join(path.strip_prefix("/").unwrap_or(path));
+        let mut viewed = vec![("/run".into(), PathBuf::from("/run"))];
+        if let Some(home) = &home {
+            viewed.extend(home.places().map(|place| (place.to_owned(), place.to_owned())));
+            viewed.extend(aliases::of(mounts, home.dir()).into_iter().map(|alias| (alias.path, alias.inside)));
+            self.claim_all(Exposure::Native, home.toolchains());
+        }
+        self.claim_all(Exposure::Native, services::name_services());
+        // Other projects often lie beside this one. A directory that holds programs is the system's, and is left fast.
+        let holds_programs =
+            |dir: &Path| places::program_directories().iter().any(|programs| programs.starts_with(dir));
+        let is_in_home = |dir: &Path| home.as_ref().is_some_and(|home| dir.starts_with(home.dir()));
+        let beside =
+            sandbox.workspace.parent().filter(|dir| self.exposure(dir) == Exposure::ReadOnly && !is_in_home(dir));
+        viewed.extend(beside.filter(|dir| !holds_programs(dir)).map(|dir| (dir.to_owned(), dir.to_owned())));
+        let gradle =
+            places::gradle_home(home.as_ref().map(Home::dir)).filter(|dir| self.exposure(dir) != Exposure::Writable);
+        if let Some(gradle) = gradle {
+            self.claim_all(Exposure::Private, [&gradle]);
+            viewed.extend(places::GRADLE_SETTINGS.iter().map(|name| (gradle.join(name), gradle.join(name))));
+        }
+        for top in &sandbox.openings.forbidden {
+            // A mount over a file would be gone once that was saved by a rename, so its directory is served.
+            let may_widen = |path: &Path| self.can_reach(path) && self.exposure(path) != Exposure::Writable;
+            let served = top.ancestors().find(|path| path.is_dir() || (path.exists() && !may_widen(path)));
+            let served = served.filter(|path| *path == top || may_widen(path)).map(Path::to_owned);
+            self.entries.retain(|path, entry| entry.exposure != Exposure::Native || Some(path) != served.as_ref());
+            viewed.extend(served.map(|path| (path.clone(), path)));
+        }
+        for (path, real) in
+            viewed.into_iter().filter(|(path, _)| path.exists() && !path.is_symlink() && path.parent().is_some())
+        {
+            let is_shared = self.exposure(&path) == Exposure::Writable && !sandbox.openings.forbidden.contains(&path);
+            if !is_shared {
+                self.claim(path, in_view(&real), Exposure::Viewed);
+            }
+        }
+        for dir in sandbox.own_dirs.iter().filter(|dir| dir.is_dir() && dir.parent().is_some()) {
+            self.claim(dir.clone(), in_view(dir), Exposure::Judged);
+        }
+    }
+}
