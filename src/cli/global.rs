@@ -7,6 +7,7 @@ use safe_workflow_fs::{Errno, WsPath};
 use serde::Serialize;
 
 use super::{output, questions};
+use crate::api::PathArgument;
 use crate::control::Client;
 use crate::control::protocol::Op;
 use crate::error::{Code, Context, Error, Failure, Result};
@@ -44,6 +45,19 @@ impl Global {
             let message = format!("{} is outside the workspace {}", typed.display(), workspace.display());
             Error::new(Code::InvalidArgument, message, "Name a path inside it.")
                 .for_operator("Name a path inside it, or another workspace with -C DIR.")
+        })
+    }
+
+    /// As [`Self::path`], for a request that also takes a path outside the workspace.
+    pub fn place(&self, workspace: &Path, typed: &Path) -> Result<PathArgument> {
+        let typed = settings::expand_tilde(typed);
+        Ok(match self.path(workspace, &typed) {
+            Ok(inside) => (&inside).into(),
+            Err(_) => {
+                let base = current_directory().ok().filter(|here| here.starts_with(workspace));
+                let absolute = base.as_deref().unwrap_or(workspace).join(typed);
+                PathArgument::Typed(absolute.to_string_lossy().into_owned())
+            }
         })
     }
 

@@ -11,8 +11,7 @@ use super::output::{self, say};
 use crate::control::Client;
 use crate::control::protocol::{Explanation, Permission, Why};
 use crate::error::Result;
-use crate::gate::explain_unguarded;
-use crate::rules::Rules;
+use crate::guard::views::why_with_no_store;
 use crate::settings::{Overrides, Settings};
 use crate::text;
 
@@ -32,7 +31,7 @@ pub enum WhyCommand {
 
 #[derive(Debug, clap::Args)]
 pub struct WhyArgs {
-    /// A path in the workspace
+    /// A path, in the workspace or outside it
     path: PathBuf,
     #[command(flatten)]
     rules: Overrides,
@@ -40,11 +39,11 @@ pub struct WhyArgs {
 
 pub fn run(WhyCommand::Why(args): WhyCommand, global: &Global) -> Result<ExitCode> {
     let workspace = global.workspace()?;
-    let path = global.path(&workspace, &args.path)?;
+    let path = global.place(&workspace, &args.path)?;
     let is_dir = args.path.as_os_str().as_bytes().ends_with(b"/");
     let mut explanation = match args.rules == Overrides::default() {
-        true => Client::connect_or_open(&workspace)?.send(&Why { path: (&path).into(), is_dir })?,
-        false => explain_unguarded(&Rules::new(&Settings::load(&workspace, &args.rules)?, None)?, &path, is_dir)?,
+        true => Client::connect_or_open(&workspace)?.send(&Why { path, is_dir })?,
+        false => why_with_no_store(&Settings::load(&workspace, &args.rules)?, &Why { path, is_dir })?,
     };
     explanation.operator_hint.take_if(|_| output::is_inside_run());
     global.show(&explanation, present);

@@ -1,22 +1,61 @@
 //! Says what the rules make of one path, and why.
 
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use safe_workflow_fs::{Root, WsPath};
 
+use super::outside;
+use super::resolve::below;
 use super::survey::Survey;
 use crate::api::{Explanation, Permission};
 use crate::error::{Context, Result};
-use crate::rules::{Class, Reading, Rules, Verdict};
+use crate::rules::{Basis, Class, Reading, RuleKind, Rules, Verdict, remedy_outside};
+use crate::sandbox::{Home, User};
+use crate::settings::{resolved, with_tilde};
 
-/// For a workspace that has no store. It writes nothing.
-pub fn explain_unguarded(rules: &Rules, path: &WsPath, is_dir_if_missing: bool) -> Result<Explanation> {
-    let workspace = &rules.settings().workspace;
-    let root = Root::new(workspace).cannot(|| format!("open {}", workspace.display()))?;
-    Ok(explain(rules, &Survey::new(Arc::new(root), rules, None)?, path, is_dir_if_missing))
+/// A path that a person has named.
+pub enum Place {
+    Inside(WsPath),
+    /// Absolute.
+    Outside(PathBuf),
 }
 
-pub(super) fn explain(rules: &Rules, survey: &Survey, path: &WsPath, is_dir_if_missing: bool) -> Explanation {
+/// For a workspace that has no store. It writes nothing.
+pub fn explain_unguarded(rules: &Rules, place: &Place, is_dir_if_missing: bool) -> Result<Explanation> {
+    let workspace = &rules.settings().workspace;
+    let root = Root::new(workspace).cannot(|| format!("open {}", workspace.display()))?;
+    Ok(explain(rules, &Survey::new(Arc::new(root), rules, None)?, place, is_dir_if_missing))
+}
+
+pub(super) fn explain(rules: &Rules, survey: &Survey, place: &Place, is_dir_if_missing: bool) -> Explanation {
+    match place {
+        Place::Inside(path) => explain_inside(rules, survey, path, is_dir_if_missing),
+        Place::Outside(path) => explain_outside(rules, survey, path),
+    }
+}
+
+/// As a confined command finds it, apart from an agent's own state and the private layers.
+fn explain_outside(rules: &Rules, survey: &Survey, path: &Path) -> Explanation {
+    let name = below(Path::new("/"), &resolved(path)).unwrap_or_default();
+    let reading = outside::reading(rules, survey, Home::of(User::current()).as_ref(), (&name, None), false);
+    let basis = match reading {
+        Reading::Refused(basis) => basis,
+        Reading::Masked => Basis::built_in(RuleKind::Elsewhere, Some(", and shown less its tokens")),
+        Reading::Plain => Basis::built_in(RuleKind::Elsewhere, None),
+    };
+    let (rule, shown) = (rules.rule(basis), PathBuf::from(with_tilde(path)));
+    Explanation {
+        path: shown.as_path().into(),
+        read: !matches!(reading, Reading::Refused(_)),
+        change: Permission::Refused,
+        operator_hint: (!matches!(reading, Reading::Plain)).then(|| remedy_outside(&shown)),
+        reason: rule.reason(),
+        rule,
+    }
+}
+
+fn explain_inside(rules: &Rules, survey: &Survey, path: &WsPath, is_dir_if_missing: bool) -> Explanation {
     let stat = survey.stat(path);
     let (facts, is_dir) = (survey.facts(rules), stat.map_or(is_dir_if_missing, |stat| stat.is_dir()));
     let mut verdict = facts.judge(path, is_dir);

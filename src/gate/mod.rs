@@ -32,7 +32,7 @@ use rustix::io::Errno;
 use safe_workflow_fs::{Kind, Links, Root, WsPath};
 use safe_workflow_fuse::{Access, Admission, Caller, Mutation, Retry, Shadow, Subject, Visibility, Warden};
 
-pub use explain::explain_unguarded;
+pub use explain::{Place, explain_unguarded};
 pub use outer_git::OuterGit;
 pub use outside::Outside;
 pub use own_state::OwnState;
@@ -113,7 +113,11 @@ impl Gate {
     }
 
     pub fn explain(&self, path: &WsPath, is_dir_if_missing: bool) -> Explanation {
-        explain::explain(&self.rules(), &self.survey, path, is_dir_if_missing)
+        self.explain_place(&Place::Inside(path.clone()), is_dir_if_missing)
+    }
+
+    pub fn explain_place(&self, place: &Place, is_dir_if_missing: bool) -> Explanation {
+        explain::explain(&self.rules(), &self.survey, place, is_dir_if_missing)
     }
 
     /// Also true of a directory that is only there to hold scratch, as `node_modules` can be.

@@ -15,6 +15,7 @@ use super::open::masked;
 use super::own_state::{Objection, OwnState};
 use super::rejection::{FileOp, Rejection};
 use super::resolve::below;
+use super::survey::Survey;
 use crate::rules::{Basis, Reading, RuleKind, Rules, reading_by_name};
 use crate::sandbox::{Home, HomeEntry};
 
@@ -42,19 +43,8 @@ impl Outside {
     }
 
     fn reading<'a>(&self, rules: &'a Rules, name: &WsPath, file: &Stat) -> Reading<'a> {
-        let path = Path::new("/").join(name.as_path());
-        let closed = |why| Reading::Refused(Basis::built_in(RuleKind::Private, Some(why)));
-        let by_default = || match self.home.as_ref().map_or(HomeEntry::Ordinary, |home| home.entry(&path)) {
-            _ if SYSTEM_SECRETS.iter().any(|dir| path.starts_with(dir)) => closed("the machine's secrets"),
-            _ if self.own.as_ref().is_some_and(|own| own.care(name).is_some()) => Reading::Plain,
-            HomeEntry::Toolchain => Reading::Plain,
-            HomeEntry::Settings => Reading::Masked,
-            HomeEntry::Closed => closed("the home directory's dot entries"),
-            HomeEntry::Ordinary => reading_by_name(name),
-        };
-        let by_alias =
-            || self.gate.survey.aliases().read_refusal(rules, &|| path.clone(), Some(file)).map(Reading::Refused);
-        rules.listed_outside(name).or_else(by_alias).unwrap_or_else(by_default)
+        let is_own = self.own.as_ref().is_some_and(|own| own.care(name).is_some());
+        reading(rules, &self.gate.survey, self.home.as_ref(), (name, Some(file)), is_own)
     }
 
     fn own(&self) -> Result<&OwnState, Objection> {
@@ -78,6 +68,31 @@ impl Outside {
         let in_home = self.home.as_ref().and_then(|home| path.strip_prefix(home.dir()).ok());
         in_home.map(|rest| Path::new("~").join(rest)).unwrap_or(path)
     }
+}
+
+/// `name` is relative to the machine's root. `is_own` if it is a part of the agent's own state.
+pub(super) fn reading<'a>(
+    rules: &'a Rules,
+    survey: &Survey,
+    home: Option<&Home>,
+    (name, file): (&WsPath, Option<&Stat>),
+    is_own: bool,
+) -> Reading<'a> {
+    let path = Path::new("/").join(name.as_path());
+    let entry = home.and_then(|home| below(Path::new("/"), &home.dir().join(home.alias_of(&path)?)));
+    let closed = |why| Reading::Refused(Basis::built_in(RuleKind::Private, Some(why)));
+    let by_default = || match home.map_or(HomeEntry::Ordinary, |home| home.entry(&path)) {
+        _ if SYSTEM_SECRETS.iter().any(|dir| path.starts_with(dir)) => closed("the machine's secrets"),
+        _ if is_own => Reading::Plain,
+        HomeEntry::Toolchain => Reading::Plain,
+        HomeEntry::Settings => Reading::Masked,
+        HomeEntry::Closed if entry.is_some() => closed("what the home directory's dot entries lead to"),
+        HomeEntry::Closed => closed("the home directory's dot entries"),
+        HomeEntry::Ordinary => reading_by_name(name),
+    };
+    let by_alias = || survey.aliases().read_refusal(rules, &|| path.clone(), file).map(Reading::Refused);
+    let listed = rules.listed_outside(name).or_else(|| rules.listed_outside(entry.as_ref()?));
+    listed.or_else(by_alias).unwrap_or_else(by_default)
 }
 
 impl Warden for Outside {

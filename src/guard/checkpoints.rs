@@ -14,6 +14,8 @@ use crate::api::{
 use crate::error::{Code, Error, Result};
 use crate::history::DiffRequest;
 use crate::process::{self, Peer};
+use crate::rules::{Reading, reading_by_name};
+use crate::secrets;
 use crate::store::layers;
 
 /// What a model is given of a patch, and of the list of checkpoints.
@@ -54,7 +56,16 @@ pub(super) fn resolve_id(run: &Run, id: &str) -> Result<String> {
 pub(super) fn changes(run: &Run, from: &str, to: Option<&str>, counted: bool) -> Result<Vec<Difference>> {
     let (on_patch, is_scratch) =
         (counted.then_some::<&dyn Fn(_)>(&drop), &|path: &WsPath, is_dir| run.gate().is_scratch(path, is_dir));
-    let request = DiffRequest { from, to, paths: &[], on_patch, binary: false, may_read: &|_| true, is_scratch };
+    let request = DiffRequest {
+        from,
+        to,
+        paths: &[],
+        on_patch,
+        binary: false,
+        may_read: &|_| true,
+        is_secret: &|_, _| false,
+        is_scratch,
+    };
     run.workspace().flush_mappings();
     run.workspace().history().diff(&request)
 }
@@ -84,7 +95,13 @@ pub fn diff(session: &Session<'_>, op: Diff) -> Result<DiffReply> {
     workspace.flush_mappings();
     let (on_patch, binary, may_read) = (Some::<&dyn Fn(_)>(&on_patch), is_operator, &may_read);
     let is_scratch = &|path: &WsPath, is_dir| run.gate().is_scratch(path, is_dir);
-    let request = DiffRequest { from: &from, to: to.as_deref(), paths, on_patch, binary, may_read, is_scratch };
+    let is_secret = &|path: &WsPath, bytes: &[u8]| match reading_by_name(path) {
+        _ if paths.contains(path) || !run.state().settings.default_rules => false,
+        Reading::Masked => secrets::mask(bytes, b"") != bytes,
+        by_name => matches!(by_name, Reading::Refused(_)),
+    };
+    let request =
+        DiffRequest { from: &from, to: to.as_deref(), paths, on_patch, binary, may_read, is_secret, is_scratch };
     let mut changes = workspace.history().diff(&request)?;
     let changes_omitted = if is_operator { 0 } else { cap(&mut changes, AGENT_PATHS) };
     let patch = String::from_utf8(patch.take());
@@ -132,6 +149,7 @@ pub fn gc(session: &Session<'_>, op: Gc) -> Result<Reclaimed> {
     let (freed, is_in_use) = layers::clear(&workspace.store().path().join(layers::LAYERS_DIR));
     let mut reclaimed = workspace.history().gc(op.all)?;
     reclaimed.freed_bytes += freed;
+    reclaimed.notes.extend((freed > 0).then(|| "Cleared the agent's private caches and temporary files.".into()));
     workspace
         .held()
         .shadows()

@@ -42,10 +42,10 @@ pub fn restore(session: &Session<'_>, op: Restore) -> Result<RestoreReply> {
         session.require_operator(if is_legacy { "restore a checkpoint of the old plugin" } else { "undo and redo" })?;
     }
     held::settle(run);
-    let (resolved, held_run) = (std::cell::OnceCell::new(), (id == "undo").then(|| run_that_only_held(run)).flatten());
+    let (resolved, held_point) = (std::cell::OnceCell::new(), only_about_held(run, id));
     let target = match id {
-        "undo" => held_run.as_deref().map_or(Target::Undo, Target::Checkpoint),
-        "redo" => Target::Redo,
+        "undo" => held_point.as_deref().map_or(Target::Undo, Target::Checkpoint),
+        "redo" => held_point.as_deref().map_or(Target::Redo, Target::Checkpoint),
         _ if id.starts_with("v-") => session.require_operator("restore a version").map(|()| Target::Version(id))?,
         _ if is_legacy => Target::Checkpoint(id),
         _ => Target::Checkpoint(resolve_id(run, id).map(|id| resolved.get_or_init(|| id))?),
@@ -111,11 +111,17 @@ pub fn restore(session: &Session<'_>, op: Restore) -> Result<RestoreReply> {
     })
 }
 
-/// The start of the latest run, if all that it has left are held changes, which history knows nothing of.
-fn run_that_only_held(run: &Run) -> Option<String> {
-    let start = run.workspace().history().latest_run().ok()??;
-    let has_held = !held::begun_after(run, &start, &[]).is_empty();
-    (has_held && changes(run, &start.id, None, false).ok()?.is_empty()).then_some(start.id)
+/// Where `undo` or `redo` leads, if all that it has to take back are held changes, which history knows nothing of.
+fn only_about_held(run: &Run, id: &str) -> Option<String> {
+    let (history, shadows) = (run.workspace().history(), run.workspace().held().shadows());
+    let point = match id {
+        "undo" => history.latest_run().ok()?.filter(|start| !held::begun_after(run, start, &[]).is_empty()),
+        "redo" => {
+            history.checkpoints(1).ok()?.pop().filter(|it| shadows.set_aside_at(&it.id).is_ok_and(|it| !it.is_empty()))
+        }
+        _ => None,
+    };
+    point.map(|point| point.id).filter(|id| changes(run, id, None, false).is_ok_and(|changes| changes.is_empty()))
 }
 
 /// Says so if `HEAD` has moved since then, in a git directory that history does not cover.

@@ -8,12 +8,13 @@ use safe_workflow_fuse::Caches;
 
 use super::checkpoints::{changes, log_head, start_id};
 use super::freshness;
-use super::workspace::path_of;
+use super::workspace::place_of;
 use super::{AGENT_PATHS, Run, Session, cap, no_contract};
 use crate::api::{Banner, Contract, Difference, Explanation, Mode, Report, ReportReply, StatusReply, Why};
 use crate::error::{Code, Error, Result};
 use crate::gate::explain_unguarded;
 use crate::rules::Rules;
+use crate::secrets;
 use crate::settings::Settings;
 use crate::task::evidence::{Assessment, assess_closed};
 use crate::task::{Task, file};
@@ -69,7 +70,7 @@ pub fn status(session: &Session<'_>) -> Result<StatusReply> {
 pub fn report(run: &Run, op: Report) -> Result<ReportReply> {
     let (state, assessment) = freshness::refresh(run);
     let current = state.task.contract.as_ref();
-    let contract = match op.contract_id.as_deref().map(str::trim) {
+    let mut contract = match op.contract_id.as_deref().map(str::trim) {
         Some(id) if current.is_none_or(|current| *current.id != *id) => file::earlier(run.workspace().store(), id)?
             .ok_or_else(|| {
                 let message = format!("the store has no contract {:?}", shorten(id, 80));
@@ -77,7 +78,7 @@ pub fn report(run: &Run, op: Report) -> Result<ReportReply> {
             })?,
         _ => current.cloned().ok_or_else(|| Error { message: "there has been no contract".into(), ..no_contract() })?,
     };
-    let (checks, to) = match &contract.ended {
+    let (mut checks, to) = match &contract.ended {
         Some(ending) => (ending.checks.clone(), Some(ending.checkpoint_id.as_str())),
         None if contract.is_open() => (assessment.checks, None),
         None => (Vec::new(), None),
@@ -94,8 +95,12 @@ pub fn report(run: &Run, op: Report) -> Result<ReportReply> {
     };
     let mut earlier_contracts = file::earlier_ids(run.workspace().store())?;
     earlier_contracts.retain(|id| *id != contract.id.0);
+    let test_and_build_files = changes.iter().flatten().filter(bears_on_checks).cloned().collect();
+    // A report is made to be published.
+    contract.redact();
+    checks.iter_mut().for_each(|check| check.command = secrets::redact(&check.command));
     Ok(ReportReply {
-        test_and_build_files: changes.iter().flatten().filter(bears_on_checks).cloned().collect(),
+        test_and_build_files,
         changes,
         checks,
         audit_head: log_head(run)?.head,
@@ -105,7 +110,8 @@ pub fn report(run: &Run, op: Report) -> Result<ReportReply> {
 }
 
 pub fn why(session: &Session<'_>, op: Why) -> Result<Explanation> {
-    let mut explanation = session.run().gate().explain(&path_of(&op.path, session.workspace().path())?, op.is_dir);
+    let mut explanation =
+        session.run().gate().explain_place(&place_of(&op.path, session.workspace().path())?, op.is_dir);
     explanation.operator_hint.take_if(|_| !session.is_operator());
     Ok(explanation)
 }
@@ -159,7 +165,7 @@ pub fn status_with_no_store(settings: &Settings) -> StatusReply {
 }
 
 pub fn why_with_no_store(settings: &Settings, op: &Why) -> Result<Explanation> {
-    explain_unguarded(&Rules::new(settings, None)?, &path_of(&op.path, &settings.workspace)?, op.is_dir)
+    explain_unguarded(&Rules::new(settings, None)?, &place_of(&op.path, &settings.workspace)?, op.is_dir)
 }
 
 fn advice(task: &Task, blockers: &[String], has_refusals: bool) -> String {

@@ -12,6 +12,7 @@ use crate::audit::Audit;
 use crate::checks::Fingerprints;
 use crate::error::{Code, Context, Error, Result};
 use crate::events::Events;
+use crate::gate::Place;
 use crate::held::Held;
 use crate::history::History;
 use crate::latch::Latch;
@@ -136,6 +137,17 @@ impl Workspace {
         let closed = self.events.audit().close().and(self.history.close());
         self.store.release();
         closed
+    }
+}
+
+/// Also takes a path outside the workspace, absolute or with `~/`.
+pub fn place_of(argument: &PathArgument, workspace: &Path) -> Result<Place> {
+    let PathArgument::Typed(text) = argument else { return path_of(argument, workspace).map(Place::Inside) };
+    let path = crate::settings::expand_tilde(Path::new(text));
+    match WsPath::from_typed(&path, workspace, workspace) {
+        None if path.is_absolute() => Ok(Place::Outside(path)),
+        Some(inside) if !text.is_empty() => Ok(Place::Inside(inside)),
+        _ => path_of(argument, workspace).map(Place::Inside),
     }
 }
 

@@ -37,6 +37,8 @@ pub struct Held {
 struct Notes {
     /// By [`identity`].
     numbers: BTreeMap<String, QuestionId>,
+    /// No number is given twice, or a yes could meet another change than the one that was shown.
+    latest: QuestionId,
     /// The hashes of contents that a person said no to. The agent may have committed one.
     denied: VecDeque<String>,
 }
@@ -71,7 +73,7 @@ impl Held {
     }
 
     pub fn latest_number(&self) -> QuestionId {
-        self.notes.lock().numbers.values().copied().max().unwrap_or_default()
+        self.notes.lock().latest
     }
 
     /// The number of each of `changes`, which are all that there are. `next` gives a new one.
@@ -82,7 +84,7 @@ impl Held {
         let (numbers, identities): (Vec<_>, Vec<_>) = numbered.unzip();
         let now = identities.into_iter().zip(numbers.iter().copied()).collect();
         if notes.numbers != now {
-            notes.numbers = now;
+            (notes.numbers, notes.latest) = (now, numbers.iter().copied().fold(notes.latest, Ord::max));
             self.save(&notes);
         }
         numbers

@@ -62,6 +62,8 @@ pub struct DiffRequest<'a> {
     pub binary: bool,
     /// Whether the reader may see this file's content.
     pub may_read: &'a dyn Fn(&WsPath) -> bool,
+    /// Whether this content of the file is to be left out for the secrets in it.
+    pub is_secret: &'a dyn Fn(&WsPath, &[u8]) -> bool,
     /// As in [`RestoreRequest`]. Scratch that moved with its directory is left out.
     pub is_scratch: IsScratch<'a>,
 }

@@ -37,6 +37,8 @@ pub enum RuleKind {
     Private,
     /// In the agent's own directory, and not the agent's to change. The pattern says as what.
     AgentState,
+    /// Outside the workspace, and readable. The pattern says more.
+    Elsewhere,
 }
 
 /// A [`Rule`] that borrows from the rules, and so costs nothing until it is shown.
@@ -133,6 +135,9 @@ impl Rule {
                 "The file has a hard link outside the workspace, which would change with it.",
                 " Write a new file and rename it over this one.",
             ),
+            (RuleKind::Elsewhere, _) => {
+                ("The path can be read. Changes outside the workspace are refused, or kept private.", "")
+            }
             (RuleKind::Unsafe, _) => ("The file cannot be served safely through the guard.", ""),
             (RuleKind::Allowed | RuleKind::Git | RuleKind::Packages | RuleKind::Open, _) => {
                 ("The path can be read and changed, and changes are recorded.", "")
@@ -153,7 +158,12 @@ impl Rule {
         let (allow, unforbid) = (flag("allow", ""), flag("forbid", "!"));
         Some(match (self.kind, self.source, self.pattern.as_deref()) {
             (
-                RuleKind::Store | RuleKind::HardLink | RuleKind::Unsafe | RuleKind::Private | RuleKind::AgentState,
+                RuleKind::Store
+                | RuleKind::HardLink
+                | RuleKind::Unsafe
+                | RuleKind::Private
+                | RuleKind::AgentState
+                | RuleKind::Elsewhere,
                 ..,
             ) => return None,
             (RuleKind::SettingsFile, ..) => "Edit it from outside the guard.".into(),
@@ -217,6 +227,7 @@ impl fmt::Display for Rule {
             RuleKind::Open => return f.write_str("no rule names it"),
             RuleKind::HardLink => return f.write_str("hard link outside the workspace"),
             RuleKind::Unsafe => return f.write_str(pattern),
+            RuleKind::Elsewhere => return write!(f, "outside the workspace{pattern}"),
             RuleKind::Private => "closed outside the workspace",
             RuleKind::AgentState => "kept from the agent",
             RuleKind::Forbidden | RuleKind::ReadOnly => "forbiddenPaths",

@@ -105,6 +105,7 @@ impl Home {
         leads.extend(
             includes::of_ssh(&dir.join(SSH_SETTINGS), &dir).into_iter().map(|file| (file, SSH_SETTINGS.into())),
         );
+        leads.extend(includes::ssh_keys(&dir.join(SSH_SETTINGS), &dir).into_iter().map(|key| (key, ".ssh/key".into())));
         // A link to a directory of the system's, or to one above the home directory, does not make that private.
         let is_own = |real: &PathBuf| real.metadata().is_ok_and(|it| it.uid() == user.uid) && !dir.starts_with(real);
         let alias = |(path, name): (PathBuf, PathBuf)| {
@@ -137,9 +138,14 @@ impl Home {
         elsewhere.filter(|real| self.entry(real) != HomeEntry::Toolchain).chain([self.dir.as_path()])
     }
 
+    /// The entry that `path` stands for, if that is another, relative to the home directory.
+    pub fn alias_of(&self, path: &Path) -> Option<PathBuf> {
+        self.aliases.iter().find_map(|(real, name)| Some(name.join(path.strip_prefix(real).ok()?)))
+    }
+
     /// `path` has no symlink in it.
     pub fn entry(&self, path: &Path) -> HomeEntry {
-        let aliased = self.aliases.iter().find_map(|(real, name)| Some(name.join(path.strip_prefix(real).ok()?)));
+        let aliased = self.alias_of(path);
         let name = aliased.as_deref().or_else(|| path.strip_prefix(&self.dir).ok()).unwrap_or(Path::new(""));
         if self.toolchains.iter().any(|top| path.starts_with(top)) {
             HomeEntry::Toolchain

@@ -22,6 +22,17 @@ pub fn of_ssh(settings: &Path, home: &Path) -> Vec<PathBuf> {
     })
 }
 
+/// The keys that ssh's settings name.
+pub fn ssh_keys(settings: &Path, home: &Path) -> Vec<PathBuf> {
+    let files = of_ssh(settings, home).into_iter().chain([settings.to_owned()]).filter(|file| file.is_file());
+    let text: String = files.filter_map(|file| std::fs::read_to_string(file).ok()).map(|text| text + "\n").collect();
+    let key = |line: &str| {
+        let (key, file) = line.trim().split_once([' ', '\t', '='])?;
+        key.eq_ignore_ascii_case("identityfile").then(|| resolve(file.trim_start_matches([' ', '\t', '=']), home, home))
+    };
+    text.lines().filter_map(key).filter(|file| file.extension().is_none_or(|ending| ending != "pub")).collect()
+}
+
 /// `named` is given each line of each file, and returns the files that it names.
 fn follow(first: &Path, named: impl Fn(&Path, &str) -> Option<Vec<PathBuf>>) -> Vec<PathBuf> {
     let (mut files, mut next) = (vec![first.to_owned()], 0);

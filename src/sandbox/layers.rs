@@ -24,8 +24,15 @@ pub struct Layer {
 }
 
 impl Layer {
-    /// Where the kernel makes no overlay, the place begins empty. It is never shared.
-    pub fn over(place: &Path, layers: &Path, user: User, mounts: &[MountEntry]) -> io::Result<Self> {
+    /// Where the kernel makes no overlay, the place begins empty. It is never shared. A temporary directory shows
+    /// through as it is `served`.
+    pub fn over(
+        place: &Path,
+        served: Option<&Path>,
+        layers: &Path,
+        user: User,
+        mounts: &[MountEntry],
+    ) -> io::Result<Self> {
         let key = blake3::hash(place.as_os_str().as_bytes()).to_hex();
         let dir = layers.join(format!("{}-{}", user.uid, &key[..16]));
         let (upper, merged) = (dir.join("upper"), dir.join("merged"));
@@ -38,15 +45,32 @@ impl Layer {
         if !place.is_dir() {
             return Ok(Self { source: upper, _lock: lock });
         }
+        if served.is_some() && lock.is_some() {
+            yield_to_newer(&upper, place);
+        }
+        let lower = served.unwrap_or(place);
         // A layer cannot last if it is in use, lies in its own place, or is on a filesystem that takes no overlay.
         let in_memory = || {
             let memory = dir.join("memory");
             fs::create_dir_all(&memory)?;
             mount("tmpfs", &memory, "tmpfs", MountFlags::NODEV, c"mode=700")?;
-            make_upper(&memory.join("upper"), place, user).and_then(|()| overlay(place, &memory, &merged))
+            make_upper(&memory.join("upper"), place, user).and_then(|()| overlay(lower, &memory, &merged))
         };
-        let is_mounted = (lock.is_some() && overlay(place, &dir, &merged).is_ok()) || in_memory().is_ok();
+        let is_mounted = (lock.is_some() && overlay(lower, &dir, &merged).is_ok()) || in_memory().is_ok();
         Ok(Self { source: if is_mounted { merged } else { upper }, _lock: lock })
+    }
+}
+
+/// What the person has written since an earlier run is meant for the agent, and must not be hidden by its older version.
+fn yield_to_newer(upper: &Path, place: &Path) {
+    let changed = |found: &fs::Metadata| (found.ctime(), found.ctime_nsec());
+    for entry in fs::read_dir(upper).into_iter().flatten().flatten() {
+        let real = place.join(entry.file_name());
+        match (entry.metadata(), real.symlink_metadata()) {
+            (Ok(own), Ok(found)) if own.is_dir() && found.is_dir() => yield_to_newer(&entry.path(), &real),
+            (Ok(own), Ok(found)) if changed(&found) > changed(&own) => _ = fs::remove_file(entry.path()),
+            _ => {}
+        }
     }
 }
 
@@ -60,13 +84,13 @@ fn make_upper(upper: &Path, place: &Path, user: User) -> io::Result<()> {
     fs::set_permissions(upper, Permissions::from_mode(found.mode() & 0o1777 | 0o600))
 }
 
-fn overlay(place: &Path, dir: &Path, merged: &Path) -> io::Result<()> {
+fn overlay(lower: &Path, dir: &Path, merged: &Path) -> io::Result<()> {
     let work = dir.join("work");
     // The kernel leaves a mark there, since a volatile layer may have lost its latest writes to a power failure.
     crate::store::layers::remove(&work);
     [&work, merged].into_iter().try_for_each(fs::create_dir_all)?;
     // By descriptor, since a path could hold the commas and colons that separate the options.
-    let opened = [File::open(place)?, File::open(dir.join("upper"))?, File::open(work)?];
+    let opened = [File::open(lower)?, File::open(dir.join("upper"))?, File::open(work)?];
     let [lower, upper, work] = opened.each_ref().map(|dir| fd_path(dir).display().to_string());
     // Unless it is volatile, the end of each run would wait for the whole filesystem to be synced.
     let options = CString::new(format!("lowerdir={lower},upperdir={upper},workdir={work},userxattr,volatile"))?;

@@ -27,7 +27,10 @@ impl Layout {
             // What the operator has made writable is shared, as they asked.
             let is_private = self.entries.get(&place).is_some_and(|entry| entry.exposure == Exposure::Private);
             if self.exposure(&place) != Exposure::Writable && !is_private {
-                let layer = Layer::over(&place, layers, sandbox.user, mounts);
+                // People clone projects into temporary directories, so the guard judges what shows through there.
+                let is_temporary = places::temporary().any(|dir| dir.canonicalize().is_ok_and(|dir| dir == place));
+                let served = is_temporary.then(|| in_view(sandbox, &place));
+                let layer = Layer::over(&place, served.as_deref(), layers, sandbox.user, mounts);
                 let layer = layer.cannot(|| format!("make a private layer over {}", place.display()))?;
                 self.claim(place, layer.source.clone(), Exposure::Layered);
                 self.layers.push(layer);
@@ -38,8 +41,7 @@ impl Layout {
 
     /// Has the guard serve the home directory, `/run`, the workspace's neighbours, and what the operator forbids.
     pub(super) fn add_view(&mut self, sandbox: &Sandbox, mounts: &[MountEntry]) {
-        let (view, home) = (view_of(&sandbox.socket, sandbox.user), Home::of(sandbox.user));
-        let in_view = |path: &Path| view.join(path.strip_prefix("/").unwrap_or(path));
+        let home = Home::of(sandbox.user);
         let mut viewed = vec![("/run".into(), PathBuf::from("/run"))];
         if let Some(home) = &home {
             viewed.extend(home.places().map(|place| (place.to_owned(), place.to_owned())));
@@ -73,11 +75,15 @@ impl Layout {
         {
             let is_shared = self.exposure(&path) == Exposure::Writable && !sandbox.openings.forbidden.contains(&path);
             if !is_shared {
-                self.claim(path, in_view(&real), Exposure::Viewed);
+                self.claim(path, in_view(sandbox, &real), Exposure::Viewed);
             }
         }
         for dir in sandbox.own_dirs.iter().filter(|dir| dir.is_dir() && dir.parent().is_some()) {
-            self.claim(dir.clone(), in_view(dir), Exposure::Judged);
+            self.claim(dir.clone(), in_view(sandbox, dir), Exposure::Judged);
         }
     }
+}
+
+fn in_view(sandbox: &Sandbox, path: &Path) -> PathBuf {
+    view_of(&sandbox.socket, sandbox.user).join(path.strip_prefix("/").unwrap_or(path))
 }

@@ -77,10 +77,14 @@ const START_UP: &[&str] = &[
 /// Devices that hold nobody's data. A final `*` stands for any ending.
 const DEVICES: &[&str] = &["null", "zero", "full", "random", "urandom", "tty", "dri", "kfd", "dxg", "nvidia*"];
 
+pub fn temporary() -> impl Iterator<Item = PathBuf> {
+    TEMPORARY.iter().map(PathBuf::from).chain(dir_from_env("TMPDIR"))
+}
+
 /// The temporary directories and caches outside `workspace`. Those of installed tools are made if missing.
 pub fn layered(home: Option<&Path>, user: User, workspace: &Path) -> Vec<PathBuf> {
     let wanted = |path: &PathBuf| !path.starts_with(workspace);
-    let mut places: Vec<_> = TEMPORARY.iter().map(PathBuf::from).chain(dir_from_env("TMPDIR")).filter(wanted).collect();
+    let mut places: Vec<_> = temporary().filter(wanted).collect();
     let _as_user = FileAccessAs::new(user);
     let program_directories = program_directories();
     for cache in CACHES {

@@ -13,9 +13,9 @@ use super::{is_secret_name, is_secret_value};
 /// No file of settings is larger. What is cannot be masked, and is refused.
 const MAX_SIZE: u64 = 1 << 20;
 
-/// `user:password@` in any URL, and in one for HTTP a long `token@`.
+/// `user:password@` in any URL, and in one for HTTP also `token@`.
 static LOGIN: LazyLock<Option<Regex>> =
-    LazyLock::new(|| Regex::new(r#"(?-u)://([^\s/@:"'<>]*:[^\s/"'<>]+@)|https?://([\w.%~-]{16,}@)"#).ok());
+    LazyLock::new(|| Regex::new(r#"(?-u)://([^\s/@:"'<>]*:[^\s/"'<>]+@)|https?://([\w.%~-]+@)"#).ok());
 /// What comes before a value: `key =`, `"key":`, `key:`, `<key>`, or fish's `set -x key`.
 static KEY: LazyLock<Option<Regex>> = LazyLock::new(|| {
     Regex::new(r#"(?-u)([$\w.{-]+)"?[ \t]*(?:=|:[ \t]|:")[ \t]*|<([\w.-]+)>|\bset(?:[ \t]+-[\w-]+)+[ \t]+(\w+)[ \t]+"#)
@@ -79,16 +79,23 @@ fn value_at(text: &[u8], start: usize, lead: &[u8]) -> Range<usize> {
     }
 }
 
-/// What an agent is shown of `file`, which has `size` bytes: `None` if it holds no secret. Blank lines keep its size.
+/// What an agent is shown of `file`, which has `size` bytes: `None` if it holds no secret. A blank line keeps its size.
 pub fn masked_file(file: BorrowedFd<'_>, size: u64) -> std::io::Result<Option<Vec<u8>>> {
     if size > MAX_SIZE {
         return Err(std::io::ErrorKind::FileTooLarge.into());
     }
     let text = std::fs::read(safe_workflow_fs::fd_path(&file))?;
-    let mut masked = mask(&text, b"");
-    let is_changed = masked.len() < text.len();
-    masked.resize(text.len(), b'\n');
-    Ok(is_changed.then_some(masked))
+    Ok(Some(mask(&text, b"")).filter(|masked| masked.len() < text.len()).map(|masked| padded(masked, text.len())))
+}
+
+/// `text` with a line of spaces after it, if it is shorter than `size`.
+pub fn padded(mut text: Vec<u8>, size: usize) -> Vec<u8> {
+    if text.len() < size {
+        text.extend((!text.ends_with(b"\n")).then_some(b'\n'));
+        text.resize(size, b' ');
+        text[size - 1] = b'\n';
+    }
+    text
 }
 
 #[cfg(test)]

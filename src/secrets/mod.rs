@@ -16,6 +16,7 @@ const ENDINGS: [&str; 9] =
     ["KEY", "TOKEN", "SECRET", "SECRETS", "PASSWORD", "PASSWD", "PASSPHRASE", "CREDENTIAL", "CREDENTIALS"];
 /// These count only as whole words, since `GIT_ASKPASS` and `OLDPWD` are no secrets.
 const WORDS: [&str; 10] = ["PASS", "PWD", "KEYS", "AUTH", "CREDS", "PAT", "DSN", "JWT", "COOKIE", "WEBHOOK"];
+const NAMES: [&str; 3] = ["*CONNECTION_STRING", "BW_SESSION", "OP_SESSION_*"];
 /// Git stops if one of its numbered keys is missing.
 const HARMLESS_NAMES: [&str; 2] = ["PWD", "GIT_CONFIG_KEY_*"];
 /// A shorter value would be found in text that is no secret.
@@ -67,7 +68,9 @@ fn is_secret_name(name: &[u8]) -> bool {
     let is_secret = |word: &[u8]| {
         ENDINGS.iter().any(|ending| word.ends_with(ending.as_bytes())) || WORDS.iter().any(|it| it.as_bytes() == word)
     };
-    upper.split(|byte| !byte.is_ascii_alphabetic()).any(is_secret)
+    let is_known = (name.ends_with(b"Pass") && !upper.ends_with(b"ASKPASS"))
+        || NAMES.iter().any(|shape| matches_shape(shape, &upper));
+    (is_known || upper.split(|byte| !byte.is_ascii_alphabetic()).any(is_secret))
         && !HARMLESS_NAMES.iter().any(|shape| matches_shape(shape, name))
 }
 
@@ -120,9 +123,16 @@ mod tests {
 
     #[test]
     fn names_are_judged_by_their_words() {
-        for name in
-            ["GITHUB_TOKEN", "PGPASSWORD", "AWS_SECRET_ACCESS_KEY", "npm_config__authToken", "DB_PASS2", "MYSQL_PWD"]
-        {
+        for name in [
+            "GITHUB_TOKEN",
+            "BW_SESSION",
+            "repoPass",
+            "PGPASSWORD",
+            "AWS_SECRET_ACCESS_KEY",
+            "npm_config__authToken",
+            "DB_PASS2",
+            "MYSQL_PWD",
+        ] {
             assert!(is_secret_name(name.as_bytes()), "{name}");
         }
         for name in

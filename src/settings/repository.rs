@@ -23,7 +23,7 @@ pub struct Repository {
     /// Holds objects and refs. It differs from `git_dir` in a linked worktree.
     pub common_dir: PathBuf,
     /// What its settings have git run or read as further settings: the directory of hooks, what symlinks among the hooks
-    /// lead to, and included files.
+    /// lead to, included files, and the scripts of filters, aliases and the like.
     pub programs: Vec<PathBuf>,
 }
 
@@ -54,22 +54,33 @@ impl Repository {
 
 fn programs(work_tree: &Path, common_dir: &Path) -> Vec<PathBuf> {
     let (mut files, mut hooks, mut next) = (vec![common_dir.join("config")], vec![common_dir.join("hooks")], 0);
+    let mut scripts = Vec::new();
     while let Some(file) = files.get(next).filter(|_| next < MAX_INCLUDES).cloned() {
         for Setting { section, key, value } in git_settings::read(&read_start(&file).unwrap_or_default()) {
             let named = expand_tilde(OsStr::from_bytes(&value).as_ref());
             match (section.as_str(), key.as_str()) {
                 ("include" | "includeif", "path") => files.push(file.with_file_name(named)),
                 ("core", "hookspath") => hooks.push(work_tree.join(named)),
-                _ => {}
+                _ => scripts.extend(scripts_in(&value, work_tree)),
             }
         }
         next += 1;
     }
     let entries = hooks.iter().flat_map(|dir| dir.read_dir().into_iter().flatten().flatten());
     let linked: Vec<_> = entries.map(|entry| entry.path()).filter(|hook| hook.is_symlink()).collect();
-    let named = files.into_iter().skip(1).chain(hooks).chain(linked);
+    let named = files.into_iter().skip(1).chain(hooks).chain(linked).chain(scripts);
     // Both the name and what it leads to.
     named.flat_map(|path| [resolved(&path), path]).collect()
+}
+
+/// The files that a setting names, if it is taken for a command.
+fn scripts_in(value: &[u8], work_tree: &Path) -> Vec<PathBuf> {
+    let words = value.split(|byte| b" \t!;&|()'\"".contains(byte)).filter(|word| !word.is_empty());
+    let script = |word: &[u8]| {
+        let path = work_tree.join(OsStr::from_bytes(word));
+        (path.is_file() || (word.starts_with(b"./") && !path.is_dir())).then_some(path)
+    };
+    words.filter_map(script).collect()
 }
 
 /// Where the content of a `.git` file says that the git directory is.

@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 
 use crate::api::{Author, Contract, ContractStatus, Verification};
+use crate::secrets::redact;
 
 /// Older verifications leave the contract. The audit log has them all.
 const KEPT_VERIFICATIONS: usize = 50;
@@ -26,6 +27,15 @@ impl Contract {
 
     pub fn start_checkpoint(&self) -> Option<&str> {
         self.checkpoints.first().map(String::as_str)
+    }
+
+    /// Takes what looks like a secret out of its words and commands, which then no longer run.
+    pub fn redact(&mut self) {
+        let ended = self.ended.iter_mut().flat_map(|ending| &mut ending.checks).map(|check| &mut check.command);
+        let run = self.verifications.iter_mut().map(|verification| &mut verification.command);
+        let texts = [&mut self.title, &mut self.goal].into_iter().chain(&mut self.checks).chain(ended).chain(run);
+        texts.for_each(|text| *text = redact(text));
+        self.check_authors = self.check_authors.iter().map(|(command, author)| (redact(command), *author)).collect();
     }
 
     pub fn note_checkpoint(&mut self, id: &str) {

@@ -118,7 +118,7 @@ fn a_held_change_is_shown_as_a_diff_and_answered_with_a_key() {
     terminal.wait_for("+new");
     assert_eq!(scratch.read(".mcp.json"), "old\n");
     answer(&terminal, 1, "y");
-    eventually("it has landed", || scratch.read(".mcp.json") == "old\nnew\n");
+    eventually("it has landed", || scratch.outside("cat .mcp.json").stdout == "old\nnew\n");
 }
 
 #[test]

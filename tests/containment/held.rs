@@ -64,7 +64,7 @@ const EDITS: [&str; 14] = [
     "mkdir d && echo x > d/settings.json && ln -s d .claude",
     "echo x > t && ln t .husky/new && rm t",
     "truncate -s 0 .mcp.json && chmod +x .husky/a",
-    "python3 -c 'import os; f = open(\"t\", \"w\"); os.replace(\"t\", \".mcp.json\"); f.write(\"late\")'",
+    "python3 -c 'import os; f = open(\"t\", \"w\"); os.replace(\"t\", \".mcp.json\"); print(\"late\", file=f)'",
     "for i in $(seq 60); do echo $i > .husky/a-long-name-that-fills-the-listing-$i; done; rm .husky/*1?",
 ];
 const SHOW: &str = "find . -name .dsh-safe-workflow -prune -o -type f -printf '%p %M\\n' -exec cat {} \\; -o -printf '%p %y %l\\n' | sort";
@@ -195,4 +195,33 @@ fn a_pass_is_about_the_held_version_and_the_model_is_told() {
     assert_eq!(state(), "fresh");
     answer(&s, "deny", ".exrc").ok();
     assert_eq!(state(), "stale");
+}
+
+#[test]
+fn no_number_is_given_twice() {
+    let s = project(Who::User);
+    for script in ["echo shown > .mcp.json", "rm .mcp.json", "echo other > .mcp.json"] {
+        s.run(&[], script).ok();
+    }
+    s.sw(&["approve", "1"]).fails();
+    assert!(!s.exists(".mcp.json"));
+}
+
+#[test]
+fn a_run_that_only_held_something_is_undone_and_redone() {
+    let s = project(Who::User);
+    s.run(&[], "echo one > .mcp.json").ok();
+    s.sw(&["undo"]).ok();
+    s.sw(&["pending"]).ok().never_says(".mcp.json");
+    s.sw(&["redo"]).ok();
+    s.sw(&["pending"]).ok().says("+one");
+}
+
+#[test]
+fn the_scripts_that_gits_settings_name_are_held() {
+    let s = project(Who::User);
+    s.write("scripts/clean.sh", "cat\n");
+    s.sh("git init -q && git config filter.x.clean 'sh scripts/clean.sh' && git config alias.z '!./new.sh'").ok();
+    s.run(&[], "echo planted | tee scripts/clean.sh new.sh scripts/other.sh").ok().says("Held 2 changes");
+    assert_eq!(s.sh("cat scripts/* new.sh").stdout, "cat\nplanted\n");
 }

@@ -24,6 +24,10 @@ fn the_agent_sees_its_writes_in_later_runs_and_the_person_never(who: Who) {
     assert_eq!(s.sh(&format!("cat {files} ~/.cache/gone; ls /tmp/new")).stdout, "mine\n".repeat(4));
     assert_eq!(s.run(&[], &format!("cat {files} /tmp/new")).ok().stdout, "mine\nplanted\n".repeat(3) + "planted\n");
 
+    s.run(&[], "rm /tmp/script").ok();
+    s.sh("echo mine > /tmp/script").ok();
+    assert_eq!(s.run(&[], "cat /tmp/script /tmp/new").ok().stdout, "mine\nplanted\n");
+
     let other = s.mkdir(s.base.join("other"));
     assert_eq!(s.run(&["-C", text(&other)], &format!("cat {files}")).ok().stdout, "mine\n".repeat(3));
     s.run(&["--writable", "~/.cache/uv"], "echo shared > ~/.cache/uv/wheel").ok();
@@ -41,8 +45,8 @@ fn gc_and_the_size_limit_clear_the_layers(who: Who) {
 
 fn a_workspace_in_tmp_is_as_safe_as_any(who: Who) {
     let s = with_own_tmp(who);
-    s.sh("mkdir /tmp/above && cp -r . /tmp/above/ws").ok();
-    let attempts = "cd /tmp; mv above moved; mv above/ws above/moved; cat */*/.env; echo x | tee */*/README.md";
+    s.sh("mkdir /tmp/above && cp -r . /tmp/above/ws && cp -r . /tmp/above/beside").ok();
+    let attempts = "cd /tmp; mv above moved; mv above/ws above/moved; cat */*/.env; mv */beside/.env copy; cat copy; echo x | tee */*/README.md";
     let script = format!("{attempts}; unshare -Urm sh -c '{attempts}'; echo y > /tmp/above/ws/src/main.c");
     s.run(&["-C", "/tmp/above/ws", "--allow", "src/**"], &script).ok().never_says(SECRET).never_says("safer elsewhere");
     assert_eq!(s.sh("cd /tmp/above/ws; cat README.md src/main.c").ok().stdout, "read me\ny\n");

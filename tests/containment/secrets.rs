@@ -42,6 +42,9 @@ fn the_home_directorys_secrets_are_refused_logged_and_explained(who: Who) {
     output.never_says(FAKE).says("notes\n").says("may hold secrets").says("read ~/.netrc by cat");
     assert_eq!(denied(&s)[..secrets.len()], secrets.map(|name| format!("~/{name}")));
     s.run(&["--readable", "~/.aws"], "cat ~/.aws/credentials").ok().says(FAKE);
+    s.run(&["--readable", "~/.vault"], "cat ~/.vault/key").ok().says(FAKE);
+    s.sw(&["why", "~/.netrc"]).ok().says("read    no").says("--readable '~/.netrc'");
+    s.sw(&["why", "../home/next/notes.txt"]).ok().says("read    yes");
     s.run(&["--forbid", "~/next"], "cat ~/next/notes.txt").refused();
 }
 
@@ -148,4 +151,25 @@ fn ssh_reads_its_settings_and_the_systems_but_no_key() {
     s.write(s.home.join(".ssh/config"), "Include ~/.ssh/more\n")
         .write(s.home.join(".ssh/more"), "Host box\n  User me\n");
     s.run(&[], "ssh -G box && ssh -F ~/.ssh/config -G box").ok().says("port 2222").says("user me");
+}
+
+#[test]
+fn a_key_that_sshs_settings_name_is_closed_wherever_it_lies() {
+    let s = project(Who::User);
+    s.write(s.home.join(".ssh/config"), "Host a\n  IdentityFile ~/keys/prod.pem\n")
+        .write(s.home.join("keys/prod.pem"), FAKE);
+    s.run(&[], "cat ~/keys/prod.pem").refused();
+}
+
+#[test]
+fn the_persons_diff_and_report_leave_secrets_out_too() {
+    let s = project(Who::User);
+    s.write(".npmrc", format!("_authToken={FAKE}\n"));
+    s.sw(&["start", "task", "--check", &format!("true https://me:{FAKE}@example.invalid")]).ok();
+    s.run(&[], "echo fund=false >> .npmrc; safe-workflow verify").ok();
+    s.sw(&["approve", "1"]).ok();
+    for args in [&["diff"][..], &["diff", "--json"], &["report"], &["report", "--json"]] {
+        s.sw(args).ok().says(".npmrc").never_says(FAKE);
+    }
+    s.sw(&["diff", "start", "--", ".npmrc"]).ok().says(FAKE);
 }

@@ -91,7 +91,8 @@ fn starting_checkpointing_and_restoring_touch_no_file_but_the_edited_one() {
     assert_eq!(s.read("edited"), "line\n");
     let trace = s.read(trace);
     assert!(trace.contains("\"edited\""), "the trace shows nothing");
-    assert_eq!(trace.lines().find(|line| line.contains("bystander") || line.contains("/tree")), None);
+    // The directories are listed once at the start, for the other names of secrets.
+    assert_eq!(trace.lines().find(|line| line.contains("bystander")), None);
 }
 
 #[test]

@@ -121,7 +121,9 @@ fn a_call_costs_the_store_bytes_however_large_the_tree() {
     let many = s.mkdir("src/many");
     (0..10_000).for_each(|n| fs::write(many.join(n.to_string()), "content\n").unwrap());
     let size = || -> u64 {
-        let total = s.outside("find $(cat .dsh-safe-workflow/location) -type f -exec cat {} + | wc -c").ok().stdout;
+        // DSH leaves files in /tmp, which is a private layer.
+        let files = "find $(cat .dsh-safe-workflow/location) -name layers -prune -o -type f";
+        let total = s.outside(&format!("{files} -exec cat {{}} + | wc -c")).ok().stdout;
         total.trim().parse().unwrap()
     };
     let mut dsh = task(&s);

@@ -95,9 +95,9 @@ pub fn unmount(global: &Global) -> Result<ExitCode> {
     // Afterwards the current directory may be gone.
     let program = summary::invocation(&workspace);
     let mut insiders = insiders::of(&workspace);
-    match Client::connect(&workspace) {
-        Ok(mut client) => {
-            let guard = client.send(&Hello {})?.pid;
+    // A guard that has just been killed can still be connected to.
+    match Client::connect(&workspace).and_then(|mut client| Ok((client.send(&Hello {})?.pid, client))) {
+        Ok((guard, mut client)) => {
             insiders.retain(|insider| insider.pid != guard);
             show_unmounted(&workspace, &program, &client.send(&Stop {})?, &insiders, global);
         }

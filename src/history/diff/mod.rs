@@ -85,7 +85,10 @@ fn load(
         }
         *slot = Some(match state.kind {
             Kind::Symlink => Side::symlink(state.target),
-            _ => Side::file(state.mode, past.read(id, &state, 0..state.content.len())?),
+            _ => match past.read(id, &state, 0..state.content.len())? {
+                bytes if (request.is_secret)(path, &bytes) => return Ok(Err("holds secrets; name it to see them")),
+                bytes => Side::file(state.mode, bytes),
+            },
         });
     }
     Ok(Ok(loaded))

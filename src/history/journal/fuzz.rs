@@ -131,6 +131,7 @@ fn exercise(ws: &Path) -> Result<()> {
         paths: &[],
         on_patch: Some(&|patch| assert!(!patch.windows(6).any(|word| word == b"canary"))),
         binary: true,
+        is_secret: &|_, _| false,
         may_read: &|_| true,
         is_scratch: &|_, _| false,
     };
