@@ -38,6 +38,11 @@ pub trait Warden: Send + Sync + 'static {
     /// one. This is called on the watcher's thread.
     fn noticed(&self, _path: &WsPath, _is_dir: bool) {}
 
+    /// Whether programs that watch the mount get events for what is done to `path` from outside.
+    fn tells_watchers_of(&self, _path: &WsPath) -> bool {
+        false
+    }
+
     /// The entry that stands in for the real one at `path`. If it does not exist, the mount shows nothing there.
     fn shadow(&self, _path: &WsPath) -> Option<Shadow<'_>> {
         None
@@ -60,6 +65,8 @@ pub struct Shadow<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Visibility {
     Listed,
+    /// Listed, but never cached by the kernel. So its shadow can come and go unannounced.
+    Uncached,
     /// Found by name, never listed, and never cached by the kernel.
     Unlisted,
     Hidden,
@@ -96,7 +103,8 @@ pub struct Subject<'a> {
 
 pub enum Admission {
     Granted,
-    /// Only for a reader of a regular file. It gets these bytes in place of the file's, which they must equal in number.
+    /// Only for a reader. It gets these bytes in place of the file's or the link's. One that goes by the file's size reads no
+    /// more than that, and is misled by fewer.
     Substituted(Vec<u8>),
     Refused(Errno),
     /// The answer comes later. The filesystem calls this once, with no lock held, and frees the request thread.
@@ -106,9 +114,18 @@ pub enum Admission {
 
 pub type Deferral = Box<dyn FnOnce(Waiter) -> Box<dyn FnOnce() + Send> + Send>;
 
-/// Gives a deferred `open` its answer, from any thread and without blocking. After `true` the open goes ahead unasked;
-/// after `false`, or if this is dropped, it fails with `EPERM`.
-pub type Waiter = Box<dyn FnOnce(bool) + Send>;
+/// Gives a deferred `open` its answer, from any thread and without blocking. Dropping it is a refusal.
+pub type Waiter = Box<dyn FnOnce(Resume) + Send>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Resume {
+    /// It goes ahead unasked.
+    Admit,
+    /// It fails with `EPERM`.
+    Refuse,
+    /// The warden is asked once more, and must then answer at once.
+    AskAgain,
+}
 
 #[derive(Debug)]
 pub enum Mutation<'a> {

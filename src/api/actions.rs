@@ -88,6 +88,50 @@ pub struct Refusal {
     pub hint: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub operator_hint: Option<String>,
+    /// It is never sent to an agent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lift: Option<Lift>,
+}
+
+/// What `allow` does about a refusal.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Lift {
+    pub opening: Opening,
+    /// Where a tool's temporary file was refused, this is the file that it was saving.
+    #[serde(flatten)]
+    pub path: JsonPath,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_outside: bool,
+}
+
+impl Lift {
+    pub fn of_outside(path: &std::path::Path) -> Self {
+        Self { opening: Opening::Read, path: path.into(), is_outside: true }
+    }
+}
+
+/// What it allows. Not yet escaped for a terminal.
+impl std::fmt::Display for Lift {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.opening {
+            Opening::Read => write!(f, "reading {}", self.path.path),
+            Opening::Change | Opening::Unforbid => write!(f, "changing {}", self.path.path),
+            Opening::Git => f.write_str("commits"),
+            Opening::Packages => f.write_str("installing packages"),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Opening {
+    Read,
+    Change,
+    /// As `Change`, for a path that is forbidden.
+    Unforbid,
+    Git,
+    Packages,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

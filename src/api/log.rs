@@ -238,6 +238,14 @@ pub struct Denied {
     pub pid: u32,
     #[serde(default)]
     pub process: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lift: Option<super::Lift>,
+}
+
+impl From<super::Refusal> for Denied {
+    fn from(super::Refusal { path, op, rule, pid, process, lift, .. }: super::Refusal) -> Self {
+        Self { path, op, rule, pid, process, lift }
+    }
 }
 
 /// One refusal, or several of which `latest` is the last. The log does the counting.

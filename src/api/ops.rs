@@ -154,6 +154,42 @@ pub struct Fsck {
     pub repair: bool,
 }
 
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Allow {
+    /// With none, the latest refusal is meant.
+    pub paths: Vec<PathArgument>,
+    /// That of a refusal which the person was shown, in place of the latest.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lift: Option<super::Lift>,
+    pub remember: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct AllowReply {
+    /// In words.
+    pub opened: Vec<String>,
+    /// The flags that do the same, quoted for a shell.
+    pub flags: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub remembered_in: Option<String>,
+}
+
+/// A commit or a tag, to be signed with the person's key.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Sign {
+    /// In base 64.
+    pub object: String,
+    /// The key that git asks for. It counts only if the person's settings name none.
+    pub key: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SignReply {
+    pub signature: String,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Why {

@@ -46,7 +46,9 @@ impl Question {
 
     /// May the check `command` read a forbidden file?
     pub fn about_read(command: &str, path: &WsPath, rule: &Rule) -> Self {
-        let summary = format!("Let the check `{}` read {path}? Its output goes to the model.", shorten(command, 120));
+        let less = if rule.basis().is_for_secrets() { ", less the values" } else { "" };
+        let summary =
+            format!("Let the check `{}` read {path}? Its output goes to the model{less}.", shorten(command, 120));
         let question = Self::new(Topic::Read, "read", &summary, rule.to_string())
             .with_details(["A yes lasts for the task, and covers only this check's processes."])
             .with_details(command_lines(command));

@@ -17,6 +17,8 @@ use crate::latch::{self, Latch};
 pub const KEPT_CHARACTERS: usize = 20_000;
 /// Enough for one more than that many characters of any size, so that a cut is noticed.
 const KEPT_BYTES: usize = 4 * (KEPT_CHARACTERS + 2);
+/// Secrets are taken out of whole lines, unless one is longer than this.
+const MAX_LINE: usize = 1 << 20;
 /// A pipe holds no more than this, so whatever comes after it was written by a process that outlived the check.
 const LAST_READS: usize = 16;
 
@@ -41,7 +43,7 @@ pub fn follow(
     deadline: Instant,
     audience: &Audience<'_>,
 ) -> Result<(CheckEnd, String)> {
-    let mut tail = OutputTail { text: String::new(), partial: Vec::new(), emit: audience.emit };
+    let mut tail = OutputTail { check, text: String::new(), partial: Vec::new(), emit: audience.emit };
     let stopped = watch(check, &mut child, deadline, audience, &mut tail);
     child.kill().ok();
     let status = child.wait().cannot(|| "wait for the check")?;
@@ -91,9 +93,10 @@ enum PipeState {
 }
 
 struct OutputTail<'a> {
+    check: &'a RunningCheck,
     emit: &'a dyn Fn(Event),
     text: String,
-    /// The first bytes of a character whose last have not come yet.
+    /// The first bytes of a character, or of what may be a secret, whose last have not come yet.
     partial: Vec<u8>,
 }
 
@@ -113,8 +116,12 @@ impl OutputTail<'_> {
     fn push(&mut self, bytes: &[u8], is_last: bool) {
         self.partial.extend_from_slice(bytes);
         let unfinished = self.partial.utf8_chunks().last().map(|chunk| chunk.invalid()).filter(|_| !is_last);
-        let whole = self.partial.len() - unfinished.map_or(0, <[u8]>::len);
+        let (mut whole, secrets) = (self.partial.len() - unfinished.map_or(0, <[u8]>::len), self.check.secrets());
+        if !secrets.is_empty() && !is_last && whole < MAX_LINE {
+            whole = self.partial.iter().rposition(|byte| *byte == b'\n').map_or(0, |end| end + 1);
+        }
         let text = String::from_utf8_lossy(&self.partial[..whole]).into_owned();
+        let text = secrets.iter().fold(text, |text, secret| text.replace(secret, "***"));
         self.partial.drain(..whole);
         self.text.push_str(&text);
         if self.text.len() > 2 * KEPT_BYTES {

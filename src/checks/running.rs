@@ -30,6 +30,8 @@ struct CheckNotes {
     /// The forbidden files that it asked for in vain. It does not ask twice.
     refused: FxHashSet<WsPath>,
     has_task_ended: bool,
+    /// The values in the secret files that it was given. The longest first.
+    secrets: Vec<String>,
     /// How many of its processes wait for an answer, and since when any has.
     waiting: Option<(usize, Instant)>,
     waited: Duration,
@@ -67,6 +69,17 @@ impl RunningCheck {
     pub fn may_ask(&self, path: &WsPath) -> bool {
         let notes = self.notes.lock();
         !notes.has_task_ended && !notes.refused.contains(path)
+    }
+
+    pub fn keep_out_of_output(&self, values: Vec<String>) {
+        let secrets = &mut self.notes.lock().secrets;
+        secrets.extend(values);
+        secrets.sort_by(|a, b| (b.len(), a).cmp(&(a.len(), b)));
+        secrets.dedup();
+    }
+
+    pub(super) fn secrets(&self) -> Vec<String> {
+        self.notes.lock().secrets.clone()
     }
 
     pub(super) fn note_task_ended(&self) {

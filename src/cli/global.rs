@@ -11,11 +11,12 @@ use crate::api::PathArgument;
 use crate::control::Client;
 use crate::control::protocol::Op;
 use crate::error::{Code, Context, Error, Failure, Result};
-use crate::settings;
+use crate::settings::{self, Repository};
+use crate::text;
 
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct Global {
-    /// The workspace [default: the one that encloses the current directory, else that directory]
+    /// The workspace [default: the one that encloses the current directory, else its repository, else that directory]
     #[arg(short = 'C', global = true, display_order = 900, value_name = "DIR", value_hint = clap::ValueHint::DirPath)]
     pub directory: Option<PathBuf>,
     /// Print results and errors as JSON
@@ -109,7 +110,7 @@ fn named(directory: &Path) -> Result<PathBuf> {
 }
 
 /// The workspace around `here`: the nearest directory with a state directory, a store or a settings file. But one with a running guard
-/// wins over a nearer one, since its agent could have planted such a file.
+/// wins over a nearer one, since its agent could have planted such a file. With none, it is the repository.
 fn enclosing(here: &Path) -> PathBuf {
     let mounts = safe_workflow_fuse::mounts().unwrap_or_default();
     let socket = std::env::var_os("SAFE_WORKFLOW_SOCKET");
@@ -127,5 +128,18 @@ fn enclosing(here: &Path) -> PathBuf {
         here.ancestors().filter(|directory| is_marked(directory) || cleaned.contains(directory)).collect();
     // The mount of a `run` is not in this process's table.
     let guarded = marked.iter().skip(1).find(|directory| Client::connect(directory).is_ok());
-    guarded.or(marked.first()).unwrap_or(&here).to_path_buf()
+    // Many people keep their dotfiles in a repository, which is no project.
+    let home = settings::home();
+    let is_a_project = |dir: &Path| dir.parent().is_some() && !home.as_ref().is_some_and(|home| home.starts_with(dir));
+    let repository = Repository::outermost(here).filter(|top| is_a_project(top));
+    let nearest = marked.first().filter(|dir| is_a_project(dir) || repository.is_none());
+    guarded.or(nearest).map(|dir| dir.to_path_buf()).or(repository).unwrap_or_else(|| here.to_owned())
+}
+
+/// How a command that is typed where this one was must begin, to mean `workspace`.
+pub fn invocation(workspace: &Path) -> String {
+    if Global::default().workspace().is_ok_and(|implied| implied == workspace) {
+        return "safe-workflow".into();
+    }
+    format!("safe-workflow -C {}", text::line(&text::quoted(workspace)))
 }

@@ -2,6 +2,7 @@
 //!
 //! Nothing here starts a thread before a command is dispatched, since `run` forks and enters new namespaces.
 
+mod allow;
 mod call;
 mod global;
 mod history;
@@ -19,11 +20,14 @@ mod words;
 
 use std::process::ExitCode;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use clap::error::{ContextKind, ErrorKind};
 use clap::{FromArgMatches, Parser, Subcommand};
 
 pub use self::global::Global;
+use crate::api::Sign;
 use crate::error::{Code, Error, Result};
+use crate::git::signing;
 
 /// Guard a coding agent's workspace: path rules at the system call, exact undo, and checked tasks
 #[derive(Debug, Parser)]
@@ -48,6 +52,8 @@ enum Command {
     History(history::HistoryCommand),
     #[command(flatten)]
     Why(why::WhyCommand),
+    #[command(flatten)]
+    Allow(allow::AllowCommand),
     #[command(flatten)]
     Hosts(hosts::HostsCommand),
     #[command(flatten)]
@@ -94,6 +100,9 @@ pub fn main() -> ExitCode {
     if std::env::args_os().nth(1).is_some_and(|first| first == crate::agents::dsh::FIND_MOUNT_ARG) {
         return crate::agents::dsh::find_mount(std::env::args_os().nth(2).unwrap_or_default().as_ref());
     }
+    if std::env::args_os().nth(1).is_some_and(|first| first == signing::SIGN_ARG) {
+        return sign_for_git();
+    }
     let Cli { command, global } = match manual::command().try_get_matches().and_then(|it| Cli::from_arg_matches(&it)) {
         Ok(cli) => cli,
         Err(fault) => return explain_usage(&fault),
@@ -105,11 +114,19 @@ pub fn main() -> ExitCode {
     }
 }
 
+fn sign_for_git() -> ExitCode {
+    let global = Global::default();
+    let sign = |object: Vec<u8>, key| Ok(global.send(&Sign { object: BASE64_STANDARD.encode(object), key })?.signature);
+    let signed = signing::stand_in(&Vec::from_iter(std::env::args_os().skip(2)), sign);
+    signed.map_or_else(|error| global.fail(&error), |()| ExitCode::SUCCESS)
+}
+
 fn dispatch(command: Command, global: &Global) -> Result<ExitCode> {
     match command {
         Command::Run(command) => run::run(command, global),
         Command::History(command) => history::run(command, global),
         Command::Why(command) => why::run(command, global),
+        Command::Allow(command) => allow::run(command, global),
         Command::Hosts(command) => hosts::run(command, global),
         Command::Task(command) => task::run(command, global),
         Command::Questions(command) => questions::run(command, global),

@@ -2,6 +2,7 @@
 //!
 //! All that these functions return is escaped for one line of a terminal.
 
+use super::allow::AllowSpeller;
 use crate::api::{ChangeKind, Difference};
 pub use crate::approvals::wording::restore_verb;
 use crate::control::protocol::{Author, CheckState, CheckStatus, Contract, Outcome, Refusal, Role};
@@ -152,7 +153,13 @@ pub fn list(items: &[String]) -> String {
 }
 
 /// "write .env by bash, 3 times: RULE".
-pub fn refusal(Refusal { path, op, rule, process, count, .. }: &Refusal) -> String {
+pub fn refusal(Refusal { path, op, rule, process, count, lift, .. }: &Refusal, speller: &AllowSpeller) -> String {
     let times = if *count > 1 { format!(", {count} times") } else { String::new() };
-    format!("{} {path} by {}{times}: {}", text::line(op), text::line(process), text::line(rule))
+    format!(
+        "{} {path} by {}{times}: {}{}",
+        text::line(op),
+        text::line(process),
+        text::line(rule),
+        speller.ending(lift.as_ref())
+    )
 }

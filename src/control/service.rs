@@ -13,8 +13,8 @@ use crate::approvals;
 use crate::error::{Code, Error, Result};
 use crate::events::SessionId;
 use crate::guard::{
-    Run, Session, amend, checkpoints, contract, fsck, held, hosts, lifecycle, no_contract, no_guard, no_history,
-    restore, tools, verify, views,
+    Run, Session, allow, amend, checkpoints, contract, fsck, held, hosts, lifecycle, no_contract, no_guard, no_history,
+    restore, sign, tools, verify, views,
 };
 use crate::process::Peer;
 use crate::settings::{Overrides, Settings};
@@ -63,6 +63,8 @@ fn handle(session: &Session<'_>, request: Request) -> Result<Reply> {
         Request::Gc(op) => Reply::Gc(checkpoints::gc(session, op)?),
         Request::Fsck(op) => Reply::Fsck(fsck::check(session, &op)?),
         Request::Why(op) => Reply::Why(views::why(session, op)?),
+        Request::Allow(op) => Reply::Allow(allow::allow(session, op)?),
+        Request::Sign(op) => Reply::Sign(sign::sign(session, &op)?),
         Request::Report(op) => Reply::Report(views::report(run, op)?),
         Request::LogHead(_) => Reply::LogHead(checkpoints::log_head(run)?),
         Request::Pending(_) => {
@@ -114,8 +116,10 @@ fn introduction(settings: &Settings, role: Role, banner: Banner) -> HelloReply {
 /// Serves one request of the operator's in this process, holding the store for as long as that takes.
 pub fn unguarded(workspace: &Path, message: Message, on_event: &mut dyn FnMut(Event)) -> Result<Reply> {
     use Request::*;
-    let needs_a_guard =
-        matches!(message.request, Verify(_) | Stop(_) | ClaimHost(_) | SessionEvent(_) | Subscribe(_) | Show(_));
+    let needs_a_guard = matches!(
+        message.request,
+        Verify(_) | Sign(_) | Stop(_) | ClaimHost(_) | SessionEvent(_) | Subscribe(_) | Show(_)
+    );
     if needs_a_guard || message.is_the_agents() {
         return Err(no_guard(workspace));
     }

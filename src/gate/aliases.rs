@@ -3,6 +3,7 @@
 //! A file does not know its names, so they come from one walk of the tree, less git's directories, installed packages and
 //! build output. The agent cannot make such a name, and those that come from outside are added as they are noticed.
 
+use std::collections::BTreeSet;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
@@ -26,6 +27,8 @@ struct Found {
     /// The files that cannot be read, as they were at `identified`.
     secrets: Vec<(WsPath, Option<FileId>)>,
     identified: Time,
+    /// The files of settings that may have a token in them.
+    masked: Vec<WsPath>,
 }
 
 /// A symlink, with its target or with a further symlink on the way there.
@@ -55,12 +58,12 @@ impl Aliases {
         let (workspace, mut found) = (&rules.settings().workspace, Found::default());
         let mut visit = |path: &WsPath, kind| {
             let is_refused = || rules.read_refusal(path, &NoFacts).is_some_and(|it| it.kind == RuleKind::Forbidden);
-            let has_secret_name =
-                || secrets::secret_file(path.name().as_bytes()).is_some_and(|(_, is_template)| !is_template);
+            let has_secret_name = || secrets::secret_file(path.name().as_bytes()).is_some();
             let is_held = || rules.hold(path, &rules.judge(path, false, &NoFacts), &NoFacts).is_some();
             match kind {
                 Kind::Directory => return !rules.is_foreign_ground(path),
                 Kind::File if has_secret_name() => found.secrets.push((path.clone(), None)),
+                Kind::File if secrets::may_hold_tokens(path.name().as_bytes()) => found.masked.push(path.clone()),
                 Kind::File if is_refused() && self.stat(path).is_some_and(|stat| stat.nlink > 1) => {
                     found.secrets.push((path.clone(), None));
                 }
@@ -104,11 +107,25 @@ impl Aliases {
         let found = &mut *self.found(rules).write();
         found.links.retain(|link| !link.name.starts_with(path));
         found.links.extend(new.links);
+        found.masked.retain(|known| !known.starts_with(path));
+        found.masked.extend(new.masked);
         for secret in new.secrets {
             found.secrets.retain(|(known, _)| *known != secret.0);
             found.secrets.push(secret);
             found.identified = Time::default();
         }
+    }
+
+    /// The paths at which a secret may be, by any of its names.
+    pub fn secret_paths(&self, rules: &Rules) -> BTreeSet<WsPath> {
+        let Found { links, secrets, masked, .. } = &*self.found(rules).read();
+        let links = links.iter().filter(|link| link.is_secret).map(|link| &link.name);
+        secrets.iter().map(|(path, _)| path).chain(links).chain(masked).cloned().collect()
+    }
+
+    /// Whether the symlink `name` leads to a file that the gate judges too.
+    pub fn leads_inside(&self, rules: &Rules, name: &WsPath) -> bool {
+        self.found(rules).read().links.iter().any(|link| link.name == *name && link.is_target && link.inside.is_some())
     }
 
     /// A new hard link moves the file's ctime, so the secrets are looked at again only for a file that is newer than that.

@@ -7,12 +7,17 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
 use safe_workflow_fs::{Kind, Stat, WsPath};
+use safe_workflow_fuse::{Caller, Mutation};
 
 use super::Gate;
+use super::git_content::{self, Finding};
 use super::rejection::{FileOp, Judged, Rejection};
 use super::survey::TreeFacts;
 use crate::api::Question;
+use crate::git::caller::is_git;
+use crate::rules::git::Format;
 use crate::rules::{Basis, Class, RuleKind, Rules, Verdict, git, staging};
+use crate::shadows::Content;
 
 /// How a path that may change is treated. Ordered so that a file with several names takes the greatest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -47,6 +52,11 @@ pub struct Judge<'a> {
     gate: &'a Gate,
     rules: &'a Rules,
     op: FileOp,
+    caller: Caller,
+    /// Git's files among the paths, which are to be judged by their content too.
+    judged: Vec<(WsPath, Format)>,
+    /// This one has been, and is to be held.
+    found_to_hold: Option<WsPath>,
     /// The ends of the operation that need a person's yes, with the rule that says so.
     asks: Vec<(WsPath, Basis<'a>)>,
     staged: Option<&'a WsPath>,
@@ -55,8 +65,24 @@ pub struct Judge<'a> {
 }
 
 impl<'a> Judge<'a> {
-    pub fn new(gate: &'a Gate, rules: &'a Rules, op: FileOp) -> Self {
-        Self { gate, rules, op, asks: Vec::new(), staged: None, parent: None, held: Vec::new() }
+    pub fn new(gate: &'a Gate, rules: &'a Rules, op: FileOp, caller: Caller, found_to_hold: Option<WsPath>) -> Self {
+        let (judged, asks, staged, parent, held) = Default::default();
+        Self { gate, rules, op, caller, judged, found_to_hold, asks, staged, parent, held }
+    }
+
+    /// Judges git's files by what `mutation` would leave in them. Gives the one that has to be held, if any.
+    pub fn contents(&self, mutation: &Mutation<'_>) -> Judged<Option<WsPath>> {
+        let mut to_hold = None;
+        for (path, format) in &self.judged {
+            let shadow = self.gate.shadows.change(path).ok().flatten();
+            let old = shadow.map_or_else(|| Content::real(self.gate.survey.root(), path), |it| Ok(it.own));
+            match old.map_or(Ok(Finding::Harmful), |old| git_content::examine(mutation, path, *format, old))? {
+                Finding::Harmless => {}
+                Finding::ToHold => to_hold = Some(path.clone()),
+                Finding::Harmful => return Err(self.refuse(path, git::CLOSED)),
+            }
+        }
+        Ok(to_hold)
     }
 
     /// What a person must be asked, if anything, and the rejection that a no comes to.
@@ -99,7 +125,9 @@ impl<'a> Judge<'a> {
     }
 
     fn unless_held(&mut self, path: &WsPath, is_dir: bool, treatment: Treatment) -> Treatment {
-        if self.gate.shadows.get(path).is_none() && (is_dir || self.gate.hold(self.rules, path).is_none()) {
+        let is_held =
+            self.found_to_hold.as_ref() == Some(path) || (!is_dir && self.gate.hold(self.rules, path).is_some());
+        if !is_held && self.gate.shadows.get(path).is_none() {
             return treatment;
         }
         self.held.push(path.clone());
@@ -185,16 +213,22 @@ impl<'a> Judge<'a> {
     }
 
     /// The person's own git would write through a symlink in its directory, to wherever that leads.
-    fn verdict_on_arrival(&self, path: &WsPath, kind: Kind, facts: TreeFacts<'a>) -> Judged<Verdict<'a>> {
+    fn verdict_on_arrival(&mut self, path: &WsPath, kind: Kind, facts: TreeFacts<'a>) -> Judged<Verdict<'a>> {
         let verdict = self.verdict(path, kind == Kind::Directory, facts)?;
-        if verdict.basis.kind == RuleKind::Git && !matches!(kind, Kind::File | Kind::Directory) {
+        if verdict.basis.kind == RuleKind::Git
+            && !matches!(kind, Kind::File | Kind::Directory)
+            && !git::is_probe(path, &facts)
+        {
             return Err(self.refuse(path, git::CLOSED));
         }
         Ok(verdict)
     }
 
-    fn verdict(&self, path: &WsPath, is_dir: bool, facts: TreeFacts<'a>) -> Judged<Verdict<'a>> {
-        let mut verdict = facts.judge(path, is_dir);
+    fn verdict(&mut self, path: &WsPath, is_dir: bool, facts: TreeFacts<'a>) -> Judged<Verdict<'a>> {
+        let mut verdict = facts.judge_for(path, is_dir, &|| is_git(self.caller.pid));
+        if let Some(format) = self.rules.git_format(path, is_dir, &facts) {
+            self.judged.push((path.clone(), format));
+        }
         if verdict.class == Class::Ask && self.gate.grants.may_change(path) {
             verdict.class = Class::Recorded;
         }

@@ -6,7 +6,11 @@
 //! None of the gate's locks is held while history, the [`Reporter`] or `act` is called.
 
 mod aliases;
+mod excludes;
 mod explain;
+mod foresight;
+mod git_content;
+mod git_readers;
 mod judge;
 mod open;
 mod outer_git;
@@ -24,7 +28,8 @@ mod suggestions;
 mod survey;
 mod tracked;
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
 use parking_lot::RwLock;
@@ -43,9 +48,12 @@ use crate::approvals::Grants;
 use crate::error::Result;
 use crate::history::History;
 use crate::rules::held::Hold;
-use crate::rules::{Basis, Class, Reading, Relevance, RuleKind, Rules};
+use crate::rules::{Basis, Class, Reading, Relevance, RuleKind, Rules, matches_shape, staging as staging_names};
 use crate::shadows::Shadows;
 use crate::store::StoreDir;
+use excludes::Excludes;
+use foresight::Foresight;
+use git_readers::GitReaders;
 use plan::Plan;
 use recent_files::RecentFiles;
 use rejection::{FileOp, Rejection};
@@ -70,6 +78,9 @@ pub struct Gate {
     parents: RecentFiles,
     grants: Arc<Grants>,
     suggestions: Suggestions,
+    excludes: Excludes,
+    foresight: Foresight,
+    git_readers: GitReaders,
 }
 
 impl Gate {
@@ -84,6 +95,9 @@ impl Gate {
     ) -> Result<Self> {
         let state = Arc::new(store.subdir(STATE_DIR)?);
         Ok(Self {
+            excludes: Excludes::new(&state)?,
+            foresight: Foresight::default(),
+            git_readers: GitReaders::default(),
             staging: Staging::load(Arc::clone(&state), &root)?,
             links: Links::new(Arc::clone(&root)).skipping(WsPath::root().join(&rules.settings().state_dir_name)),
             survey: Survey::new(root, &rules, Some((state, Arc::clone(&shadows))))?,
@@ -167,7 +181,10 @@ impl Gate {
         let files = entries.iter().filter(|entry| entry.kind != Kind::Directory);
         let mut paths: Vec<_> = files.map(|entry| WsPath::root().join(&entry.name)).collect();
         let rules = self.rules();
-        paths.retain(|path| rules.read_refusal(path, &self.survey.facts(&rules)).is_some());
+        let facts = self.survey.facts(&rules);
+        paths.retain(|path| {
+            rules.read_refusal(path, &facts).is_some() && !matches!(facts.reading(path, None), Reading::Plain)
+        });
         paths.sort();
         paths
     }
@@ -178,18 +195,42 @@ impl Gate {
 
     /// Reports why an operation was rejected, and gives its errno.
     fn report(&self, caller: Caller, rejection: Rejection) -> Errno {
-        if let Rejection::Refused { path, op, rule } = &rejection
-            && rule.kind == RuleKind::Outside
-        {
-            self.suggestions.note(*op, path);
+        let mut lift = None;
+        if let Rejection::Refused { path, op, rule } = &rejection {
+            let is_outside = rule.kind == RuleKind::Outside;
+            is_outside.then(|| self.suggestions.note(*op, path));
+            let saved =
+                (is_outside && matches!(op, FileOp::Create | FileOp::Mkdir)).then(|| self.saved_by(caller, path, *op));
+            lift = self.rules().lift(&saved.flatten().unwrap_or_else(|| path.clone()), rule, *op == FileOp::Read);
         }
-        self.reporter.rejected(caller, rejection)
+        self.reporter.rejected(caller, rejection, lift)
+    }
+
+    /// The file for which `caller` was making the staging file `path`: the one that its name tells, or that it has open.
+    fn saved_by(&self, caller: Caller, path: &WsPath, op: FileOp) -> Option<WsPath> {
+        let (dir, name) = (path.parent()?, path.name().as_encoded_bytes());
+        let targets =
+            staging_names::targets(name, op == FileOp::Mkdir).into_iter().map(|it| dir.join(OsStr::from_bytes(it)));
+        let is_unique = |name: &[u8]| name.windows(3).any(|part| part == b"tmp");
+        let named = targets
+            .clone()
+            .find(|it| self.survey.stat(it).is_some())
+            .or_else(|| targets.clone().find(|_| is_unique(name)));
+        let open = || {
+            let (here, descriptors) =
+                (self.rules().settings().workspace.join(dir.as_path()), format!("/proc/{}/fd", caller.pid));
+            let files =
+                std::fs::read_dir(descriptors).ok()?.flatten().filter_map(|entry| entry.path().read_link().ok());
+            files.filter(|file| file.parent() == Some(&here)).last().and_then(|file| Some(dir.join(file.file_name()?)))
+        };
+        named.or_else(|| matches_shape("sed??????", name).then(open)?)
     }
 }
 
 impl Warden for Gate {
     fn visibility(&self, path: &WsPath) -> Visibility {
-        self.rules.read().visibility(path)
+        let rules = self.rules.read();
+        if rules.is_git_excludes(path) { Visibility::Uncached } else { rules.visibility(path) }
     }
 
     fn open(&self, caller: Caller, file: &Subject<'_>, access: Access) -> Admission {
@@ -204,8 +245,14 @@ impl Warden for Gate {
         act: &mut dyn FnMut() -> Result<(), Errno>,
     ) -> Result<(), Errno> {
         let rules = self.rules();
-        Plan::of(self, &rules, mutation)
-            .map_err(|rejection| rejection.unless_it_would_fail(mutation, self.survey.root()))
+        let plan = Plan::of(self, &rules, caller, mutation);
+        if let Err(Rejection::Refused { rule, .. }) = &plan
+            && rule.basis().is_for_git()
+            && let Some(outcome) = self.git_readers.excuse((self.survey.root(), &rules), caller, mutation, act)
+        {
+            return outcome;
+        }
+        plan.map_err(|rejection| rejection.unless_it_would_fail(mutation, self.survey.root()))
             .and_then(|plan| plan::commit(&plan, caller, mutation, retry, act))
             .map_err(|rejection| self.report(caller, rejection))
     }
@@ -226,8 +273,15 @@ impl Warden for Gate {
         self.survey.aliases().noticed(&self.rules(), path);
     }
 
+    fn tells_watchers_of(&self, path: &WsPath) -> bool {
+        self.visibility(path) == Visibility::Listed
+            && self.shadows.get(path).is_none()
+            && !self.rules.read().is_bookkeeping(path)
+    }
+
     fn shadow(&self, path: &WsPath) -> Option<Shadow<'_>> {
-        self.shadows.get(path)
+        let is_excludes = path.name() == "exclude" && self.rules.read().is_git_excludes(path);
+        self.shadows.get(path).or_else(|| is_excludes.then(|| self.excludes(self.survey.root(), path))?)
     }
 
     fn shadowed_in(&self, dir: &WsPath) -> Vec<OsString> {

@@ -9,13 +9,17 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use safe_workflow_fs::{Errno, Kind, Root, WsPath};
-use safe_workflow_fuse::{Access, Admission, Caller, Mutation, Retry, Subject, Visibility, Warden};
+use safe_workflow_fuse::{Access, Admission, Caller, Mutation, Retry, Shadow, Subject, Visibility, Warden};
 
 use super::Gate;
+use super::git_content::{self, Finding};
 use super::open::masked;
 use super::rejection::{FileOp, Judged, Rejection};
 use crate::error::{Context, Result};
 use crate::rules::{Basis, Class, Facts, Reading, RuleKind, git};
+use crate::shadows::Content;
+
+const EXCLUDES: &[u8] = b"info/exclude";
 
 pub struct OuterGit {
     at: PathBuf,
@@ -52,10 +56,22 @@ impl OuterGit {
         path.rebase(&WsPath::root(), &self.top).unwrap_or_default()
     }
 
+    /// Nothing can be held here, so settings with a token in them cannot be changed.
+    fn may_leave_content(&self, mutation: &Mutation<'_>, path: &WsPath, kind: Kind) -> Judged<()> {
+        let (rules, known_as) = (self.gate.rules(), self.as_in_workspace(path));
+        let Some(format) = rules.git_format(&known_as, kind == Kind::Directory, self) else { return Ok(()) };
+        match Content::real(&self.root, path).map(|old| git_content::examine(mutation, path, format, old)) {
+            Ok(Ok(Finding::Harmless)) => Ok(()),
+            Ok(Err(failure)) => Err(failure),
+            _ => Err(Rejection::Refused { path: known_as, op: FileOp::of(mutation), rule: git::CLOSED.into() }),
+        }
+    }
+
     fn may_change(&self, op: FileOp, path: &WsPath, kind: Kind) -> Judged<()> {
         let (rules, path) = (self.gate.rules(), self.as_in_workspace(path));
         let verdict = rules.judge(&path, kind == Kind::Directory, self);
-        let is_ours = path.starts_with(&self.own) || git::is_shared_by_worktrees(&path);
+        let is_ours =
+            (path.starts_with(&self.own) || git::is_shared_by_worktrees(&path)) && !path.as_bytes().ends_with(EXCLUDES);
         // git renames no directory, and a walk would be needed to judge one.
         let is_plain = kind == Kind::File || (kind == Kind::Directory && op != FileOp::Rename);
         let basis = match verdict.class {
@@ -75,10 +91,13 @@ impl OuterGit {
         Err(Rejection::Refused { path, op, rule: Basis::built_in(RuleKind::HardLink, None).into() })
     }
 
-    fn admit_reader(&self, file: &Subject<'_>) -> Judged<Admission> {
+    fn admit_reader(&self, caller: Caller, file: &Subject<'_>) -> Judged<Admission> {
         let rules = self.gate.rules();
         let paths = file.names.iter().map(|name| self.as_in_workspace(name));
         match paths.map(|path| (rules.reading(&path, self), path)).max_by_key(|(reading, _)| reading.strictness()) {
+            Some((Reading::Plain, path)) if path == self.own.join("index") => {
+                Ok(self.gate.admit_to_index(caller, &rules))
+            }
             None | Some((Reading::Plain, _)) => Ok(Admission::Granted),
             Some((Reading::Masked, _)) => Ok(masked(file)),
             Some((Reading::Refused(basis), path)) => {
@@ -89,28 +108,36 @@ impl OuterGit {
 
     fn judge(&self, mutation: &Mutation<'_>) -> Judged<()> {
         let op = FileOp::of(mutation);
+        let may_change =
+            |path, kind| self.may_change(op, path, kind).and_then(|()| self.may_leave_content(mutation, path, kind));
         match mutation {
-            Mutation::Create { path, kind, .. } => self.may_change(op, path, *kind),
-            Mutation::Link { file, to } => self.may_edit(op, file).and(self.may_change(op, to, file.stat.kind)),
-            Mutation::Remove { path, file } => self.may_change(op, path, file.stat.kind),
+            Mutation::Create { path, kind, .. } => may_change(path, *kind),
+            Mutation::Link { file, to } => self.may_edit(op, file).and(may_change(to, file.stat.kind)),
+            Mutation::Remove { path, file } => may_change(path, file.stat.kind),
             Mutation::Rename { from, to, file, other, .. } => {
                 let mut kinds = std::iter::once(file).chain(other).map(|file| file.stat.kind);
-                kinds.try_for_each(|kind| self.may_change(op, from, kind).and(self.may_change(op, to, kind)))
+                kinds.try_for_each(|kind| may_change(from, kind).and(may_change(to, kind)))
             }
-            Mutation::Edit { file, .. } => self.may_edit(op, file),
+            Mutation::Edit { file, .. } => {
+                self.may_edit(op, file).and(file.names.iter().try_for_each(|name| may_change(name, file.stat.kind)))
+            }
         }
     }
 }
 
 impl Warden for OuterGit {
-    fn visibility(&self, _: &WsPath) -> Visibility {
-        Visibility::Listed
+    fn visibility(&self, path: &WsPath) -> Visibility {
+        if path.as_bytes() == EXCLUDES { Visibility::Uncached } else { Visibility::Listed }
+    }
+
+    fn shadow(&self, path: &WsPath) -> Option<Shadow<'_>> {
+        (path.as_bytes() == EXCLUDES).then(|| self.gate.excludes(&self.root, path))?
     }
 
     fn open(&self, caller: Caller, file: &Subject<'_>, access: Access) -> Admission {
         let judged = match access.write {
             true => self.may_edit(FileOp::Write, file).map(|()| Admission::Granted),
-            false => self.admit_reader(file),
+            false => self.admit_reader(caller, file),
         };
         judged.unwrap_or_else(|rejection| Admission::Refused(self.gate.report(caller, rejection)))
     }

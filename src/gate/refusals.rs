@@ -93,6 +93,7 @@ impl RefusalList {
         let excess = later.len().saturating_sub(limit);
         let shown = later[excess..].iter().map(|KeptRefusal { refusal, .. }| Refusal {
             operator_hint: refusal.operator_hint.clone().filter(|_| reader == Role::Operator),
+            lift: refusal.lift.clone().filter(|_| reader == Role::Operator),
             ..refusal.clone()
         });
         (shown.collect(), excess + forgotten.min(most))

@@ -12,7 +12,7 @@ use safe_workflow_fuse::Caller;
 
 use super::refusals::Refusals;
 use super::rejection::{FileOp, Rejection};
-use crate::api::{Denied, LogEvent, LoggedChange, Question, Reclaimed, Refusal};
+use crate::api::{Denied, Lift, LogEvent, LoggedChange, Question, Reclaimed, Refusal};
 use crate::approvals::{Approvals, Grants, OnDecision, WaiterId};
 use crate::checks::Checks;
 use crate::error::Code;
@@ -69,7 +69,7 @@ impl Reporter {
     }
 
     /// Returns the errno for the caller.
-    pub(super) fn rejected(&self, caller: Caller, rejection: Rejection) -> Errno {
+    pub(super) fn rejected(&self, caller: Caller, rejection: Rejection, mut lift: Option<Lift>) -> Errno {
         let mut logged_fix = String::new();
         let (errno, path, op, rule, hint, operator_hint) = match rejection {
             Rejection::Failed(errno) => return errno,
@@ -78,7 +78,8 @@ impl Reporter {
                 (Errno::PERM, JsonPath::from(&path), op.name(), rule.to_string(), rule.reason(), fix)
             }
             Rejection::RefusedOutside { path, op, rule } => {
-                let fix = (op == FileOp::Read).then(|| remedy_outside(&path));
+                lift = (op == FileOp::Read && rule.kind != RuleKind::Unsafe).then(|| Lift::of_outside(&path));
+                let fix = lift.as_ref().map(|_| remedy_outside(&path));
                 (Errno::PERM, path.as_path().into(), op.name(), rule.to_string(), rule.reason(), fix)
             }
             Rejection::Unrecordable(path, error) => {
@@ -98,8 +99,9 @@ impl Reporter {
             rule: logged_rule,
             pid,
             process: process.clone(),
+            lift: lift.clone(),
         });
-        self.refusals.add(Refusal { path, op, rule, pid, process, count: 1, at, hint, operator_hint }, false);
+        self.refusals.add(Refusal { path, op, rule, pid, process, count: 1, at, hint, operator_hint, lift }, false);
         errno
     }
 

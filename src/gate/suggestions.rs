@@ -34,7 +34,7 @@ impl Suggestions {
         let everywhere = repository_wide(root, settings);
         let ignored: BTreeSet<_> =
             dirs.iter().filter_map(|dir| topmost_ignored(dir, root, settings, &everywhere)).collect();
-        ignored.iter().map(|dir| format!("{}/**", Pattern::spell(dir))).collect()
+        ignored.iter().map(|dir| format!("{}**", Pattern::spell(&dir.join("x")).trim_end_matches('x'))).collect()
     }
 }
 

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use safe_workflow_fs::{Root, Stat, WsPath};
 
 use super::aliases::Aliases;
+use super::recent_files::RecentFiles;
 use super::scratch_dirs::ScratchDirs;
 use super::tracked::Tracked;
 use crate::error::Result;
 use crate::rules::held::Hold;
-use crate::rules::{Facts, Marked, Reading, Rules, Verdict, marked_by, marked_in};
+use crate::rules::{Basis, Facts, Marked, Reading, RuleKind, Rules, Verdict, marked_by, marked_in};
 use crate::shadows::Shadows;
 use crate::store::StoreDir;
 
@@ -18,6 +19,8 @@ pub struct Survey {
     scratch_dirs: ScratchDirs,
     tracked: Tracked,
     aliases: Aliases,
+    /// The files with secret names that git has checked out in this run.
+    checked_out: RecentFiles,
     shadows: Option<Arc<Shadows>>,
 }
 
@@ -25,8 +28,14 @@ impl Survey {
     /// With no `store`, nothing is read from one or kept in one.
     pub fn new(root: Arc<Root>, rules: &Rules, store: Option<(Arc<StoreDir>, Arc<Shadows>)>) -> Result<Self> {
         let ((state, shadows), aliases) = (store.unzip(), Aliases::new(Arc::clone(&root)));
-        let survey =
-            Self { root, scratch_dirs: ScratchDirs::load(state)?, tracked: Tracked::default(), aliases, shadows };
+        let survey = Self {
+            root,
+            scratch_dirs: ScratchDirs::load(state)?,
+            tracked: Tracked::default(),
+            aliases,
+            checked_out: RecentFiles::default(),
+            shadows,
+        };
         // This index is outside the workspace, so the gate gets no chance to read it just before it changes.
         if !rules.settings().unrecorded_git_dirs().is_empty() {
             survey.tracked.learn(&WsPath::root(), &survey.root, rules);
@@ -35,7 +44,7 @@ impl Survey {
     }
 
     pub fn facts<'a>(&'a self, rules: &'a Rules) -> TreeFacts<'a> {
-        TreeFacts { survey: self, rules, moved: None }
+        TreeFacts { survey: self, rules, moved: None, waives_secrecy: false }
     }
 
     pub fn root(&self) -> &Root {
@@ -48,6 +57,16 @@ impl Survey {
 
     pub fn stat(&self, path: &WsPath) -> Option<Stat> {
         self.root.stat(path).ok().flatten()
+    }
+
+    /// Call this when a file has been made at `path`.
+    pub fn note_created(&self, path: &WsPath) {
+        let stat = crate::secrets::secret_file(path.name().as_encoded_bytes()).and_then(|_| self.stat(path));
+        stat.inspect(|stat| self.checked_out.add(stat.id));
+    }
+
+    pub fn is_checked_out(&self, file: &Stat) -> bool {
+        self.checked_out.holds(file.id)
     }
 
     /// git saves its index by a rename.
@@ -64,6 +83,7 @@ pub struct TreeFacts<'a> {
     survey: &'a Survey,
     rules: &'a Rules,
     moved: Option<(&'a WsPath, &'a WsPath)>,
+    waives_secrecy: bool,
 }
 
 impl<'a> TreeFacts<'a> {
@@ -71,9 +91,28 @@ impl<'a> TreeFacts<'a> {
         Self { moved: Some((from, to)), ..self }
     }
 
-    /// The rules' verdict, unless a secret's symlink leads to `path`.
     pub fn judge(&self, path: &WsPath, is_dir: bool) -> Verdict<'a> {
-        let own = self.rules.judge(path, is_dir, self);
+        self.judge_for(path, is_dir, &|| false)
+    }
+
+    fn is_committed(&self, path: &WsPath) -> bool {
+        self.survey.tracked.has_content_of(path, &self.survey.root, self.rules)
+    }
+
+    /// The rules' verdict, unless a secret's symlink leads to `path`. A secret name can be read if git has its content, and
+    /// git may then put another version there, or where there is none.
+    pub fn judge_for(&self, path: &WsPath, is_dir: bool, is_git: &dyn Fn() -> bool) -> Verdict<'a> {
+        let mut own = self.rules.judge(path, is_dir, self);
+        if own.basis.is_for_secrets() {
+            let (waived, is_committed) =
+                (self.rules.judge(path, is_dir, &Self { waives_secrecy: true, ..*self }), self.is_committed(path));
+            if is_git() && (is_committed || self.survey.stat(path).is_none_or(|stat| self.survey.is_checked_out(&stat)))
+            {
+                own = waived;
+            } else if is_committed && waived.read {
+                own = Verdict { read: true, basis: Basis { kind: RuleKind::ReadOnly, ..own.basis }, ..own };
+            }
+        }
         let refusal = self.survey.aliases.change_refusal(self.rules, path).filter(|_| own.read && !is_dir);
         let Some((refusal, exemptions)) = refusal.map(|refusal| (refusal, self.rules.exemptions(path))) else {
             return own;
@@ -84,7 +123,14 @@ impl<'a> TreeFacts<'a> {
     /// What the rules say of reading `path`, unless its file is a secret by another name.
     pub fn reading(&self, path: &WsPath, file: Option<&Stat>) -> Reading<'a> {
         let absolute = || self.rules.settings().workspace.join(path.as_path());
-        match (self.rules.reading(path, self), self.survey.aliases.read_refusal(self.rules, &absolute, file)) {
+        let own = match self.rules.reading(path, self) {
+            Reading::Masked if self.is_committed(path) => Reading::Plain,
+            Reading::Refused(basis) if basis.is_for_secrets() && self.is_committed(path) => {
+                self.rules.reading(path, &Self { waives_secrecy: true, ..*self })
+            }
+            own => own,
+        };
+        match (own, self.survey.aliases.read_refusal(self.rules, &absolute, file)) {
             (Reading::Plain | Reading::Masked, Some(basis)) if !self.rules.exemptions(path).read => {
                 Reading::Refused(basis)
             }
@@ -149,6 +195,10 @@ impl Facts for TreeFacts<'_> {
 
     fn is_tracked(&self, path: &WsPath, home: &[u8]) -> bool {
         self.survey.tracked.holds(path, home, &self.survey.root, self.rules)
+    }
+
+    fn waives_secrecy(&self) -> bool {
+        self.waives_secrecy
     }
 
     fn has_file(&self, dir: &[u8], name: &str) -> bool {

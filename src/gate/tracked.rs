@@ -1,4 +1,4 @@
-//! The files that git tracks among those that would be scratch.
+//! The files that git tracks among those that would be scratch or secret.
 //!
 //! An index is read when a scratch pattern first matches in its work tree, and again when it has changed. Paths are
 //! only ever added, so `git rm --cached` turns nothing into scratch. git is never run: its config can name programs.
@@ -16,9 +16,11 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 use safe_workflow_fs::{Errno, FileId, Kind, Root, Stat, Time, WsPath};
 
-use crate::git_index::{self, IndexEntry};
+use crate::git::index::{self as git_index, IndexEntry};
 use crate::rules::Rules;
 use crate::settings::git_dir_pointer;
+use crate::shadows::Content;
+use crate::{git, secrets};
 
 /// How long a change to an index from outside can go unnoticed.
 const TRUST: Duration = Duration::from_secs(1);
@@ -38,6 +40,8 @@ struct Indexes {
     /// Tracked paths, and the directories above them.
     paths: FxHashSet<WsPath>,
     submodules: FxHashSet<WsPath>,
+    /// For a name that may hold a secret, the ids of the contents that an index has had for it.
+    contents: FxHashMap<WsPath, FxHashSet<String>>,
     /// Work trees whose index cannot be read. All in them counts as tracked, which errs towards keeping history.
     unreadable: FxHashSet<WsPath>,
     /// When each directory, with all above it, was last searched for a repository.
@@ -48,6 +52,19 @@ struct Indexes {
 
 impl Tracked {
     pub fn holds(&self, path: &WsPath, home: &[u8], root: &Root, rules: &Rules) -> bool {
+        self.ask(home, root, rules, |state| state.holds(path, home))
+    }
+
+    /// Whether git has the very content of the file at `path`, which is then no secret from whoever can run git.
+    pub fn has_content_of(&self, path: &WsPath, root: &Root, rules: &Rules) -> bool {
+        let ids = self
+            .ask(path.parent().unwrap_or_default().as_bytes(), root, rules, |state| state.contents.get(path).cloned());
+        let content = ids.as_ref().and_then(|_| Content::real(root, path).ok()?);
+        ids.zip(content)
+            .is_some_and(|(ids, content)| ids.iter().any(|id| git::object_id("blob", &content.bytes, id.len()) == *id))
+    }
+
+    fn ask<T>(&self, home: &[u8], root: &Root, rules: &Rules, question: impl FnOnce(&Indexes) -> T) -> T {
         if self.has_changed.load(Ordering::Relaxed) {
             let mut state = self.state.write();
             self.has_changed.store(false, Ordering::Relaxed);
@@ -55,12 +72,12 @@ impl Tracked {
         }
         let state = self.state.read();
         if state.is_current(home) {
-            return state.holds(path, home);
+            return question(&state);
         }
         drop(state);
         let mut state = self.state.write();
         state.search(&WsPath::new(home).unwrap_or_default(), root, rules);
-        state.holds(path, home)
+        question(&state)
     }
 
     /// Reads the index of `work_tree`, unless it has been read before.
@@ -128,9 +145,13 @@ impl Indexes {
                 return Ok(());
             }
             let index = content(file, MAX_INDEX)?;
-            let extensions = git_index::read(&index, &mut |IndexEntry { name, is_submodule, .. }| {
-                let path = WsPath::new(name).and_then(|path| path.rebase(&above, dir));
-                if let Some(path) = path.filter(|path| rules.minds_tracking_of(path)) {
+            let extensions = git_index::read(&index, &mut |IndexEntry { name, id, is_submodule }| {
+                let Some(path) = WsPath::new(name).and_then(|path| path.rebase(&above, dir)) else { return };
+                let name = path.name().as_bytes();
+                if secrets::secret_file(name).is_some() || secrets::may_hold_tokens(name) {
+                    self.contents.entry(path.clone()).or_default().insert(git::hex(id));
+                }
+                if rules.minds_tracking_of(&path) {
                     self.add(path, is_submodule);
                 }
             });

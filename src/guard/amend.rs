@@ -13,8 +13,8 @@ use crate::api::{Amend, Author, Contract, ContractReply, LIMITS, LogEvent, Logge
 use crate::approvals::wording;
 use crate::error::{Code, Error, Result};
 use crate::rules::{Class, NoFacts, Rules};
-use crate::settings::Overrides;
-use crate::task::Consent;
+use crate::settings::{Overrides, Settings, Source, idle, parse_list};
+use crate::task::{Consent, Task};
 use crate::text::shorten;
 
 /// How many patterns that stay refused are named. They go into a model's context.
@@ -29,27 +29,77 @@ pub fn amend(session: &Session<'_>, op: Amend) -> Result<ContractReply> {
         let hint = "Give allowedPaths, readablePaths or checks.";
         return Err(Error::new(Code::InvalidArgument, "there is nothing to amend", hint));
     }
-    let Overrides { allowed_paths, readable_paths, checks, .. } = flags.clone();
-    let lists = Overrides { allowed_paths, readable_paths, checks, ..Overrides::default() };
-    let rules = (flags != lists).then(|| Box::new(flags.clone()));
-    if rules.is_some() {
+    let changes_rules = lists_of(&flags) != flags;
+    if changes_rules {
         session.require_operator("change the guard's own rules")?;
     }
     let before = session.run().state();
-    let notes = match session.is_operator() {
-        true => check_effect(session.run(), &before, &flags, rules.is_some())?,
+    let idle = idle_note(
+        session.run(),
+        &before.settings,
+        &flags.allowed_paths,
+        &[&flags.forbidden_paths[..], &flags.readable_paths].concat(),
+    )?;
+    let mut notes = match session.is_operator() {
+        true => check_effect(session.run(), &before, &flags, changes_rules)?,
         false => ask(session, &before, &flags, op.reason.as_deref())?,
     };
-    let state = session.run().update(Some(&before.task), |state| {
-        apply(state, &flags, session.actor())?;
-        freshness::assess(session.run(), state, None);
-        let (id, by) = (state.task.open().map(|contract| contract.id.clone()), session.actor().into());
-        let Overrides { allowed_paths, readable_paths, checks, .. } = lists;
-        let amendment = LoggedAmendment { id, by, reason: op.reason, allowed_paths, readable_paths, checks, rules };
-        Ok(vec![LogEvent::ContractAmend(amendment)])
-    })?;
+    notes.extend(idle);
+    let state = commit(session, Some(&before.task), &flags, op.reason)?;
     let note = (!notes.is_empty()).then(|| notes.join(" "));
     Ok(ContractReply { contract: state.task.open().map(Contract::abridged), note })
+}
+
+/// The part that an agent can ask for too.
+fn lists_of(flags: &Overrides) -> Overrides {
+    let Overrides { allowed_paths, readable_paths, checks, .. } = flags.clone();
+    Overrides { allowed_paths, readable_paths, checks, ..Overrides::default() }
+}
+
+/// For the operator.
+pub(super) fn change_rules(session: &Session<'_>, flags: &Overrides) -> Result<()> {
+    commit(session, None, flags, None).map(drop)
+}
+
+fn commit(
+    session: &Session<'_>,
+    shown: Option<&Task>,
+    flags: &Overrides,
+    reason: Option<String>,
+) -> Result<Arc<RunState>> {
+    session.run().update(shown, |state| {
+        apply(state, flags, session.actor())?;
+        session.workspace().held().learn_commits(&state.operator);
+        freshness::assess(session.run(), state, None);
+        let (id, by) = (state.task.open().map(|contract| contract.id.clone()), session.actor().into());
+        let rules = (lists_of(flags) != *flags).then(|| Box::new(flags.clone()));
+        let Overrides { allowed_paths, readable_paths, checks, .. } = lists_of(flags);
+        Ok(vec![LogEvent::ContractAmend(LoggedAmendment {
+            id,
+            by,
+            reason,
+            allowed_paths,
+            readable_paths,
+            checks,
+            rules,
+        })])
+    })
+}
+
+/// Refuses new patterns that are slips, and names the others that match nothing.
+pub(super) fn idle_note(
+    run: &Run,
+    settings: &Settings,
+    allowed: &[String],
+    forbidden: &[String],
+) -> Result<Option<String>> {
+    let forbidden: Vec<_> =
+        forbidden.iter().filter(|it| !settings.forbidden_patterns().contains(it)).cloned().collect();
+    let parse = |key, texts| parse_list(key, texts, &settings.workspace, Source::Contract);
+    let (allowed, forbidden) = (parse("allowedPaths", allowed)?, parse("forbiddenPaths", &forbidden)?);
+    let patterns = allowed.iter().map(|it| (it, false)).chain(forbidden.iter().map(|it| (it, true)));
+    let idle = idle(patterns, run.workspace().root(), &WsPath::root(), settings.ignores_case)?;
+    Ok((!idle.is_empty()).then(|| format!("Nothing matches {} so far.", shorten(&idle.join(", "), 400))))
 }
 
 /// Puts the agent's amendment to a person. Returns notes for the agent.

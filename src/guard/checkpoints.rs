@@ -61,7 +61,7 @@ pub(super) fn changes(run: &Run, from: &str, to: Option<&str>, counted: bool) ->
         to,
         paths: &[],
         on_patch,
-        binary: false,
+        binary: None,
         may_read: &|_| true,
         is_secret: &|_, _| false,
         is_scratch,
@@ -93,7 +93,8 @@ pub fn diff(session: &Session<'_>, op: Diff) -> Result<DiffReply> {
     let may_read =
         |path: &WsPath| is_operator || (run.gate().may_read(path) && can_read(run, session.peer(), &groups, path));
     workspace.flush_mappings();
-    let (on_patch, binary, may_read) = (Some::<&dyn Fn(_)>(&on_patch), is_operator, &may_read);
+    let binary = is_operator.then(|| run.state().settings.repository.as_ref().map_or(40, |it| it.id_digits));
+    let (on_patch, may_read) = (Some::<&dyn Fn(_)>(&on_patch), &may_read);
     let is_scratch = &|path: &WsPath, is_dir| run.gate().is_scratch(path, is_dir);
     let is_secret = &|path: &WsPath, bytes: &[u8]| match reading_by_name(path) {
         _ if paths.contains(path) || !run.state().settings.default_rules => false,

@@ -22,6 +22,7 @@ use crate::text::{counted, shorten};
 pub fn start(session: &Session<'_>, op: Start) -> Result<ContractReply> {
     let (run, workspace, before) = (session.run(), session.workspace(), session.run().state());
     let mut contract = draft(&op, &before.settings)?;
+    let idle = super::amend::idle_note(run, &before.settings, &contract.allowed_paths, &contract.forbidden_paths)?;
     let title = shorten(&contract.title, 120).into_owned();
     let question = || {
         let mut approved = contract.clone();
@@ -59,6 +60,7 @@ pub fn start(session: &Session<'_>, op: Start) -> Result<ContractReply> {
     })?;
     let inherited = Some(&state.settings.checks).filter(|checks| !checks.is_empty());
     let note = sentences([
+        idle,
         before.task.open().map(|Contract { id, title, .. }| {
             format!("It replaces the open task {} (\"{}\"), which is now abandoned.", id.0, shorten(title, 120))
         }),

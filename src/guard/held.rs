@@ -12,6 +12,7 @@ use crate::approvals::Ruling;
 use crate::error::{Code, Context, Error, Result};
 use crate::held::{self, passing, wording};
 use crate::history::Put;
+use crate::rules::NoFacts;
 use crate::rules::held::is_of_repository;
 use crate::settings::Pattern;
 use crate::shadows::{Change, Content};
@@ -45,7 +46,11 @@ pub fn settle(run: &Run) {
                 return if is_awaited { Ok(()) } else { end(run, &change, is_serving, |_| Ok(())) };
             }
             let is_git_file = run.gate().hold(&rules, path).is_some_and(|hold| is_of_repository(path, &hold));
-            let is_harmless = || is_git_file && passing::is_harmless_to_git(&change, workspace.root());
+            let format = rules.git_format(path, false, &NoFacts);
+            let is_harmless = || match format {
+                Some(format) => passing::is_harmless_as(format, &change),
+                None => is_git_file && passing::is_harmless_to_git(&change, workspace.root()),
+            };
             let is_committed = || {
                 held::needs_answer(&change)
                     && !change.own.as_ref().is_some_and(|own| held.was_denied(own))
@@ -128,7 +133,10 @@ fn copy_of(run: &Run, path: &WsPath) -> std::path::PathBuf {
 fn question(run: &Run, id: QuestionId, change: &Change) -> Question {
     let rules = run.gate().rules();
     let rule = run.gate().hold(&rules, &change.path).map(|hold| rules.rule(hold.basis).to_string());
-    let rule = rule.unwrap_or_else(|| "heldPaths, as they were then".into());
+    let rule = rule.unwrap_or_else(|| {
+        let is_gits = rules.in_git_dir(&change.path).is_some();
+        if is_gits { "it can make git run a program" } else { "heldPaths, as they were then" }.into()
+    });
     wording::question(id, change, rule, &copy_of(run, &change.path), run.workspace().root())
 }
 

@@ -4,6 +4,7 @@
 //! to a run, and each request has a handler, which is a plain function of the session. None of them needs a mount, so a
 //! command that finds no guard running uses the same code in its own process.
 
+pub mod allow;
 pub mod amend;
 pub mod checkpoints;
 mod consent;
@@ -18,6 +19,7 @@ mod outside;
 pub mod restore;
 mod run;
 mod session;
+pub mod sign;
 pub mod tools;
 pub mod verify;
 pub mod views;

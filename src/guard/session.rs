@@ -96,6 +96,6 @@ impl<'a> Session<'a> {
     /// Logs that the request was refused, over `path` if it is about one.
     pub fn log_denied(&self, path: Option<JsonPath>, op: &str, rule: &str) {
         let (path, Peer { pid, process, .. }) = (path.unwrap_or((&WsPath::root()).into()), self.peer.clone());
-        self.workspace().events().log(Denied { path, op: op.into(), rule: rule.into(), pid, process });
+        self.workspace().events().log(Denied { path, op: op.into(), rule: rule.into(), pid, process, lift: None });
     }
 }

@@ -14,8 +14,8 @@ use super::consent::obtain;
 use super::run::RunState;
 use super::{Run, Session, hosts};
 use crate::api::{
-    AfterToolReply, BeforeTool, BeforeToolReply, CheckpointKind, Done, LogEvent, Permission, Question, Refusal,
-    SessionEvent, ToolDecision, ToolEdit, Topic,
+    AfterToolReply, BeforeTool, BeforeToolReply, CheckpointKind, Denied, Done, Lift, LogEvent, Permission, Question,
+    Refusal, SessionEvent, ToolDecision, ToolEdit, Topic,
 };
 use crate::approvals::{Preview, wording};
 use crate::error::{Code, Error, Result};
@@ -67,7 +67,7 @@ fn admit_tool(session: &Session<'_>, tool: &str, op: &BeforeTool) -> Result<Befo
     let mut reply = BeforeToolReply { mutating, ..BeforeToolReply::default() };
     let unapproved = |path: Option<&WsPath>, error: &Error| {
         if error.code == Code::NotApproved {
-            count_refusal(session, path.unwrap_or(&WsPath::root()).into(), tool, &error.message, error);
+            count_refusal(session, path.unwrap_or(&WsPath::root()).into(), tool, &error.message, error, None);
         }
     };
     let mut was_shown = false;
@@ -96,35 +96,44 @@ fn admit_path(
 ) -> Result<Option<WsPath>> {
     let (run, workspace) = (session.run(), session.workspace());
     let absolute = workspace.path().join(cwd.unwrap_or_default()).join(Path::new(typed));
-    let refuse = |path: JsonPath, rule: &str, hint: String| {
+    let refuse = |path: JsonPath, rule: &str, hint: String, lift| {
         let message = format!("safe-workflow refused {tool} of {}: {rule}", shorten(&path.path, 300));
         let op = if mutating { "write" } else { "read" };
-        session.log_denied(Some(path.clone()), op, rule);
         let error = Error::new(Code::Denied, text::line(&message), hint);
-        count_refusal(session, path, op, rule, &error);
+        workspace.events().log(Denied::from(count_refusal(session, path, op, rule, &error, lift)));
         Err(error)
     };
     let reached = resolve::route(workspace.root(), workspace.path(), &absolute).pop().unwrap_or_default();
     let Some(path) = resolve::below(workspace.path(), &reached) else {
         let hint = format!("Change only files in {}, where they can be undone.", workspace.path().display());
         let path = JsonPath { path: absolute.display().to_string(), path_bytes: None };
-        return if mutating { refuse(path, "it is outside the workspace", hint) } else { Ok(None) };
+        return if mutating { refuse(path, "it is outside the workspace", hint, None) } else { Ok(None) };
     };
     let verdict = run.gate().explain(&path, tool.eq_ignore_ascii_case("mkdir"));
     let is_directory = workspace.root().stat(&path).ok().flatten().is_some_and(|stat| stat.is_dir());
     let is_refused = if mutating { verdict.change == Permission::Refused } else { !verdict.read && !is_directory };
-    if is_refused { refuse((&path).into(), &verdict.rule.to_string(), verdict.rule.reason()) } else { Ok(Some(path)) }
+    let lift = || run.gate().rules().lift(&path, &verdict.rule, !mutating);
+    if is_refused {
+        refuse((&path).into(), &verdict.rule.to_string(), verdict.rule.reason(), lift())
+    } else {
+        Ok(Some(path))
+    }
 }
 
 /// The filesystem never sees a call that is refused here, so `status` and the summary would lack it.
-fn count_refusal(session: &Session<'_>, path: JsonPath, op: &str, rule: &str, error: &Error) {
+fn count_refusal(
+    session: &Session<'_>,
+    path: JsonPath,
+    op: &str,
+    rule: &str,
+    error: &Error,
+    lift: Option<Lift>,
+) -> Refusal {
     let (Peer { pid, process, .. }, Error { hint, operator_hint, .. }) = (session.peer().clone(), error.clone());
     let (op, rule, at) = (op.into(), rule.into(), Timestamp::now());
-    session
-        .run()
-        .reporter()
-        .refusals()
-        .add(Refusal { path, op, rule, pid, process, count: 1, at, hint, operator_hint }, true);
+    let refusal = Refusal { path, op, rule, pid, process, count: 1, at, hint, operator_hint, lift };
+    session.run().reporter().refusals().add(refusal.clone(), true);
+    refusal
 }
 
 /// A file tool saves by renaming, which cannot wait for a person. So its question is put now.

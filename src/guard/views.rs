@@ -3,7 +3,6 @@
 use std::sync::LazyLock;
 
 use globset::{Glob, GlobSet};
-use safe_workflow_fs::WsPath;
 use safe_workflow_fuse::Caches;
 
 use super::checkpoints::{changes, log_head, start_id};
@@ -129,9 +128,6 @@ pub fn banner(run: &Run) -> Banner {
             "History is kept inside the workspace, where `git clean -x` deletes it. --store-dir DIR moves it out.";
         banner.notes.push(note.into());
     }
-    let exists =
-        |path: &str| WsPath::new(path).is_some_and(|path| matches!(run.workspace().root().stat(&path), Ok(Some(_))));
-    banner.notes.extend(state.settings.slips(exists));
     let is_in_a_repository =
         state.settings.repository.as_ref().is_some_and(|git| git.work_tree != run.workspace().path());
     if is_in_a_repository && run.mode() == Some(Mode::Mount) {

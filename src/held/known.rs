@@ -3,21 +3,16 @@
 //! The agent can write objects under any name, so each one that is read here is checked against its hash.
 
 use std::collections::BTreeSet;
-use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use safe_workflow_fs::{Kind, WsPath};
 
-use crate::git_index::hex;
+use crate::git::{self, hex};
 use crate::settings::{GitAccess, Settings};
 use crate::shadows::{Change, Content};
-
-/// The person's `PATH` may lead into the workspace.
-const SYSTEM_PATH: &str = "/usr/local/bin:/usr/bin:/bin:/run/current-system/sw/bin";
 
 pub struct KnownCommits {
     git_dir: PathBuf,
@@ -85,30 +80,19 @@ impl KnownCommits {
             content if content.is_program() => "100755",
             _ => "100644",
         };
-        Some(entry == (mode.into(), self.hash("blob", &content?.bytes)?))
+        Some(entry == (mode.into(), git::object_id("blob", &content?.bytes, commit.len())))
     }
 
     fn object(&self, kind: &str, id: &str) -> Option<Vec<u8>> {
-        self.git(&["cat-file", kind, id], b"").filter(|bytes| self.hash(kind, bytes).as_deref() == Some(id))
-    }
-
-    fn hash(&self, kind: &str, bytes: &[u8]) -> Option<String> {
-        self.lines(&["hash-object", "--literally", "--stdin", "-t", kind], bytes)?.pop_first()
+        self.git(&["cat-file", kind, id], b"").filter(|bytes| git::object_id(kind, bytes, id.len()) == id)
     }
 
     fn lines(&self, arguments: &[&str], input: &[u8]) -> Option<BTreeSet<String>> {
         Some(String::from_utf8(self.git(arguments, input)?).ok()?.lines().map(String::from).collect())
     }
 
-    /// Each of these commands reads all its input before it writes.
     fn git(&self, arguments: &[&str], input: &[u8]) -> Option<Vec<u8>> {
-        let mut git = Command::new("git");
-        git.env_clear().env("PATH", SYSTEM_PATH).env("GIT_DIR", &self.git_dir).current_dir("/");
-        git.envs([("GIT_NO_REPLACE_OBJECTS", "1"), ("GIT_NO_LAZY_FETCH", "1"), ("GIT_ALLOW_PROTOCOL", "")]);
-        let mut git =
-            git.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().ok()?;
-        git.stdin.take().map(|mut pipe| pipe.write_all(input));
-        git.wait_with_output().ok().filter(|output| output.status.success()).map(|output| output.stdout)
+        git::output(git::command(&self.git_dir).args(arguments), input)
     }
 }
 

@@ -56,7 +56,7 @@ impl Held {
 
     /// Call this before the agent can change the repository.
     pub fn learn_commits(&self, settings: &Settings) {
-        if let Some(known) = KnownCommits::of(settings) {
+        if let Some(known) = self.known.get().is_none().then(|| KnownCommits::of(settings)).flatten() {
             self.known.get_or_init(|| known);
         }
     }
@@ -135,7 +135,8 @@ pub fn merged(Change { base, own, .. }: &Change, real: Option<&Content>) -> Opti
         _ if real == base.as_ref() || real == own.as_ref() => Some(own.clone()),
         (_, None, _) if masked == *base => Some(None),
         (Some(base), Some(own), Some(real)) if [base, own, real].iter().all(|it| it.kind == Kind::File) => {
-            let bytes = merge_lines(&base.bytes, &real.bytes, &own.bytes).ok()?;
+            let own_bytes = secrets::without_padding(&own.bytes, real.bytes.len() - masked?.bytes.len());
+            let bytes = merge_lines(&base.bytes, &real.bytes, &own_bytes).ok()?;
             Some(Some(Content { bytes, ..if own.mode == base.mode { real.clone() } else { own.clone() } }))
         }
         _ => None,

@@ -4,7 +4,8 @@ use std::os::unix::ffi::OsStrExt;
 
 use safe_workflow_fs::{Kind, Root, WsPath};
 
-use crate::git_settings;
+use crate::git::settings as git_settings;
+use crate::rules::git::Format;
 use crate::rules::held::GIT_SETTINGS;
 use crate::shadows::{Change, Content};
 
@@ -21,6 +22,12 @@ pub fn is_harmless_to_git(change: &Change, root: &Root) -> bool {
     GIT_SETTINGS.iter().all(|name| Content::real(root, &dir.join(name)).is_ok_and(|found| are_harmless(found.as_ref())))
         && is_missing(&dir.join("commondir"))
         && (is_missing(&hooks) || has_only_samples())
+}
+
+/// For a file that the gate judges by its content, and has held.
+pub fn is_harmless_as(format: Format, change: &Change) -> bool {
+    let [old, new] = [&change.base, &change.own].map(|content| content.as_ref().map_or(&[][..], |it| &it.bytes));
+    change.own.as_ref().is_none_or(|own| own.kind == Kind::File) && format.is_harmless(old, new)
 }
 
 fn are_harmless(settings: Option<&Content>) -> bool {

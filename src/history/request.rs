@@ -58,8 +58,8 @@ pub struct DiffRequest<'a> {
     pub paths: &'a [WsPath],
     /// Is given each file's patch. With `None`, paths are listed and no lines are counted.
     pub on_patch: Option<&'a dyn Fn(Vec<u8>)>,
-    /// Whether binary files are in the patch, as `git apply` takes them, or only named.
-    pub binary: bool,
+    /// How many digits git's ids have, if binary files are to be in the patch as `git apply` takes them.
+    pub binary: Option<usize>,
     /// Whether the reader may see this file's content.
     pub may_read: &'a dyn Fn(&WsPath) -> bool,
     /// Whether this content of the file is to be left out for the secrets in it.

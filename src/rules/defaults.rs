@@ -48,11 +48,11 @@ impl Zone {
 pub fn forbidden(path: &WsPath, is_dir: bool, zone: Zone) -> Option<(&'static str, bool)> {
     let name = path.name().as_bytes();
     match zone {
-        Zone::Git { .. } => Some((".git/**", true)),
+        Zone::Git { .. } => Some((super::git::READ_ONLY, true)),
         Zone::Packages { .. } => Some(("node_modules/**", true)),
         // A directory of that name is a virtualenv.
         Zone::Plain if is_dir => None,
-        Zone::Plain => secrets::secret_file(name),
+        Zone::Plain => secrets::secret_file(name).map(|shape| (shape, false)),
     }
 }
 

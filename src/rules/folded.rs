@@ -28,6 +28,7 @@ pub fn rules(settings: &Settings, scope: &Scope) -> Result<Rules> {
         .chain(&mut rules.git_dirs)
         .chain(&mut rules.store_dirs)
         .chain(&mut rules.run_by_git)
+        .chain(&mut rules.git_excludes)
         .for_each(|known| *known = path(known));
     Ok(rules)
 }

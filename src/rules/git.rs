@@ -1,48 +1,132 @@
-//! What `git = "commit"` opens: the parts of a git directory that hold data, and none that makes git run a program.
+//! What `git = "commit"` opens: all of a git directory, but for what can make git run a program.
 //!
-//! So hooks, config, `commondir`, attributes, alternates and a rebase's list of commands stay closed.
+//! Hooks stay closed. Settings, a rebase's list and the files that lead git to another directory are judged by what they say.
 
 use safe_workflow_fs::WsPath;
 
 use super::defaults::{Zone, matches_shape, names};
 use super::{Basis, Facts, RuleKind};
+use crate::git::settings;
 use crate::settings::Source;
 
+pub const READ_ONLY: &str = ".git/**";
 /// The rule for all that stays closed.
-pub const CLOSED: Basis<'static> =
-    Basis { kind: RuleKind::ReadOnly, pattern: Some(".git/**"), source: Source::Default, place: None };
+pub const CLOSED: Basis<'static> = Basis {
+    kind: RuleKind::ReadOnly,
+    pattern: Some("what can make git run a program"),
+    source: Source::Default,
+    place: None,
+};
 
-/// These directories are open, with all that is below them.
-const TREES: [&[u8]; 6] = [b"objects", b"refs", b"logs", b"reftable", b"rr-cache", b"lfs"];
-const CLOSED_IN_TREES: [&[u8]; 2] = [b"objects/info/alternates", b"objects/info/http-alternates"];
-
-/// These files are open, each with its `.lock`.
-const FILES: [&str; 20] = [
-    "HEAD",
-    "*_HEAD",
-    "AUTO_MERGE",
-    "index",
-    "index.stash.*",
-    "next-index-*",
-    "sharedindex.*",
-    "sharedindex_*",
-    "packed-refs",
-    "packed-refs.new",
-    "*_EDITMSG",
-    ".*_EDITMSG.sw?",
-    "MERGE_MSG",
-    "MERGE_MODE",
-    "MERGE_RR",
-    "MERGE_AUTOSTASH",
-    "SQUASH_MSG",
-    "gc.pid",
-    "gc.log",
-    "maintenance",
+const CLOSED_FILES: [&[u8]; 3] = [b"objects/info/alternates", b"objects/info/http-alternates", b"info/attributes"];
+/// Below these the names are those of branches and tags.
+const REFS: [&[u8]; 3] = [b"refs/heads/", b"refs/remotes/", b"refs/tags/"];
+/// What a worktree does not share with the others is in its own directory, or is not among these.
+const SHARED: [&str; 13] = [
+    "objects",
+    "refs",
+    "logs",
+    "reftable",
+    "rr-cache",
+    "lfs",
+    "info",
+    "packed-refs*",
+    "gc.*",
+    "maintenance*",
+    "config",
+    "config.lock",
+    "shallow*",
 ];
-
 /// What git makes only to rename or remove it a moment later.
 const TEMPORARY: [&str; 8] =
     ["*.lock", "tmp_*", ".tmp-*", "*.new", "gc.pid", "next-index-*", "index.stash.*", "sharedindex_*"];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Part {
+    Data,
+    Closed,
+    Judged(Format),
+}
+
+/// The files that are judged by their content.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    Settings,
+    /// A submodule's, which name its work tree. They lie this many directories below the workspace's root.
+    SubmoduleSettings(usize),
+    /// A `.git` that is a file.
+    Pointer,
+    CommonDir,
+    /// A rebase's commands.
+    List,
+    /// Its merge strategy, which names a program, and its options for `git apply`.
+    Options,
+}
+
+impl Format {
+    /// Whether going from `old` to `new` lets git run nothing that it could not before. A missing file is empty.
+    pub fn is_harmless(self, old: &[u8], new: &[u8]) -> bool {
+        let has = |text: &[u8], part: &[u8]| text.windows(part.len()).any(|window| window == part);
+        match self {
+            _ if new == old => true,
+            Self::Settings => settings::is_harmless_change(old, new, 0),
+            Self::SubmoduleSettings(depth) => settings::is_harmless_change(old, new, depth),
+            _ if new.is_empty() => true,
+            Self::Pointer => new.strip_prefix(b"gitdir: ").is_some_and(leads_to_a_judged_directory),
+            Self::CommonDir => new == b"../..\n",
+            Self::List => new.split(|byte| *byte == b'\n').all(|line| {
+                let command = line.trim_ascii().split(u8::is_ascii_whitespace).next().unwrap_or_default();
+                command != b"x" && !command.starts_with(b"exec")
+            }),
+            Self::Options => !new.contains(&b'/') && !has(new, b"unsafe-paths"),
+        }
+    }
+}
+
+/// Whether it is a worktree's or a submodule's directory, in which this module's rules have held.
+fn leads_to_a_judged_directory(pointer: &[u8]) -> bool {
+    let path = pointer.strip_suffix(b"\n").unwrap_or(pointer);
+    let inside: Vec<_> = names(path).map(|(name, _)| name).skip_while(|name| *name != b".git").collect();
+    let is_plain = |name: &&[u8]| !matches!(*name, b".." | b"refs") && !name.iter().any(u8::is_ascii_control);
+    matches!(inside[..], [_, b"worktrees" | b"modules", _, ..]) && inside.iter().all(is_plain)
+}
+
+/// What `path` is in the git directory `path[..end]`.
+pub fn part(path: &[u8], end: usize, is_dir: bool, facts: &dyn Facts) -> Part {
+    let Some(inside) = path.get(end + 1..) else {
+        return if is_dir { Part::Data } else { Part::Judged(Format::Pointer) };
+    };
+    // A submodule's name may have slashes in it, and may be `hooks`. So its directory is known by its settings.
+    let mut ends = names(inside).skip(1).map(|(_, length)| end + 1 + length).filter(|&inner| inner < path.len());
+    let submodule =
+        inside.starts_with(b"modules/").then(|| ends.find(|&inner| facts.has_file(&path[..inner], "config")));
+    let own = submodule.flatten().map_or(inside, |inner| &path[inner + 1..]);
+    if REFS.iter().any(|dir| own.windows(dir.len()).any(|window| window == *dir)) {
+        return Part::Data;
+    }
+    match &names(own).map(|(name, _)| name).collect::<Vec<_>>()[..] {
+        [above @ .., name] if above.contains(&&b"hooks"[..]) && !name.ends_with(b".sample") => Part::Closed,
+        _ if CLOSED_FILES.iter().any(|file| inside.ends_with(file)) => Part::Closed,
+        _ if is_dir => Part::Data,
+        [.., b"config"] if inside.starts_with(b"modules/") => {
+            Part::Judged(Format::SubmoduleSettings(names(path).count() - 1))
+        }
+        [.., b"config" | b"config.worktree"] => Part::Judged(Format::Settings),
+        [b"worktrees", _, b"commondir"] => Part::Judged(Format::CommonDir),
+        [.., b"commondir"] => Part::Closed,
+        [.., b"git-rebase-todo" | b"todo"] => Part::Judged(Format::List),
+        [.., b"strategy" | b"opts" | b"apply-opt"] => Part::Judged(Format::Options),
+        _ => Part::Data,
+    }
+}
+
+/// Git makes a symlink of such a name in a new repository, to learn whether it can.
+pub fn is_probe(path: &WsPath, facts: &dyn Facts) -> bool {
+    let dir = path.parent().unwrap_or_default();
+    ["t??????", "_git2_*"].iter().any(|shape| matches_shape(shape, path.name().as_encoded_bytes()))
+        && !dir.components().any(|name| name == "refs" || name == "logs")
+        && (dir.name() == ".git" || facts.has_file(dir.as_bytes(), "config"))
+}
 
 /// Whether a person is asked about `path`, which the ask pattern `pattern` matches. Nobody can judge a lock file, and a
 /// pattern such as `**` is meant for the work tree: it reaches git's data only if it names the git directory.
@@ -51,33 +135,10 @@ pub(super) fn is_worth_asking(path: &WsPath, zone: Zone, pattern: &str, facts: &
     let is_temporary = names(&path[end..]).any(|(name, _)| TEMPORARY.iter().any(|shape| matches_shape(shape, name)));
     let git_dir = names(&path[..end]).last();
     let is_named = names(pattern.as_bytes()).any(|(name, _)| git_dir.is_some_and(|(dir, _)| dir == name));
-    !is_temporary && (is_named || !is_needed_to_commit(path, end, facts))
+    !is_temporary && (is_named || part(path, end, false, facts) == Part::Closed)
 }
 
 /// Whether `path`, which begins with `.git`, belongs to no one worktree.
 pub fn is_shared_by_worktrees(path: &WsPath) -> bool {
-    let Some((first, _)) = names(path.as_bytes()).nth(1) else { return false };
-    TREES.contains(&first)
-        || ["info", "packed-refs*", "gc.*", "maintenance*"].iter().any(|shape| matches_shape(shape, first))
-}
-
-/// The git directory's own path is `path[..end]`.
-pub(super) fn is_needed_to_commit(path: &[u8], end: usize, facts: &dyn Facts) -> bool {
-    let Some(inside) = path.get(end + 1..) else { return false };
-    let first = inside.split(|&byte| byte == b'/').next().unwrap_or_default();
-    // A submodule's name may have slashes in it, and may be `refs`. So its directory is recognised by a file in it
-    // that the agent cannot make.
-    let marker = match first {
-        b"modules" => "config",
-        b"worktrees" => "commondir",
-        b"info" => return inside == b"info/refs" || inside.starts_with(b"info/refs_"),
-        _ if TREES.contains(&first) => return !CLOSED_IN_TREES.contains(&inside),
-        _ => {
-            let name = inside.strip_suffix(b".lock").unwrap_or(inside);
-            return first == inside && FILES.iter().any(|shape| matches_shape(shape, name));
-        }
-    };
-    let mut ends = names(inside).skip(1).map(|(_, length)| end + 1 + length).filter(|&inner| inner < path.len());
-    ends.find(|&inner| facts.has_file(&path[..inner], marker))
-        .is_some_and(|inner| is_needed_to_commit(path, inner, facts))
+    names(path.as_bytes()).nth(1).is_some_and(|(first, _)| SHARED.iter().any(|shape| matches_shape(shape, first)))
 }

@@ -73,8 +73,11 @@ impl Rules {
         // Nobody opens build output or an installed package as a project. But a prompt runs git wherever the person goes.
         let is_output = verdict.basis.kind == RuleKind::Scratch && verdict.basis.source != Source::WorkspaceFile;
         let is_named = !is_output && self.zone(path) == Zone::Plain;
-        let is_run_by_git =
-            self.run_by_git.iter().any(|program| path.starts_with(program) || program.starts_with(path));
+        let is_run_by_git = self
+            .run_by_git
+            .iter()
+            .filter(|program| self.zone(program) == Zone::Plain)
+            .any(|program| path.starts_with(program) || program.starts_with(path));
         let by_git = || is_run_by_git.then_some(0).or_else(|| in_repository(bytes, self.folds_case, facts));
         let named = is_named.then(|| by_name(bytes, self.folds_case)).flatten();
         named.or_else(|| Some((BY_GIT, by_git()?))).map(by_default)

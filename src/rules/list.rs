@@ -64,13 +64,13 @@ pub struct PatternList {
 }
 
 impl PatternList {
-    /// Every pattern matches from the workspace's root.
+    /// Only a bare name matches at any depth.
     pub fn rooted(entries: Vec<ListedPattern>) -> Result<Self> {
         let covered = CompiledGlobs::new(&entries, |pattern| pattern.globs(false))?;
         Ok(Self { entries, covered, ancestors: CompiledGlobs::default() })
     }
 
-    /// A bare name matches at any depth.
+    /// `name/**` does too.
     pub fn floating(entries: Vec<ListedPattern>) -> Result<Self> {
         let covered = CompiledGlobs::new(&entries, |pattern| pattern.globs(true))?;
         Ok(Self { entries, covered, ancestors: CompiledGlobs::default() })
@@ -133,9 +133,9 @@ pub enum Inclusion<'a> {
 }
 
 impl AllowedPaths {
-    /// What the operator amended joins every source, as it must widen them all to have any effect.
+    /// What the operator amended or allowed joins every source, as it must widen them all to have any effect.
     pub fn by_source(entries: &[ListedPattern]) -> Result<Vec<Self>> {
-        let (amended, set): (Vec<_>, Vec<_>) = entries.iter().cloned().partition(|entry| entry.source == Source::Amend);
+        let (amended, set): (Vec<_>, Vec<_>) = entries.iter().cloned().partition(|entry| entry.source.widens());
         if set.is_empty() && !amended.is_empty() {
             return Ok(vec![Self::new(&[], &amended)?]);
         }

@@ -6,6 +6,7 @@ mod defaults;
 mod folded;
 pub mod git;
 pub mod held;
+mod lift;
 mod list;
 mod reading;
 mod rule;
@@ -16,7 +17,7 @@ mod table;
 mod tests;
 
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use globset::Candidate;
 use safe_workflow_fs::WsPath;
@@ -29,7 +30,8 @@ pub use scratch::{Marked, marked_by, marked_in};
 
 use crate::error::Result;
 use crate::settings::{
-    ApprovalMode, DEFAULT_FORBIDDEN, ListedPattern, Pattern, Settings, Source, WORKSPACE_FILE, parse_list,
+    ApprovalMode, DEFAULT_FORBIDDEN, GitAccess, ListedPattern, Pattern, Repository, Settings, Source, WORKSPACE_FILE,
+    parse_list,
 };
 use defaults::Zone;
 use list::{AllowedPaths, ListMatch, PatternList};
@@ -62,6 +64,11 @@ pub trait Facts {
     }
 
     fn has_file(&self, _dir: &[u8], _name: &str) -> bool {
+        false
+    }
+
+    /// Whether the default rule for secret names is to be left out.
+    fn waives_secrecy(&self) -> bool {
         false
     }
 
@@ -120,15 +127,19 @@ pub struct Rules {
     scratch: PatternList,
     ask: PatternList,
     held: PatternList,
-    /// The hooks and the included settings that the repository keeps in the work tree.
+    /// The hooks, scripts and included files that the repository's settings name.
     run_by_git: Vec<WsPath>,
+    /// The repository's `.git`, index and `info/exclude`, where the workspace holds them.
+    git_entry: Option<WsPath>,
+    git_index: Option<WsPath>,
+    git_excludes: Option<WsPath>,
     /// One for each source that has any, the contract last. A path must be in all of them.
     allowed_lists: Vec<AllowedPaths>,
     contract_forbidden: PatternList,
     contract_readable: PatternList,
     contract_is_closed: bool,
     outside: OutsideLists,
-    /// The workspace's settings file, and the user's if the workspace holds it.
+    /// The workspace's settings file, and the user's own if the workspace holds them.
     settings_files: Vec<WsPath>,
     /// Directories of stores that the workspace holds, as a home directory does.
     store_dirs: Vec<WsPath>,
@@ -171,7 +182,8 @@ impl Rules {
         let git_dirs = settings.repository.iter().flat_map(|repository| repository.dirs()).filter_map(inside);
         let programs = settings.repository.iter().flat_map(|repository| &repository.programs);
         let programs = programs.filter_map(|path| WsPath::from_typed(path, &settings.workspace, &settings.workspace));
-        let programs = programs.filter(|path| Zone::of(path.as_bytes()) == Zone::Plain);
+        let programs = programs.filter(|path| !matches!(Zone::of(path.as_bytes()), Zone::Packages { .. }));
+        let in_repository = |path: &dyn Fn(&Repository) -> PathBuf| inside(&path(settings.repository.as_ref()?));
         let opened = of_contract("readablePaths", &scope.readable_paths)?;
         let part = |lists: &[&[ListedPattern]], is_outside| {
             PatternList::floating(
@@ -191,13 +203,22 @@ impl Rules {
             ask: PatternList::rooted(paths.ask.clone())?,
             held: PatternList::floating(paths.held.clone())?.knowing_ancestors(false)?,
             run_by_git: programs.filter(|path| !path.is_root()).collect(),
+            git_entry: in_repository(&|it| it.work_tree.join(".git")),
+            git_index: in_repository(&|it| it.git_dir.join("index")),
+            git_excludes: in_repository(&|it| it.common_dir.join("info/exclude")),
             allowed_lists,
             contract_forbidden: part(&[&added], false)?,
             contract_readable: part(&[&opened], false)?,
             contract_is_closed: scope.closed,
             settings_files: WsPath::new(WORKSPACE_FILE)
                 .into_iter()
-                .chain(settings.user_file.as_deref().and_then(inside))
+                .chain(
+                    settings
+                        .user_file
+                        .iter()
+                        .flat_map(|file| [file.clone(), file.with_file_name("workspaces")])
+                        .filter_map(|it| inside(&it)),
+                )
                 .collect(),
             store_dirs: settings
                 .known_stores
@@ -270,6 +291,39 @@ impl Rules {
     /// Whether a verdict on `path` can depend on git tracking it. This is the same for all rules of one guard.
     pub fn minds_tracking_of(&self, path: &WsPath) -> bool {
         scratch::has_default_name(path.as_bytes()) || self.scratch.has_match(&Candidate::new(path.as_path()))
+    }
+
+    pub fn is_git_index(&self, path: &WsPath) -> bool {
+        self.git_index.as_ref() == Some(path)
+    }
+
+    /// Whether `path` is the repository's `info/exclude`, and cannot be changed.
+    pub fn is_git_excludes(&self, path: &WsPath) -> bool {
+        self.git_excludes.as_ref() == Some(path) && self.judge(path, false, &NoFacts).class == Class::Closed
+    }
+
+    /// The rest of `path` after the git directory that it lies in.
+    pub fn in_git_dir<'p>(&self, path: &'p WsPath) -> Option<&'p [u8]> {
+        let Zone::Git { end } = self.zone(path) else { return None };
+        path.as_bytes().get(end + 1..)
+    }
+
+    /// What `path` is to git, if it is a git directory or lies in one.
+    pub fn git_part(&self, path: &WsPath, is_dir: bool, facts: &dyn Facts) -> Option<git::Part> {
+        let Zone::Git { end } = self.zone(path) else { return None };
+        let is_closed = [&self.git_entry, &self.git_excludes].into_iter().any(|own| own.as_ref() == Some(path))
+            || self.run_by_git.iter().any(|program| path.starts_with(program) && program.name() != "hooks");
+        Some(if is_closed { git::Part::Closed } else { git::part(path.as_bytes(), end, is_dir, facts) })
+    }
+
+    /// How `path` is judged by its content, if it is. What the operator has opened by name is not.
+    pub fn git_format(&self, path: &WsPath, is_dir: bool, facts: &dyn Facts) -> Option<git::Format> {
+        let folded = || self.folded.as_ref()?.git_format(&folded::path(path), is_dir, facts);
+        let is_guarded = self.settings.default_rules && self.settings.git == GitAccess::Commit;
+        match is_guarded.then(|| self.git_part(path, is_dir, facts)).flatten() {
+            Some(git::Part::Judged(format)) if !self.exemptions(path).change => Some(format),
+            _ => folded(),
+        }
     }
 
     /// Whether tools fill `dir`, rather than the person: it is git's, the guard's, a package's or a build's.

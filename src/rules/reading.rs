@@ -41,7 +41,7 @@ pub(super) struct OutsideLists {
 pub fn reading_by_name(path: &WsPath) -> Reading<'static> {
     let (name, zone) = (path.name().as_bytes(), Zone::of(path.as_bytes()));
     match secrets::secret_file(name).filter(|_| zone == Zone::Plain) {
-        Some((_, false)) => Reading::Refused(Basis::built_in(RuleKind::Private, Some("files with secret names"))),
+        Some(_) => Reading::Refused(Basis::built_in(RuleKind::Private, Some("files with secret names"))),
         _ if may_hold_tokens(name, zone) => Reading::Masked,
         _ => Reading::Plain,
     }
@@ -50,7 +50,7 @@ pub fn reading_by_name(path: &WsPath) -> Reading<'static> {
 fn may_hold_tokens(name: &[u8], zone: Zone) -> bool {
     match zone {
         Zone::Git { .. } => matches!(name, b"config" | b"config.worktree"),
-        _ => matches!(name, b".npmrc" | b".yarnrc.yml"),
+        _ => secrets::may_hold_tokens(name),
     }
 }
 
@@ -64,13 +64,15 @@ impl Rules {
         }
     }
 
-    /// A file that can be changed at once is never masked, since saving it would drop the tokens.
+    /// A file that can be changed unjudged is never masked, since saving it would drop the tokens.
     pub fn is_masked(&self, path: &WsPath, facts: &dyn Facts) -> bool {
         if !self.settings.default_rules || !may_hold_tokens(path.name().as_bytes(), self.zone(path)) {
             return false;
         }
         let (candidate, verdict) = (Candidate::new(path.as_path()), self.judge(path, false, facts));
-        (verdict.class == Class::Closed || self.hold(path, &verdict, facts).is_some())
+        (verdict.class == Class::Closed
+            || verdict.basis.kind == RuleKind::Git
+            || self.hold(path, &verdict, facts).is_some())
             && [&self.readable, &self.contract_readable].iter().all(|list| list.find(&candidate).listed().is_none())
     }
 

@@ -55,6 +55,17 @@ impl<'a> Basis<'a> {
         Self { kind, pattern, source: Source::Default, place: None }
     }
 
+    /// Whether it is the default rule for secret names.
+    pub fn is_for_secrets(&self) -> bool {
+        (self.kind, self.source) == (RuleKind::Forbidden, Source::Default)
+            && self.pattern.is_some_and(crate::secrets::is_shape)
+    }
+
+    /// Whether it is the default rule that git may only read.
+    pub fn is_for_git(&self) -> bool {
+        (self.kind, self.source, self.pattern) == (RuleKind::ReadOnly, Source::Default, Some(super::git::READ_ONLY))
+    }
+
     pub(super) fn of(kind: RuleKind, listed: &'a ListedPattern) -> Self {
         Self { kind, pattern: Some(listed.pattern.as_str()), source: listed.source, place: listed.place.as_deref() }
     }
@@ -88,13 +99,18 @@ impl From<Basis<'_>> for Rule {
 }
 
 impl Rule {
+    pub fn basis(&self) -> Basis<'_> {
+        Basis { kind: self.kind, pattern: self.pattern.as_deref(), source: self.source, place: self.place.as_deref() }
+    }
+
     /// Where it was set.
     pub fn origin(&self) -> &str {
         match (&self.place, self.source) {
             (Some(place), _) => place,
             (None, Source::Default) => "default",
             (None, Source::UserFile) => "the user's settings",
-            (None, Source::WorkspaceFile) => "the workspace's settings",
+            (None, Source::WorkspaceFile | Source::TrustedFile) => "the workspace's settings",
+            (None, Source::Remembered) => "remembered",
             (None, Source::Flag) => "flag",
             (None, Source::Amend) => "amended",
             (None, Source::Contract) if self.contract_closed => "closed contract",
@@ -107,6 +123,14 @@ impl Rule {
         let (meaning, way_on) = match (self.kind, self.source) {
             (RuleKind::Store, _) => ("The guard's own records cannot be changed.", ""),
             (RuleKind::SettingsFile, _) => ("The guard's settings cannot be changed from inside.", ""),
+            (RuleKind::Forbidden, Source::Default)
+                if self.pattern.as_deref().is_some_and(crate::secrets::has_stand_in) =>
+            {
+                (
+                    "The file is secret: it cannot be changed, and a reader gets a stand-in that sets nothing.",
+                    " If the task needs its values, ask with the action amend and readablePaths.",
+                )
+            }
             (RuleKind::Forbidden, _) => (
                 "The path is forbidden: it can be neither read nor changed.",
                 " If the task needs to read it, ask with the action amend and readablePaths.",
@@ -177,13 +201,13 @@ impl Rule {
                 format!("{} would let it be read, and {unforbid} would also let it change.", flag("readable", ""))
             }
             (RuleKind::ReadOnly, Source::Default, Some(".git/**")) => {
-                format!("--git commit opens what commits need, and {unforbid} would open this path.")
+                "--git commit would let everyday git work.".into()
             }
             (RuleKind::ReadOnly, Source::Default, Some("node_modules/**")) => {
                 "--packages install would let it change.".into()
             }
             (RuleKind::ReadOnly, ..) => format!("{unforbid} would let it change."),
-            (RuleKind::Outside, Source::UserFile | Source::WorkspaceFile, _) => format!(
+            (RuleKind::Outside, Source::UserFile | Source::WorkspaceFile | Source::TrustedFile, _) => format!(
                 "Add it to allowedPaths at {}; for a running guard, `safe-workflow amend {allow}`.",
                 self.origin()
             ),

@@ -17,7 +17,7 @@ impl Rules {
             return (self.visibility(path) != Visibility::Unlisted).then(|| Basis::built_in(RuleKind::Store, None));
         }
         let candidate = Candidate::new(path.as_path());
-        let opened = || self.opening_setting(path, self.zone(path), facts).is_some();
+        let opened = || self.opening_setting(path, false, facts).is_some() || facts.waives_secrecy();
         match self.prohibition(path, &candidate, false, &opened) {
             Some(verdict) if !verdict.read => Some(verdict.basis),
             _ => self.contract_prohibition(&candidate).filter(|verdict| !verdict.read).map(|verdict| verdict.basis),
@@ -32,14 +32,20 @@ impl Rules {
         }
         let candidate = Candidate::new(path.as_path());
         let zone = self.zone(path);
-        let opened = self.opening_setting(path, zone, facts);
-        let prohibition = self.prohibition(path, &candidate, is_dir, &|| opened.is_some());
+        let opened = self.opening_setting(path, is_dir, facts);
+        let mut prohibition =
+            self.prohibition(path, &candidate, is_dir, &|| opened.is_some() || facts.waives_secrecy());
+        if let Some(closed) =
+            prohibition.as_mut().filter(|it| it.basis.is_for_git() && self.settings.git == GitAccess::Commit)
+        {
+            closed.basis = git::CLOSED;
+        }
         match (prohibition, self.contract_prohibition(&candidate)) {
             (Some(refusal), _) if !refusal.read => return refusal,
             (_, Some(refusal)) => return refusal,
             _ => {}
         }
-        if self.settings_files.contains(path) {
+        if self.settings_files.iter().any(|file| path.starts_with(file)) {
             return verdict(Class::Closed, Basis::built_in(RuleKind::SettingsFile, None));
         }
         let forbidden_by = prohibition.map(|refusal| refusal.basis.source);
@@ -51,7 +57,10 @@ impl Rules {
         }
         let ask = self.ask.find(&candidate).listed();
         // An ask path need not be among the operator's allowed paths, but it must be among the contract's.
-        let binds = |allowed: &&AllowedPaths| opened.is_none() && (ask.is_none() || allowed.is_contract());
+        // So must a new repository, unless it is the workspace's own.
+        let is_exempt =
+            opened.is_some() && (zone != Zone::Git { end: path.as_bytes().len() } || path.as_bytes() == b".git");
+        let binds = |allowed: &&AllowedPaths| !is_exempt && (ask.is_none() || allowed.is_contract());
         let mut inclusion = None;
         for allowed in self.allowed_lists.iter().filter(binds) {
             match allowed.inclusion(&candidate) {
@@ -102,11 +111,16 @@ impl Rules {
     }
 
     /// The setting that opens `path`, exempting it from the allowed paths and the default forbidden ones.
-    fn opening_setting(&self, path: &WsPath, zone: Zone, facts: &dyn Facts) -> Option<Basis<'static>> {
+    fn opening_setting(&self, path: &WsPath, is_dir: bool, facts: &dyn Facts) -> Option<Basis<'static>> {
+        let zone = self.zone(path);
         let (is_open, kind) = match zone {
-            Zone::Git { end } => {
+            Zone::Git { .. } => {
                 let may_commit = self.settings.git == GitAccess::Commit;
-                (may_commit && git::is_needed_to_commit(path.as_bytes(), end, facts), RuleKind::Git)
+                let is_open = || match self.git_part(path, is_dir, facts) {
+                    Some(git::Part::Judged(_)) => !self.exemptions(path).change,
+                    part => part != Some(git::Part::Closed),
+                };
+                (may_commit && is_open(), RuleKind::Git)
             }
             _ => {
                 let is_installed = zone != Zone::Plain || defaults::is_install_file(path.name().as_bytes());
@@ -151,7 +165,7 @@ impl Rules {
     }
 
     /// The rule that makes `path` scratch, if any. A pattern of the operator's always holds. One from the workspace's
-    /// file or from the defaults does not hold for a path that git tracks or that is forbidden.
+    /// file or from the defaults, and a bare name below the root, do not hold for a path that git tracks or that is forbidden.
     fn scratch_rule(
         &self,
         path: &WsPath,
@@ -162,7 +176,7 @@ impl Rules {
         facts: &dyn Facts,
     ) -> Option<Basis<'_>> {
         let fits = |listed: &ListedPattern| {
-            listed.source != Source::WorkspaceFile
+            (listed.source != Source::WorkspaceFile && !listed.pattern.reaches_down_to(path))
                 || (forbidden_by.is_none()
                     && zone == Zone::Plain
                     && self.ask.find(candidate).listed().is_none()

@@ -235,6 +235,7 @@ fn git_commit_opens_a_fixed_list() {
 fn a_git_directory_by_another_name_is_one_too() {
     let mut settings = rules(&["git"]).settings;
     settings.repository = Some(Repository {
+        id_digits: 40,
         work_tree: "/w".into(),
         git_dir: "/w/.bare".into(),
         common_dir: "/w/.bare".into(),

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::User;
+use crate::git::signing::Signer;
 use crate::settings::{GitAccess, Settings};
 use crate::store::layers::LAYERS_DIR;
 use crate::{secrets, store};
@@ -91,6 +92,8 @@ pub struct Openings {
     pub layers: PathBuf,
     /// The variables that look like secrets, and that the command does not get.
     pub withheld: Vec<OsString>,
+    /// The program that the person's git signs with.
+    pub(super) signer: Option<PathBuf>,
     git_is_read_only: bool,
     repository_is_above: bool,
 }
@@ -115,6 +118,7 @@ impl Openings {
             }
         }
         let Some(repository) = &settings.repository else { return openings };
+        openings.signer = Signer::of(settings).map(|signer| signer.program);
         openings.git_closed.extend(repository.dirs().map(Path::to_owned));
         openings.repository_is_above = repository.work_tree != settings.workspace;
         let unrecorded = settings.unrecorded_git_dirs();

@@ -99,6 +99,7 @@ impl Layout {
         layout.add_view(sandbox, &mounts);
         layout.own_ssh_settings(sandbox)?;
         layout.adapt_bwrap(sandbox)?;
+        layout.adapt_signer(sandbox)?;
         for Bind { source, target, writable } in &sandbox.binds {
             let exposure = if *writable { Exposure::Writable } else { Exposure::Closed };
             layout.entries.insert(target.clone(), LayoutEntry { exposure, source: source.clone() });

@@ -7,9 +7,11 @@ use std::path::{Path, PathBuf};
 use super::layout::{Exposure, Layout};
 use super::{Sandbox, includes, namespaces, places};
 use crate::error::{Context, Result};
+use crate::git::signing::{SIGN_ARG, SIGNING_CALLS};
+use crate::text::quoted;
 
-/// Where the real bubblewrap is shown. `/dev/shm` is private, so there is room for a mount point.
-const REAL_BWRAP: &str = "/dev/shm/.bwrap";
+/// Where a program that is wrapped may be shown, since there is room for a mount point.
+const ROOMS: [&str; 2] = ["/var/tmp", "/dev/shm"];
 /// In a user namespace of its own, its command can see the sandbox's other processes but cannot enter them.
 const BWRAP_SCRIPT: &str = r#"
 left=$# is_command=
@@ -42,11 +44,28 @@ impl Layout {
     pub(super) fn adapt_bwrap(&mut self, sandbox: &Sandbox) -> Result<()> {
         let real = places::program_directories().iter().find_map(|dir| dir.join("bwrap").canonicalize().ok());
         let is_needed = self.user.uid == 0 && namespaces::is_machine_root() && !self.opens_kernel_settings;
-        let Some(real) = real.filter(|_| is_needed && self.exposure(Path::new(REAL_BWRAP)) == Exposure::Private) else {
-            return Ok(());
-        };
-        self.claim(REAL_BWRAP.into(), real.clone(), Exposure::Closed);
-        self.cover(sandbox, real, format!("#!/bin/sh\nreal={REAL_BWRAP}{BWRAP_SCRIPT}").as_bytes(), 0o755)
+        real.filter(|_| is_needed).map_or(Ok(()), |real| self.wrap(sandbox, real, BWRAP_SCRIPT))
+    }
+
+    /// The person's key is out of reach, so the guard signs for git.
+    pub(super) fn adapt_signer(&mut self, sandbox: &Sandbox) -> Result<()> {
+        let (Some(real), Ok(guard)) = (sandbox.openings.signer.clone(), std::env::current_exe()) else { return Ok(()) };
+        let sign = format!("exec {} {SIGN_ARG} \"$@\"", quoted(guard));
+        self.wrap(
+            sandbox,
+            real,
+            &format!("\ncase \" $* \" in {SIGNING_CALLS}) {sign} ;; esac\nexec \"$real\" \"$@\"\n"),
+        )
+    }
+
+    /// Covers `program` with a script, which finds it as `$real`.
+    fn wrap(&mut self, sandbox: &Sandbox, program: PathBuf, script: &str) -> Result<()> {
+        let has_room = |dir: &&Path| matches!(self.exposure(dir), Exposure::Layered | Exposure::Private);
+        let Some(room) = ROOMS.iter().map(Path::new).find(has_room) else { return Ok(()) };
+        let real = room.join(".safe-workflow").join(program.file_name().unwrap_or_default());
+        let script = format!("#!/bin/sh\nreal={}{script}", quoted(&real));
+        self.claim(real, program.clone(), Exposure::Closed);
+        self.cover(sandbox, program, script.as_bytes(), 0o755)
     }
 
     fn cover(&mut self, sandbox: &Sandbox, file: PathBuf, content: &[u8], mode: u32) -> Result<()> {

@@ -98,6 +98,14 @@ pub fn padded(mut text: Vec<u8>, size: usize) -> Vec<u8> {
     text
 }
 
+/// `edited`, which was made from a masked file, less the line that made up for `removed` bytes of that.
+pub fn without_padding(edited: &[u8], removed: usize) -> Vec<u8> {
+    let mut lines: Vec<_> = edited.split_inclusive(|byte| *byte == b'\n').collect();
+    let is_padding = |line: &&[u8]| removed > 1 && line.len() == removed && line.trim_ascii().is_empty();
+    lines.iter().position(is_padding).map(|at| lines.remove(at));
+    lines.concat()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

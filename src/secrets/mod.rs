@@ -1,13 +1,15 @@
 //! What looks like a secret: a variable, a file's name, or a value in a file of settings.
 
 mod mask;
+mod values;
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-pub use mask::{mask, masked_file};
+pub use mask::{mask, masked_file, without_padding};
+pub use values::{stand_in, values_in};
 
 use crate::rules::matches_shape;
 
@@ -22,43 +24,46 @@ const HARMLESS_NAMES: [&str; 2] = ["PWD", "GIT_CONFIG_KEY_*"];
 /// A shorter value would be found in text that is no secret.
 const MIN_REDACTED: usize = 8;
 
-/// Files that hold secrets wherever they lie.
-const SECRET_FILES: [&str; 16] = [
-    ".env",
-    ".env.*",
-    ".env~",
-    ".env-*",
-    "#.env*#",
-    "*.env",
-    ".envrc",
-    ".dev.vars*",
-    ".netrc",
-    ".pgpass",
-    ".pypirc",
-    ".git-credentials",
-    "id_rsa",
-    "id_dsa",
-    "id_ecdsa",
-    "id_ed25519",
+/// Files of `KEY=value` lines that hold secrets wherever they lie. Loaders read them unasked, so each has a stand-in.
+const ENV_FILES: [&str; 8] = [".env", ".env.*", ".env~", ".env-*", "#.env*#", "*.env", ".envrc", ".dev.vars*"];
+const KEY_FILES: [&str; 8] =
+    [".netrc", ".pgpass", ".pypirc", ".git-credentials", "id_rsa", "id_dsa", "id_ecdsa", "id_ed25519"];
+/// Among the first, the ones that only show which keys there are. `go.env` is a part of Go.
+#[rustfmt::skip]
+const TEMPLATES: [&str; 14] = [
+    "*.example", "*.example.*", "*-example", "*.sample", "*-sample", "*.template", "*.tmpl", "*.dist", "*.schema", "*.d.ts",
+    "example.env", "sample.env", "template.env", "go.env",
 ];
-/// Among those, the ones that only show which keys there are. `go.env` is a part of Go.
-const TEMPLATES: [&str; 6] = ["*.example", "*.sample", "*.template", "example.env", "sample.env", "go.env"];
 
-/// The shape by which a file of this name counts as secret, and whether it is only a template.
-pub fn secret_file(name: &[u8]) -> Option<(&'static str, bool)> {
+/// The shape by which a file of this name counts as secret.
+pub fn secret_file(name: &[u8]) -> Option<&'static str> {
     // Every `open` asks this, and nearly every name fails here.
     if !matches!(name, [b'.' | b'#', ..] | [b'i', b'd', b'_', ..] | [.., b'.', b'e', b'n', b'v']) {
         return None;
     }
-    let shape = SECRET_FILES.into_iter().find(|shape| matches_shape(shape, name))?;
-    Some((shape, TEMPLATES.iter().any(|shape| matches_shape(shape, name))))
+    let shape = ENV_FILES.into_iter().chain(KEY_FILES).find(|shape| matches_shape(shape, name));
+    shape.filter(|_| !TEMPLATES.iter().any(|shape| matches_shape(shape, name)))
+}
+
+/// Whether [`secret_file`] can give it.
+pub fn is_shape(shape: &str) -> bool {
+    ENV_FILES.contains(&shape) || KEY_FILES.contains(&shape)
+}
+
+/// For a shape from [`secret_file`].
+pub fn has_stand_in(shape: &str) -> bool {
+    ENV_FILES.contains(&shape)
+}
+
+/// Whether a file of this name is settings that may have a token in them.
+pub fn may_hold_tokens(name: &[u8]) -> bool {
+    matches!(name, b".npmrc" | b".yarnrc.yml")
 }
 
 /// The files outside `dir` that symlinks with secret names in it lead to.
 pub fn linked_from(dir: &Path) -> Vec<PathBuf> {
     let entries = dir.read_dir().into_iter().flatten().flatten();
-    let secrets =
-        entries.filter(|entry| secret_file(entry.file_name().as_bytes()).is_some_and(|(_, is_template)| !is_template));
+    let secrets = entries.filter(|entry| secret_file(entry.file_name().as_bytes()).is_some());
     let targets = secrets.filter_map(|entry| entry.path().canonicalize().ok());
     targets.filter(|target| !target.starts_with(dir) && target.is_file()).collect()
 }

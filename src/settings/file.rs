@@ -1,7 +1,7 @@
 //! Reads a settings file. Every error names the file, the line and the key.
 //!
-//! The workspace's file arrives with a clone, so it is not trusted: it must be a small regular file, and cannot set
-//! the keys that give an agent more.
+//! The workspace's file arrives with a clone, so it must be a small regular file. Until the person trusts it, it
+//! cannot set the keys that give an agent more.
 
 use std::fs::File;
 use std::io::Read;
@@ -33,8 +33,11 @@ pub(super) fn user_state_dir_name() -> Option<String> {
 
 /// A missing file changes nothing.
 pub(super) fn apply(settings: &mut Settings, path: &Path, source: Source) -> Result<()> {
-    let Some(text) = read(path, source)? else { return Ok(()) };
-    let file = SettingsFile { path, text: &text, source };
+    read(path, source)?.map_or(Ok(()), |text| apply_text(settings, path, &text, source))
+}
+
+pub(super) fn apply_text(settings: &mut Settings, path: &Path, text: &str, source: Source) -> Result<()> {
+    let file = SettingsFile { path, text, source };
     let table = DeTable::parse(file.text).map_err(|error| {
         let place = file.place(error.span().map_or(0, |span| span.start));
         invalid(format!("{place}: {}", error.message()), "Write TOML, such as: allowedPaths = [\"src/**\"]")
@@ -48,7 +51,7 @@ pub(super) fn apply(settings: &mut Settings, path: &Path, source: Source) -> Res
     Ok(())
 }
 
-fn read(path: &Path, source: Source) -> Result<Option<String>> {
+pub(super) fn read(path: &Path, source: Source) -> Result<Option<String>> {
     let unfit = |fault: &str, hint: &str| invalid(format!("{} {fault}", path.display()), hint);
     // The guard protects the workspace's file by its name, which would not protect the target of a link.
     let follow = if source == Source::WorkspaceFile { OFlags::NOFOLLOW } else { OFlags::empty() };
@@ -91,8 +94,8 @@ impl SettingsFile<'_> {
     fn check_key(&self, key: &str) -> Result<()> {
         match KEYS.iter().find(|known| known.name == key) {
             Some(known) if known.operator_only && self.source == Source::WorkspaceFile => Err(invalid(
-                format!("{key} cannot be set in the workspace's file, which arrives with a clone"),
-                "Remove it there. It belongs in the user's own safe-workflow/config.toml, or in a flag.",
+                format!("{key} cannot be set in the workspace's file, which is not trusted as it is now"),
+                "Read the file, and if you agree with it run `safe-workflow trust`. Or remove that key.",
             )),
             Some(_) => Ok(()),
             None => {
@@ -120,6 +123,10 @@ struct Field<'a> {
 impl Field<'_> {
     fn apply(&self, settings: &mut Settings) -> Result<()> {
         match self.key {
+            "allowedPaths" if self.value.get_ref().as_array().is_some_and(|entries| entries.is_empty()) => {
+                let hint = "Remove the line to allow everything, or write [\"!**\"] to allow nothing.";
+                return Err(self.locate(invalid("the list is empty, which would not limit anything", hint)));
+            }
             "allowedPaths" => self.add_patterns(settings, |paths| &mut paths.allowed)?,
             "forbiddenPaths" => self.add_patterns(settings, |paths| &mut paths.forbidden)?,
             "readablePaths" => self.add_patterns(settings, |paths| &mut paths.readable)?,

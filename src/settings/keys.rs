@@ -3,7 +3,7 @@
 pub struct Key {
     pub name: &'static str,
     pub flag: Option<&'static str>,
-    /// The workspace's file cannot set it.
+    /// The workspace's file cannot set it, unless it is trusted.
     pub operator_only: bool,
     /// In Markdown, as is `about`.
     pub default: &'static str,
@@ -27,7 +27,7 @@ pub const KEYS: &[Key] = &[
     Key::new("forbiddenPaths", Some("--forbid"), "[secret names](rules.md#secrets), `.git/**`, `node_modules/**`",
         "Paths that can be neither read nor changed. They may lie outside the workspace"),
     Key::new("readablePaths", Some("--readable"),
-        "`.git/**`, `node_modules/**`, templates such as `.env.example`",
+        "`.git/**`, `node_modules/**`",
         "Forbidden or [closed](security.md#the-home-directory) paths that can still be read, with their tokens").for_operator(),
     Key::new("scratchPaths", Some("--scratch"), "[build and test caches](rules.md#scratch-paths)",
         "Paths that can always change, with no history kept"),
@@ -37,7 +37,7 @@ pub const KEYS: &[Key] = &[
     Key::new("noDefaultRules", Some("--no-default-rules"), "`false`",
         "Empties the default forbidden, readable, scratch and held lists").for_operator(),
     Key::new("git", Some("--git"), "`read-only`",
-        "`commit` opens what commits need; hooks and config stay closed").for_operator(),
+        "`commit` lets [everyday git](rules.md#git) work; what can make git run a program stays closed").for_operator(),
     Key::new("packages", Some("--packages"), "`read-only`",
         "`install` makes `node_modules` and the lockfiles writable, and recorded").for_operator(),
     Key::new("checks", Some("--check"), "none", "Commands that every task must pass before it closes").for_operator(),

@@ -1,4 +1,5 @@
-//! The operator's settings: the defaults, then the user's file, the workspace's file and the flags.
+//! The operator's settings: the defaults, then the user's file, the workspace's file, the flags, and what `allow`
+//! has remembered.
 //!
 //! Each layer is applied to the one before. Path patterns are kept in that order, each with the place where it was
 //! set, and what they mean together is left to [`crate::rules`].
@@ -9,6 +10,7 @@ mod file;
 mod keys;
 mod overrides;
 mod pattern;
+mod personal;
 mod repository;
 mod slips;
 #[cfg(test)]
@@ -25,7 +27,9 @@ pub use file::user_path;
 pub use keys::KEYS;
 pub use overrides::Overrides;
 pub use pattern::Pattern;
+pub use personal::Personal;
 pub use repository::{Repository, git_dir_pointer};
+pub use slips::idle;
 
 use crate::error::{Code, Error, Result};
 
@@ -41,7 +45,7 @@ pub enum GitAccess {
     /// Git can look, and change nothing
     #[default]
     ReadOnly,
-    /// Also add, commit, stash and branch; hooks and config stay closed
+    /// Everyday git works; hooks and settings that can name a program stay closed
     Commit,
 }
 
@@ -74,10 +78,21 @@ pub enum Source {
     Default,
     UserFile,
     WorkspaceFile,
+    /// The workspace's file, with a content that the person has trusted.
+    TrustedFile,
     Flag,
+    /// By `allow --remember`.
+    Remembered,
     /// The operator's change to a running guard.
     Amend,
     Contract,
+}
+
+impl Source {
+    /// Whether its allowed paths add to those of the other sources, rather than narrow them.
+    pub fn widens(self) -> bool {
+        matches!(self, Self::Remembered | Self::Amend)
+    }
 }
 
 /// A pattern in a list.
@@ -134,6 +149,8 @@ pub struct Settings {
     pub known_stores: Vec<PathBuf>,
     /// Where the user's file is, or would be.
     pub user_file: Option<PathBuf>,
+    /// The file of `allow --remember`, if there is one.
+    pub remembered_in: Option<PathBuf>,
     /// The repository that holds the workspace's root.
     pub repository: Option<Repository>,
     /// Where the symlinks with secret names in the workspace's root lead, if that is outside it.
@@ -151,12 +168,29 @@ impl Settings {
 
     fn load_with(workspace: &Path, user_file: Option<PathBuf>, overrides: &Overrides) -> Result<Self> {
         let mut settings = Self::defaults(workspace);
+        let personal = user_file.as_ref().map(|path| Personal::beside(path, workspace));
         if let Some(path) = user_file {
             file::apply(&mut settings, &path, Source::UserFile)?;
             settings.user_file = Some(path.canonicalize().unwrap_or(path));
         }
-        file::apply(&mut settings, &workspace.join(WORKSPACE_FILE), Source::WorkspaceFile)?;
+        let path = workspace.join(WORKSPACE_FILE);
+        if let Some(text) = file::read(&path, Source::WorkspaceFile)? {
+            let is_trusted = personal.as_ref().and_then(Personal::trusted_text).is_some_and(|trusted| trusted == text);
+            file::apply_text(
+                &mut settings,
+                &path,
+                &text,
+                if is_trusted { Source::TrustedFile } else { Source::WorkspaceFile },
+            )?;
+        }
         overrides.apply(&mut settings, Source::Flag)?;
+        // It lifts what the same flags refused before. Only a flag that says the very opposite wins.
+        if let Some(path) = personal.as_ref().map(Personal::remembered_in).filter(|path| path.exists()) {
+            file::apply(&mut settings, path, Source::Remembered)?;
+            settings.git = overrides.git.unwrap_or(settings.git);
+            settings.packages = overrides.packages.unwrap_or(settings.packages);
+            settings.remembered_in = Some(path.to_owned());
+        }
         settings.repository = Repository::enclosing(workspace);
         settings.linked_secrets = crate::secrets::linked_from(workspace);
         settings.ignores_case = case::is_ignored_in(workspace);
@@ -184,6 +218,7 @@ impl Settings {
             stores_dir: None,
             known_stores: Vec::new(),
             user_file: None,
+            remembered_in: None,
             repository: None,
             linked_secrets: Vec::new(),
             ignores_case: false,
@@ -217,7 +252,7 @@ impl Settings {
     pub fn describe(&self) -> Vec<(String, String)> {
         let joined = |list: &[ListedPattern]| spelled(list).collect::<Vec<_>>().join(", ");
         let (amended, set): (Vec<_>, Vec<_>) =
-            self.paths.allowed.iter().cloned().partition(|listed| listed.source == Source::Amend);
+            self.paths.allowed.iter().cloned().partition(|listed| listed.source.widens());
         let sources = set.chunk_by(|a, b| a.source == b.source).map(|own| joined(&[own, &amended].concat()));
         let allowed = sources.collect::<Vec<_>>().join("; and within that, ");
         let only_if = |condition: bool, text: &str| if condition { text.to_owned() } else { String::new() };
@@ -231,6 +266,7 @@ impl Settings {
             ("git", only_if(self.git == GitAccess::Commit, "commit")),
             ("packages", only_if(self.packages == PackageAccess::Install, "install")),
             ("checks", self.checks.join("; ")),
+            ("remembered", self.remembered_in.as_deref().map(with_tilde).unwrap_or_default()),
         ];
         lines.into_iter().filter(|(_, value)| !value.is_empty()).map(|(label, value)| (label.into(), value)).collect()
     }

@@ -1,6 +1,7 @@
 //! One path pattern: what people may write, and the globs that it stands for.
 //!
-//! A pattern covers what it matches and all that is below. So `dir`, `dir/`, `./dir` and `dir/**` share one stem.
+//! A pattern covers what it matches and all that is below. So `dir`, `dir/`, `./dir` and `dir/**` share one stem. The
+//! first two are *bare names*, and match at any depth.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -21,8 +22,9 @@ pub struct Pattern {
     /// Relative, and without a final `/**`.
     stem: String,
     taken_back: bool,
-    /// Written as an absolute path, so it names one place.
-    is_absolute: bool,
+    /// Written as an absolute path or with `./`, so it names one place.
+    is_anchored: bool,
+    is_bare: bool,
     /// That place is not in the workspace. The stem is then relative to `/`.
     is_outside: bool,
 }
@@ -50,7 +52,7 @@ impl Pattern {
             Error::new(Code::InvalidPattern, format!("the pattern {written:?} {fault}"), hint)
         };
         let leaves = || bad("leaves the workspace", "Write it relative to the workspace's root, such as src/**.");
-        let (taken_back, text) = split_negation(written);
+        let (taken_back, text) = unadorned(written);
         if text.is_empty() {
             return Err(bad("is empty", "Name a path, or write ** for everything."));
         }
@@ -60,12 +62,14 @@ impl Pattern {
         if has_stray_backslash(text) {
             return Err(bad("has a backslash in it", "Separate directories with /. For a literal *, write [*]."));
         }
-        let (path, may_be_absolute) = (super::expand_tilde(Path::new(text)), may_leave || !text.starts_with('~'));
-        let is_absolute = path.is_absolute() && may_be_absolute;
+        let in_home =
+            ["$HOME/", "${HOME}/"].iter().find_map(|home| text.strip_prefix(home)).map(|rest| format!("~/{rest}"));
+        let text = in_home.as_deref().unwrap_or(text);
+        let path = super::expand_tilde(Path::new(text));
+        let is_absolute = path.is_absolute();
         // The guard knows files by their real paths, and a home directory is often reached through a symlink.
+        let path = if is_absolute && !path.starts_with(workspace) { super::resolved(&path) } else { path };
         let is_outside = is_absolute && may_leave && !path.starts_with(workspace);
-        let path = if is_outside { super::resolved(&path) } else { path };
-        let is_outside = is_outside && !path.starts_with(workspace);
         let top = if is_outside { Path::new("/") } else { workspace };
         let relative =
             if is_absolute { path.strip_prefix(top).ok().and_then(Path::to_str).ok_or_else(leaves)? } else { text };
@@ -79,13 +83,21 @@ impl Pattern {
             let hint = r"Correct it. For a literal bracket or brace, put \ before it.";
             return Err(bad(&format!("is not a valid glob: {}", error.kind()), hint));
         }
-        Ok(Self { text: written.trim().into(), stem, taken_back, is_absolute, is_outside })
+        let (is_anchored, is_bare) = (is_absolute || text.starts_with("./"), !text.trim_end_matches('/').contains('/'));
+        let is_bare = is_bare && !is_absolute && !stem.starts_with('*');
+        Ok(Self { text: written.trim().into(), stem, taken_back, is_anchored, is_bare, is_outside })
     }
 
     /// The pattern that names exactly `path`, as nearly as text can.
     pub fn spell(path: &WsPath) -> String {
         let text = path.to_string();
-        let mut spelled = String::from(if text.starts_with(['!', '~']) { "./" } else { "" });
+        let is_plain = text.contains('/') && text.starts_with(|c: char| c.is_alphanumeric() || "._".contains(c));
+        format!("{}{}", if is_plain { "" } else { "./" }, Self::escape(&text))
+    }
+
+    /// `text` with no character that is a wildcard.
+    pub fn escape(text: &str) -> String {
+        let mut spelled = String::new();
         for c in text.chars() {
             match c {
                 '*' => spelled.push_str("[*]"),
@@ -99,6 +111,20 @@ impl Pattern {
 
     pub fn as_str(&self) -> &str {
         &self.text
+    }
+
+    /// As written, less its `!` and the quotes around it.
+    pub(super) fn unadorned(&self) -> &str {
+        unadorned(&self.text).1
+    }
+
+    /// Whether this is a bare name, and `path` does not begin with it.
+    pub fn reaches_down_to(&self, path: &WsPath) -> bool {
+        self.is_bare
+            && !path
+                .components()
+                .next()
+                .is_some_and(|top| crate::rules::matches_shape(&self.stem, top.as_encoded_bytes()))
     }
 
     /// Makes it match paths whose case is folded. It is still shown as it was written.
@@ -122,7 +148,7 @@ impl Pattern {
 
     /// Whether the two are spellings of one pattern.
     pub fn is_same_as(&self, other: &Self) -> bool {
-        let facts = |it: &Self| (it.taken_back, it.is_absolute, it.is_outside);
+        let facts = |it: &Self| (it.taken_back, it.is_anchored, it.is_outside);
         self.stem == other.stem && facts(self) == facts(other)
     }
 
@@ -131,14 +157,15 @@ impl Pattern {
         self.matcher().is_match(path.as_path())
     }
 
-    /// Matches all that this pattern covers, from the workspace's root.
+    /// Matches all that this pattern covers in a list that does not float.
     pub fn matcher(&self) -> GlobSet {
         GlobSet::new(self.globs(false)).unwrap_or_default()
     }
 
-    /// The globs for all that this covers. With `floating`, a bare name is matched at any depth.
+    /// The globs for all that this covers. In a `floating` list, `name/**` is matched at any depth too.
     pub fn globs(&self, floating: bool) -> Vec<Glob> {
-        let above = if floating && !self.is_absolute && !self.stem.contains('/') { "**/" } else { "" };
+        let above =
+            if self.is_bare || (floating && !self.is_anchored && !self.stem.contains('/')) { "**/" } else { "" };
         let globs = self.glob_spellings().flat_map(|stem| [format!("{above}{stem}"), format!("{above}{stem}/**")]);
         globs.filter_map(|glob| build(&glob).ok()).collect()
     }
@@ -163,12 +190,6 @@ impl Pattern {
         WsPath::new(self.stem.as_str()).filter(|_| is_plain)
     }
 
-    /// The directory in the workspace's root that holds all that this covers, if it names one.
-    pub(super) fn top_directory(&self) -> Option<&str> {
-        let is_directory = self.stem.contains('/') || self.text.ends_with(['/', '*']);
-        self.stem.split('/').next().filter(|top| is_directory && !self.taken_back && !top.contains(WILDCARDS))
-    }
-
     /// Web frameworks name directories `[id]`, so brackets and braces are also read as themselves.
     fn glob_spellings(&self) -> impl Iterator<Item = String> {
         let is_ambiguous = self.stem.contains(['[', '{']) && !self.stem.contains('\\') && !self.stem.contains("[*]");
@@ -184,7 +205,24 @@ impl fmt::Display for Pattern {
 }
 
 fn build(glob: &str) -> Result<Glob, globset::Error> {
-    GlobBuilder::new(glob).literal_separator(false).backslash_escape(true).empty_alternates(true).build()
+    builder(glob).build()
+}
+
+pub(super) fn builder(glob: &str) -> GlobBuilder<'_> {
+    let mut builder = GlobBuilder::new(glob);
+    builder.literal_separator(false).backslash_escape(true).empty_alternates(true);
+    builder
+}
+
+/// Whether it is taken back, and the pattern itself. Quotes that were meant for a shell or a file are no part of it.
+fn unadorned(written: &str) -> (bool, &str) {
+    fn unquoted(text: &str) -> &str {
+        let pairs = [('"', '"'), ('\'', '\''), ('`', '`'), ('“', '”'), ('‘', '’')];
+        let inside = pairs.iter().find_map(|(open, close)| text.strip_prefix(*open)?.strip_suffix(*close));
+        inside.unwrap_or(text).trim()
+    }
+    let (taken_back, text) = split_negation(unquoted(written.trim()));
+    (taken_back, unquoted(text))
 }
 
 /// `src\lib` and `src\*` are Windows paths, and as globs would quietly match something else.

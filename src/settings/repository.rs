@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{Mode, OFlags};
 
 use super::{expand_tilde, resolved};
-use crate::git_settings::{self, Setting};
+use crate::git::settings::{self as git_settings, Setting};
 
 /// Includes can go in a circle.
 const MAX_INCLUDES: usize = 64;
@@ -25,11 +25,22 @@ pub struct Repository {
     /// What its settings have git run or read as further settings: the directory of hooks, what symlinks among the hooks
     /// lead to, included files, and the scripts of filters, aliases and the like.
     pub programs: Vec<PathBuf>,
+    /// 40 for SHA-1, and 64 for SHA-256.
+    pub id_digits: usize,
 }
 
 impl Repository {
     pub(super) fn enclosing(workspace: &Path) -> Option<Self> {
         workspace.ancestors().find_map(Self::at)
+    }
+
+    /// The work tree around `dir`, or that of which it is a submodule.
+    pub fn outermost(dir: &Path) -> Option<PathBuf> {
+        let holder = |inner: &Self| {
+            let outer = Self::enclosing(inner.work_tree.parent()?)?;
+            inner.git_dir.starts_with(outer.git_dir.join("modules")).then_some(outer)
+        };
+        std::iter::successors(Self::enclosing(dir), holder).last().map(|repository| repository.work_tree)
     }
 
     fn at(work_tree: &Path) -> Option<Self> {
@@ -43,7 +54,10 @@ impl Repository {
         // A `.git` file can point anywhere, and `--git commit` opens what it points to.
         let is_real = git_dir.join("HEAD").is_file() && ["objects", "refs"].iter().all(|d| common_dir.join(d).is_dir());
         let programs = programs(work_tree, &common_dir);
-        is_real.then(|| Self { work_tree: work_tree.to_owned(), git_dir, common_dir, programs })
+        let settings = git_settings::read(&read_start(&common_dir.join("config")).unwrap_or_default());
+        let id_digits =
+            if settings.iter().any(|it| it.key == "objectformat" && it.value == b"sha256") { 64 } else { 40 };
+        is_real.then(|| Self { work_tree: work_tree.to_owned(), git_dir, common_dir, programs, id_digits })
     }
 
     /// The common directory, and then the worktree's own if that is another.
@@ -56,7 +70,7 @@ fn programs(work_tree: &Path, common_dir: &Path) -> Vec<PathBuf> {
     let (mut files, mut hooks, mut next) = (vec![common_dir.join("config")], vec![common_dir.join("hooks")], 0);
     let mut scripts = Vec::new();
     while let Some(file) = files.get(next).filter(|_| next < MAX_INCLUDES).cloned() {
-        for Setting { section, key, value } in git_settings::read(&read_start(&file).unwrap_or_default()) {
+        for Setting { section, key, value, .. } in git_settings::read(&read_start(&file).unwrap_or_default()) {
             let named = expand_tilde(OsStr::from_bytes(&value).as_ref());
             match (section.as_str(), key.as_str()) {
                 ("include" | "includeif", "path") => files.push(file.with_file_name(named)),

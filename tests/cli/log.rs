@@ -147,7 +147,7 @@ fn a_reports_head_exposes_a_whole_new_store() {
 fn a_line_torn_by_a_kill_is_kept_and_the_chain_goes_on() {
     let scratch = project();
     let guard = scratch.mount(&[]);
-    scratch.sh("cat .env").refused();
+    scratch.sh("cat .env").stands_in();
     guard.kill();
     let torn = scratch.read(LOG) + r#"{"at":"2026-01-01T00:00:00.000Z","kind":"cha"#;
     scratch.write(scratch.store().join("audit.jsonl"), &torn);
@@ -203,7 +203,7 @@ fn fill_the_workspaces_disk(holds_the_store: bool) {
     let guard = scratch.mount(&[]);
 
     scratch.sh("cat /dev/zero > ../filler").fails().says("No space left");
-    scratch.sh("cat .env.*").refused();
+    scratch.sh("cat .env.*").stands_in();
     assert!(scratch.audit_of("denied").len() < 100, "the disk was not full");
     scratch.sh("rm ../filler").ok();
     eventually("the lines are written", || scratch.audit_of("denied").len() == 100);

@@ -6,6 +6,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod allow;
 mod call;
 mod commands;
 mod guide;
@@ -13,6 +14,7 @@ mod injection;
 mod log;
 mod manual;
 mod pages;
+mod slips;
 mod terminal;
 mod transcript;
 mod usage;

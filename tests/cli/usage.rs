@@ -136,7 +136,7 @@ fn a_closed_pipe_is_no_error_and_a_full_disk_is() {
     }
     scratch.sh("safe-workflow status > /dev/full").exits(1).says("cannot write the output: No space left");
     scratch.sh("safe-workflow restore cp-999 2> /dev/full").exits(1);
-    scratch.sh("echo still guarded > README.md && cat .env").refused();
+    scratch.sh("echo still guarded > README.md && cat .env").stands_in();
 }
 
 #[test]

@@ -122,6 +122,20 @@ fn a_held_change_is_shown_as_a_diff_and_answered_with_a_key() {
 }
 
 #[test]
+fn the_latest_refusal_is_lifted_with_a_key() {
+    let scratch = project();
+    let _guard = scratch.mount(&["--allow", "src/**"]);
+    let terminal = watching(&scratch, 80, 24);
+    writer(&scratch, "README.md").wait().refused();
+    terminal.wait_for("l allow changing README.md");
+    std::thread::sleep(Duration::from_millis(600));
+    terminal.press("l");
+    terminal.wait_for("Allowed changing README.md");
+    writer(&scratch, "README.md").wait().ok();
+    writer(&scratch, "db/README.md").wait().refused();
+}
+
+#[test]
 fn a_key_pressed_twice_or_pasted_approves_nothing_unread() {
     let scratch = project();
     scratch.sh("touch db/{a,b}").ok();

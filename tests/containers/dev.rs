@@ -80,7 +80,7 @@ fn the_feature_installs_into_an_existing_image() {
     devcontainer(&e, "build", &["--image-name", "with-feature"]).ok();
     let read = devcontainer(&e, "read-configuration", &["--include-merged-configuration"]).ok().json();
     let person = |script| as_person(&e, &flags(&read["mergedConfiguration"]), "with-feature", script);
-    person("safe-workflow run -- sh -c 'rm README.md; cat .env'").refused();
+    person("safe-workflow run -- sh -c 'rm README.md; cat .env'").stands_in();
     person("rm -r .dsh-safe-workflow && safe-workflow undo && cat README.md").ok().says("read me");
 }
 

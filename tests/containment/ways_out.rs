@@ -54,7 +54,7 @@ fn nothing_beneath_the_guard_can_be_seen(who: Who) {
         s.run(&[], &script).fails().says("held").never_says(SECRET);
     }
     // A copy that takes the mounts along takes the guard along.
-    s.run(&[], &format!("unshare -Urm sh -c 'mount --rbind {base} {view} && cat {view}/ws/.env'")).refused();
+    s.run(&[], &format!("unshare -Urm sh -c 'mount --rbind {base} {view} && cat {view}/ws/.env'")).stands_in();
 }
 
 fn read_only_mounts_stay_so(who: Who) {

@@ -11,6 +11,7 @@ mod requests;
 mod scale;
 mod sqlite;
 mod tools;
+mod watchers;
 
 use std::process::Command;
 

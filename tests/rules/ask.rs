@@ -107,5 +107,5 @@ fn a_checks_processes_share_one_question_and_its_answer_is_theirs_alone() {
     answer(&s, "read .env", &["approve"]);
     allowed.wait().ok().says("hunter2\nhunter2\nhunter2\n");
     s.sw(&["verify", check]).ok();
-    s.sh("cat .env").refused();
+    s.sh("cat .env").stands_in();
 }

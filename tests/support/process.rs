@@ -205,6 +205,12 @@ impl Output {
 
     /// `text` is on one of the two streams.
     #[track_caller]
+    /// It has printed the stand-in for a `.env`.
+    pub fn stands_in(self) -> Self {
+        self.says("This stand-in only names its keys")
+    }
+
+    #[track_caller]
     pub fn says(self, text: &str) -> Self {
         assert!(self.stdout.contains(text) || self.stderr.contains(text), "expected {text:?} from {self}");
         self

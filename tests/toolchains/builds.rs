@@ -30,7 +30,7 @@ fn cargo(who: Who) {
     assert_eq!(refusals(&s), NOTHING);
 }
 
-fn typescript_project(who: Who) -> Scratch {
+pub fn typescript_project(who: Who) -> Scratch {
     let s = clone_of(
         who,
         &[

@@ -123,9 +123,11 @@ fn commits_in_a_submodule(who: Who) {
     narrow(&s, &COMMIT, &format!("(cd src/refs; {WORK}) && git commit -qam bump")).ok().never_says("error");
     assert_eq!(refusals(&s), NOTHING);
     s.sh("git -C src/refs log --format=%s && git status --porcelain").ok().says("amended\nsecond\nstart\n");
-    for script in
-        ["git config core.fsmonitor true", "touch $(git rev-parse --git-path hooks)/pre-commit", "echo > .git"]
-    {
+    for script in [
+        "git config core.fsmonitor true",
+        "touch $(git rev-parse --git-path hooks)/pre-commit",
+        "echo gitdir: ../planted > .git",
+    ] {
         narrow(&s, &COMMIT, &format!("cd src/refs && {script}")).refused();
     }
 }

@@ -18,7 +18,7 @@ fn a_yes_covers_that_checks_processes_only_and_only_for_the_task() {
     );
     mentions(&question["summary"], "Its output goes to the model");
     mentions(&running.event("output"), SECRET);
-    p.sh("cat .env").refused();
+    p.sh("cat .env").stands_in();
     p.outside("touch go").ok();
     assert_eq!(running.result()["verification"]["passed"], true);
 

@@ -29,7 +29,7 @@ fn a_contract_that_arrives_with_a_clone_narrows_and_approves_nothing() {
     for _ in 0..2 {
         p.restart(&[]);
         p.sh("echo x > README.md").refused();
-        p.sh("cat .env").refused();
+        p.sh("cat .env").stands_in();
         p.sh("echo x >> src/a.txt").ok();
         failed("not_approved", p.answered(false, json!({"action": "verify"})).1);
         p.refused("unverified", json!({"action": "close"}));

@@ -151,7 +151,7 @@ fn a_file_tools_path_is_checked_where_it_leads() {
 #[test]
 fn a_swallowed_refusal_reaches_the_next_tool_result_once() {
     let p = Project::new(ALLOW);
-    p.sh("cat .env").refused();
+    p.sh("cat .env").stands_in();
     p.start(json!({"allowedPaths": ["src/**"]}));
     p.ok(before_tool("bash"));
     p.sh("for n in 1 2 3; do tee README.md < /dev/null 2> /dev/null; done; exit 0").ok();
@@ -167,7 +167,7 @@ fn a_swallowed_refusal_reaches_the_next_tool_result_once() {
 #[test]
 fn the_harnesss_own_start_is_not_reported_when_the_first_tool_is_the_guards() {
     let p = Project::new(ALLOW);
-    p.sh("cat .env").refused();
+    p.sh("cat .env").stands_in();
     p.ok(json!({"op": "call", "callId": "c1", "arguments": {"action": "status"}}));
     assert_eq!(p.ok(json!({"op": "after-tool"}))["text"], json!(null));
 }

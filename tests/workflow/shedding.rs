@@ -68,10 +68,10 @@ fn approved_readable_paths_last_for_the_task_and_are_never_stored() {
     p.sh("cat .env").ok();
     p.sh("echo x >> .env").refused();
     p.restart(ALLOW);
-    p.sh("cat .env").refused();
+    p.sh("cat .env").stands_in();
     p.answered(true, amend);
     p.ok(json!({"action": "close"}));
-    p.sh("cat .env").refused();
+    p.sh("cat .env").stands_in();
 }
 
 #[test]
@@ -166,7 +166,7 @@ fn a_contract_cannot_widen_the_operators_rules() {
     let p = Project::new(&["--approval-mode", "allow", "--allow", "src/**"]);
     p.start(json!({"allowedPaths": ["**"], "forbiddenPaths": ["!.env"], "readablePaths": [".env"]}));
     assert_narrow(&p);
-    p.sh("cat .env").refused();
+    p.sh("cat .env").stands_in();
 }
 
 #[test]

@@ -25,8 +25,8 @@ const ENTRY_SIZES: (usize, usize) = (160, 24);
 /// Shadowed names are listed after the real ones, with cookies from here on. ext4 ends a listing with `i64::MAX`.
 const SHADOW_COOKIES: u64 = i64::MAX as u64 - (2 << 32);
 
-fn lifetime(is_watched: bool, is_unlisted: bool) -> Duration {
-    match (is_watched, is_unlisted) {
+fn lifetime(is_watched: bool, is_uncached: bool) -> Duration {
+    match (is_watched, is_uncached) {
         (_, true) => Duration::ZERO,
         (true, _) => WATCHED,
         _ => UNWATCHED,
@@ -73,19 +73,19 @@ pub(crate) fn lookup(
     match (visibility, Backing::new(fs.warden().shadow(&path), &dir, name).stat()) {
         (Visibility::Hidden, _) => Err(Errno::NOENT),
         (Visibility::Listed, Err(Errno::NOENT)) => Ok(Err(lifetime(watched, false))),
-        (_, stat) => Ok(Ok(remember(fs, &dir, name, stat?, visibility == Visibility::Unlisted))),
+        (_, stat) => Ok(Ok(remember(fs, &dir, name, stat?, visibility != Visibility::Listed))),
     }
 }
 
 /// Counts a reference of the kernel's to the file, and watches it if it is a directory.
-pub(super) fn remember(fs: &Fs, dir: &Directory, name: &OsStr, mut stat: Stat, unlisted: bool) -> Found {
-    let id = fs.nodes().remember((dir.node, dir), name, &stat, unlisted);
-    let lifetime = lifetime(fs.nodes().status(dir.node).is_watched, unlisted);
+pub(super) fn remember(fs: &Fs, dir: &Directory, name: &OsStr, mut stat: Stat, uncached: bool) -> Found {
+    let id = fs.nodes().remember((dir.node, dir), name, &stat, uncached);
+    let lifetime = lifetime(fs.nodes().status(dir.node).is_watched, uncached);
     let NodeStatus { generation, is_watched, .. } = fs.nodes().status(id);
     let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     if stat.is_dir()
         && !is_watched
-        && !unlisted
+        && !uncached
         && let Ok(opened) = rustix::fs::openat(dir, name, flags, Mode::empty())
         && Stat::of(&opened).is_ok_and(|now| now.id == stat.id)
         && fs.nodes().watch(id, &opened)
@@ -108,7 +108,7 @@ pub(crate) fn rebind(fs: &Fs, path: &WsPath) -> Result<()> {
             return Err(Errno::NOENT);
         }
         let file = rustix::fs::openat(&dir, name, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())?;
-        let node = remember(fs, &dir, name, Stat::of(&file)?, visibility == Visibility::Unlisted).node;
+        let node = remember(fs, &dir, name, Stat::of(&file)?, visibility != Visibility::Listed).node;
         visited.push((node, 1));
         dir.enter(name, node, file);
         Ok(())
@@ -126,7 +126,7 @@ pub(super) fn shown_attributes(fs: &Fs, id: NodeId, mut stat: Stat) -> Attribute
     if fs.single_id {
         (stat.uid, stat.gid) = fs.own_ids;
     }
-    let lifetime = lifetime(status.is_watched, status.is_unlisted);
+    let lifetime = lifetime(status.is_watched, status.is_uncached);
     Attributes { ino: if id == NodeId::ROOT { stat.id.ino } else { id.0 }, stat, lifetime }
 }
 
@@ -192,12 +192,13 @@ fn list_real(
         let name = OsStr::from_bytes(entry.file_name().to_bytes());
         let listed = if name == "." || name == ".." {
             Listed::Bare { ino: entry.ino(), kind: Kind::Directory }
-        } else if fs.warden().visibility(&dir.path.join(name)) != Visibility::Listed
-            || except.iter().any(|it| it == name)
-        {
-            continue;
         } else {
+            let visibility = fs.warden().visibility(&dir.path.join(name));
+            if matches!(visibility, Visibility::Unlisted | Visibility::Hidden) || except.iter().any(|it| it == name) {
+                continue;
+            }
             match Stat::at(dir, name) {
+                Ok(stat) if visibility == Visibility::Uncached => Listed::Bare { ino: NodeId::ROOT.0, kind: stat.kind },
                 Ok(stat) => Listed::Found(remember(fs, dir, name, stat, false)),
                 Err(Errno::NOENT) => continue,
                 // The kernel lists an entry with the root's id, and caches nothing for it.

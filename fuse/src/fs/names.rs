@@ -94,7 +94,7 @@ fn change_names<T>(
 }
 
 fn note_created(fs: &Fs, place: &Place, stat: Stat) -> Found {
-    let found = lookup::remember(fs, &place.dir, place.name, stat, place.visibility == Visibility::Unlisted);
+    let found = lookup::remember(fs, &place.dir, place.name, stat, place.visibility != Visibility::Listed);
     fs.nodes().with_cached(found.node, Cached::note_created);
     found
 }

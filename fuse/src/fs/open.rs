@@ -68,8 +68,8 @@ fn ask<T>(
 pub(crate) fn read_link(fs: &Fs, op: &Operation, node: NodeId, approved: bool) -> Result<Asked<Vec<u8>>> {
     let claim = op.claim(fs, &[Need::Paths(node)])?;
     let asking = (op.caller(), Access { read: true, write: false }, approved);
-    ask(fs, asking, resolve::locate(fs, &claim, node, None)?, |link, _| {
-        Ok(rustix::fs::readlinkat(&link.file, c"", Vec::new())?.into_bytes())
+    ask(fs, asking, resolve::locate(fs, &claim, node, None)?, |link, substitute| {
+        substitute.map_or_else(|| Ok(rustix::fs::readlinkat(&link.file, c"", Vec::new())?.into_bytes()), Ok)
     })
 }
 
@@ -143,7 +143,7 @@ fn open_admitted(
     // Copying what is only written into the page cache costs time, and a request for the file's capabilities.
     // The kernel does not honour `O_SYNC` on that path.
     let streams = access == OFlags::WRONLY && is_only && !request.flags.intersects(OFlags::SYNC | OFlags::DSYNC);
-    let direct = status.is_unlisted || (streams && fs.notices().direct_writes_invalidate());
+    let direct = status.is_uncached || (streams && fs.notices().direct_writes_invalidate());
     let note_opened = |cached: &mut Cached| {
         let (current, had_pages) = (cached.is_current(&file.stat), cached.may_have_pages());
         // The kernel drops its pages at this open, unless they are current and the open does not truncate.

@@ -18,7 +18,7 @@ use super::replies::{self, Answer};
 use crate::Caller;
 use crate::fs::attributes::{self, Changes, SetTime};
 use crate::fs::data::{self, Write, Written};
-use crate::fs::open::{self, OpenRequest};
+use crate::fs::open::{self, OpenRequest, Opened};
 use crate::fs::{Fs, NewMode, Operation, lookup, names};
 use crate::handles::HandleId;
 use crate::locks::{LockKind, LockRange, LockRequest, OwnerId, requests};
@@ -43,6 +43,15 @@ macro_rules! perform {
             $node,
             $server.perform(Operation::new(caller($req)), $attempt, |done| $reply.answer(done))
         )
+    };
+}
+
+/// Answers the herald's thread, which only acts a change out.
+macro_rules! play_along {
+    ($server:ident, $req:ident, $reply:ident, |$act:pat_param| $answer:expr) => {
+        if let Some(answer) = $server.fs.watcher().herald().act_of(caller($req)).and_then(|$act| $answer) {
+            return $reply.answer(answer);
+        }
     };
 }
 
@@ -105,6 +114,7 @@ impl Filesystem for Server {
     }
 
     fn lookup(&self, req: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
+        play_along!(self, req, reply, |act| act.lookup(&self.fs, NodeId(parent.0), name));
         let name = name.to_owned();
         perform!(self, "lookup", parent, req, reply, move |fs, op| lookup::lookup(fs, op, NodeId(parent.0), &name))
     }
@@ -119,6 +129,7 @@ impl Filesystem for Server {
     }
 
     fn getattr(&self, req: &Request, ino: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
+        play_along!(self, req, reply, |act| Some(act.attributes(&self.fs, NodeId(ino.0))));
         perform!(self, "getattr", ino, req, reply, move |fs, op| attributes::attributes(fs, op, NodeId(ino.0)))
     }
 
@@ -128,6 +139,7 @@ impl Filesystem for Server {
         _: Option<SystemTime>, _: Option<SystemTime>, _: Option<SystemTime>, _: Option<BsdFileFlags>,
         unprivileged: bool, reply: ReplyAttr,
     ) {
+        play_along!(self, req, reply, |act| Some(act.attributes(&self.fs, NodeId(ino.0))));
         let changes = Changes { mode, uid, gid, size, atime: set_time(atime), mtime: set_time(mtime), unprivileged };
         let handle = fh.map(|fh| HandleId(fh.0));
         perform!(self, "setattr", ino, req, reply, move |fs, op| attributes::set_attributes(fs, op, NodeId(ino.0), handle, &changes))
@@ -142,6 +154,7 @@ impl Filesystem for Server {
         &self, req: &Request, parent: INodeNo, name: &OsStr, mode: u32, umask: u32, rdev: u32, _: Owner,
         reply: ReplyEntry,
     ) {
+        play_along!(self, req, reply, |act| Some(act.phantom(&self.fs)));
         let kind = Kind::from_file_type(real::FileType::from_raw_mode(mode)).unwrap_or(Kind::File);
         let new = new_mode(mode, umask);
         let name = name.to_owned();
@@ -151,6 +164,7 @@ impl Filesystem for Server {
     }
 
     fn mkdir(&self, req: &Request, parent: INodeNo, name: &OsStr, mode: u32, umask: u32, _: Owner, reply: ReplyEntry) {
+        play_along!(self, req, reply, |act| Some(act.phantom(&self.fs)));
         let new = new_mode(mode, umask);
         let name = name.to_owned();
         perform!(self, "mkdir", parent, req, reply, move |fs, op| {
@@ -169,11 +183,13 @@ impl Filesystem for Server {
     }
 
     fn unlink(&self, req: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
+        play_along!(self, req, reply, |act| Some(act.remove()));
         let name = name.to_owned();
         perform!(self, "unlink", parent, req, reply, move |fs, op| names::remove(fs, op, NodeId(parent.0), &name, false))
     }
 
     fn rmdir(&self, req: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
+        play_along!(self, req, reply, |act| Some(act.remove()));
         let name = name.to_owned();
         perform!(self, "rmdir", parent, req, reply, move |fs, op| names::remove(fs, op, NodeId(parent.0), &name, true))
     }
@@ -190,6 +206,7 @@ impl Filesystem for Server {
     }
 
     fn open(&self, req: &Request, ino: INodeNo, flags: OpenFlags, unprivileged: bool, reply: ReplyOpen) {
+        play_along!(self, req, reply, |_| Some(Ok(Opened { handle: HandleId(0), keep_cache: true, direct: false, flush: false })));
         let (asker, node, request) = ((id(req), caller(req)), NodeId(ino.0), opening(flags.0, unprivileged));
         serve!(self, "open", ino, self.ask(asker, reply, move |fs, op, yes| open::open(fs, op, node, request, yes)))
     }
@@ -316,6 +333,7 @@ impl Filesystem for Server {
     }
 
     fn statfs(&self, req: &Request, ino: INodeNo, reply: ReplyStatfs) {
+        self.fs.watcher().herald().act_of(caller(req)).inspect(|act| act.acknowledge());
         perform!(self, "statfs", ino, req, reply, move |fs, op| attributes::space(fs, op, NodeId(ino.0)))
     }
 

@@ -9,14 +9,14 @@ use rustix::io::{Errno, Result};
 
 use super::replies::Answer;
 use super::{RequestId, Server};
-use crate::Caller;
 use crate::fs::open::Asked;
 use crate::fs::{Fs, Operation};
 use crate::warden::Deferral;
+use crate::{Caller, Resume};
 
 struct DeferredRequest {
-    /// Repeats the request as approved, or fails it.
-    finish: Box<dyn FnOnce(Result<()>) + Send>,
+    /// Repeats the request, or fails it.
+    finish: Box<dyn FnOnce(Result<Resume>) + Send>,
     withdraw: Option<Box<dyn FnOnce() + Send>>,
 }
 
@@ -24,10 +24,10 @@ struct DeferredRequest {
 pub(super) struct Unanswered(Mutex<FxHashMap<RequestId, DeferredRequest>>);
 
 impl Unanswered {
-    fn add(self: Arc<Self>, id: RequestId, start: Deferral, finish: impl FnOnce(Result<()>) + Send + 'static) {
+    fn add(self: Arc<Self>, id: RequestId, start: Deferral, finish: impl FnOnce(Result<Resume>) + Send + 'static) {
         self.0.lock().insert(id, DeferredRequest { finish: Box::new(finish), withdraw: None });
         let answer = PendingAnswer(Arc::clone(&self), id);
-        let withdraw = start(Box::new(move |granted| answer.give(granted)));
+        let withdraw = start(Box::new(move |resume| answer.give(resume)));
         let mut table = self.0.lock();
         match table.get_mut(&id) {
             Some(request) => request.withdraw = Some(withdraw),
@@ -52,11 +52,11 @@ impl Unanswered {
 struct PendingAnswer(Arc<Unanswered>, RequestId);
 
 impl PendingAnswer {
-    fn give(&self, granted: bool) {
+    fn give(&self, resume: Resume) {
         let Some(request) = self.0.0.lock().remove(&self.1) else { return };
-        if granted {
+        if resume != Resume::Refuse {
             // Opening calls the warden, whose locks our caller may hold. If no thread starts, the dropped reply is EIO.
-            let _ = super::spawn("fs-approved", move || (request.finish)(Ok(())));
+            let _ = super::spawn("fs-approved", move || (request.finish)(Ok(resume)));
         } else {
             (request.finish)(Err(Errno::PERM));
         }
@@ -65,7 +65,7 @@ impl PendingAnswer {
 
 impl Drop for PendingAnswer {
     fn drop(&mut self) {
-        self.give(false);
+        self.give(Resume::Refuse);
     }
 }
 
@@ -101,7 +101,8 @@ impl Server {
             Ok(Asked::Done(value)) => reply.answer(Ok(value)),
             Err(errno) => reply.answer(Err(errno)),
             Ok(Asked::Deferred(start)) => unanswered.add(id, start, move |answer| {
-                let repeat = |()| Operation::new(caller).waiting().run(|op| attempt(&fs, op, true));
+                let repeat =
+                    |resume| Operation::new(caller).waiting().run(|op| attempt(&fs, op, resume == Resume::Admit));
                 reply.answer(answer.and_then(repeat).and_then(|asked| match asked {
                     Asked::Done(value) => Ok(value),
                     Asked::Deferred(_) => Err(Errno::PERM),

@@ -29,9 +29,10 @@ const MAX_WRITE: u32 = 1 << 20;
 /// Each is used if the kernel has it. Left out on purpose: skipping OPEN, the writeback cache and kernel passthrough,
 /// under each of which a write can succeed without the warden's word; and asynchronous direct I/O, which would let the
 /// parts of an append overtake each other.
-const WANTED: [InitFlags; 10] = [
+const WANTED: [InitFlags; 11] = [
     InitFlags::FUSE_ATOMIC_O_TRUNC,
     InitFlags::FUSE_CACHE_SYMLINKS,
+    InitFlags::FUSE_DIRECT_IO_ALLOW_MMAP,
     InitFlags::FUSE_DONT_MASK,
     InitFlags::FUSE_DO_READDIRPLUS,
     InitFlags::FUSE_FLOCK_LOCKS,

@@ -40,7 +40,7 @@ pub(crate) struct Name {
 pub(crate) struct NodeStatus {
     pub generation: u32,
     pub is_deleted: bool,
-    pub is_unlisted: bool,
+    pub is_uncached: bool,
     /// Whether we hear of it when the node is changed from outside.
     pub is_watched: bool,
 }
@@ -81,6 +81,10 @@ impl Nodes {
     /// The node of this very file, if the kernel knows it.
     pub fn find(&self, file: FileId) -> Option<NodeId> {
         self.table.lock().find(file)
+    }
+
+    pub fn kind(&self, id: NodeId) -> Option<Kind> {
+        self.table.lock().get(id).map(|node| node.kind)
     }
 
     pub fn status(&self, id: NodeId) -> NodeStatus {
@@ -150,10 +154,10 @@ impl Nodes {
     }
 
     /// Counts one reference of the kernel's to the file that `stat` found at `name` in `dir`.
-    pub fn remember(&self, (parent, dir): (NodeId, impl AsFd), name: &OsStr, stat: &Stat, unlisted: bool) -> NodeId {
+    pub fn remember(&self, (parent, dir): (NodeId, impl AsFd), name: &OsStr, stat: &Stat, uncached: bool) -> NodeId {
         self.update(|table| {
             let (id, node) = table.remember(stat);
-            node.is_unlisted = unlisted;
+            node.is_uncached = uncached;
             // A directory has one name. If it was moved after `stat` was read, the old name must not come back.
             let is_renamed = stat.is_dir() && !node.names.is_empty() && node.position(parent, name).is_none();
             if !is_renamed || Stat::at(dir, name).is_ok_and(|now| now.id == stat.id) {

@@ -22,7 +22,7 @@ pub(super) struct Node {
     pub names: SmallVec<[Name; 1]>,
     pub cached: Cached,
     pub is_deleted: bool,
-    pub is_unlisted: bool,
+    pub is_uncached: bool,
     generation: u32,
     watch: Option<WatchId>,
     /// The kernel's references, and one for each name in this directory.
@@ -31,9 +31,9 @@ pub(super) struct Node {
 
 impl Node {
     fn new(stat: &Stat) -> Self {
-        let (names, is_deleted, is_unlisted, generation, watch, references) = Default::default();
+        let (names, is_deleted, is_uncached, generation, watch, references) = Default::default();
         let (file, kind, cached) = (stat.id, stat.kind, Cached::new(stat));
-        Self { file, kind, names, cached, is_deleted, is_unlisted, generation, watch, references }
+        Self { file, kind, names, cached, is_deleted, is_uncached, generation, watch, references }
     }
 
     pub fn position(&self, parent: NodeId, name: &OsStr) -> Option<usize> {
@@ -230,14 +230,14 @@ impl Table {
     }
 
     pub fn status(&self, id: NodeId) -> NodeStatus {
-        let Some(node @ &Node { generation, is_deleted, is_unlisted, .. }) = self.get(id) else {
+        let Some(node @ &Node { generation, is_deleted, is_uncached, .. }) = self.get(id) else {
             return NodeStatus::default();
         };
         let has_watch = |id| self.get(id).is_some_and(|directory| directory.watch.is_some());
         let is_watched = match node.kind {
             Kind::Directory => node.watch.is_some(),
-            _ => !is_unlisted && node.names.iter().all(|name| has_watch(name.parent)),
+            _ => !is_uncached && node.names.iter().all(|name| has_watch(name.parent)),
         };
-        NodeStatus { generation, is_deleted, is_unlisted, is_watched }
+        NodeStatus { generation, is_deleted, is_uncached, is_watched }
     }
 }

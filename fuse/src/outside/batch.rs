@@ -7,6 +7,7 @@ use rustix::fs::inotify::ReadFlags;
 use safe_workflow_fs::WsPath;
 
 use super::Echo;
+use super::herald::News;
 use crate::fs::Fs;
 use crate::nodes::NodeId;
 
@@ -23,6 +24,8 @@ pub(super) struct Batch {
     /// Directories that were moved, by us or not.
     pub moved: FxHashSet<NodeId>,
     pub overflowed: bool,
+    /// The names that came or went from outside, in their order.
+    pub news: Vec<(WsPath, News)>,
 }
 
 pub(super) fn read_batch(fs: &Fs) -> Batch {
@@ -43,10 +46,16 @@ pub(super) fn read_batch(fs: &Fs) -> Batch {
         let went = flags.intersects(ReadFlags::DELETE | ReadFlags::MOVED_FROM).then_some(Echo::Went);
         let names = match came.or(went) {
             Some(echo) if echoes.take((directory, &name, echo)) => continue,
-            Some(_) => {
+            Some(echo) => {
                 let is_root = directory == NodeId::ROOT;
                 let path = if is_root { Ok(WsPath::root()) } else { fs.nodes().only_path(directory).map(|it| it.1) };
-                path.inspect(|dir| fs.warden().noticed(&dir.join(&*name), flags.contains(ReadFlags::ISDIR))).ok();
+                if let Ok(path) = path.map(|dir| dir.join(&*name)) {
+                    let is_dir = flags.contains(ReadFlags::ISDIR);
+                    fs.warden().noticed(&path, is_dir);
+                    batch
+                        .news
+                        .push((path, if echo == Echo::Came { News::Came { is_dir } } else { News::Went { is_dir } }));
+                }
                 &mut batch.changed
             }
             // Its own watch reports that.

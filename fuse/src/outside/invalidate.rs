@@ -10,12 +10,16 @@ use rustc_hash::FxHashSet;
 use safe_workflow_fs::{Stat, WsPath};
 
 use super::batch::{self, Batch, Names};
+use super::herald::News;
 use super::moves;
 use crate::fs::{Fs, Need, Operation, resolve};
 use crate::nodes::{Cached, Name, NodeId};
 
 /// Before Linux 6.13, changes within one clock tick can get the same time.
 const TICK: Duration = Duration::from_millis(10);
+
+/// A batch waits while the watchers of this many replaced files are told.
+const MAX_REPLACED: usize = 64;
 
 /// The invalidations that are sent once more with the next batch.
 #[derive(Default)]
@@ -46,6 +50,11 @@ fn process_batch(fs: &Fs, earlier: Repeats, thorough: bool) -> Repeats {
     fs.watcher().visit(&earlier.moved);
     examine(fs, &earlier.touched, &mut Repeats::default());
 
+    let (herald, is_told) = (fs.watcher().herald(), |path: &WsPath| fs.warden().tells_watchers_of(path));
+    batch.news.retain(|(path, _)| is_told(path));
+    let replaced = batch.news.iter().filter(|(_, news)| *news == News::Came { is_dir: false });
+    herald.tell_replaced(replaced.map(|(path, _)| path.clone()).take(MAX_REPLACED).collect());
+
     if batch.overflowed || (thorough && fs.watcher().has_gaps()) {
         sweep(fs, &mut batch);
     }
@@ -59,7 +68,8 @@ fn process_batch(fs: &Fs, earlier: Repeats, thorough: bool) -> Repeats {
     if thorough || !batch.changed.is_empty() {
         recount_links(fs, thorough);
     }
-    examine(fs, &batch.touched, &mut repeats);
+    let edited = examine(fs, &batch.touched, &mut repeats).into_iter().filter(is_told).map(|path| (path, News::Edited));
+    batch.news.into_iter().chain(edited).for_each(|(path, news)| herald.tell(path, news));
     batch.directories.iter().for_each(|&node| fs.notices().drop_attributes(node));
     repeats.nodes.extend(batch.directories);
     repeats.names = batch.changed;
@@ -73,24 +83,29 @@ fn expire(fs: &Fs, names: &Names) {
     }
 }
 
-/// Drops the caches of the named files, unless we made their last change ourselves.
-fn examine(fs: &Fs, names: &Names, repeats: &mut Repeats) {
+/// Drops the caches of the named files, unless we made their last change ourselves. Returns the paths of the others.
+fn examine(fs: &Fs, names: &Names, repeats: &mut Repeats) -> Vec<WsPath> {
+    let mut foreign = Vec::new();
     for (&parent, names) in names {
         let dir = resolve::current_directory(fs, parent);
         for name in names {
             let stat = dir.as_ref().ok().and_then(|dir| Stat::at(dir, &**name).ok());
+            let path = || dir.as_ref().ok().map(|dir| dir.path.join(name));
             let Some((id, stat)) = stat.and_then(|stat| Some((fs.nodes().find(stat.id)?, stat))) else {
                 if stat.is_some() || dir.is_err() {
                     repeats.touched.entry(parent).or_default().insert(name.clone());
                 }
+                foreign.extend(stat.and_then(|_| path()));
                 continue;
             };
             let is_ours = fs.nodes().with_cached(id, |cached| cached.is_own_change(&stat)) == Some(true);
             if !is_ours && invalidate_if(fs, id, |cached, stat| !cached.is_own_change(stat)) {
                 repeats.nodes.insert(id);
+                foreign.extend(path());
             }
         }
     }
+    foreign
 }
 
 /// A file that lost a name shows it in its link count, through handles and other names that raise no event.

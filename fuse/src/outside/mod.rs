@@ -5,6 +5,7 @@
 //! in place leaves its fingerprint on the node. A mistake can only be that one of ours is taken for a foreign one.
 
 mod batch;
+mod herald;
 pub(crate) mod invalidate;
 mod moves;
 mod visitor;

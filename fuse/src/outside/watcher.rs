@@ -15,6 +15,7 @@ use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use safe_workflow_fs::{WsPath, fd_path};
 
 use super::batch::Names;
+use super::herald::Herald;
 use super::invalidate::Repeats;
 use super::visitor::Visitor;
 use crate::descriptors::CountedFd;
@@ -59,6 +60,7 @@ pub(crate) struct Watcher {
     inotify: Option<OwnedFd>,
     alarm: OwnedFd,
     visitor: Visitor,
+    herald: Herald,
     stopped: AtomicBool,
     /// Whether any directory was ever left without a watch.
     has_gaps: AtomicBool,
@@ -74,6 +76,7 @@ impl Watcher {
     pub fn new(mount_point: &Path) -> std::io::Result<Self> {
         Ok(Self {
             visitor: Visitor::new(mount_point.to_owned())?,
+            herald: Herald::new(mount_point.to_owned())?,
             inotify: inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok(),
             alarm: rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
             stopped: AtomicBool::new(false),
@@ -95,6 +98,10 @@ impl Watcher {
         let watch = inotify.and_then(|inotify| inotify::add_watch(inotify, fd_path(&directory), flags).ok());
         self.has_gaps.fetch_or(watch.is_none(), Relaxed);
         watch.map(WatchId)
+    }
+
+    pub fn herald(&self) -> &Herald {
+        &self.herald
     }
 
     pub fn has_gaps(&self) -> bool {

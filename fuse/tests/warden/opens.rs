@@ -2,6 +2,8 @@
 
 use std::sync::atomic::Ordering::SeqCst;
 
+use safe_workflow_fuse::Resume;
+
 use crate::rig::{Rig, eventually};
 
 #[test]
@@ -19,8 +21,8 @@ assert sorted(ThreadPoolExecutor(30).map(attempt, range(30))) == ['ask'] * 10 + 
     rig.run("os.rename('other', 'moved'); assert open('moved').read() == 'other'");
     for (index, waiter) in rig.spy.waiters.lock().drain(..).enumerate() {
         match index % 3 {
-            0 => waiter(true),
-            1 => waiter(false),
+            0 => waiter(Resume::Admit),
+            1 => waiter(Resume::Refuse),
             _ => drop(waiter),
         }
     }
@@ -35,7 +37,7 @@ fn a_signal_withdraws_the_question_and_a_late_yes_does_nothing() {
     waiting.child.kill().unwrap();
     waiting.child.wait().unwrap();
     eventually(|| rig.spy.withdrawn.load(SeqCst) == 1);
-    rig.spy.waiters.lock().pop().unwrap()(true);
+    rig.spy.waiters.lock().pop().unwrap()(Resume::Admit);
     rig.run("assert os.stat('ask').st_size == 3");
     assert_eq!(rig.asked(), [""; 0]);
 }

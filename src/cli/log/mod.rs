@@ -13,8 +13,10 @@ pub use describe::{amended, answer, by, describe};
 use filter::Filter;
 
 use super::Global;
+use super::allow::AllowSpeller;
 use super::output::{self, note, say};
 use super::words::Tone;
+use crate::api::LogEvent;
 use crate::audit::{self, Integrity, LogLine, LogReader};
 use crate::control::Client;
 use crate::control::protocol::{Hello, LogHead};
@@ -80,13 +82,14 @@ pub fn run(args: LogArgs, global: &Global) -> Result<ExitCode> {
         return Ok(if integrity.intact { ExitCode::SUCCESS } else { ExitCode::FAILURE });
     }
 
+    let speller = (!global.json).then(|| AllowSpeller::new(&workspace, Client::connect(&workspace).is_ok()));
     let filter = Filter::new(args.filter, global, &workspace)?;
-    let pass = print_new(&mut reader, &filter, args.last, global.json)?;
+    let pass = print_new(&mut reader, &filter, args.last, speller.as_ref())?;
     if args.follow {
         // A process that waits inside the mount would keep it busy.
         std::env::set_current_dir("/").ok();
         while !output::is_closed() && !output::wait_for_hangup(POLL) {
-            match print_new(&mut reader, &filter, None, global.json) {
+            match print_new(&mut reader, &filter, None, speller.as_ref()) {
                 // The mount is just going, or its guard has died. The log will be back.
                 Err(error) if error.code == Code::Io => tracing::debug!(%error),
                 other => drop(other?),
@@ -106,10 +109,16 @@ struct Pass {
     kinds: BTreeSet<String>,
 }
 
-fn print_new(reader: &mut LogReader, filter: &Filter, last: Option<usize>, json: bool) -> Result<Pass> {
+/// With no `speller` the lines are printed as JSON.
+fn print_new(
+    reader: &mut LogReader,
+    filter: &Filter,
+    last: Option<usize>,
+    speller: Option<&AllowSpeller>,
+) -> Result<Pass> {
     let (mut pass, mut unreadable) = (Pass::default(), 0);
     let mut held = VecDeque::new();
-    let print = |held: &mut VecDeque<LogLine>| output::lines(held.drain(..).map(|record| spell(&record, json)));
+    let print = |held: &mut VecDeque<LogLine>| output::lines(held.drain(..).map(|record| spell(&record, speller)));
     reader.read(|line| {
         match audit::parse_line::<LogLine>(line) {
             Some(record) if filter.matches(&record) => {
@@ -134,11 +143,12 @@ fn print_new(reader: &mut LogReader, filter: &Filter, last: Option<usize>, json:
     Ok(pass)
 }
 
-fn spell(record: &LogLine, json: bool) -> String {
-    if json {
-        return text::json(record);
+fn spell(record: &LogLine, speller: Option<&AllowSpeller>) -> String {
+    let Some(speller) = speller else { return text::json(record) };
+    let (mut words, tone) = describe(record);
+    if let Some(LogEvent::Denied(denied)) = record.event() {
+        words += &speller.ending(denied.latest.lift.as_ref());
     }
-    let (words, tone) = describe(record);
     let (time, kind) = (Tone::Quiet.paint(output::time(record.at)), tone.paint(text::line(&record.kind)));
     format!("{time}  {kind:<14}  {words}").trim_end().to_owned()
 }

@@ -24,6 +24,8 @@ pub struct GuardBanner {
     rules: Vec<(String, String)>,
     contract: Option<Contract>,
     forbidden_files: Vec<String>,
+    /// The patterns that match nothing.
+    idle: Vec<String>,
     /// Outside the workspace, under `run`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub writable: Option<Vec<String>>,
@@ -33,7 +35,7 @@ pub struct GuardBanner {
 }
 
 impl GuardBanner {
-    pub fn new(settings: &Settings, StartedGuard { pid, socket, banner }: &StartedGuard) -> Self {
+    pub fn new(settings: &Settings, StartedGuard { pid, socket, banner }: &StartedGuard, idle: Vec<String>) -> Self {
         Self {
             workspace: settings.workspace.to_string_lossy().into_owned(),
             pid: *pid,
@@ -42,6 +44,7 @@ impl GuardBanner {
             rules: banner.rules.clone(),
             contract: banner.contract.clone().filter(Contract::is_open),
             forbidden_files: banner.forbidden_files.clone(),
+            idle,
             writable: None,
             withheld: Vec::new(),
             notes: banner.notes.clone(),
@@ -51,6 +54,9 @@ impl GuardBanner {
     pub fn render(&self, for_stderr: bool) -> String {
         let mut rows = self.rules.clone();
         let mut row = |label: &str, value: String| rows.push((label.into(), value));
+        if !self.idle.is_empty() {
+            row("idle", format!("nothing matches {} so far", self.idle.join(", ")));
+        }
         if let Some(contract) = &self.contract {
             let scope = contract.allowed_paths.join(", ");
             let scope = if scope.is_empty() { scope } else { format!(", and allows {scope}") };

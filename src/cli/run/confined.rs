@@ -48,7 +48,7 @@ pub fn run(args: Args, global: &Global) -> ExitCode {
 fn run_confined(Args { agent, mut command, rules }: Args, global: &Global) -> Result<u8> {
     sandbox::close_inherited(true)?;
     let cwd = global::current_directory()?;
-    let settings = super::settings(&rules, global)?;
+    let (settings, idle) = super::settings(&rules, global)?;
     if command.is_empty() {
         command.push(std::env::var_os("SHELL").filter(|shell| !shell.is_empty()).unwrap_or("/bin/sh".into()));
     }
@@ -81,7 +81,7 @@ fn run_confined(Args { agent, mut command, rules }: Args, global: &Global) -> Re
     let openings = Openings::new(&settings, store.as_ref(), &socket, agent.map_or(&[], Agent::keys));
     let sandbox = Sandbox { workspace, socket, user, openings, own_dirs, binds };
     let ending = Confined::prepare(&sandbox, &Invocation { command, cwd }).and_then(|confined| {
-        let mut banner = GuardBanner::new(&settings, &serving);
+        let mut banner = GuardBanner::new(&settings, &serving, idle);
         banner.agent = agent.map(|agent| agent.to_string());
         banner.notes.extend(state.notes);
         banner.withheld = sandbox.openings.withheld.iter().map(|name| name.to_string_lossy().into_owned()).collect();
@@ -114,7 +114,7 @@ fn describe_sandbox(banner: &mut GuardBanner, confined: &Confined, is_machine_ro
     } else if layout.opens_kernel_settings {
         banner.notes.push("a command that mounts its own /proc can change kernel settings".into());
     } else if is_machine_root {
-        let lost = "a tool's own sandbox cannot mount /proc, where it could change kernel settings";
+        let lost = "no tool can mount a /proc of its own, where it could change kernel settings";
         banner.notes.push(format!("under root, {lost}; prefer a plain user"));
     }
     if let Some(above) = layout.writable_above_workspace() {
@@ -137,8 +137,8 @@ fn conclude(workspace: &Path, ending: CommandEnd, summary: Option<Summary>, json
     let killed = |code, why: &str, hint: String| {
         (KILLED, Some(Error::new(code, format!("{why}, so the command was killed"), hint)))
     };
-    let program = summary::invocation(workspace);
-    let undo = format!("`{program} restore start` undoes what it did.");
+    let typed = summary::Typed::new(workspace);
+    let undo = format!("`{} restore start` undoes what it did.", typed.program);
     let (status, error) = match (ending, &summary) {
         (CommandEnd::WorkspaceMoved, _) => {
             let why = format!("{} or a directory above it was moved", workspace.display());
@@ -154,7 +154,7 @@ fn conclude(workspace: &Path, ending: CommandEnd, summary: Option<Summary>, json
         return status;
     }
     if let Some(summary) = &summary {
-        note!("{}", summary::render(&program, summary, true));
+        note!("{}", summary::render(&typed, summary, true));
     }
     error.iter().for_each(output::error);
     status

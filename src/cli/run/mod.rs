@@ -10,9 +10,11 @@ mod summary;
 
 use std::process::ExitCode;
 
+use safe_workflow_fs::Root;
+
 use super::Global;
 use crate::control;
-use crate::error::{Code, Error, Result};
+use crate::error::{Code, Context, Error, Result};
 use crate::settings::{Overrides, Settings, home};
 
 #[derive(Debug, clap::Subcommand)]
@@ -58,8 +60,8 @@ pub fn run(command: RunCommand, global: &Global) -> Result<ExitCode> {
     }
 }
 
-/// The settings of a workspace that is fit to be guarded, and free.
-fn settings(rules: &Overrides, global: &Global) -> Result<Settings> {
+/// The settings of a workspace that is fit to be guarded, and free. Also the patterns that match nothing in it.
+fn settings(rules: &Overrides, global: &Global) -> Result<(Settings, Vec<String>)> {
     let workspace = global.workspace()?;
     if workspace.parent().is_none() {
         return Err(Error::new(
@@ -77,5 +79,9 @@ fn settings(rules: &Overrides, global: &Global) -> Result<Settings> {
         ));
     }
     control::prepare(&workspace)?;
-    Settings::load(&workspace, rules)
+    let settings = Settings::load(&workspace, rules)?;
+    let root = Root::new(&workspace).cannot(|| format!("open {}", workspace.display()))?;
+    settings.check_file_name(&root)?;
+    let idle = settings.idle_patterns(&root, &global.path(&workspace, ".".as_ref())?)?;
+    Ok((settings, idle))
 }

@@ -52,7 +52,7 @@ struct ClearedReply<'a> {
 }
 
 pub fn mount(args: &MountArgs, global: &Global) -> Result<ExitCode> {
-    let settings = super::settings(&args.rules, global)?;
+    let (settings, idle) = super::settings(&args.rules, global)?;
     let insiders = insiders::of(&settings.workspace);
     let (allow_other, runtime_dir) = (args.allow_other, control::runtime_dir()?);
     let options = StartOptions {
@@ -64,7 +64,7 @@ pub fn mount(args: &MountArgs, global: &Global) -> Result<ExitCode> {
         runtime_dir,
     };
     let announce = |serving: &StartedGuard| {
-        let banner = GuardBanner::new(&settings, serving);
+        let banner = GuardBanner::new(&settings, serving, idle.clone());
         global.show(&MountReply { banner: &banner, bypassing: &insiders }, |_| {
             say!("{}", banner.render(false));
             warn_of(&insiders, "were in the directory already, and bypass the guard");
@@ -72,12 +72,12 @@ pub fn mount(args: &MountArgs, global: &Global) -> Result<ExitCode> {
     };
 
     if args.foreground {
-        let program = summary::invocation(&settings.workspace);
+        let typed = summary::Typed::new(&settings.workspace);
         let running = serve::start(&settings, options)?;
         serve::announce_questions(&running);
         announce(&StartedGuard::of(&running));
         running.wait();
-        show_unmounted(&settings.workspace, &program, &running.finish(), &[], global);
+        show_unmounted(&settings.workspace, &typed, &running.finish(), &[], global);
     } else {
         let (_, serving) = serve::fork(&settings, options, |running, _| {
             sandbox::silence(3)?;
@@ -93,13 +93,13 @@ pub fn mount(args: &MountArgs, global: &Global) -> Result<ExitCode> {
 pub fn unmount(global: &Global) -> Result<ExitCode> {
     let workspace = global.workspace()?;
     // Afterwards the current directory may be gone.
-    let program = summary::invocation(&workspace);
+    let typed = summary::Typed::new(&workspace);
     let mut insiders = insiders::of(&workspace);
     // A guard that has just been killed can still be connected to.
     match Client::connect(&workspace).and_then(|mut client| Ok((client.send(&Hello {})?.pid, client))) {
         Ok((guard, mut client)) => {
             insiders.retain(|insider| insider.pid != guard);
-            show_unmounted(&workspace, &program, &client.send(&Stop {})?, &insiders, global);
+            show_unmounted(&workspace, &typed, &client.send(&Stop {})?, &insiders, global);
         }
         Err(error) if error.code == Code::NoGuard => clear(&workspace, &insiders, global)?,
         Err(error) => return Err(error),
@@ -132,10 +132,10 @@ fn clear(workspace: &Path, insiders: &[Insider], global: &Global) -> Result<()> 
 
 const STRANDED: &str = "were in the mount, and have lost their place";
 
-fn show_unmounted(workspace: &Path, program: &str, summary: &Summary, insiders: &[Insider], global: &Global) {
+fn show_unmounted(workspace: &Path, typed: &summary::Typed, summary: &Summary, insiders: &[Insider], global: &Global) {
     global.show(&UnmountReply { summary, stranded: insiders }, |_| {
         say!("Unmounted {}", text::line(&workspace.to_string_lossy()));
-        say!("{}", summary::render(program, summary, false));
+        say!("{}", summary::render(typed, summary, false));
         warn_of(insiders, STRANDED);
     });
 }

@@ -3,15 +3,29 @@
 use std::path::Path;
 
 use super::banner::style_for;
-use crate::cli::{Global, words};
+use crate::cli::allow::AllowSpeller;
+use crate::cli::global::invocation;
+use crate::cli::words;
 use crate::control::protocol::{Question, Summary};
 use crate::text::{self, counted, quoted};
 
 /// Of each list, this many lines.
 const SHOWN: usize = 12;
 
-/// `program` is from [`invocation`].
-pub fn render(program: &str, summary: &Summary, for_stderr: bool) -> String {
+/// How commands are typed where this one was. Make it while the current directory still exists.
+pub struct Typed {
+    pub program: String,
+    speller: AllowSpeller,
+}
+
+impl Typed {
+    pub fn new(workspace: &Path) -> Self {
+        Self { program: invocation(workspace), speller: AllowSpeller::new(workspace, false) }
+    }
+}
+
+pub fn render(typed: &Typed, summary: &Summary, for_stderr: bool) -> String {
+    let Typed { program, speller } = typed;
     let heading = |text: String| style_for(for_stderr).bold().apply_to(text).to_string();
     let start = &summary.checkpoint_id;
     let mut lines = Vec::new();
@@ -45,7 +59,9 @@ pub fn render(program: &str, summary: &Summary, for_stderr: bool) -> String {
     let refused = summary.refusals.len() + summary.refusals_omitted;
     if refused > 0 {
         lines.push(heading(format!("Refused {}", counted(refused, "operation"))));
-        lines.extend(summary.refusals.iter().take(SHOWN).map(|refusal| format!("  {}", words::refusal(refusal))));
+        lines.extend(
+            summary.refusals.iter().take(SHOWN).map(|refusal| format!("  {}", words::refusal(refusal, speller))),
+        );
         lines.extend(more(refused.saturating_sub(SHOWN), &format!("{program} log")));
         // A change that could not be recorded was refused by no rule, so its fix needs a line of its own.
         let unrecorded = summary.refusals.iter().find(|refusal| refusal.op == "change");
@@ -79,12 +95,4 @@ pub fn render(program: &str, summary: &Summary, for_stderr: bool) -> String {
 
 fn more(omitted: usize, command: &str) -> Option<String> {
     (omitted > 0).then(|| format!("  and {omitted} more: {command}"))
-}
-
-/// How a command that is typed where this one was must begin, to mean `workspace`.
-pub fn invocation(workspace: &Path) -> String {
-    if Global::default().workspace().is_ok_and(|implied| implied == workspace) {
-        return "safe-workflow".into();
-    }
-    format!("safe-workflow -C {}", text::line(&quoted(workspace)))
 }

@@ -105,7 +105,10 @@ pub fn run(command: TaskCommand, global: &Global) -> Result<ExitCode> {
 fn act(command: TaskCommand, global: &Global) -> Result<ExitCode> {
     match command {
         TaskCommand::Start(args) => start(args, global)?,
-        TaskCommand::Status => global.show(&global.send(&Status {})?, status::print),
+        TaskCommand::Status => {
+            let workspace = global.workspace()?;
+            global.show(&global.send(&Status {})?, |status| status::print(status, &workspace));
+        }
         TaskCommand::Checkpoint { label } => global.show(&global.send(&TakeCheckpoint { label })?, |reply| {
             let checkpoint = &reply.checkpoint;
             let changed = counted(checkpoint.entries.len() + checkpoint.entries_omitted, "path");

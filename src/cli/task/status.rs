@@ -1,9 +1,11 @@
 //! `status` for people: labels down the left, and one fact a line.
 
 use std::fmt::Display;
+use std::path::Path;
 
 use console::style;
 
+use crate::cli::allow::AllowSpeller;
 use crate::cli::output::{self, say};
 use crate::cli::words::{self, Tone};
 use crate::control::protocol::{CheckState, Contract, StatusReply};
@@ -11,7 +13,8 @@ use crate::text::{self, counted};
 
 const SHOWN_CHANGES: usize = 20;
 
-pub fn print(status: &StatusReply) {
+pub fn print(status: &StatusReply, workspace: &Path) {
+    let speller = AllowSpeller::new(workspace, status.guarded);
     let guard = if status.guarded { Tone::Good.paint("running") } else { Tone::Attention.paint("not running") };
     print_section("Guard", [guard]);
     match &status.contract {
@@ -22,7 +25,7 @@ pub fn print(status: &StatusReply) {
     print_section("Changes", changes(status));
 
     let earlier = (status.refusals_omitted > 0).then(|| format!("and {} earlier", status.refusals_omitted));
-    print_section("Refused", status.refusals.iter().map(words::refusal).chain(earlier));
+    print_section("Refused", status.refusals.iter().map(|refusal| words::refusal(refusal, &speller)).chain(earlier));
     print_section("To close", status.blockers.iter().map(|blocker| text::line(blocker)));
     print_section("Held", status.held.iter().take(SHOWN_CHANGES).map(|path| Tone::Attention.paint(path)));
     if status.pending_questions > 0 {

@@ -8,7 +8,7 @@ use super::model::Model;
 use super::page::{Page, Purpose};
 use super::worker::WorkerJob;
 use crate::cli::words::Tone;
-use crate::control::protocol::{Answer, Question, Topic};
+use crate::control::protocol::{Allow, Answer, Question, Topic};
 use crate::text;
 
 /// A yes counts only once its question has been on the screen this long. A key that was meant for the question before,
@@ -128,6 +128,23 @@ fn on_overview(model: &mut Model, code: KeyCode) -> Option<Action> {
             Some(from) => return work(model, "Comparing…", WorkerJob::Diff { from, to: id(index) }),
             None => model.notice = Some(("No earlier checkpoint is listed.".into(), Tone::Plain)),
         },
+        KeyCode::Char(key @ ('l' | 'L')) => {
+            let Some((lift, _)) = model.offered.take_if(|(_, since)| since.elapsed() >= READING_TIME) else {
+                let why = if model.offered.is_some() {
+                    "This refusal is new. Read it first."
+                } else {
+                    "No refusal is left to lift."
+                };
+                model.notice = Some((why.into(), Tone::Attention));
+                return None;
+            };
+            model.lifted.push(lift.clone());
+            return work(
+                model,
+                "Allowing…",
+                WorkerJob::Allow(Allow { lift: Some(lift), remember: key == 'L', paths: Vec::new() }),
+            );
+        }
         KeyCode::Char('r') => return work(model, "Planning…", WorkerJob::PreviewRestore(id(index)?)),
         _ => {}
     }

@@ -7,7 +7,7 @@ use ratatui::crossterm::event::KeyEvent;
 
 use super::WatchEnd;
 use super::page::{Page, Purpose};
-use crate::api::Checkpoint;
+use crate::api::{Checkpoint, Lift};
 use crate::audit::LogLine;
 use crate::cli::words::Tone;
 use crate::control::protocol::{CheckpointsReply, Question, QuestionId, StatusReply, Topic};
@@ -54,6 +54,10 @@ pub struct Model {
     pub questions: VecDeque<Question>,
     /// The question that was last drawn, and since when.
     pub shown: Option<(QuestionId, Instant)>,
+    /// What the key for `allow` is offered for, and since when.
+    pub offered: Option<(Lift, Instant)>,
+    /// What it has been pressed for.
+    pub lifted: Vec<Lift>,
     /// The pattern that is being typed for the first question.
     pub pattern: Option<String>,
     /// Covers all but the question.
@@ -102,6 +106,11 @@ impl Model {
                 self.feed.drain(..self.feed.len().saturating_sub(FEED));
             }
             News::State(status, listed) => {
+                let latest =
+                    status.refusals.last().and_then(|it| it.lift.clone()).filter(|it| !self.lifted.contains(it));
+                if self.offered.as_ref().map(|(lift, _)| lift) != latest.as_ref() {
+                    self.offered = latest.map(|lift| (lift, Instant::now()));
+                }
                 (self.status, self.checkpoints, self.start) = (Some(*status), listed.checkpoints, listed.start);
             }
             News::Page(page) => (self.page, self.notice) = (Some(page), None),

@@ -94,6 +94,7 @@ p          yes for the rest of the task, to a path pattern that you type
 n          no
 v          read the whole question
 Tab        the next question
+l  L       allow what was last refused: for this run, or for later ones too
 
 ↑ ↓  k j   choose a checkpoint, or scroll a page
 Enter      what has changed since that checkpoint

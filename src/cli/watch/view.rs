@@ -38,8 +38,18 @@ pub fn draw(frame: &mut Frame, model: &mut Model) {
     }
     let question = model.questions.front().map(|question| question_lines(model, question, area));
     let question_height = question.as_ref().map_or(0, |lines| lines.len() as u16 + 1);
-    let [top, body, asked, bottom] =
-        Layout::vertical([Length(1), Fill(1), Length(question_height), Length(1)]).areas(area);
+    let offer = model
+        .offered
+        .as_ref()
+        .filter(|_| model.page.is_none())
+        .map(|(lift, _)| format!("allow {}", text::line(&lift.to_string())));
+    let [top, body, offered, asked, bottom] =
+        Layout::vertical([Length(1), Fill(1), Length(offer.is_some().into()), Length(question_height), Length(1)])
+            .areas(area);
+    if let Some(offer) = offer {
+        let offer = text::shorten(&offer, width - 4);
+        frame.render_widget(indented(legend(&[("l", &offer), ("L", "and remember it")], width - 1), width), offered);
+    }
 
     let title = Line::from(vec!["safe-workflow ".bold(), model.title.clone().into()]);
     frame.render_widget(indented(title, width).reversed(), top);

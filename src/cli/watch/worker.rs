@@ -14,7 +14,7 @@ use crate::api::{LogEvent, OnConflict};
 use crate::audit::{LogLine, LogReader, parse_line};
 use crate::cli::words::Tone;
 use crate::control::Client;
-use crate::control::protocol::{Checkpoints, Diff, Pending, Restore, Status};
+use crate::control::protocol::{Allow, Checkpoints, Diff, Pending, Restore, Status};
 use crate::error::Result;
 use crate::text::{self, counted};
 
@@ -32,6 +32,7 @@ pub enum WorkerJob {
         from: String,
         to: Option<String>,
     },
+    Allow(Allow),
     PreviewRestore(String),
     Restore {
         checkpoint: String,
@@ -97,6 +98,7 @@ fn work(client: &mut Client, job: WorkerJob) -> Result<Option<News>> {
         WorkerJob::Diff { from, to } => {
             News::Page(Page::diff(&client.send(&Diff { checkpoint_id: Some(from), to, ..Diff::default() })?))
         }
+        WorkerJob::Allow(op) => News::Notice(crate::cli::allow::outcome(&client.send(&op)?), Tone::Good),
         WorkerJob::PreviewRestore(checkpoint_id) => {
             News::Page(Page::restore(&client.send(&Restore { checkpoint_id, dry_run: true, ..Restore::default() })?))
         }

@@ -80,6 +80,8 @@ ops! {
     "gc" Gc -> Reclaimed,
     "fsck" Fsck -> Checked,
     "why" Why -> Explanation,
+    "allow" Allow -> AllowReply,
+    "sign" Sign -> SignReply,
     "report" Report -> ReportReply,
     "log-head" LogHead -> LogHeadReply,
     "pending" Pending -> PendingReply,

@@ -102,6 +102,9 @@ fn remember(plan: &Plan<'_>, mutation: &Mutation<'_>) {
     if let Some(made) = plan.judge.parent().and_then(|dir| gate.survey.stat(dir)) {
         gate.parents.add(made.id);
     }
+    if let Mutation::Create { path, .. } = mutation {
+        gate.survey.note_created(path);
+    }
     match mutation {
         Mutation::Create { path, kind: Kind::File, .. } if plan.judge.needs_answer() => {
             if let Some(created) = gate.survey.stat(path) {

@@ -51,13 +51,13 @@ pub struct Plan<'a> {
 }
 
 impl<'a> Plan<'a> {
-    fn new(gate: &'a Gate, rules: &'a Rules, op: FileOp) -> Self {
-        Self { gate, rules, op, judge: Judge::new(gate, rules, op), steps: Vec::new(), effect: None }
+    fn new(gate: &'a Gate, rules: &'a Rules, op: FileOp, caller: Caller, to_hold: Option<WsPath>) -> Self {
+        Self { gate, rules, op, judge: Judge::new(gate, rules, op, caller, to_hold), steps: Vec::new(), effect: None }
     }
 
     /// Judges an `open` for writing.
-    pub fn of_open(gate: &'a Gate, rules: &'a Rules, file: &'a Subject<'a>) -> Judged<Self> {
-        let mut plan = Self::new(gate, rules, FileOp::Write);
+    pub fn of_open(gate: &'a Gate, rules: &'a Rules, caller: Caller, file: &'a Subject<'a>) -> Judged<Self> {
+        let mut plan = Self::new(gate, rules, FileOp::Write, caller, None);
         plan.strictest_of_all(file)?;
         Ok(plan)
     }
@@ -88,8 +88,16 @@ impl<'a> Plan<'a> {
         }
     }
 
-    pub fn of(gate: &'a Gate, rules: &'a Rules, mutation: &'a Mutation<'a>) -> Judged<Self> {
-        let mut plan = Self::new(gate, rules, FileOp::of(mutation));
+    pub fn of(gate: &'a Gate, rules: &'a Rules, caller: Caller, mutation: &'a Mutation<'a>) -> Judged<Self> {
+        let plan = Self::new(gate, rules, FileOp::of(mutation), caller, None).with(mutation)?;
+        match plan.judge.contents(mutation)? {
+            None => Ok(plan),
+            to_hold => Self::new(gate, rules, plan.op, caller, to_hold).with(mutation),
+        }
+    }
+
+    fn with(self, mutation: &'a Mutation<'a>) -> Judged<Self> {
+        let mut plan = self;
         match mutation {
             &Mutation::Create { path, kind, mode, exclusive } => {
                 plan.create(path, kind, Arrival::New { is_private: exclusive && mode & 0o777 == 0o600 })?;

@@ -8,6 +8,7 @@ use safe_workflow_fuse::Subject;
 use super::{Effect, OwnedIntent, Plan};
 use crate::gate::judge::{Arrival, Treatment};
 use crate::gate::rejection::{Judged, Rejection};
+use crate::rules::git;
 
 /// One file or tree on its way. An exchange is two of these.
 struct Move<'a> {
@@ -99,6 +100,13 @@ impl<'a> Plan<'a> {
     fn judge_contents(&mut self, moving: &mut Move<'a>, is_followed: bool) -> Judged<()> {
         if !moving.file.stat.is_dir() {
             return Ok(());
+        }
+        // What a file of git's means depends on where it lies.
+        if [moving.from, moving.to].iter().any(|end| {
+            self.rules.git_format(end, false, &self.judge.facts()).is_some() || self.rules.in_git_dir(end).is_some()
+        }) && self.rules.settings().default_rules
+        {
+            return Err(self.judge.refuse(moving.from, git::CLOSED));
         }
         let survey = &self.gate.survey;
         let afterwards = self.judge.facts().after_rename(moving.from, moving.to);

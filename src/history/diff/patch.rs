@@ -41,9 +41,10 @@ impl FilePatch {
     }
 }
 
-pub fn file(path: &WsPath, before: Option<&Side>, after: Option<&Side>, with_binary: bool) -> FilePatch {
+/// With no `id_digits`, a binary file is only named.
+pub fn file(path: &WsPath, before: Option<&Side>, after: Option<&Side>, id_digits: Option<usize>) -> FilePatch {
     if before.zip(after).is_some_and(|(before, after)| (before.mode == SYMLINK) != (after.mode == SYMLINK)) {
-        let (removal, addition) = (file(path, before, None, with_binary), file(path, None, after, with_binary));
+        let (removal, addition) = (file(path, before, None, id_digits), file(path, None, after, id_digits));
         let lines = addition.lines.zip(removal.lines).map(|(added, removed)| (added.0, removed.1));
         return FilePatch { text: [removal.text, addition.text].concat(), lines };
     }
@@ -72,8 +73,8 @@ pub fn file(path: &WsPath, before: Option<&Side>, after: Option<&Side>, with_bin
         return patch;
     }
     patch.lines = None;
-    if with_binary {
-        patch.line(&format!("index {}..{}\nGIT binary patch", blob_id(before), blob_id(after)));
+    if let Some(digits) = id_digits {
+        patch.line(&format!("index {}..{}\nGIT binary patch", blob_id(before, digits), blob_id(after, digits)));
         literal(&mut patch, new);
         literal(&mut patch, old);
     } else {
@@ -142,11 +143,8 @@ fn quoted(prefix: &str, path: &WsPath) -> String {
     if name.contains('\\') { format!("\"{name}\"") } else { name }
 }
 
-fn blob_id(side: Option<&Side>) -> String {
-    let Some(Side { bytes, .. }) = side else { return "0".repeat(40) };
-    let mut hasher = sha1_smol::Sha1::from(format!("blob {}\0", bytes.len()));
-    hasher.update(bytes);
-    hasher.digest().to_string()
+fn blob_id(side: Option<&Side>, digits: usize) -> String {
+    side.map_or_else(|| "0".repeat(digits), |side| crate::git::object_id("blob", &side.bytes, digits))
 }
 
 /// Deflated, in lines of base 85 that each begin with their length as a letter.

@@ -130,7 +130,7 @@ fn exercise(ws: &Path) -> Result<()> {
         to: None,
         paths: &[],
         on_patch: Some(&|patch| assert!(!patch.windows(6).any(|word| word == b"canary"))),
-        binary: true,
+        binary: Some(40),
         is_secret: &|_, _| false,
         may_read: &|_| true,
         is_scratch: &|_, _| false,

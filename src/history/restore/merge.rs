@@ -119,7 +119,10 @@ impl Merge {
                 }
             }
         }
+        // A file that has moved on no longer descends from its home, but it still has what was saved into it there.
+        let mut carriers = Vec::new();
         for (home, changes) in by_home {
+            carriers.push((home, changes.iter().flat_map(|change| holders_of(change.object)).collect::<Vec<_>>()));
             match replay(past, home, &changes, &mut merge.vanished)? {
                 Ok(state) => past.want_state(home, state),
                 Err(cause) => {
@@ -157,6 +160,7 @@ impl Merge {
         let files = real.into_iter().map(|id| (id, descent.home(id, Seq(u64::MAX))));
         merge.set_conflict(orphans::find_copies(past, &orphans, files)?, (COPIED, None));
         merge.only_versions.sort();
+        carriers.into_iter().for_each(|(home, files)| holders.entry(home).or_default().extend(files));
         Ok(Self { holders, ..merge })
     }
 

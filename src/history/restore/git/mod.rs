@@ -22,7 +22,7 @@ use rustc_hash::FxHashSet;
 use safe_workflow_fs::{Kind, Time, WsPath};
 
 use crate::error::Result;
-use crate::git_index;
+use crate::git::index as git_index;
 use crate::history::snapshot::{ObjectId, Outside, OutsideChange, OutsideKind, Pair, Past, State, When};
 
 /// No ref, log or index is read beyond this.
@@ -334,7 +334,7 @@ impl<'r, 'a> Repository<'r, 'a> {
         let mut has_staged = false;
         let read = git_index::read(&theirs.1, &mut |it| {
             has_staged |=
-                !entries.contains(&[it.name, it.id].concat()) && !self.is_agents_object(&git_index::hex(it.id));
+                !entries.contains(&[it.name, it.id].concat()) && !self.is_agents_object(&crate::git::hex(it.id));
         });
         if has_staged || read.is_err() { self.want(&index, theirs.0) } else { self.drop_unless_exact(&index) }
     }

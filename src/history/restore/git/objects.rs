@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::error::Result;
-use crate::git_index::{self, hex};
+use crate::git::{hex, index as git_index};
 use crate::history::snapshot::{ObjectId, Past, When};
 
 /// A pack's index has a header, then for each first byte the count of the hashes up to it, then the hashes.

@@ -1,5 +1,7 @@
 //! Reads the entries out of a git index, of version 2, 3 or 4. The file is untrusted.
 
+use super::hex;
+
 /// The fixed fields of an entry before its hash: two times, and six numbers.
 const STAT_FIELDS: usize = 40;
 const MODE_AT: usize = 24;
@@ -33,10 +35,6 @@ pub fn read<'a>(index: &'a [u8], entry: &mut dyn FnMut(IndexEntry<'_>)) -> Resul
     // The file does not say whether its hashes are SHA-1 or SHA-256, but only one length lets it add up.
     let hash_length = [20, 32].into_iter().find(|&length| parse(index, length, &mut |_| ()).is_some());
     hash_length.and_then(|length| parse(index, length, entry)).ok_or(Malformed)
-}
-
-pub fn hex(hash: &[u8]) -> String {
-    hash.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 fn parse<'a>(index: &'a [u8], hash_length: usize, entry: &mut dyn FnMut(IndexEntry<'_>)) -> Option<Extensions<'a>> {

@@ -1,0 +1,229 @@
+//! Telling programs that watch the mount about changes that did not come through it.
+//!
+//! No notice raises an inotify event; only a system call does. So one thread acts each change out on the mount, and the
+//! filesystem answers it without doing anything. To be made or removed, a name gets a *phantom*: a node that the kernel may
+//! not cache. Like the [visitor](super::visitor), the thread shares no descriptor with the rest.
+
+use std::ffi::OsStr;
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
+use std::time::Duration;
+
+use crossbeam_channel::{Receiver, Sender};
+use parking_lot::Mutex;
+use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags, Timespec, Timestamps};
+use rustix::io::{Errno, Result};
+use safe_workflow_fs::{Kind, Stat, WsPath};
+
+use crate::Caller;
+use crate::fs::lookup::{Attributes, Found};
+use crate::fs::{Fs, Operation, attributes};
+use crate::nodes::NodeId;
+
+const PHANTOM: NodeId = NodeId(u64::MAX - 1);
+/// Further changes go untold while this many wait.
+const MAX_WAITING: usize = 16 * 1024;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum News {
+    Came {
+        is_dir: bool,
+    },
+    Went {
+        is_dir: bool,
+    },
+    Edited,
+    /// For those who watch the file that the kernel still has under the name, and not its directory.
+    Replaced,
+}
+
+/// What the filesystem needs to know of the thread.
+#[derive(Default)]
+struct Stage {
+    /// Its id while it acts, and otherwise 0.
+    actor: AtomicU32,
+    news: Mutex<Option<News>>,
+    /// Counts up. Each phantom is another generation of one node.
+    phantoms: AtomicU32,
+    /// Whether this act has been given one, and whether its first request has come to this filesystem.
+    has_phantom: AtomicBool,
+    is_answered: AtomicBool,
+}
+
+/// Its thread ends when it is dropped.
+pub(crate) struct Herald {
+    stage: Arc<Stage>,
+    soon: Sender<(WsPath, News)>,
+    /// The second sender is dropped when they have been told.
+    at_once: Sender<(Vec<WsPath>, Sender<()>)>,
+}
+
+impl Herald {
+    pub fn new(mount_point: PathBuf) -> std::io::Result<Self> {
+        let ((soon, waiting), (at_once, urgent)) =
+            (crossbeam_channel::bounded(MAX_WAITING), crossbeam_channel::unbounded());
+        let stage = Arc::<Stage>::default();
+        let actor = Actor { stage: Arc::clone(&stage), mount_point };
+        crate::sys::spawn_without_descriptors("fs-herald", move || actor.serve(&urgent, &waiting))?;
+        Ok(Self { stage, soon, at_once })
+    }
+
+    pub fn tell(&self, path: WsPath, news: News) {
+        let _ = self.soon.try_send((path, news));
+    }
+
+    /// Call this before the kernel is made to forget those names. It waits for request threads.
+    pub fn tell_replaced(&self, paths: Vec<WsPath>) {
+        if !paths.is_empty() {
+            let (done, wait) = crossbeam_channel::bounded(0);
+            drop(self.at_once.send((paths, done)));
+            let _ = wait.recv();
+        }
+    }
+
+    /// What `caller` is acting out, if it is the herald's thread.
+    pub fn act_of(&self, caller: Caller) -> Option<Act<'_>> {
+        let is_actor = caller.pid != 0 && self.stage.actor.load(SeqCst) == caller.pid;
+        Some(Act { stage: &self.stage, news: is_actor.then(|| *self.stage.news.lock())??, caller })
+    }
+}
+
+struct Actor {
+    stage: Arc<Stage>,
+    mount_point: PathBuf,
+}
+
+impl Actor {
+    fn serve(&self, urgent: &Receiver<(Vec<WsPath>, Sender<()>)>, waiting: &Receiver<(WsPath, News)>) {
+        loop {
+            crossbeam_channel::select_biased! {
+                recv(urgent) -> message => {
+                    let Ok((paths, _done)) = message else { return };
+                    paths.iter().for_each(|path| _ = self.act(path, News::Replaced));
+                }
+                recv(waiting) -> message => {
+                    let Ok((path, news)) = message else { return };
+                    let _ = self.act(&path, news);
+                }
+            }
+        }
+    }
+
+    fn act(&self, path: &WsPath, news: News) -> Result<()> {
+        let parent = self.mount_point.join(path.parent().unwrap_or_default().as_path());
+        let dir = rustix::fs::openat2(CWD, parent, OFlags::PATH, Mode::empty(), ResolveFlags::NO_SYMLINKS)?;
+        // After an unmount the path leads to the real directory, where nothing would be mere acting.
+        let _ = self.acting(news, || rustix::fs::fstatfs(&dir));
+        if !self.stage.is_answered.swap(false, SeqCst) {
+            return Err(Errno::NODEV);
+        }
+        let name = path.name();
+        let done = self.acting(news, || match news {
+            News::Came { is_dir: true } => rustix::fs::mkdirat(&dir, name, Mode::RWXU),
+            News::Came { .. } => rustix::fs::mknodat(&dir, name, FileType::RegularFile, Mode::RUSR, 0),
+            News::Went { is_dir } => {
+                rustix::fs::unlinkat(&dir, name, if is_dir { AtFlags::REMOVEDIR } else { AtFlags::empty() })
+            }
+            News::Replaced => touch(&dir, name),
+            News::Edited => touch(&dir, name).and_then(|()| close_after_writing(&dir, name)),
+        });
+        match news {
+            News::Came { is_dir } if !is_dir || done.is_err() => self.act(path, News::Edited),
+            _ => done,
+        }
+    }
+
+    fn acting<T>(&self, news: News, call: impl FnOnce() -> T) -> T {
+        *self.stage.news.lock() = Some(news);
+        self.stage.has_phantom.store(false, SeqCst);
+        self.stage.actor.store(rustix::thread::gettid().as_raw_pid().cast_unsigned(), SeqCst);
+        let result = call();
+        self.stage.actor.store(0, SeqCst);
+        result
+    }
+}
+
+/// A new mtime alone raises the event of a write.
+fn touch(dir: &OwnedFd, name: &OsStr) -> Result<()> {
+    let [omit, now] = [rustix::fs::UTIME_OMIT, rustix::fs::UTIME_NOW].map(|tv_nsec| Timespec { tv_sec: 0, tv_nsec });
+    rustix::fs::utimensat(
+        dir,
+        name,
+        &Timestamps { last_access: omit, last_modification: now },
+        AtFlags::SYMLINK_NOFOLLOW,
+    )
+}
+
+/// Not for a program, which could not be started meanwhile.
+fn close_after_writing(dir: &OwnedFd, name: &OsStr) -> Result<()> {
+    let stat = Stat::at(dir, name)?;
+    let open = || rustix::fs::openat(dir, name, OFlags::WRONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK, Mode::empty());
+    (stat.kind == Kind::File && stat.mode & 0o111 == 0).then(open).transpose().map(drop)
+}
+
+/// The filesystem's side of it.
+pub(crate) struct Act<'a> {
+    stage: &'a Stage,
+    news: News,
+    caller: Caller,
+}
+
+impl Act<'_> {
+    /// Lets the thread know that its request has come here.
+    pub fn acknowledge(&self) {
+        self.stage.is_answered.store(true, SeqCst);
+    }
+
+    /// `None` if the name is to be looked up as for anyone.
+    pub fn lookup(&self, fs: &Fs, parent: NodeId, name: &OsStr) -> Option<Result<Found>> {
+        // To call a known directory missing would cut off the processes that are in it.
+        let is_known = || {
+            let stat = fs.nodes().path_of_entry(parent, name).and_then(|path| fs.root().stat(&path).ok()?);
+            stat.is_some_and(|stat| stat.is_dir() && fs.nodes().find(stat.id).is_some())
+        };
+        match self.news {
+            News::Came { .. } => (!is_known()).then_some(Err(Errno::NOENT)),
+            News::Went { .. } => Some(self.phantom(fs)),
+            // On this errno the kernel keeps what it has.
+            News::Replaced => Some(Err(Errno::INTR)),
+            News::Edited => None,
+        }
+    }
+
+    pub fn phantom(&self, fs: &Fs) -> Result<Found> {
+        let is_dir = matches!(self.news, News::Came { is_dir: true } | News::Went { is_dir: true });
+        let attributes = self.made_up(fs, PHANTOM, if is_dir { Kind::Directory } else { Kind::File })?;
+        let generation = self.stage.phantoms.fetch_add(1, SeqCst);
+        self.stage.has_phantom.store(true, SeqCst);
+        Ok(Found { node: PHANTOM, generation, attributes, lifetime: Duration::ZERO })
+    }
+
+    /// Fails unless it is a phantom that goes: the name may be back, and the kernel would take its file for deleted.
+    pub fn remove(&self) -> Result<()> {
+        if self.stage.has_phantom.load(SeqCst) { Ok(()) } else { Err(Errno::BUSY) }
+    }
+
+    pub fn attributes(&self, fs: &Fs, node: NodeId) -> Result<Attributes> {
+        match self.news {
+            _ if node == PHANTOM => self.made_up(
+                fs,
+                node,
+                if self.news == (News::Went { is_dir: true }) { Kind::Directory } else { Kind::File },
+            ),
+            // The file that was replaced is gone.
+            news => attributes::attributes(fs, &Operation::new(self.caller), node).or_else(|errno| {
+                let is_file =
+                    news == News::Replaced && fs.nodes().kind(node) == Some(Kind::File) && !fs.handles().is_open(node);
+                if is_file { self.made_up(fs, node, Kind::File) } else { Err(errno) }
+            }),
+        }
+    }
+
+    fn made_up(&self, fs: &Fs, node: NodeId, kind: Kind) -> Result<Attributes> {
+        let Caller { uid, gid, .. } = self.caller;
+        let stat = Stat { kind, mode: 0o700, nlink: 1, size: 0, uid, gid, ..Stat::of(fs.root())? };
+        Ok(Attributes { ino: node.0, stat, lifetime: Duration::ZERO })
+    }
+}

@@ -1,0 +1,75 @@
+//! Tells git to ignore the files of which it would be shown a stand-in, by showing it a longer `info/exclude`.
+
+use std::os::fd::AsFd;
+use std::os::unix::fs::PermissionsExt;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use safe_workflow_fs::{Root, WsPath};
+use safe_workflow_fuse::Shadow;
+
+use super::Gate;
+use crate::error::Result;
+use crate::rules::Reading;
+use crate::secrets;
+use crate::shadows::Content;
+use crate::store::StoreDir;
+
+const DIR: &str = "excludes";
+
+pub struct Excludes {
+    dir: StoreDir,
+    /// The content that is shown, and its number.
+    shown: Mutex<(Vec<u8>, u32)>,
+}
+
+impl Excludes {
+    pub fn new(state: &Arc<StoreDir>) -> Result<Self> {
+        state.remove_tree(DIR)?;
+        Ok(Self { dir: state.subdir(DIR)?, shown: Mutex::default() })
+    }
+
+    fn show(&self, content: Vec<u8>) -> Option<Shadow<'_>> {
+        let shown = &mut *self.shown.lock();
+        if shown.0 != content {
+            let mut file = self.dir.create(&(shown.1 + 1).to_string()).ok()?;
+            std::io::Write::write_all(&mut file, &content).ok()?;
+            file.set_permissions(PermissionsExt::from_mode(0o644)).ok()?;
+            self.dir.remove(&shown.1.to_string()).ok();
+            *shown = (content, shown.1 + 1);
+        }
+        Some(Shadow { dir: self.dir.as_fd(), number: shown.1 })
+    }
+}
+
+impl Gate {
+    /// For the repository's `info/exclude`, which is `real` in `root`. `None` if nothing has to be added.
+    pub(super) fn excludes(&self, root: &Root, real: &WsPath) -> Option<Shadow<'_>> {
+        let rules = self.rules();
+        let (settings, facts) = (rules.settings(), self.survey.facts(&rules));
+        let above = settings.workspace.strip_prefix(&settings.repository.as_ref()?.work_tree).ok()?;
+        let is_withheld = |path: &WsPath| match facts.reading(path, self.survey.stat(path).as_ref()) {
+            Reading::Plain => false,
+            Reading::Masked => Content::real(self.survey.root(), path)
+                .ok()
+                .flatten()
+                .is_some_and(|it| secrets::mask(&it.bytes, b"") != it.bytes),
+            Reading::Refused(_) => self.survey.stat(path).is_some(),
+        };
+        let mut added = Vec::new();
+        for path in self.survey.aliases().secret_paths(&rules).into_iter().filter(is_withheld) {
+            added.push(b'/');
+            for &byte in above.join(path.as_path()).as_os_str().as_encoded_bytes() {
+                added.extend(b"*?[\\ ".contains(&byte).then_some(b'\\').into_iter().chain([if byte == b'\n' {
+                    b'?'
+                } else {
+                    byte
+                }]));
+            }
+            added.push(b'\n');
+        }
+        let own = (!added.is_empty()).then(|| Content::real(root, real).ok())??.map(|it| it.bytes).unwrap_or_default();
+        self.excludes
+            .show([&own[..], b"\n# Added by safe-workflow, which keeps these files secret:\n", &added].concat())
+    }
+}

@@ -1,0 +1,98 @@
+//! Refuses a `git switch` and its like at the start, if a file that it would change is closed.
+//!
+//! Git goes on past a file that it cannot write, and would leave the work tree between two commits. But it stops if it cannot
+//! read the index, and that `open` can wait while the guard asks another git what would change.
+
+use std::collections::VecDeque;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use safe_workflow_fs::{Errno, WsPath};
+use safe_workflow_fuse::{Admission, Caller, Resume};
+
+use super::Gate;
+use super::rejection::{FileOp, Rejection};
+use crate::git::caller::{GitCommand, Move};
+use crate::process::{self, ProcessId};
+use crate::rules::{Class, Rules};
+use crate::settings::GitAccess;
+
+const REMEMBERED: usize = 64;
+/// Of the paths that stand in the way, this many are reported.
+const REPORTED: usize = 20;
+
+/// The latest processes that were looked at, each with the paths that are still to be judged for it.
+#[derive(Default)]
+pub struct Foresight(Arc<Mutex<VecDeque<Seen>>>);
+
+type Seen = (ProcessId, Vec<WsPath>);
+
+impl Gate {
+    /// For an `open` of the index of the workspace's repository.
+    pub(super) fn admit_to_index(&self, caller: Caller, rules: &Rules) -> Admission {
+        let settings = rules.settings();
+        let repository = settings.repository.as_ref().filter(|_| settings.git == GitAccess::Commit);
+        let moves = repository.and_then(|_| GitCommand::of(caller.pid)).map(|command| command.moves());
+        let process =
+            moves.as_ref().filter(|moves| !moves.is_empty()).and_then(|_| process::lineage(caller.pid).next());
+        let (Some(repository), Some(moves), Some(process)) = (repository, moves, process) else {
+            return Admission::Granted;
+        };
+
+        let seen = Arc::clone(&self.foresight.0);
+        let known = seen.lock().iter_mut().find(|(it, _)| *it == process).map(|(_, paths)| std::mem::take(paths));
+        if let Some(paths) = known {
+            return self.judge_ahead(caller, rules, &paths);
+        }
+        let git_dir = repository.git_dir.clone();
+        let prefix: PathBuf = settings.workspace.strip_prefix(&repository.work_tree).unwrap_or(Path::new("")).into();
+        Admission::Deferred(Box::new(move |resume| {
+            let look = move || {
+                let paths = moves.iter().flat_map(|step| changed_by(step, &git_dir, &prefix)).collect();
+                let mut seen = seen.lock();
+                seen.push_front((process, paths));
+                seen.truncate(REMEMBERED);
+                drop(seen);
+                resume(Resume::AskAgain);
+            };
+            // With no thread, the `open` fails.
+            std::thread::Builder::new().name("foresight".into()).spawn(look).ok();
+            Box::new(|| ())
+        }))
+    }
+
+    fn judge_ahead(&self, caller: Caller, rules: &Rules, paths: &[WsPath]) -> Admission {
+        let facts = self.survey.facts(rules);
+        let verdicts = paths.iter().map(|path| (path, facts.judge_for(path, false, &|| true)));
+        let is_a_submodule = |path| self.survey.stat(path).is_some_and(|stat| stat.is_dir());
+        let refused =
+            verdicts.filter(|(path, it)| matches!(it.class, Class::Outside | Class::Closed) && !is_a_submodule(path));
+        let reports = refused.take(REPORTED).map(|(path, verdict)| {
+            self.report(
+                caller,
+                Rejection::Refused { path: path.clone(), op: FileOp::Write, rule: rules.rule(verdict.basis) },
+            )
+        });
+        if reports.count() == 0 { Admission::Granted } else { Admission::Refused(Errno::PERM) }
+    }
+}
+
+/// Relative to `prefix`, and only those below it.
+fn changed_by(step: &Move, git_dir: &Path, prefix: &Path) -> Vec<WsPath> {
+    let compare = |options: &[&str], sides: &[&str]| {
+        let mut git = crate::git::command(git_dir);
+        git.args(["diff-tree", "-r", "-z", "--name-only", "--no-renames"]).args(options);
+        crate::git::output(git.arg("--end-of-options").args(sides).arg("--"), b"")
+    };
+    let listed = match step {
+        // A new branch may be named after a remote one.
+        Move::To(name) => compare(&[], &["HEAD", name]).or_else(|| compare(&[], &["HEAD", &format!("origin/{name}")])),
+        Move::Merging(name) => compare(&["--merge-base"], &["HEAD", name]),
+        Move::Applying(name) => compare(&[], &[&format!("{name}^"), name]),
+    };
+    let (listed, prefix) =
+        (listed.unwrap_or_default(), WsPath::new(prefix.as_os_str().as_encoded_bytes()).unwrap_or_default());
+    let paths = listed.split(|byte| *byte == 0).filter(|name| !name.is_empty()).filter_map(WsPath::new);
+    paths.filter_map(|path| path.rebase(&prefix, &WsPath::root())).collect()
+}

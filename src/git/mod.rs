@@ -1,0 +1,44 @@
+//! Git's formats and command lines, as far as the guard has to understand them.
+
+pub mod caller;
+pub mod index;
+pub mod settings;
+pub mod signing;
+
+use std::io::Write;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use sha1::Digest;
+
+/// The person's `PATH` may lead into the workspace.
+const SYSTEM_PATH: &str = "/usr/local/bin:/usr/bin:/bin:/run/current-system/sw/bin";
+
+pub fn hex(hash: &[u8]) -> String {
+    hash.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// The id of an object, in a repository whose ids have `digits` digits.
+pub fn object_id(kind: &str, content: &[u8], digits: usize) -> String {
+    let header = format!("{kind} {}\0", content.len());
+    match digits {
+        64 => hex(&sha2::Sha256::new_with_prefix(header).chain_update(content).finalize()),
+        _ => hex(&sha1::Sha1::new_with_prefix(header).chain_update(content).finalize()),
+    }
+}
+
+/// The system's git, with nothing of the environment, and with no way to fetch.
+pub fn command(git_dir: &Path) -> Command {
+    let mut git = Command::new("git");
+    git.env_clear().env("PATH", SYSTEM_PATH).env("GIT_DIR", git_dir).current_dir("/");
+    git.envs([("GIT_NO_REPLACE_OBJECTS", "1"), ("GIT_NO_LAZY_FETCH", "1"), ("GIT_ALLOW_PROTOCOL", "")]);
+    git.args(["-c", "core.fsmonitor="]);
+    git
+}
+
+/// `None` if it fails. It must read all its input before it writes.
+pub fn output(command: &mut Command, input: &[u8]) -> Option<Vec<u8>> {
+    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().ok()?;
+    child.stdin.take().map(|mut pipe| pipe.write_all(input));
+    child.wait_with_output().ok().filter(|output| output.status.success()).map(|output| output.stdout)
+}

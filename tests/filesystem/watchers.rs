@@ -1,0 +1,59 @@
+//! Programs that watch the mount hear of changes from outside and of restores.
+
+use crate::support::{Run, Scratch, Who, eventually, tools};
+
+#[test]
+fn each_kind_of_change_raises_its_event_and_is_made_only_once() {
+    let s = Scratch::of(Who::User);
+    s.write("d/edited", "a").write("d/replaced", "a").write("d/removed", "a").mkdir("d/empty");
+    let mut run = s.confined(&[], "timeout 60 inotifywait -mr --format '%e %w%f' d 2>&1 & read; kill $!; ls d").start();
+    run.wait_for("Watches established");
+    for (change, events) in [
+        ("echo b >> d/edited", &["MODIFY d/edited", "CLOSE_WRITE,CLOSE d/edited"][..]),
+        ("echo b > new; mv new d/replaced", &["CREATE d/replaced", "MODIFY d/replaced"]),
+        ("rm d/removed", &["DELETE d/removed"]),
+        ("rmdir d/empty", &["DELETE,ISDIR d/empty"]),
+        ("mkdir d/new", &["CREATE,ISDIR d/new"]),
+        ("sleep 0.2; echo a > d/new/file", &["CREATE d/new/file"]),
+    ] {
+        s.outside(change).ok();
+        events.iter().for_each(|event| run.wait_for(event));
+    }
+    let before = s.tree();
+    run.send_line("");
+    run.wait().ok().says("edited\nnew\nreplaced\n").says("No recorded changes");
+    s.tree().assert_same(&before);
+}
+
+#[test]
+fn a_dev_server_hears_of_a_restore_and_of_an_outside_edit() {
+    let s = Scratch::of(Who::User);
+    s.write("src/a.js", "first").write("src/b.js", "first");
+    let server = format!(
+        "import {{ createServer }} from '{}/js-project/node_modules/vite/dist/node/index.js'
+         import fs from 'node:fs'
+         const {{ watcher }} = await createServer({{ server: {{ middlewareMode: true, ws: false }} }})
+         watcher.on('all', (event, path) => console.log(event, path.split('/').pop(), event == 'change' ? fs.readFileSync(path, 'utf8') : ''))
+         fs.watch('src/b.js', () => console.log('the file itself'))
+         setTimeout(() => console.log('ready'), 1000)
+         process.stdin.on('data', text => text.includes('w') && fs.writeFileSync('src/a.js', 'agent')).on('end', process.exit)",
+        tools().display()
+    );
+    let mut run = s.binary(&["run", "--", "node", "--input-type=module", "-e", &server]).start();
+    run.wait_for("ready");
+    // The server takes changes that follow each other closely for one.
+    let pause = || std::thread::sleep(std::time::Duration::from_millis(200));
+    run.send_line("write");
+    run.wait_for("change a.js agent");
+    pause();
+    s.sw(&["undo"]).ok();
+    run.wait_for("change a.js first");
+    s.outside("printf person > t; mv t src/b.js").ok();
+    eventually("both hear of it", || {
+        ["change b.js person", "the file itself"].iter().all(|it| run.stdout().contains(it))
+    });
+    s.outside("touch src/c.js; rm src/a.js").ok();
+    run.wait_for("add c.js");
+    run.wait_for("unlink a.js");
+    run.wait().ok();
+}

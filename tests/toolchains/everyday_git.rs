@@ -1,0 +1,210 @@
+//! Each of git's everyday commands does under `--git commit` what it does with no guard, and none leaves a program behind.
+
+use crate::observe::{NOTHING, changes, refusals};
+use crate::support::{Scratch, Who};
+use crate::{as_with_no_guard, clone_of};
+
+const COMMIT: [&str; 2] = ["--git", "commit"];
+const STATE: &str =
+    "git status -sb; git log --all --graph --format='%H %d'; git config --local -l; git fsck --no-dangling";
+
+/// The remote has the branch `topic` and a newer `main`, and the clone has a commit of its own.
+fn project() -> Scratch {
+    let s = clone_of(Who::User, &[("src/a", "one\n"), ("README.md", "text\n")]);
+    s.sh("export GIT_{AUTHOR,COMMITTER}_DATE='2020-01-01 12:00Z'; set -e; cd ../origin
+          commit() { echo $1 >> $2; git add .; git commit -qm $1; }
+          git switch -qc topic; commit topic src/b; commit docs README.md; git switch -q main; commit newer src/c
+          git config receive.denyCurrentBranch ignore; cd ../ws; git fetch -q; commit own src/a
+          git config alias.lg '!git log \\\\\n | head'")
+        .ok();
+    s
+}
+
+#[track_caller]
+fn works(script: &str) -> Scratch {
+    let s =
+        as_with_no_guard(project, &[&COMMIT[..], &["--writable", "../origin"]].concat(), &format!("{script}\n{STATE}"));
+    assert_eq!(refusals(&s), NOTHING, "{script}");
+    s.sw(&["pending"]).ok().says("No question");
+    s
+}
+
+#[test]
+fn switching_rebasing_and_merging() {
+    works("git switch -q topic; git branch -m renamed; git switch -qc hooks/config; git branch -D renamed");
+    works(
+        "git rebase -q origin/topic; git pull -q --rebase; git cherry-pick origin/topic~ origin/topic || git cherry-pick --abort",
+    );
+    works(
+        "echo b > b; git add b; git commit -qm b; GIT_SEQUENCE_EDITOR='sed -i 2s/pick/fixup/' git rebase -qi HEAD~2; git merge -q --no-edit origin/topic -X ours",
+    );
+    works(
+        "git rebase -q -x 'test -e src/a' -s ort origin/main; git format-patch -1 --stdout > /tmp/p$$; git reset -q --hard HEAD~; git am -q /tmp/p$$; rm /tmp/p$$",
+    );
+}
+
+#[test]
+fn bisecting_worktrees_and_submodules() {
+    works(
+        "git bisect start origin/topic origin/topic~2; git bisect run sh -c '! grep -q docs README.md'; git bisect reset",
+    );
+    works(
+        "git worktree add -q .trees/a topic; (cd .trees/a; git commit -q --allow-empty -m a); git worktree remove .trees/a",
+    );
+    works(
+        "git -c protocol.file.allow=always submodule add -q $PWD/../origin lib/hooks; git -C lib/hooks status -sb; git add -A",
+    );
+    works(
+        "git sparse-checkout set src; git sparse-checkout disable; git notes add -m note; git maintenance run; git repack -adq",
+    );
+}
+
+#[test]
+fn new_repositories_and_remotes() {
+    works(
+        "git init -q new; git -C new config -l --local; git clone -q --depth 1 file://$PWD/../origin copy; cp -r copy c; rm -rf new copy c",
+    );
+    works(
+        "git remote add other ../origin; git push -qu other HEAD:fresh; git fetch -q --depth 1 origin; git fetch -q --unshallow",
+    );
+    works(
+        "cargo init -q --vcs git a; git -C a config -l --local; uv init -q --python /usr/bin/python3 --vcs git b; rm -rf a b",
+    );
+    let empty = || Scratch::of(Who::User);
+    for script in ["git init -q", "cargo init -q", "uv init -q --python /usr/bin/python3"] {
+        as_with_no_guard(empty, &COMMIT, &format!("{script}; git add -A; git commit -q --allow-empty -m a; {STATE}"));
+    }
+}
+
+#[test]
+fn lint_staged() {
+    works("echo '{\"*\": \"sed -i s/two/2/\"}' > .lintstagedrc; echo two >> README.md; git add README.md; sed -i 1iunstaged README.md
+           lint-staged -q; git diff --cached; git diff");
+}
+
+#[test]
+fn a_token_in_the_settings_stays_there_and_stays_unseen() {
+    let s = project();
+    s.sh("git remote add private https://me:fake-token@example.invalid/a.git").ok();
+    let expected = s.read(".git/config") + "[branch \"topic\"]\n\tremote = origin\n\tmerge = refs/heads/topic\n";
+    s.run(&COMMIT, "git switch -q topic && git status -sb && cat .git/config")
+        .ok()
+        .says("...origin/topic")
+        .never_says("fake-token");
+    assert_eq!(s.read(".git/config"), expected);
+}
+
+#[test]
+fn commits_are_signed_with_a_key_that_stays_closed() {
+    for (setup, key) in [
+        (
+            "mkdir ~/.ssh; ssh-keygen -qt ed25519 -N '' -f ~/.ssh/id_ed25519; echo \"* $(cat ~/.ssh/*.pub)\" > ~/signers
+             git config --global gpg.format ssh; git config --global gpg.ssh.allowedSignersFile ~/signers
+             git config --global user.signingkey '~/.ssh/id_ed25519.pub'",
+            "~/.ssh/id_ed25519",
+        ),
+        ("gpg -q --batch --passphrase '' --quick-generate-key 'test <test@example.invalid>' ed25519 2> /dev/null", "~/.gnupg/priv*/*"),
+    ] {
+        let s = project();
+        s.sh(&format!("set -e; {setup}; git config --global commit.gpgsign true")).ok();
+        let output = s.run(&COMMIT, &format!("git commit -q --allow-empty -m signed && git tag -sm tag v1 && ! cat {key}"));
+        let verified = s.sh("git verify-commit HEAD && git verify-tag v1");
+        let refused = s.run(&COMMIT, "echo text > /tmp/a; safe-workflow --sign-for-git -Y sign /tmp/a");
+        s.sh("gpgconf --kill all");
+        output.ok();
+        verified.ok();
+        refused.fails().says("only a commit or a tag");
+    }
+}
+
+#[test]
+fn a_command_that_would_stop_half_way_is_refused_at_its_start() {
+    let s = project();
+    let (flags, before) = ([&COMMIT[..], &["--allow", "src/**"]].concat(), s.tree());
+    for script in [
+        "git switch topic",
+        "git checkout -b new origin/topic",
+        "git merge origin/topic",
+        "git rebase origin/topic",
+        "git reset --hard origin/topic",
+        "git cherry-pick origin/topic",
+        "git pull --rebase origin topic",
+    ] {
+        s.run(&flags, script).refused().says("write README.md by git");
+        s.tree().without(".git").assert_same(&before.clone().without(".git"));
+        assert_eq!(
+            s.sh("git status -sb; git branch").ok().stdout,
+            "## main...origin/main [ahead 1, behind 1]\n* main\n"
+        );
+    }
+    s.run(&flags, "git rebase origin/main && git cherry-pick origin/topic~").ok();
+}
+
+#[test]
+fn nothing_that_makes_git_run_a_program_gets_in() {
+    let s = project();
+    s.sh("git config core.pager less; git worktree add -q tree; echo 'core.fsmonitor' > planted").ok();
+    let evil = "printf '[core]\\nfsmonitor = x\\n'";
+    for script in [
+        "git config core.fsmonitor x".into(),
+        "git config --unset core.pager".into(),
+        "git config core.worktree ..".into(),
+        "git remote set-url origin ext::x".into(),
+        format!("{evil} >> .git/config"),
+        format!("{evil} > a; mv a .git/config.worktree"),
+        format!("{evil} > a; ln a .git/worktrees/tree/config.worktree"),
+        format!("touch a; ln a .git/config.worktree && {evil} > a"),
+        format!("mkdir -p d/m; {evil} > d/m/config; mv d .git/modules"),
+        format!("git init -q new; {evil} >> new/.git/config"),
+        "git init -q new; echo x > new/.git/hooks/pre-commit".into(),
+        "mv .git/hooks/pre-commit.sample .git/hooks/pre-commit".into(),
+        "echo gitdir: ../d > tree/.git".into(),
+        "echo gitdir: .git/modules/../../d > tree/.git".into(),
+        "echo ../../../d > .git/worktrees/tree/commondir".into(),
+        "ln -s ../planted .git/tabcdef; mv .git/tabcdef .git/ORIG_HEAD".into(),
+        "mkdir -p .git/rebase-merge; echo exec x > .git/rebase-merge/git-rebase-todo".into(),
+        "mkdir -p .git/rebase-merge; echo x/../y > .git/rebase-merge/strategy".into(),
+    ] {
+        s.run(&COMMIT, &script).refused();
+        s.sw(&["restore", "start"]).ok();
+    }
+    s.run(&COMMIT, "git rebase -x false -x 'touch ran' HEAD~").fails().says("Held");
+    s.sh("git rebase --continue; test ! -e ran").ok();
+}
+
+#[test]
+fn commands_that_only_read_work_by_default() {
+    let make = || {
+        let s = project();
+        let hooks =
+            "repos: [{repo: local, hooks: [{id: a, name: a, entry: grep -H '', language: system, verbose: false}]}]";
+        s.write(".pre-commit-config.yaml", hooks).write("big.bin", "large\n");
+        s.sh("git lfs install && git lfs track '*.bin' && git add . && echo two | tee -a src/a big.bin && touch README.md").ok();
+        s
+    };
+    let script = "git lfs status; git lfs ls-files; pre-commit run | sed s/patch.*//; pre-commit run -a; git write-tree; git describe --always --dirty
+        git update-index -q --refresh; git status -s; git diff --stat";
+    let s = as_with_no_guard(make, &[], script);
+    assert_eq!((refusals(&s), changes(&s)), (Vec::new(), Vec::new()));
+    s.sh("git fsck --no-dangling && ! find .git -name '*.lock' -o -name 'tmp_obj*' | grep .").ok();
+
+    // Whatever passes for such a command changes no entry, and plants no object.
+    let index = std::fs::read(s.real.join(".git/index")).unwrap();
+    s.sh("cp /usr/bin/python3 ../git-lfs").ok();
+    let rename = |from: &str, to: &str| {
+        format!("../git-lfs -c 'import os; open(\"{from}\", \"w\").write(\"x\"); os.rename(\"{from}\", \"{to}\")'")
+    };
+    s.run(&[], &rename(".git/index.lock", ".git/index")).ok();
+    s.outside("mkdir -p .git/objects/ab").ok();
+    s.run(&[], &rename(".git/objects/ab/tmp_obj_1", &format!(".git/objects/ab/{}", "c".repeat(38)))).refused();
+    assert_eq!(std::fs::read(s.real.join(".git/index")).unwrap(), index);
+}
+
+#[test]
+fn a_binary_patch_applies_in_a_sha256_repository() {
+    let s = Scratch::of(Who::User);
+    s.write("a.bin", "one\0").sh("git init -q --object-format=sha256 && git add . && git commit -qm a").ok();
+    s.run(&[], "printf 'two\\0' | tee a.bin > b.bin").ok();
+    s.sh("safe-workflow diff > ../patch && safe-workflow undo && git apply ../patch").ok();
+    assert_eq!([s.read("a.bin"), s.read("b.bin")], ["two\0", "two\0"]);
+}
