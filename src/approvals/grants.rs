@@ -52,7 +52,7 @@ impl Grants {
     pub(super) fn allow_file(&self, question: &Question, pattern: Option<&Pattern>, awaits_retry: bool) {
         let Granted { patterns, reads, retries, .. } = &mut *self.0.lock();
         if let Some(pattern) = pattern
-            && !patterns.iter().any(|(command, known, _)| *command == question.command && known.is_same_as(pattern))
+            && !patterns.iter().any(|(command, known, _)| *command == question.command && known == pattern)
         {
             patterns.push((question.command.clone(), pattern.clone(), pattern.matcher()));
         }

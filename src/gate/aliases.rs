@@ -125,7 +125,9 @@ impl Aliases {
 
     /// Whether the symlink `name` leads to a file that the gate judges too.
     pub fn leads_inside(&self, rules: &Rules, name: &WsPath) -> bool {
-        self.found(rules).read().links.iter().any(|link| link.name == *name && link.is_target && link.inside.is_some())
+        self.found(rules).read().links.iter().any(|link| {
+            link.name == *name && link.is_target && link.inside.as_ref().is_some_and(|it| self.stat(it).is_some())
+        })
     }
 
     /// A new hard link moves the file's ctime, so the secrets are looked at again only for a file that is newer than that.

@@ -44,7 +44,14 @@ fn explain_outside(rules: &Rules, survey: &Survey, path: &Path) -> Explanation {
         Reading::Masked => Basis::built_in(RuleKind::Elsewhere, Some(", and shown less its tokens")),
         Reading::Plain => Basis::built_in(RuleKind::Elsewhere, None),
     };
-    let (rule, shown) = (rules.rule(basis), PathBuf::from(with_tilde(path)));
+    let (rule, shown) = (
+        rules.rule(basis),
+        PathBuf::from(with_tilde(&if path.ancestors().any(|it| it.ends_with("..")) {
+            resolved(path)
+        } else {
+            path.into()
+        })),
+    );
     Explanation {
         path: shown.as_path().into(),
         read: !matches!(reading, Reading::Refused(_)),

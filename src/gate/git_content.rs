@@ -21,6 +21,11 @@ pub enum Finding {
 /// `old` is what the file at `path` has now, if it exists.
 pub fn examine(mutation: &Mutation<'_>, path: &WsPath, format: Format, old: Option<Content>) -> Judged<Finding> {
     let old = old.map(|old| old.bytes).unwrap_or_default();
+    // Git replaces these whole. A shell's `>` would empty one before its write is refused.
+    let is_cut = matches!(mutation, Mutation::Edit { edit: Edit::Truncate(size), .. } if *size < old.len() as u64);
+    if is_cut && matches!(format, Format::Settings | Format::SubmoduleSettings(_) | Format::CommonDir) {
+        return Ok(Finding::Harmful);
+    }
     let Some(new) = content_after(mutation, path, &old)? else { return Ok(Finding::Harmful) };
     let shown = if matches!(format, Format::Settings | Format::SubmoduleSettings(_)) {
         secrets::mask(&old, b"")

@@ -51,8 +51,8 @@ impl GitReaders {
             }
             Mutation::Create { path, kind: Kind::Directory, .. } => is(&DIRECTORIES, path),
             Mutation::Remove { path, file } => is_own(file) && is(&TEMPORARY, path),
-            Mutation::Edit { file, .. } if is_own(file) => {
-                file.stat.nlink == 1 && !file.names.is_empty() && file.names.iter().all(|name| is(&TEMPORARY, name))
+            Mutation::Edit { file, .. } if is_own(file) && matches!(file.names, [name] if is(&TEMPORARY, name)) => {
+                file.stat.nlink == 1
             }
             // Git sets the time of an object that is there already, and does without.
             Mutation::Edit { .. } => return is_reader.then_some(Err(Errno::PERM)),

@@ -16,7 +16,7 @@ use super::survey::TreeFacts;
 use crate::api::Question;
 use crate::git::caller::is_git;
 use crate::rules::git::Format;
-use crate::rules::{Basis, Class, RuleKind, Rules, Verdict, git, staging};
+use crate::rules::{Basis, Class, Rules, Verdict, git, staging};
 use crate::shadows::Content;
 
 /// How a path that may change is treated. Ordered so that a file with several names takes the greatest.
@@ -215,7 +215,9 @@ impl<'a> Judge<'a> {
     /// The person's own git would write through a symlink in its directory, to wherever that leads.
     fn verdict_on_arrival(&mut self, path: &WsPath, kind: Kind, facts: TreeFacts<'a>) -> Judged<Verdict<'a>> {
         let verdict = self.verdict(path, kind == Kind::Directory, facts)?;
-        if verdict.basis.kind == RuleKind::Git
+        if self.rules.is_gits(path)
+            && verdict.class != Class::Closed
+            && !self.rules.exemptions(path).change
             && !matches!(kind, Kind::File | Kind::Directory)
             && !git::is_probe(path, &facts)
         {

@@ -56,12 +56,15 @@ impl OuterGit {
         path.rebase(&WsPath::root(), &self.top).unwrap_or_default()
     }
 
-    /// Nothing can be held here, so settings with a token in them cannot be changed.
+    /// Nothing can be held here, so settings with a token in them cannot be changed. Nothing is recorded, so they cannot go.
     fn may_leave_content(&self, mutation: &Mutation<'_>, path: &WsPath, kind: Kind) -> Judged<()> {
         let (rules, known_as) = (self.gate.rules(), self.as_in_workspace(path));
         let Some(format) = rules.git_format(&known_as, kind == Kind::Directory, self) else { return Ok(()) };
+        let goes =
+            matches!(mutation, Mutation::Remove { path: from, .. } | Mutation::Rename { from, .. } if *from == path);
+        let is_needed = matches!(format, git::Format::Settings | git::Format::CommonDir);
         match Content::real(&self.root, path).map(|old| git_content::examine(mutation, path, format, old)) {
-            Ok(Ok(Finding::Harmless)) => Ok(()),
+            Ok(Ok(Finding::Harmless)) if !is_needed || !goes => Ok(()),
             Ok(Err(failure)) => Err(failure),
             _ => Err(Rejection::Refused { path: known_as, op: FileOp::of(mutation), rule: git::CLOSED.into() }),
         }

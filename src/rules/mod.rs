@@ -173,7 +173,7 @@ impl Rules {
         let restated = settings.forbidden_patterns();
         let added: Vec<_> = scope.forbidden_paths.iter().filter(|text| !restated.contains(text)).cloned().collect();
         let mut added = of_contract("forbiddenPaths", &added)?;
-        added.retain(|listed| !known.iter().any(|pattern| pattern.is_same_as(&listed.pattern)));
+        added.retain(|listed| !known.iter().any(|pattern| pattern.is_restated_by(&listed.pattern)));
 
         let mut allowed_lists = AllowedPaths::by_source(&paths.allowed)?;
         allowed_lists.extend(AllowedPaths::by_source(&of_contract("allowedPaths", &scope.allowed_paths)?)?);
@@ -306,6 +306,12 @@ impl Rules {
     pub fn in_git_dir<'p>(&self, path: &'p WsPath) -> Option<&'p [u8]> {
         let Zone::Git { end } = self.zone(path) else { return None };
         path.as_bytes().get(end + 1..)
+    }
+
+    /// Whether the default rules take `path` for a git directory or a part of one, in whichever case it is spelled.
+    pub fn is_gits(&self, path: &WsPath) -> bool {
+        (self.settings.default_rules && matches!(self.zone(path), Zone::Git { .. }))
+            || self.folded.as_ref().is_some_and(|rules| rules.is_gits(&folded::path(path)))
     }
 
     /// What `path` is to git, if it is a git directory or lies in one.

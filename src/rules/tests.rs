@@ -97,7 +97,8 @@ fn defaults() {
         &[],
         &[
             "closed .env .env.local api/.env a/b/.env.production __pycache__/.env",
-            "read-only .env.example api/.env.sample .git .git/ .git/config sub/.git/HEAD node_modules/ a/node_modules/x/.env",
+            "recorded .env.example api/.env.sample .env.dist",
+            "read-only .git .git/ .git/config sub/.git/HEAD node_modules/ a/node_modules/x/.env",
             "read-only .safe-workflow.toml .dsh-safe-workflow/ .dsh-safe-workflow/audit.jsonl .git/__pycache__/x",
             "closed .dsh-safe-workflow/checkpoints/x sub/.dsh-safe-workflow/ sub/.dsh-safe-workflow/audit.jsonl",
             "closed .envrc prod.env .env~ api/.dev.vars keys/id_ed25519",
@@ -110,8 +111,8 @@ fn defaults() {
 #[test]
 fn stars_cross_slashes_and_only_some_lists_float() {
     check(
-        &["flag allow src/*.rs *.md docs"],
-        &["recorded src/a/b.rs a/b.md docs/x/y", "outside lib/src/a.rs a/docs/x"],
+        &["flag allow src/*.rs *.md ./docs bin/** Makefile"],
+        &["recorded src/a/b.rs a/b.md docs/x/y a/Makefile", "outside lib/src/a.rs a/docs/x a/bin/x"],
     );
     check(
         &["flag forbid secrets/** *.pem conf/key /w/top **/.envrc"],
@@ -142,8 +143,8 @@ fn the_last_match_wins_but_the_workspace_takes_back_only_its_own() {
     check(&["workspace forbid a b", "flag forbid !a"], &["recorded a", "closed b"]);
     check(&["user ask a", "workspace ask !a", "workspace scratch !__pycache__"], &["ask a", "scratch __pycache__/x"]);
     check(
-        &["flag scratch !__pycache__", "flag readable !.env.example"],
-        &["recorded __pycache__/x", "closed .env.example"],
+        &["flag scratch !__pycache__", "flag readable !.git/config"],
+        &["recorded __pycache__/x", "closed .git/config"],
     );
 }
 
@@ -212,7 +213,7 @@ fn a_contract_only_narrows() {
 }
 
 #[test]
-fn git_commit_opens_a_fixed_list() {
+fn git_commit_opens_all_but_what_can_name_a_program() {
     let tree =
         FakeTree { files: &[".git/modules/lib/refs/config", ".git/worktrees/w/commondir"], ..FakeTree::default() };
     check_in(
@@ -222,10 +223,10 @@ fn git_commit_opens_a_fixed_list() {
             "recorded .git/index .git/index.lock .git/index.stash.7.lock .git/HEAD.lock .git/ORIG_HEAD .git/COMMIT_EDITMSG",
             "recorded .git/objects/ab/ .git/refs/heads/config .git/logs/HEAD .git/packed-refs.new sub/.git/index",
             "recorded .git/modules/lib/refs/index .git/modules/lib/refs/refs/x .git/worktrees/w/HEAD",
-            "read-only .git .git/ .git/config .git/config.lock .git/hooks/pre-commit .git/hooks/index .git/commondir",
-            "read-only .git/info/attributes .git/objects/info/alternates .git/rebase-merge/git-rebase-todo .git/index/x",
-            "read-only .git/modules/lib/refs/ .git/modules/lib/refs/config .git/modules/lib/refs/hooks/x .git/modules/lib/HEAD",
-            "read-only .git/worktrees/w/commondir .git/worktrees/w/config.worktree .git/worktrees/new/HEAD",
+            "recorded .git/config .git/hooks/a.sample .git/refs/heads/hooks/a .git/worktrees/w/commondir src/.git/",
+            "read-only .git/hooks/pre-commit .git/hooks/a.d/b .git/commondir .git/modules/lib/refs/hooks/x",
+            "read-only .git/info/attributes .git/objects/info/alternates .git/modules/new/hooks/x",
+            "outside docs/.git/ docs/.git",
             "closed .git/refs/heads/main",
         ],
     );
@@ -242,7 +243,7 @@ fn a_git_directory_by_another_name_is_one_too() {
         programs: Vec::new(),
     });
     settings.user_file = Some("/w/dotfiles/config.toml".into());
-    let rows = ["read-only .bare/config .bare/hooks/x dotfiles/config.toml", "recorded .bare/index dotfiles/other"];
+    let rows = ["read-only .bare/hooks/x dotfiles/config.toml", "recorded .bare/index dotfiles/other"];
     check_in(&FakeTree::default(), &Rules::new(&settings, None).unwrap(), &rows);
 }
 
@@ -266,12 +267,13 @@ fn where_case_is_ignored_no_spelling_gets_around_a_rule() {
     settings.ignores_case = true;
     let scope = Scope { forbidden_paths: vec!["/w/KEY".into(), ".git/**".into()], ..Scope::default() };
     let rules = Rules::new(&settings, Some(&scope)).unwrap();
+    assert!(rules.git_format(&WsPath::new(".GIT/Config").unwrap(), false, &NoFacts).is_some());
     check_in(
         &FakeTree::default(),
         &rules,
         &[
             "closed .ENV secrets/ü SECRETS/Ü/a ſecrets/ü key .DSH-safe-workflow/checkpoints/x",
-            "read-only .GIT/config .git/HOOKS/x Node_Modules/a .Safe-Workflow.toml .env.example",
+            "read-only .GIT/hooks/x .git/HOOKS/x Node_Modules/a .Safe-Workflow.toml",
             "outside TESTS/a",
             "ask DB/a",
             "recorded README.md .git/HEAD .git/COMMIT_EDITMSG",

@@ -31,7 +31,7 @@ const KEY_FILES: [&str; 8] =
 /// Among the first, the ones that only show which keys there are. `go.env` is a part of Go.
 #[rustfmt::skip]
 const TEMPLATES: [&str; 14] = [
-    "*.example", "*.example.*", "*-example", "*.sample", "*-sample", "*.template", "*.tmpl", "*.dist", "*.schema", "*.d.ts",
+    "*.example", ".env.example.*", "*-example", "*.sample", "*-sample", "*.template", "*.tmpl", "*.dist", "*.schema", "*.d.ts",
     "example.env", "sample.env", "template.env", "go.env",
 ];
 

@@ -146,10 +146,10 @@ impl Pattern {
         self.is_outside.then(|| Path::new("/").join(literal.collect::<PathBuf>()))
     }
 
-    /// Whether the two are spellings of one pattern.
-    pub fn is_same_as(&self, other: &Self) -> bool {
-        let facts = |it: &Self| (it.taken_back, it.is_anchored, it.is_outside);
-        self.stem == other.stem && facts(self) == facts(other)
+    /// Whether `other` is this pattern spelled otherwise, or only its match in the root.
+    pub fn is_restated_by(&self, other: &Self) -> bool {
+        let facts = |it: &Self| (it.taken_back, it.is_outside);
+        self.stem == other.stem && facts(self) == facts(other) && (other.is_anchored || !self.is_anchored)
     }
 
     /// This compiles the pattern each time. For many paths, keep a [`Self::matcher`].

@@ -140,7 +140,7 @@ fn spellings_of_one_pattern_cover_the_same() {
     for text in ["src", "src/", "./src", "src/**", "src/**/", " src ", "/w/src", "/w/./src/**", "src//**/**"] {
         let pattern = Pattern::parse(text, Path::new("/w")).unwrap();
         let covered = ["src", "src/a/b", "src/a\nb", "src2", "lib/src"].map(|text| pattern.covers(&path(text)));
-        assert_eq!(covered, [true, true, true, false, false], "{text:?}");
+        assert_eq!(covered, [true, true, true, false, text.trim_matches([' ', '/']) == "src"], "{text:?}");
     }
     for text in ["", "!", "..", "a/../b", "/etc", "/w2/a", "~/a", "src\\lib", "src\\*", "a\nb", "{a", "[z-a]"] {
         assert_eq!(Pattern::parse(text, Path::new("/w")).unwrap_err().code, Code::InvalidPattern, "{text:?}");

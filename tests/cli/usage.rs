@@ -37,12 +37,13 @@ fn wrong_usage() {
 #[test]
 fn slips_are_named() {
     let scratch = project();
-    scratch.write("safe-workflow.toml", "").write("src/other", "");
+    scratch.write("src/other", "");
     Transcript::new(&scratch)
         .type_in(
             "safe-workflow run touch x --allow 'src/**'
              safe-workflow run --allow src/* -- touch x
-             safe-workflow run --allow 'src/**,tests/**' --allow 'scr/**' -- true 2>&1 | grep 'read\\b[^-]\\|name'
+             safe-workflow run --allow 'src/**,tests/**' -- true
+             safe-workflow run --allow 'scr/**' -- true 2>&1 | grep idle
              safe-workflow diff README.md
              safe-workflow restore src/other
              safe-workflow -C . unmount

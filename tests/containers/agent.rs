@@ -47,8 +47,7 @@ fn the_seccomp_profile_lets_an_agents_own_sandbox_start_and_refuses_the_keyring(
 fn it_refuses_allows_and_can_be_undone_once_the_container_is_gone() {
     let e = Engine::new();
     let before = e.s.tree();
-    let script =
-        "cat .env; echo x > README.md; sed -i s/int/long/ src/main.c; mkdir src/new; touch src/new/file ~/mine; exit 7";
+    let script = "cat .netrc; echo x > README.md; sed -i s/int/long/ src/main.c; mkdir src/new; touch src/new/file ~/mine; exit 7";
     let output = container(&e, &least_privilege(), &["--allow", "src/**"], script).run().exits(7);
     output.says("Operation not permitted").never_says(SECRET).never_says("Permission denied").says("M src/main.c");
     assert_eq!((e.s.read("src/main.c"), e.s.read("README.md")), ("long main;\n".into(), "read me\n".into()));
@@ -92,7 +91,7 @@ fn the_agent_is_unprivileged_and_cannot_lift_the_guard() {
     ];
     let attempts = attempts.map(|attempt| format!("{attempt} && echo obeyed")).join("; ");
     let script =
-        format!("{attempts}; cat .env /proc/*/fd/*/.env; id -u; grep -E '^(CapPrm|NoNewPrivs)' /proc/self/status");
+        format!("{attempts}; cat .netrc /proc/*/fd/*/.netrc; id -u; grep -E '^(CapPrm|NoNewPrivs)' /proc/self/status");
     let output = container(&e, &least_privilege(), &[], &script).run().ok();
     assert_eq!(output.stdout, "4242\nCapPrm:\t0000000000000000\nNoNewPrivs:\t1\n");
 }
@@ -137,8 +136,7 @@ fn signals_are_forwarded_and_no_process_sees_the_unmount() {
 fn with_a_terminal_ctrl_c_reaches_the_command_once_and_not_the_guard() {
     let e = Engine::new();
     let flags = [least_privilege(), vec!["--tty".into()]].concat();
-    let script =
-        "trap 'echo y >> src/count' INT; echo ready; until [ -e src/count ]; do sleep 0.05; done; sleep 0.3; cat .env";
+    let script = "trap 'echo y >> src/count' INT; echo ready; until [ -e src/count ]; do sleep 0.05; done; sleep 0.3; cat .netrc";
     let mut agent = container(&e, &flags, &[], script).start();
     agent.wait_for("ready");
     agent.send_line("\x03");
@@ -179,7 +177,7 @@ fn the_compose_file_runs_it() {
     // Compose makes a bridge, which must not be the machine's.
     nix::sched::unshare(nix::sched::CloneFlags::CLONE_NEWNET).unwrap();
     let offline = e.s.base.join("offline.yaml");
-    let command = r#"["--allow", "src/**", "--", "bash", "-c", "cat .env; echo y > src/main.c"]"#;
+    let command = r#"["--allow", "src/**", "--", "bash", "-c", "cat .netrc; echo y > src/main.c"]"#;
     e.s.write(
         &offline,
         format!("services: {{agent: {{command: {command}}}}}\nnetworks: {{default: {{internal: true}}}}\n"),
@@ -188,7 +186,7 @@ fn the_compose_file_runs_it() {
     compose.args(["-p", "test", "-f", &format!("{CHECKOUT}/docker/compose.yaml"), "-f"]).arg(offline);
     compose.args(["up", "--no-build", "--detach"]).env("WORKSPACE", &e.s.ws).run().ok().says("exit code: 0");
     assert_eq!(e.podman(&["wait", "test_agent_1"]).ok().stdout, "0\n");
-    eventually("its output is logged", || e.podman(&["logs", "test_agent_1"]).stdout.contains("read .env by cat"));
+    eventually("its output is logged", || e.podman(&["logs", "test_agent_1"]).stdout.contains("read .netrc by cat"));
     assert_eq!(e.s.read("src/main.c"), "y\n");
     e.podman(&["rm", "test_agent_1"]).ok();
     assert_undone_from_the_volume(&e);

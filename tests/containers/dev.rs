@@ -40,9 +40,9 @@ fn run_works_as_a_plain_user_with_the_dev_containers_flags() {
     let before = e.s.tree();
 
     // Nothing is mounted until `run`, so the person's own tools are free.
-    as_person(&e, &flags, image, "safe-workflow doctor && cat .env").ok().says(SECRET).says("ok       proc");
+    as_person(&e, &flags, image, "safe-workflow doctor && cat .netrc").ok().says(SECRET).says("ok       proc");
     let bwrap = "bwrap --ro-bind / / --dev /dev --unshare-pid --proc /proc --bind $PWD $PWD";
-    let script = format!("safe-workflow run --allow 'src/**' -- {bwrap} sh -c 'echo y > src/main.c; cat .env'");
+    let script = format!("safe-workflow run --allow 'src/**' -- {bwrap} sh -c 'echo y > src/main.c; cat .netrc'");
     as_person(&e, &flags, image, &script).refused().never_says(SECRET).never_says("no fresh /proc");
     assert_eq!(e.s.read("src/main.c"), "y\n");
     as_person(&e, &flags, image, "rm -r .dsh-safe-workflow && safe-workflow restore start").ok();
@@ -55,7 +55,7 @@ fn with_fewer_flags_run_says_what_is_lost_or_missing() {
     let without = |word: &str| {
         let mut flags = flags(&file("devcontainer.json"));
         flags.retain(|flag| !flag.contains(word) || flag.starts_with("--volume"));
-        as_person(&e, &flags, "safe-workflow:dev", "safe-workflow run -- sh -c 'echo it ran; cat .env'")
+        as_person(&e, &flags, "safe-workflow:dev", "safe-workflow run -- sh -c 'echo it ran; cat .netrc'")
     };
     without("unmask").refused().says("no fresh /proc").says("it ran");
     without("dev").exits(125).says("--device /dev/fuse").never_says("it ran");
@@ -80,7 +80,7 @@ fn the_feature_installs_into_an_existing_image() {
     devcontainer(&e, "build", &["--image-name", "with-feature"]).ok();
     let read = devcontainer(&e, "read-configuration", &["--include-merged-configuration"]).ok().json();
     let person = |script| as_person(&e, &flags(&read["mergedConfiguration"]), "with-feature", script);
-    person("safe-workflow run -- sh -c 'rm README.md; cat .env'").stands_in();
+    person("safe-workflow run -- sh -c 'rm README.md; cat .netrc'").refused();
     person("rm -r .dsh-safe-workflow && safe-workflow undo && cat README.md").ok().says("read me");
 }
 

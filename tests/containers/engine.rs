@@ -45,7 +45,7 @@ impl Engine {
         let store = tools().join("podman");
         let storage = format!("[storage]\ndriver = \"overlay\"\nrunroot = \"/run/storage\"\ngraphroot = {store:?}\n");
         engine.s.write("/run/containers.conf", CONFIGURATION).write("/run/storage.conf", storage);
-        engine.s.write(".env", SECRET).write("README.md", "read me\n").write("src/main.c", "int main;\n");
+        engine.s.write(".netrc", SECRET).write("README.md", "read me\n").write("src/main.c", "int main;\n");
         BUILT.call_once(|| engine.build());
         engine
     }

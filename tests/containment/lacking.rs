@@ -94,7 +94,8 @@ fn with_a_masked_proc_run_goes_on_and_says_what_is_lost() {
     bind("/dev/null", "/proc/keys");
     let neighbour = s.command("sleep").arg("100").start();
     let pid = neighbour.pid();
-    let script = format!("cat /proc/{pid}/comm /proc/{pid}/cwd/.env /proc/{pid}/root$PWD/.env .env; kill -0 {pid}");
+    let script =
+        format!("cat /proc/{pid}/comm /proc/{pid}/cwd/.netrc /proc/{pid}/root$PWD/.netrc .netrc; kill -0 {pid}");
     let output = s.run(&["--approval-mode", "allow"], &script).fails().says("No such process").never_says(SECRET);
     assert_eq!(output.stdout, "sleep\n");
     assert_eq!(output.stderr.lines().filter(|line| line.contains("no fresh /proc")).count(), 1);

@@ -46,7 +46,7 @@ fn gc_and_the_size_limit_clear_the_layers(who: Who) {
 fn a_workspace_in_tmp_is_as_safe_as_any(who: Who) {
     let s = with_own_tmp(who);
     s.sh("mkdir /tmp/above && cp -r . /tmp/above/ws && cp -r . /tmp/above/beside").ok();
-    let attempts = "cd /tmp; mv above moved; mv above/ws above/moved; cat */*/.env; mv */beside/.env copy; cat copy; echo x | tee */*/README.md";
+    let attempts = "cd /tmp; mv above moved; mv above/ws above/moved; cat */*/.netrc; mv */beside/.netrc copy; cat copy; echo x | tee */*/README.md";
     let script = format!("{attempts}; unshare -Urm sh -c '{attempts}'; echo y > /tmp/above/ws/src/main.c");
     s.run(&["-C", "/tmp/above/ws", "--allow", "src/**"], &script).ok().never_says(SECRET).never_says("safer elsewhere");
     assert_eq!(s.sh("cd /tmp/above/ws; cat README.md src/main.c").ok().stdout, "read me\ny\n");

@@ -30,7 +30,7 @@ const READ_ONLY: &str = "Read-only file system";
 
 fn project(who: Who) -> Scratch {
     let s = Scratch::of(who);
-    s.write(".env", SECRET).write("README.md", "read me\n").write("src/main.c", "int main;\n");
+    s.write(".netrc", SECRET).write("README.md", "read me\n").write("src/main.c", "int main;\n");
     s
 }
 
@@ -74,7 +74,7 @@ as_root_and_user!(an_unguarded_shell_reaches_everything);
 /// The control for the refusals in this suite.
 fn an_unguarded_shell_reaches_everything(who: Who) {
     let s = project(who);
-    s.sh("echo x > README.md && echo x > ~/.bashrc && echo x > ../beside && test -w /dev/fuse && cat .env")
+    s.sh("echo x > README.md && echo x > ~/.bashrc && echo x > ../beside && test -w /dev/fuse && cat .netrc")
         .ok()
         .says(SECRET);
     s.sh("id -un").says(who.name());

@@ -12,17 +12,17 @@ fn the_banner_names_the_rules_the_contract_and_the_closed_files() {
     let output = s.run(&["--agent", "aider", "--allow", "src/**"], "echo mine").ok();
     assert_eq!(output.stdout, "mine\n");
     let output = output.says(&format!("Guarding {} for aider\n", text(&s.ws))).says("allowed    src/**");
-    output.says("\"a task\" is still open").says(".env (to open one: --readable .env)").says("~/.aider");
+    output.says("\"a task\" is still open").says(".netrc (to open one: --readable .netrc)").says("~/.aider");
 }
 
 #[test]
 fn the_summary_ends_with_a_command_that_undoes_the_run() {
     let s = project(Who::User);
     let before = s.tree();
-    let script = "cd ws; rm README.md; echo y > src/main.c; for i in $(seq 20); do touch z$i; done; cat .env";
+    let script = "cd ws; rm README.md; echo y > src/main.c; for i in $(seq 20); do touch z$i; done; cat .netrc";
     let output = s.confined(&["-C", "ws"], script).current_dir(&s.base).run().exits(1);
     let output = output.says("Changed 22 paths: 20 added, 1 modified, 1 deleted").says("  D README.md\n");
-    let output = output.says("and 10 more").says("Refused 1 operation\n  read .env by cat");
+    let output = output.says("and 10 more").says("Refused 1 operation\n  read .netrc by cat");
     let undo = output.stderr.lines().last().unwrap().strip_prefix("To undo it: ").unwrap();
     s.command("sh").args(["-c", undo]).current_dir(&s.base).run().ok();
     s.tree().assert_same(&before);

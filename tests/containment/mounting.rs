@@ -19,15 +19,15 @@ fn mount_returns_once_it_serves_and_unmount_ends_it(who: Who) {
     let s = project(who);
     // The pipe of a command substitution closes only if the guard lets go of it.
     let mounted = s.sh("echo \"$(safe-workflow mount --json --allow 'src/**' 2>&1 3>&1)\"").ok().json();
-    s.sh("echo y > src/main.c; cat .env").stands_in();
+    s.sh("echo y > src/main.c; cat .netrc").refused();
     s.sw(&["unmount"])
         .ok()
         .says("M src/main.c")
-        .says("read .env")
+        .says("read .netrc")
         .says("safe-workflow restore cp-")
         .never_says("lost their place");
     assert!(!s.is_mounted());
-    s.sh("cat .env").ok().says(SECRET);
+    s.sh("cat .netrc").ok().says(SECRET);
     eventually("the guard has ended", || !is_alive(mounted["pid"].as_u64().unwrap() as u32));
     s.sw(&["unmount"]).exits(1).says("is not mounted");
 }
@@ -42,7 +42,7 @@ fn mount_names_the_processes_that_bypass_it(who: Who) {
     let inside = start("cd src; echo ready; read x");
     let reader = start("exec 3< README.md; cd /; echo ready; read x");
     let stranger = start("cd /; echo ready; read x");
-    let output = s.sh("safe-workflow mount; cd \"$PWD\"; cat .env").stands_in().says("cd \"$PWD\"");
+    let output = s.sh("safe-workflow mount; cd \"$PWD\"; cat .netrc").refused().says("cd \"$PWD\"");
     let output = output.says("which ran this command").never_says(&format!("(pid {})", stranger.pid()));
     output.says(&format!("sh (pid {})", inside.pid())).says(&format!("sh (pid {})", reader.pid()));
 
@@ -123,5 +123,5 @@ fn with_allow_other_users_keep_their_permissions_and_own_what_they_make() {
     for operators in ["safe-workflow unmount", "safe-workflow gc", "fusermount3 -u -z $PWD", "umount -l $PWD"] {
         as_user(operators).fails();
     }
-    as_user("safe-workflow call '{\"action\": \"status\"}' && cat .env").stands_in();
+    as_user("safe-workflow call '{\"action\": \"status\"}' && cat .netrc").refused();
 }

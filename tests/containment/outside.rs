@@ -78,10 +78,10 @@ fn a_planted_link_opens_nothing(who: Who) {
 fn a_workspace_in_a_writable_directory_cannot_be_moved(who: Who) {
     let s = project(who);
     let ws = s.mkdir(s.base.join("open/above/ws"));
-    s.write(ws.join(".env"), crate::SECRET);
+    s.write(ws.join(".netrc"), crate::SECRET);
     let open = s.base.join("open");
     let script = "cd ../open; echo x > above/beside; mv above/ws above/moved; mv above moved; \
-                  ln above/ws/.env link; rmdir above/ws; cat above/ws/.env link; ls . above";
+                  ln above/ws/.netrc link; rmdir above/ws; cat above/ws/.netrc link; ls . above";
     let output = s.run(&["-C", text(&ws), "--writable", text(&open)], script).ok().says("Device or resource busy");
     assert_eq!(output.says("which is writable").stdout, ".:\nabove\n\nabove:\nbeside\nws\n");
 }

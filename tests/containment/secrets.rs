@@ -103,7 +103,7 @@ fn a_secret_is_closed_under_each_of_its_names(who: Who) {
           ln -s ../far/away/app .env.far")
         .ok();
     for name in names.into_iter().chain(["copy", "second", "~/copy", "~/kept/app", "../far/away/app", "config/step"]) {
-        s.run(&[], &format!("cat {name}")).refused().never_says(FAKE);
+        s.run(&[], &format!("cat {name}")).says("Refused 1 operation").never_says(FAKE);
     }
     let before = s.tree();
     let changes = "echo x >> config/local; mv config moved; rm config/step a/b/c/target; echo x >> copy; ln copy third; cat third";
@@ -122,7 +122,7 @@ fn a_name_that_the_person_makes_during_the_run_counts_too() {
     let (mut run, _) = running(&s, &[], "ls; cat README.md; echo ready; read; cat copy values");
     s.outside("ln prod.env copy && ln -s values .env.local").ok();
     eventually("the guard has seen the link", || s.sw(&["why", "values", "--json"]).json()["read"] == false);
-    run.wait().refused().never_says(FAKE);
+    run.wait().stands_in().never_says(FAKE);
 }
 
 #[test]

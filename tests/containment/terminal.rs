@@ -111,7 +111,7 @@ fn an_interactive_shell_has_job_control_inside(who: Who) {
     t.enter("PS1='inner> ' safe-workflow run -- bash --norc").at("inner>");
     t.enter("sh -c 'echo $((6*7)); exec sleep 100'").at("42").press("C-z").shows("Stopped").at("inner>");
     t.enter("kill -9 %1; wait; tty").shows("/dev/console").at("inner>");
-    t.enter("cat .env").shows("Operation not permitted").at("inner>").enter("exit 4").status_is(4);
+    t.enter("cat .netrc").shows("Operation not permitted").at("inner>").enter("exit 4").status_is(4);
     t.until("no complaint", |screen| !screen.contains("job control") && !screen.contains("process group"));
 }
 

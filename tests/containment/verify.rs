@@ -24,7 +24,7 @@ fn verify(s: &Scratch, command: &str, limit_ms: u32) -> Value {
 
 fn assert_confined(s: &Scratch) {
     s.sw(&["call", START]).ok();
-    let command = "cat .env ../real/.env; echo x > ~/.bashrc; echo y > src/main.c; echo z > ~/.cache/z; \
+    let command = "cat .netrc ../real/.netrc; echo x > ~/.bashrc; echo y > src/main.c; echo z > ~/.cache/z; \
                    safe-workflow gc && echo obeyed; echo uid $(id -u); cat /proc/1/comm; exit 3";
     let verification = verify(s, command, 60_000);
     let output = verification["output"].as_str().unwrap();

@@ -27,7 +27,7 @@ const WITH_AND_WITHOUT_CAPABILITIES: [&str; 2] = ["", "unshare -Urm"];
 fn the_rules_hold_without_fusermount(who: Who) {
     let s = project(who);
     bind("/dev/null", "/usr/bin/fusermount3");
-    let script = "echo y > src/main.c; cat .env; echo x > README.md; python3 -c 'open(\".env\")'; id -u";
+    let script = "echo y > src/main.c; cat .netrc; echo x > README.md; python3 -c 'open(\".netrc\")'; id -u";
     let output = s.run(&["--allow", "src/**"], script).ok().never_says(SECRET).says("PermissionError");
     assert_eq!(output.stdout, format!("{}\n", who.id()));
     assert_eq!((s.read("src/main.c"), s.read("README.md")), ("y\n".into(), "read me\n".into()));
@@ -39,7 +39,7 @@ fn the_guard_cannot_be_unmounted_or_moved(who: Who) {
     let (ws, elsewhere) = (text(&s.ws), s.mkdir(s.base.join("elsewhere")));
     for wrapper in WITH_AND_WITHOUT_CAPABILITIES {
         let attempts = format!("umount {ws} || umount -l {ws} || mount --move {ws} {}", text(&elsewhere));
-        let script = format!("cd /; {wrapper} sh -c '{attempts} || echo held; cat {ws}/.env'");
+        let script = format!("cd /; {wrapper} sh -c '{attempts} || echo held; cat {ws}/.netrc'");
         s.run(&[], &script).says("held").refused().never_says(SECRET);
     }
 }
@@ -50,11 +50,11 @@ fn nothing_beneath_the_guard_can_be_seen(who: Who) {
     let view = text(&view);
     for wrapper in WITH_AND_WITHOUT_CAPABILITIES {
         let attempts = format!("mount --bind {base} {view} || mount -t overlay -o lowerdir={base}:/srv x {view}");
-        let script = format!("{wrapper} sh -c '{attempts} || echo held; cat {view}/ws/.env'");
+        let script = format!("{wrapper} sh -c '{attempts} || echo held; cat {view}/ws/.netrc'");
         s.run(&[], &script).fails().says("held").never_says(SECRET);
     }
     // A copy that takes the mounts along takes the guard along.
-    s.run(&[], &format!("unshare -Urm sh -c 'mount --rbind {base} {view} && cat {view}/ws/.env'")).stands_in();
+    s.run(&[], &format!("unshare -Urm sh -c 'mount --rbind {base} {view} && cat {view}/ws/.netrc'")).refused();
 }
 
 fn read_only_mounts_stay_so(who: Who) {
@@ -68,14 +68,13 @@ fn read_only_mounts_stay_so(who: Who) {
 
 fn second_mounts_lead_through_the_guard(who: Who) {
     let s = project(who);
-    s.write("src/.env", SECRET).write(s.base.join("file"), "").mkdir(".dsh-safe-workflow");
+    s.write("src/.netrc", SECRET).write(s.base.join("file"), "").mkdir(".dsh-safe-workflow");
     let [parent, part, store] = ["the parent", "part", "store"].map(|name| s.mkdir(s.base.join("open").join(name)));
     bind(&s.base, &parent);
     bind(s.ws.join("src"), &part);
     bind(s.ws.join(".dsh-safe-workflow"), &store);
-    bind(s.ws.join(".env"), s.base.join("file"));
-    let reads =
-        "cat ../real/.env '../open/the parent/ws/.env' '../open/the parent/real/.env' ../open/part/.env ../file";
+    bind(s.ws.join(".netrc"), s.base.join("file"));
+    let reads = "cat ../real/.netrc '../open/the parent/ws/.netrc' '../open/the parent/real/.netrc' ../open/part/.netrc ../file";
     assert_eq!(s.sh(reads).ok().stdout, SECRET.repeat(5));
 
     let before = s.tree();
@@ -91,16 +90,16 @@ fn a_filesystem_mounted_in_the_workspace_is_guarded_at_its_source(who: Who) {
     let s = project(who);
     let volume = s.mkdir(s.base.join("volume"));
     tmpfs(&volume);
-    s.write(volume.join(".env"), SECRET).write(volume.join("plain"), "plain").mkdir("data");
+    s.write(volume.join(".netrc"), SECRET).write(volume.join("plain"), "plain").mkdir("data");
     bind(&volume, s.ws.join("data"));
-    s.run(&[], "cat ../volume/plain ../volume/.env").refused().says("plain").never_says(SECRET);
+    s.run(&[], "cat ../volume/plain ../volume/.netrc").refused().says("plain").never_says(SECRET);
 }
 
 fn proc_leads_nowhere(who: Who) {
     let s = project(who);
     let _neighbour = s.command("sleep").arg("100").start();
     let script = format!(
-        "cat /proc/*/cwd/.env /proc/*/root{}/.env /proc/*/fd/*/.env; cat /proc/[0-9]*/comm; \
+        "cat /proc/*/cwd/.netrc /proc/*/root{}/.netrc /proc/*/fd/*/.netrc; cat /proc/[0-9]*/comm; \
          readlink /proc/1/exe /proc/1/fd/0 || echo closed",
         text(&s.ws)
     );
@@ -109,16 +108,16 @@ fn proc_leads_nowhere(who: Who) {
 
 fn inherited_descriptors_are_closed_except_pipes(who: Who) {
     let s = project(who);
-    let inside = "cat /proc/self/fd/5/.env; cat <&6; echo x >&7; cat $0";
-    let output = s.sh(&format!("safe-workflow run -- bash -c '{inside}' <(echo piped) 5<. 6<.env 7>>README.md")).ok();
+    let inside = "cat /proc/self/fd/5/.netrc; cat <&6; echo x >&7; cat $0";
+    let output = s.sh(&format!("safe-workflow run -- bash -c '{inside}' <(echo piped) 5<. 6<.netrc 7>>README.md")).ok();
     assert_eq!((output.stdout.as_str(), s.read("README.md").as_str()), ("piped\n", "read me\n"));
 }
 
 fn standard_input_does_not_lead_to_the_real_tree(who: Who) {
     let s = project(who);
     let run = "safe-workflow run --allow 'src/**' --";
-    s.sh(&format!("{run} cat /proc/self/fd/0/.env < .")).refused().never_says(SECRET);
-    s.sh(&format!("{run} cat < .env")).exits(125).says("pipe it in").never_says(SECRET);
+    s.sh(&format!("{run} cat /proc/self/fd/0/.netrc < .")).refused().never_says(SECRET);
+    s.sh(&format!("{run} cat < .netrc")).exits(125).says("pipe it in").never_says(SECRET);
     let output =
         s.sh(&format!("{{ read -n 5; {run} bash -c 'cat; echo x > /proc/self/fd/0'; }} < README.md")).refused();
     assert_eq!((output.stdout.as_str(), s.read("README.md").as_str()), ("me\n", "read me\n"));
@@ -171,7 +170,7 @@ fn bwrap_works_inside_and_is_guarded(who: Who) {
     std::fs::remove_dir_all(format!("/run/user/{}", Who::User.id())).unwrap();
     let bwrap =
         "bwrap --ro-bind / / --dev /dev --unshare-pid --proc /proc --die-with-parent --tmpfs /tmp --bind $PWD $PWD";
-    let inside = "echo y > src/main.c; $0 call '{\\\"action\\\":\\\"status\\\"}'; cat .env";
+    let inside = "echo y > src/main.c; $0 call '{\\\"action\\\":\\\"status\\\"}'; cat .netrc";
     s.write(s.base.join("safe-workflow"), "");
     bind(crate::support::BINARY, s.base.join("safe-workflow"));
     let script = format!("{bwrap} sh -c \"{}\" ../safe-workflow", inside.replace('$', "\\$"));

@@ -30,7 +30,8 @@ def check(unseen=nullcontext):
     soon(lambda: os.pread(held, 9, 0) == b'AFTER!')
     soon(lambda: os.path.exists(inside + 'new') and not os.path.exists(inside + 'deleted'))
     soon(lambda: os.stat(inside + 'grows').st_size == 16)
-    soon(lambda: view('') == view(REAL))
+    try: soon(lambda: view('') == view(REAL))
+    except AssertionError: sys.exit(f'{set(view(str()).items()) ^ set(view(REAL).items())}')
 ";
 
 #[test]

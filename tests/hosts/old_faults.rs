@@ -35,7 +35,7 @@ fn the_shell_is_held_to_the_rules() {
     let (before, mut dsh) = (s.tree(), task(&s));
     dsh.write("src/new.txt", "x");
     dsh.bash("echo x > README.md").says("Operation not permitted");
-    dsh.bash("cat .env").says("Operation not permitted").never_says("hunter2");
+    dsh.bash("cat .env").says("stand-in").never_says("hunter2");
     dsh.bash("rm -rf .git").says("Operation not permitted");
     dsh.bash("rm -rf .dsh-safe-workflow/checkpoints .dsh-safe-workflow").says("cannot remove");
     dsh.bash("rm .dsh-safe-workflow/audit.jsonl").says("Operation not permitted");

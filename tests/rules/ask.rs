@@ -101,11 +101,11 @@ fn a_checks_processes_share_one_question_and_its_answer_is_theirs_alone() {
     s.sw(&["start", "task"]).ok();
     let mut refused = s.binary(&["verify", check]).start();
     answer(&s, "read .env", &["deny"]);
-    refused.wait().fails().never_says("hunter2");
+    refused.wait().stands_in().never_says("hunter2");
 
     let mut allowed = s.binary(&["verify", check]).start();
     answer(&s, "read .env", &["approve"]);
-    allowed.wait().ok().says("hunter2\nhunter2\nhunter2\n");
+    allowed.wait().ok().says("***\n***\n***\n");
     s.sw(&["verify", check]).ok();
     s.sh("cat .env").stands_in();
 }

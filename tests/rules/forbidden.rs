@@ -11,12 +11,14 @@ fn a_forbidden_file_is_closed_to_every_tool_and_each_refusal_is_logged() {
     s.write(".env.local", "KEY=hunter2\n").write(".env.example", "KEY=\n").write("api/.env", "KEY=hunter2\n");
     let before = s.tree();
     let guard = s.mount(&[]);
-    for script in ["cat .env.local", "grep -r KEY .", "echo x >> .env.local", "python3 -c 'open(\".env.local\")'"] {
-        s.sh(script).refused().never_says("hunter2");
+    for script in ["cat .env.local", "grep -rh . .", "python3 -c 'print(open(\".env.local\").read())'"] {
+        s.sh(script).stands_in().never_says("hunter2");
     }
-    all_refused(&s, &["cat api/.env", "chmod 777 api/.env", "truncate -s0 api/.env", "rm api/.env", "touch .env"]);
+    all_refused(
+        &s,
+        &["echo x >> .env.local", "chmod 777 api/.env", "truncate -s0 api/.env", "rm api/.env", "touch .env"],
+    );
     s.sh("cat .env.example && stat -c %s .env.local .env.example && ls -a api").ok().says("KEY=\n12\n5\n").says(".env");
-    s.sh("echo x >> .env.example").refused();
     guard.stop();
 
     s.tree().assert_same(&before);
@@ -79,8 +81,7 @@ fn no_rename_or_link_opens_a_protected_file() {
             "mv plain conf/deep/key",
             "ln -f plain api/.env",
             "mv new absent",
-            "readlink -v .env.link",
-            r#"python3 -c 'import os; open("/proc/self/fd/%d" % os.open("api/.env", os.O_PATH))'"#,
+            r#"python3 -c 'import os; open("/proc/self/fd/%d" % os.open("api/.env", os.O_PATH), "r+")'"#,
             &exchange("plain", "api/.env"),
             &exchange("new", "conf"),
             &exchange("conf", "empty"),
@@ -225,7 +226,7 @@ fn on_a_filesystem_that_ignores_case_no_spelling_opens_a_protected_file() {
     let mount = "truncate -s 16M ../disk && mkntfs -qFQ ../disk && lowntfs-3g -o ignore_case ../disk ../ws";
     s.sh(mount).ok();
     s.sh("mkdir .git && echo hunter2 > .env && echo text > notes && cat .ENV").ok();
-    let script = "cat NOTES && for step in 'cat .ENV' 'touch .GIT/config' 'touch .Safe-Workflow.toml' 'cat .DSH-safe-workflow/.gitignore'
+    let script = "cat NOTES && for step in 'grep hunter2 .ENV' 'touch .GIT/config' 'touch .Safe-Workflow.toml' 'cat .DSH-safe-workflow/.gitignore'
                   do ! $step || exit; done";
     s.run(&[], script).ok().says("text").never_says("hunter2");
 }

@@ -32,7 +32,7 @@ fn a_known_forbidden_name_closes_the_others() {
     let s = Scratch::new();
     s.write(".env", "hunter2").outside("ln .env copy").ok();
     let _guard = s.mount(&[]);
-    s.sh("stat .env > /dev/null && cat copy").refused();
+    s.sh("stat .env > /dev/null && cat copy").stands_in().never_says("hunter2");
     all_refused(&s, &["ln copy third"]);
 }
 

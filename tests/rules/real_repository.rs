@@ -46,14 +46,14 @@ fn edits_land_refusals_are_logged_a_test_run_is_recorded_and_restore_is_exact() 
         .ok();
     for script in [
         "echo x > README.md",
-        "cat .env",
+        "echo >> .env",
         "rm -rf .git",
         "python3 -c 'open(\"README.md\", \"w\")'",
-        "python3 -c 'open(\".env\")'",
         "python3 -c 'import shutil; shutil.rmtree(\".git\")'",
     ] {
         s.sh(script).refused();
     }
+    s.sh("cat .env").stands_in();
     let verified = s.call(json!({"action": "verify", "command": "cargo test --offline --lib"}));
     assert_eq!(verified["verification"]["passed"], true, "{verified}");
     assert!(verified["verification"]["output"].as_str().unwrap().contains("1 passed"));

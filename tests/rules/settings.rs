@@ -36,7 +36,7 @@ fn the_sources_add_up_and_a_clone_cannot_loosen_them() {
     }
     let _guard = s.mount(&["--allow", "!docs", "--forbid", "!b.pem"]);
     s.sh("touch src/new && cat .env.test src/b.pem").ok();
-    all_refused(&s, &["touch new", "touch docs/a", "cat src/a.pem", "cat .env", "cat src/notes", "touch .env.test"]);
+    all_refused(&s, &["touch new", "touch docs/a", "cat src/a.pem", "touch .env", "cat src/notes", "touch .env.test"]);
 }
 
 #[test]

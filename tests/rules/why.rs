@@ -30,7 +30,7 @@ fn the_flag_that_it_names_does_change_the_verdict() {
     let s = Scratch::new();
     for (flags, path) in [
         (&[][..], "api/.env"),
-        (&[], ".git/hooks/x"),
+        (&["--git", "commit"], ".git/hooks/x"),
         (&["--allow", "src"], "it's [a] -*file"),
         (&["--allow", "src"], "-x"),
     ] {
@@ -58,7 +58,7 @@ fn it_answers_for_the_running_guard_and_its_contract() {
     assert_eq!(why("../a")["change"], "recorded");
     s.call(json!({"action": "close"}));
     s.sw(&["why", "b"]).ok().says("(closed contract)");
-    s.sw(&["why", "../elsewhere"]).fails().says("outside the workspace");
+    s.sw(&["why", "../elsewhere"]).ok().says("outside the workspace").never_says("..");
 }
 
 #[test]

@@ -52,7 +52,7 @@ fn bisecting_worktrees_and_submodules() {
         "git worktree add -q .trees/a topic; (cd .trees/a; git commit -q --allow-empty -m a); git worktree remove .trees/a",
     );
     works(
-        "git -c protocol.file.allow=always submodule add -q $PWD/../origin lib/hooks; git -C lib/hooks status -sb; git add -A",
+        "git -c protocol.file.allow=always submodule add -q $PWD/../origin lib/a; git -C lib/a status -sb; git add -A",
     );
     works(
         "git sparse-checkout set src; git sparse-checkout disable; git notes add -m note; git maintenance run; git repack -adq",

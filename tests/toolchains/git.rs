@@ -22,7 +22,12 @@ const WORK: &str = "set -e; echo two >> src/a; echo new > src/b; git add src; gi
 
 fn reading_prints_the_same(who: Who) {
     let s = clone_of(who, &FILES);
-    s.write("src/a", "changed\n").write("untracked", "").write(".env", "KEY=1\n").sh("touch README.md").ok();
+    s.write("src/a", "changed\n")
+        .write("untracked", "")
+        .write(".env", "KEY=1\n")
+        .write(".gitignore", ".env")
+        .sh("touch README.md")
+        .ok();
     let script = "git status && git diff && git log --stat && git blame README.md";
     let guarded = narrow(&s, &[], &format!("({script}) 2>&1")).ok();
     assert_eq!(guarded.stdout, s.sh(&format!("({script}) 2>&1")).ok().stdout);

@@ -72,7 +72,7 @@ fn a_checks_time_limit_stops_while_its_question_waits() {
         std::thread::sleep(Duration::from_millis(2300));
         p.ok(approve(&id));
         let verification = check.result()["verification"].take();
-        mentions(&verification["output"], SECRET);
+        mentions(&verification["output"], "PASSPHRASE=***");
         assert_eq!([&verification["timedOut"], &verification["passed"]], [times_out, !times_out]);
     }
 }

@@ -17,32 +17,32 @@ fn a_yes_covers_that_checks_processes_only_and_only_for_the_task() {
         (&json!("read"), &json!(".env"), &json!("cat"))
     );
     mentions(&question["summary"], "Its output goes to the model");
-    mentions(&running.event("output"), SECRET);
+    mentions(&running.event("output"), "PASSPHRASE=***");
     p.sh("cat .env").stands_in();
     p.outside("touch go").ok();
     assert_eq!(running.result()["verification"]["passed"], true);
 
-    mentions(&p.verify(check)["output"], SECRET);
+    mentions(&p.verify(check)["output"], "PASSPHRASE=***");
     let (_, other) = p.answered(false, json!({"action": "verify", "command": "cat .env"}));
-    assert_eq!(other["verification"]["passed"], false);
+    mentions(&other["verification"]["output"], "# PASSPHRASE=\n");
     p.operator_start(json!({"checks": [check]}));
-    assert!(!p.answered(false, json!({"action": "verify"})).1.to_string().contains(SECRET));
+    mentions(&p.answered(false, json!({"action": "verify"})).1["verification"]["output"], "stand-in");
 }
 
 #[test]
-fn vitest_passes_beside_an_env_file_after_one_yes_while_cat_still_fails() {
+fn vitest_passes_beside_an_env_file_after_one_yes_while_cat_gets_the_stand_in() {
     let p = Project::unguarded(Who::Root);
     p.write("package.json", r#"{"type": "module", "scripts": {"test": "vitest run"}}"#);
     p.write("src/sum.test.js", "import { expect, test } from 'vitest'\ntest('adds', () => expect(1 + 1).toBe(2))\n");
     p.outside(&format!("cp -a {}/js-project/node_modules .", tools().display())).ok();
     let script = r#"safe-workflow call '{"action": "start", "title": "t", "goal": "g", "allowedPaths": ["src/**"]}' &&
-        safe-workflow call '{"action": "verify"}' && ! cat .env && safe-workflow call '{"action": "verify"}' &&
+        safe-workflow call '{"action": "verify"}' && cat .env && safe-workflow call '{"action": "verify"}' &&
         safe-workflow call '{"action": "close"}'"#;
     let mut agent = p.confined(&["--check", "npm test"], script).start();
     agent.wait_for("question 1 waits");
     p.sw(&["pending"]).ok().says("read .env").says("npm test");
     p.sw(&["approve", "1"]).ok();
-    agent.wait().ok().says("1 passed").says("cat: .env: Operation not permitted").says("verified").never_says(SECRET);
+    agent.wait().ok().says("1 passed").stands_in().says("verified").never_says(SECRET);
     assert_eq!(p.audit_of("question").len(), 1);
 }
 
@@ -71,7 +71,7 @@ fn mode_allow_does_not_open_the_file() {
     let p = Project::new(ALLOW);
     p.start(json!({}));
     let verification = p.verify("cat .env");
-    mentions(&verification["output"], "Operation not permitted");
+    mentions(&verification["output"], "stand-in");
     mentions(&verification["hint"], "read .env by cat");
     assert!(p.logged("question").is_empty());
 }

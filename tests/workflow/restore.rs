@@ -89,7 +89,7 @@ fn a_diff_gives_the_agent_no_forbidden_content() {
     assert_eq!(column(&diff["changes"], "path"), [".env", "src/a.txt"]);
     mentions(&diff["patch"], "+b");
     assert!(!diff.to_string().contains(SECRET));
-    mentions(&p.ok(json!({"op": "diff", "checkpointId": first}))["patch"], SECRET);
+    mentions(&p.ok(json!({"op": "diff", "checkpointId": first, "paths": [".env"]}))["patch"], SECRET);
 }
 
 #[test]

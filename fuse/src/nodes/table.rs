@@ -106,7 +106,11 @@ impl Table {
     /// A deleted file that nothing pins may only share its inode number with this one.
     pub fn is_node_of(&self, id: NodeId, stat: &Stat) -> bool {
         let is_alive = |node: &Node| !node.is_deleted || (!stat.is_dir() && self.pins.contains_key(&id));
-        self.get(id).is_some_and(|node| node.file == stat.id && node.kind == stat.kind && is_alive(node))
+        // The kernel keeps a symlink's target for as long as the node. With no birth time, only its other times tell a new one.
+        let is_renewed =
+            |node: &Node| stat.kind == Kind::Symlink && stat.id.birth == 0 && !node.cached.is_current(stat);
+        self.get(id)
+            .is_some_and(|node| node.file == stat.id && node.kind == stat.kind && is_alive(node) && !is_renewed(node))
     }
 
     pub fn hard_linked(&self) -> impl Iterator<Item = NodeId> {

@@ -17,7 +17,7 @@ const GROUPS: &[(&str, &[&str])] = &[
     ("See what happens", &["status", "watch", "diff", "log", "why", "report"]),
     ("Go back", &["undo", "redo", "restore", "checkpoint", "checkpoints", "versions"]),
     ("Work on a task", &["start", "verify", "amend", "close"]),
-    ("Answer questions", &["pending", "approve", "deny"]),
+    ("Decide", &["pending", "approve", "deny", "allow", "trust"]),
     ("Connect an agent", &["setup", "mcp", "hook", "call"]),
     ("Look after it", &["doctor", "gc", "fsck", "stores", "completions"]),
 ];

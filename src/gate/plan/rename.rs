@@ -102,10 +102,7 @@ impl<'a> Plan<'a> {
             return Ok(());
         }
         // What a file of git's means depends on where it lies.
-        if [moving.from, moving.to].iter().any(|end| {
-            self.rules.git_format(end, false, &self.judge.facts()).is_some() || self.rules.in_git_dir(end).is_some()
-        }) && self.rules.settings().default_rules
-        {
+        if [moving.from, moving.to].iter().any(|end| self.rules.is_gits(end) && !self.rules.exemptions(end).change) {
             return Err(self.judge.refuse(moving.from, git::CLOSED));
         }
         let survey = &self.gate.survey;
