@@ -111,6 +111,17 @@ impl Lift {
     }
 }
 
+impl Opening {
+    /// For those that are not about one path.
+    pub fn flag(self) -> Option<&'static str> {
+        match self {
+            Self::Git => Some("--git commit"),
+            Self::Packages => Some("--packages install"),
+            Self::Read | Self::Change | Self::Unforbid => None,
+        }
+    }
+}
+
 /// What it allows. Not yet escaped for a terminal.
 impl std::fmt::Display for Lift {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {

@@ -112,6 +112,8 @@ impl AllowSpeller {
             _ if lift.path.path.starts_with(['-', '~']) => quoted(Path::new(".").join(&self.way_up).join(path)),
             _ => quoted(self.way_up.join(path)),
         };
-        format!("; {command} {}", text::line(&typed))
+        // These open more than the path, which the person must know beforehand.
+        let wider = lift.opening.flag().map(|flag| format!(", unless {flag}")).unwrap_or_default();
+        format!("{wider}; {command} {}", text::line(&typed))
     }
 }

@@ -91,8 +91,10 @@ pub fn apart_from_git(changes: &[Difference]) -> (Vec<&Difference>, Option<Strin
     let is_bookkeeping = |change: &&Difference| {
         let name = change.path.path.strip_prefix(".git/").and_then(|below| below.split('/').next());
         name.is_some_and(|name| {
-            ["objects", "refs", "logs", "index", "packed-refs", "COMMIT_EDITMSG"].contains(&name)
-                || name.ends_with("HEAD")
+            ["objects", "refs", "logs", "index", "packed-refs", "shallow", "sequencer", "lfs", "rr-cache"]
+                .contains(&name)
+                || name.starts_with("rebase-")
+                || name.bytes().all(|byte| byte.is_ascii_uppercase() || byte == b'_')
         })
     };
     let (git, others): (Vec<_>, Vec<_>) = changes.iter().partition(is_bookkeeping);

@@ -2,14 +2,13 @@
 
 use std::os::fd::AsFd;
 use std::os::unix::fs::PermissionsExt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use safe_workflow_fs::{Root, WsPath};
 use safe_workflow_fuse::Shadow;
 
 use super::Gate;
-use crate::error::Result;
 use crate::rules::Reading;
 use crate::secrets;
 use crate::shadows::Content;
@@ -18,27 +17,30 @@ use crate::store::StoreDir;
 const DIR: &str = "excludes";
 
 pub struct Excludes {
-    dir: StoreDir,
+    state: Arc<StoreDir>,
+    /// Made when it is first needed, since an undo must work on a full disk.
+    dir: OnceLock<Option<StoreDir>>,
     /// The content that is shown, and its number.
     shown: Mutex<(Vec<u8>, u32)>,
 }
 
 impl Excludes {
-    pub fn new(state: &Arc<StoreDir>) -> Result<Self> {
-        state.remove_tree(DIR)?;
-        Ok(Self { dir: state.subdir(DIR)?, shown: Mutex::default() })
+    pub fn new(state: Arc<StoreDir>) -> Self {
+        Self { state, dir: OnceLock::new(), shown: Mutex::default() }
     }
 
     fn show(&self, content: Vec<u8>) -> Option<Shadow<'_>> {
+        let dir =
+            self.dir.get_or_init(|| self.state.remove_tree(DIR).and_then(|()| self.state.subdir(DIR)).ok()).as_ref()?;
         let shown = &mut *self.shown.lock();
         if shown.0 != content {
-            let mut file = self.dir.create(&(shown.1 + 1).to_string()).ok()?;
+            let mut file = dir.create(&(shown.1 + 1).to_string()).ok()?;
             std::io::Write::write_all(&mut file, &content).ok()?;
             file.set_permissions(PermissionsExt::from_mode(0o644)).ok()?;
-            self.dir.remove(&shown.1.to_string()).ok();
+            dir.remove(&shown.1.to_string()).ok();
             *shown = (content, shown.1 + 1);
         }
-        Some(Shadow { dir: self.dir.as_fd(), number: shown.1 })
+        Some(Shadow { dir: dir.as_fd(), number: shown.1 })
     }
 }
 

@@ -3,7 +3,7 @@
 //! Git goes on past a file that it cannot write, and would leave the work tree between two commits. But it stops if it cannot
 //! read the index, and that `open` can wait while the guard asks another git what would change.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -49,9 +49,9 @@ impl Gate {
         let prefix: PathBuf = settings.workspace.strip_prefix(&repository.work_tree).unwrap_or(Path::new("")).into();
         Admission::Deferred(Box::new(move |resume| {
             let look = move || {
-                let paths = moves.iter().flat_map(|step| changed_by(step, &git_dir, &prefix)).collect();
+                let paths: BTreeSet<_> = moves.iter().flat_map(|step| changed_by(step, &git_dir, &prefix)).collect();
                 let mut seen = seen.lock();
-                seen.push_front((process, paths));
+                seen.push_front((process, Vec::from_iter(paths)));
                 seen.truncate(REMEMBERED);
                 drop(seen);
                 resume(Resume::AskAgain);
@@ -80,16 +80,19 @@ impl Gate {
 
 /// Relative to `prefix`, and only those below it.
 fn changed_by(step: &Move, git_dir: &Path, prefix: &Path) -> Vec<WsPath> {
-    let compare = |options: &[&str], sides: &[&str]| {
+    let compare = |command: &[&str], sides: &[&str]| {
         let mut git = crate::git::command(git_dir);
-        git.args(["diff-tree", "-r", "-z", "--name-only", "--no-renames"]).args(options);
+        git.args(command).args(["-r", "-z", "--name-only", "--no-renames"]);
         crate::git::output(git.arg("--end-of-options").args(sides).arg("--"), b"")
     };
     let listed = match step {
         // A new branch may be named after a remote one.
-        Move::To(name) => compare(&[], &["HEAD", name]).or_else(|| compare(&[], &["HEAD", &format!("origin/{name}")])),
-        Move::Merging(name) => compare(&["--merge-base"], &["HEAD", name]),
-        Move::Applying(name) => compare(&[], &[&format!("{name}^"), name]),
+        Move::To(name) => compare(&["diff-tree"], &["HEAD", name])
+            .or_else(|| compare(&["diff-tree"], &["HEAD", &format!("origin/{name}")])),
+        Move::Merging(name) => compare(&["diff-tree", "--merge-base"], &["HEAD", name]),
+        Move::Applying(name) => {
+            compare(&["log", "--no-walk", "--format=", "--no-show-signature", "--diff-merges=first-parent"], &[name])
+        }
     };
     let (listed, prefix) =
         (listed.unwrap_or_default(), WsPath::new(prefix.as_os_str().as_encoded_bytes()).unwrap_or_default());

@@ -14,7 +14,7 @@ use super::git_content::{self, Finding};
 use super::rejection::{FileOp, Judged, Rejection};
 use super::survey::TreeFacts;
 use crate::api::Question;
-use crate::git::caller::is_git;
+use crate::git::caller::GitCommand;
 use crate::rules::git::Format;
 use crate::rules::{Basis, Class, Rules, Verdict, git, staging};
 use crate::shadows::Content;
@@ -227,7 +227,8 @@ impl<'a> Judge<'a> {
     }
 
     fn verdict(&mut self, path: &WsPath, is_dir: bool, facts: TreeFacts<'a>) -> Judged<Verdict<'a>> {
-        let mut verdict = facts.judge_for(path, is_dir, &|| is_git(self.caller.pid));
+        let mut verdict =
+            facts.judge_for(path, is_dir, &|| GitCommand::of(self.caller.pid).is_some_and(|git| git.checks_out()));
         if let Some(format) = self.rules.git_format(path, is_dir, &facts) {
             self.judged.push((path.clone(), format));
         }

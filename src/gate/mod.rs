@@ -95,7 +95,7 @@ impl Gate {
     ) -> Result<Self> {
         let state = Arc::new(store.subdir(STATE_DIR)?);
         Ok(Self {
-            excludes: Excludes::new(&state)?,
+            excludes: Excludes::new(Arc::clone(&state)),
             foresight: Foresight::default(),
             git_readers: GitReaders::default(),
             staging: Staging::load(Arc::clone(&state), &root)?,

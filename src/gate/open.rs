@@ -25,6 +25,12 @@ impl Gate {
             return Err(Rejection::Failed(Errno::STALE));
         }
         let rules = &self.rules();
+        // Git may write what it has checked out, but the person may have put a secret there since.
+        let is_suspect = access.write && access.read && self.survey.is_checked_out(&file.stat);
+        if let Some(path) = file.names.iter().find(|name| is_suspect && !self.may_read(name)) {
+            let rule = rules.rule(self.survey.facts(rules).judge(path, false).basis);
+            return Err(Rejection::Refused { path: path.clone(), op: FileOp::Read, rule });
+        }
         if access.write { self.admit_writer(caller, file, rules) } else { self.admit_reader(caller, file, rules) }
     }
 

@@ -51,9 +51,16 @@ impl Outside {
         self.own.as_ref().ok_or(Objection::ReadOnly)
     }
 
-    fn report(&self, caller: Caller, op: FileOp, objection: Objection) -> Errno {
+    fn report(&self, caller: Caller, (op, path): (FileOp, Option<&WsPath>), objection: Objection) -> Errno {
         match objection {
-            Objection::ReadOnly => Errno::ROFS,
+            Objection::ReadOnly => {
+                let rule =
+                    || Basis::built_in(RuleKind::Elsewhere, Some(", where --writable DIR would allow changes")).into();
+                path.map(|path| {
+                    self.gate.report(caller, Rejection::RefusedOutside { path: self.shown(path), op, rule: rule() })
+                });
+                Errno::ROFS
+            }
             Objection::Failed(errno) => errno,
             Objection::Refused(path, why) => {
                 let rule = Basis::built_in(RuleKind::AgentState, Some(why)).into();
@@ -103,7 +110,7 @@ impl Warden for Outside {
 
     fn open(&self, caller: Caller, file: &Subject<'_>, access: Access) -> Admission {
         if let Some(Err(objection)) = access.write.then(|| self.own()?.open_for_writing(&self.root, file)) {
-            return Admission::Refused(self.report(caller, FileOp::Write, objection));
+            return Admission::Refused(self.report(caller, (FileOp::Write, file.names.first()), objection));
         }
         // What a symlink leads to is judged when that is opened.
         if file.stat.kind == Kind::Symlink {
@@ -130,7 +137,12 @@ impl Warden for Outside {
         retry: &mut Retry,
         act: &mut dyn FnMut() -> Result<(), Errno>,
     ) -> Result<(), Errno> {
-        let refused = |objection| self.report(caller, FileOp::of(mutation), objection);
+        let path = match mutation {
+            Mutation::Create { path, .. } | Mutation::Remove { path, .. } => Some(*path),
+            Mutation::Link { to, .. } | Mutation::Rename { to, .. } => Some(*to),
+            Mutation::Edit { file, .. } => file.names.first(),
+        };
+        let refused = |objection| self.report(caller, (FileOp::of(mutation), path), objection);
         let own = self.own().map_err(refused)?;
         if own.judge(&self.root, mutation).map_err(refused)? {
             return Err(retry.after(|| ()));

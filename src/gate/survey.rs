@@ -11,6 +11,7 @@ use super::tracked::Tracked;
 use crate::error::Result;
 use crate::rules::held::Hold;
 use crate::rules::{Basis, Facts, Marked, Reading, RuleKind, Rules, Verdict, marked_by, marked_in};
+use crate::settings::GitAccess;
 use crate::shadows::Shadows;
 use crate::store::StoreDir;
 
@@ -100,13 +101,15 @@ impl<'a> TreeFacts<'a> {
     }
 
     /// The rules' verdict, unless a secret's symlink leads to `path`. A secret name can be read if git has its content, and
-    /// git may then put another version there, or where there is none.
-    pub fn judge_for(&self, path: &WsPath, is_dir: bool, is_git: &dyn Fn() -> bool) -> Verdict<'a> {
+    /// a git that may commit can then check out another version, as it can where there is none.
+    pub fn judge_for(&self, path: &WsPath, is_dir: bool, is_checkout: &dyn Fn() -> bool) -> Verdict<'a> {
         let mut own = self.rules.judge(path, is_dir, self);
         if own.basis.is_for_secrets() {
             let (waived, is_committed) =
                 (self.rules.judge(path, is_dir, &Self { waives_secrecy: true, ..*self }), self.is_committed(path));
-            if is_git() && (is_committed || self.survey.stat(path).is_none_or(|stat| self.survey.is_checked_out(&stat)))
+            if self.rules.settings().git == GitAccess::Commit
+                && is_checkout()
+                && (is_committed || self.survey.stat(path).is_none_or(|stat| self.survey.is_checked_out(&stat)))
             {
                 own = waived;
             } else if is_committed && waived.read {

@@ -8,6 +8,12 @@ use crate::process;
 const GLOBAL_WITH_VALUE: [&str; 6] = ["-C", "-c", "--git-dir", "--work-tree", "--namespace", "--config-env"];
 /// These read files only to compare or to show them.
 const COMPARING: [&str; 8] = ["status", "diff", "diff-files", "diff-index", "describe", "grep", "blame", "ls-files"];
+/// These write files of the work tree only as a commit or the index has them.
+#[rustfmt::skip]
+const CHECKING_OUT: [&str; 15] = [
+    "switch", "checkout", "restore", "reset", "merge", "rebase", "cherry-pick", "revert", "stash", "clone", "bisect",
+    "read-tree", "checkout-index", "sparse-checkout", "worktree",
+];
 const REFRESH_OPTIONS: [&str; 6] =
     ["-q", "--refresh", "--really-refresh", "--unmerged", "--ignore-missing", "--ignore-submodules"];
 
@@ -22,7 +28,7 @@ pub struct GitCommand {
 pub enum Move {
     To(String),
     Merging(String),
-    /// What this one commit changed, either way round.
+    /// What each of these commits changed, either way round. It is one commit, or a range.
     Applying(String),
 }
 
@@ -49,6 +55,10 @@ impl GitCommand {
     /// It also goes on quietly if it cannot lock the index.
     pub fn only_compares(&self) -> bool {
         COMPARING.contains(&self.name.as_str())
+    }
+
+    pub fn checks_out(&self) -> bool {
+        CHECKING_OUT.contains(&self.name.as_str())
     }
 
     /// Whether it stops if it cannot lock the index, though it changes none of its entries.
@@ -112,7 +122,9 @@ impl GitCommand {
             },
             _ => return Vec::new(),
         };
-        operands.into_iter().map(kind).collect()
+        let replayed =
+            operands.first().filter(|_| self.name == "rebase").map(|base| Move::Applying(format!("{base}..HEAD")));
+        operands.into_iter().map(kind).chain(replayed).collect()
     }
 }
 
@@ -130,7 +142,10 @@ mod tests {
         assert_eq!(git("-C a -c x=y --no-pager switch -q topic").moves(), to("topic"));
         assert_eq!(git("checkout -b new origin/old").moves(), to("origin/old"));
         assert_eq!(git("switch -").moves(), to("@{-1}"));
-        assert_eq!(git("rebase -x true").moves(), to("@{upstream}"));
+        assert_eq!(
+            git("rebase -x true").moves(),
+            [Move::To("@{upstream}".into()), Move::Applying("@{upstream}..HEAD".into())]
+        );
         assert_eq!(git("merge -m text topic").moves(), [Move::Merging("topic".into())]);
         for line in
             ["switch -c new", "checkout topic -- a", "checkout topic a", "reset topic", "rebase --abort", "log a"]

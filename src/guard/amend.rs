@@ -37,8 +37,8 @@ pub fn amend(session: &Session<'_>, op: Amend) -> Result<ContractReply> {
     let idle = idle_note(
         session.run(),
         &before.settings,
-        &flags.allowed_paths,
-        &[&flags.forbidden_paths[..], &flags.readable_paths].concat(),
+        &[&flags.allowed_paths[..], &flags.ask_paths, &flags.scratch_paths].concat(),
+        &[&flags.forbidden_paths[..], &flags.readable_paths, &flags.held_paths].concat(),
     )?;
     let mut notes = match session.is_operator() {
         true => check_effect(session.run(), &before, &flags, changes_rules)?,

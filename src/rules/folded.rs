@@ -3,7 +3,7 @@
 
 use safe_workflow_fs::WsPath;
 
-use super::{Class, RuleKind, Rules, Scope, Verdict};
+use super::{Class, Rules, Scope, Verdict};
 use crate::error::Result;
 use crate::settings::{Settings, fold};
 
@@ -45,8 +45,8 @@ pub fn stricter<'a>(exact: Verdict<'a>, folded: Verdict<'a>) -> Verdict<'a> {
         Class::Outside => 2,
         Class::Closed => 3 + u8::from(!verdict.read),
     };
-    // Folding would turn `HEAD` into `head` and `Cargo.toml` into `cargo.toml`, which the lists do not name. So what is
-    // open to git or scratch as it is spelled stays so, unless the folded path is unreadable.
-    let is_spelled_out = folded.read && (exact.basis.kind == RuleKind::Git || exact.class == Class::Scratch);
+    // Folding would turn `Cargo.toml` into `cargo.toml`, which is no marker. So what is scratch as it is spelled stays so,
+    // unless the folded path is unreadable.
+    let is_spelled_out = folded.read && exact.class == Class::Scratch;
     if !is_spelled_out && strictness(&folded) > strictness(&exact) { folded } else { exact }
 }

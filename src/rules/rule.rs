@@ -160,7 +160,7 @@ impl Rule {
                 " Write a new file and rename it over this one.",
             ),
             (RuleKind::Elsewhere, _) => {
-                ("The path can be read. Changes outside the workspace are refused, or kept private.", "")
+                ("The path is outside the workspace, where changes are refused, or kept private.", "")
             }
             (RuleKind::Unsafe, _) => ("The file cannot be served safely through the guard.", ""),
             (RuleKind::Allowed | RuleKind::Git | RuleKind::Packages | RuleKind::Open, _) => {

@@ -75,7 +75,14 @@ impl Layout {
         {
             let is_shared = self.exposure(&path) == Exposure::Writable && !sandbox.openings.forbidden.contains(&path);
             if !is_shared {
-                self.claim(path, in_view(sandbox, &real), Exposure::Viewed);
+                // Only if the mount is not read-only does the guard hear of a write, and can explain its refusal.
+                let is_explained =
+                    path.is_dir() && !path.starts_with("/run") && self.exposure(&path) == Exposure::ReadOnly;
+                self.claim(
+                    path,
+                    in_view(sandbox, &real),
+                    if is_explained { Exposure::Judged } else { Exposure::Viewed },
+                );
             }
         }
         for dir in sandbox.own_dirs.iter().filter(|dir| dir.is_dir() && dir.parent().is_some()) {

@@ -64,8 +64,10 @@ pub fn idle<'a>(
 ) -> Result<Vec<String>> {
     let (outside, inside): (Vec<_>, Vec<_>) = patterns.partition(|(listed, _)| listed.pattern.is_outside());
     // As a glob, `["a"]` is a set of characters, and may well match something.
+    // And `.` in a subdirectory would be taken for the whole workspace.
+    let is_here = |it: &ListedPattern| it.source == Source::Flag && !here.is_root() && is_a_dot(it.pattern.unadorned());
     let (lists, inside): (Vec<_>, Vec<_>) =
-        inside.into_iter().partition(|(it, _)| it.pattern.unadorned().starts_with("[\""));
+        inside.into_iter().partition(|(it, _)| is_here(it) || it.pattern.unadorned().starts_with("[\""));
     let search = |(listed, floats): (&'a ListedPattern, bool)| {
         let (exact, any_case) =
             (listed.pattern.matcher_in(floats, ignores_case), listed.pattern.matcher_in(floats, true));
@@ -142,6 +144,8 @@ fn slip(listed: &ListedPattern, in_other_case: Option<WsPath>, root: &Root, here
         )
     } else if listed.pattern.is_outside() && text.starts_with('/') && exists(root, &WsPath::root(), &top) {
         ("names a path outside the workspace, where nothing is".into(), format!("For the one inside, write .{text}"))
+    } else if is_a_dot(text) && !here.is_root() {
+        ("is read from the workspace's root, and would cover all of it".into(), format!("Write {here}/**"))
     } else if listed.source == Source::Flag && !here.is_root() && exists(root, here, &top) {
         let whole = format!("{here}/{}", text.trim_start_matches("./"));
         ("is read from the workspace's root, where it matches nothing".into(), format!("Write {whole}"))
@@ -149,6 +153,10 @@ fn slip(listed: &ListedPattern, in_other_case: Option<WsPath>, root: &Root, here
         return None;
     };
     Some((fault, hint))
+}
+
+fn is_a_dot(text: &str) -> bool {
+    matches!(text, "." | "./" | "./*" | "./**")
 }
 
 fn exists(root: &Root, dir: &WsPath, relative: &str) -> bool {

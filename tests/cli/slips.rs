@@ -54,6 +54,7 @@ fn a_slip_is_an_error_that_names_it() {
         s.run(&["--forbid", pattern], "true").exits(125).says(fault).says(&format!("{pattern:?}"));
     }
     s.confined(&["--allow", "lib/**"], "true").current_dir(s.ws.join("src")).run().exits(125).says("Write src/lib/**");
+    s.confined(&["--allow", "."], "true").current_dir(s.ws.join("src")).run().exits(125).says("Write src/**");
     s.sw(&["start", "task", "--allow", "a.txt, b.txt"]).fails().says("is a list");
     let _guard = s.mount(&[]);
     s.sw(&["amend", "--forbid", "A.TXT"]).fails().says("another case");

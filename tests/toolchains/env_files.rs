@@ -88,7 +88,9 @@ fn a_file_that_git_has_is_no_secret_from_git() {
         git rebase -q main; git switch -q main; cat .env.*; git status -s; git log --all --format=%H";
     let s = as_with_no_guard(make, &COMMIT, script);
     assert_eq!(refusals(&s), NOTHING);
-    s.run(&COMMIT, "echo A=3 > .env.test").refused();
+    for script in ["echo A=3 > .env.test", "git diff --output=.env.local", "git mv a .env"] {
+        s.run(&COMMIT, script).refused();
+    }
     s.write(".env.test", secret()).run(&[], "cat .env.test").ok().never_says(VALUE);
 }
 

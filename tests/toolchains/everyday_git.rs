@@ -128,6 +128,7 @@ fn a_command_that_would_stop_half_way_is_refused_at_its_start() {
         "git rebase origin/topic",
         "git reset --hard origin/topic",
         "git cherry-pick origin/topic",
+        "git cherry-pick main..origin/topic",
         "git pull --rebase origin topic",
     ] {
         s.run(&flags, script).refused().says("write README.md by git");
@@ -138,6 +139,10 @@ fn a_command_that_would_stop_half_way_is_refused_at_its_start() {
         );
     }
     s.run(&flags, "git rebase origin/main && git cherry-pick origin/topic~").ok();
+    s.sh("echo more >> README.md; git stash -q; git stash apply -q; git commit -qam a; git revert --no-edit HEAD").ok();
+    for script in ["git rebase -f origin/main", "git stash pop"] {
+        s.run(&flags, script).refused().says("index file open failed");
+    }
 }
 
 #[test]

@@ -23,7 +23,8 @@ go to standard output; errors, warnings and hints to standard error. With `--jso
 
 const WORKSPACE: &str = "\
 Without `-C`, the workspace is the guarded directory that holds the current one; else, inside `run`, that guard's; else \
-the nearest directory upwards with a store or a `.safe-workflow.toml`; else the current one. A `.git` does not mark it. \
+the nearest directory upwards with a store or a `.safe-workflow.toml`; else the git repository around it, unless that is \
+your home directory; else the current one. \
 A PATH is read from the current directory if that is inside the workspace. A PATTERN is always read from the \
 workspace's root.";
 

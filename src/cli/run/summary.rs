@@ -1,16 +1,19 @@
 //! What `run` and `unmount` say last: what changed, what was refused, and the command that undoes it all.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use super::banner::style_for;
 use crate::cli::allow::AllowSpeller;
 use crate::cli::global::invocation;
 use crate::cli::words;
-use crate::control::protocol::{Question, Summary};
+use crate::control::protocol::{Question, Refusal, Summary};
 use crate::text::{self, counted, quoted};
 
 /// Of each list, this many lines.
 const SHOWN: usize = 12;
+/// Each of these comes with its diff.
+const SHOWN_HELD: usize = 5;
 
 /// How commands are typed where this one was. Make it while the current directory still exists.
 pub struct Typed {
@@ -44,7 +47,7 @@ pub fn render(typed: &Typed, summary: &Summary, for_stderr: bool) -> String {
 
     if let Some(first) = summary.held.first() {
         lines.push(heading(format!("Held {} for you", counted(summary.held.len(), "change"))));
-        for Question { id, summary, details, .. } in summary.held.iter().take(SHOWN) {
+        for Question { id, summary, details, .. } in summary.held.iter().take(SHOWN_HELD) {
             lines.push(format!("  {id:<3} {summary}"));
             lines.extend(details.iter().take(SHOWN).map(|line| format!("    {line}")));
             lines.extend(
@@ -52,17 +55,21 @@ pub fn render(typed: &Typed, summary: &Summary, for_stderr: bool) -> String {
                     .map(|more| format!("    {more}")),
             );
         }
-        lines.extend(more(summary.held.len().saturating_sub(SHOWN), &format!("{program} pending")));
-        lines.push(format!("To answer:  {program} approve {0}, or deny {0}", first.id));
+        lines.extend(more(summary.held.len().saturating_sub(SHOWN_HELD), &format!("{program} pending")));
+        let all = if summary.held.len() > 1 { "; with --pattern '**' that is for all" } else { "" };
+        lines.push(format!("To answer:  {program} approve {0}, or deny {0}{all}", first.id));
     }
 
     let refused = summary.refusals.len() + summary.refusals_omitted;
     if refused > 0 {
         lines.push(heading(format!("Refused {}", counted(refused, "operation"))));
-        lines.extend(
-            summary.refusals.iter().take(SHOWN).map(|refusal| format!("  {}", words::refusal(refusal, speller))),
-        );
-        lines.extend(more(refused.saturating_sub(SHOWN), &format!("{program} log")));
+        // One line stands for all that the same flag would let through.
+        let mut flags = BTreeSet::new();
+        let is_new =
+            |it: &&Refusal| it.lift.as_ref().and_then(|lift| lift.opening.flag()).is_none_or(|flag| flags.insert(flag));
+        let shown: Vec<_> = summary.refusals.iter().filter(is_new).take(SHOWN).collect();
+        lines.extend(shown.iter().map(|refusal| format!("  {}", words::refusal(refusal, speller))));
+        lines.extend(more(refused - shown.len(), &format!("{program} log")));
         // A change that could not be recorded was refused by no rule, so its fix needs a line of its own.
         let unrecorded = summary.refusals.iter().find(|refusal| refusal.op == "change");
         lines.extend(unrecorded.and_then(|refusal| Some(text::line(refusal.operator_hint.as_ref()?).into_owned())));
