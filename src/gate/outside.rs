@@ -16,11 +16,15 @@ use super::own_state::{Objection, OwnState};
 use super::rejection::{FileOp, Rejection};
 use super::resolve::below;
 use super::survey::Survey;
-use crate::rules::{Basis, Reading, RuleKind, Rules, reading_by_name};
+use crate::rules::{Basis, Reading, RuleKind, Rules, matches_shape, reading_by_name};
 use crate::sandbox::{Home, HomeEntry};
 
 /// Where containers and services are given their secrets.
 const SYSTEM_SECRETS: [&str; 2] = ["/run/secrets", "/run/credentials"];
+
+/// Tools try to write these, and do as well without. Logging that would only bury the refusals that matter.
+const DISPENSABLE: [&str; 8] =
+    [".global-cache*", "__pycache__", "*.pyc*", ".*_history*", ".lesshs*", ".viminf*", ".zcompdump*", ".wget-hsts"];
 
 pub struct Outside {
     gate: Arc<Gate>,
@@ -54,6 +58,8 @@ impl Outside {
     fn report(&self, caller: Caller, (op, path): (FileOp, Option<&WsPath>), objection: Objection) -> Errno {
         match objection {
             Objection::ReadOnly => {
+                let path = path
+                    .filter(|it| !DISPENSABLE.iter().any(|shape| matches_shape(shape, it.name().as_encoded_bytes())));
                 let rule =
                     || Basis::built_in(RuleKind::Elsewhere, Some(", where --writable DIR would allow changes")).into();
                 path.map(|path| {

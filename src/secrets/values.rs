@@ -9,7 +9,7 @@ const MIN_VALUE: usize = 4;
 /// Each key as a comment, so that a loader sets nothing. It is at least as long as `text`.
 pub fn stand_in(text: &[u8]) -> Vec<u8> {
     let (whole, mut shown, mut closing) = (String::from_utf8_lossy(text), String::from(HEADER), None);
-    for line in whole.trim_start_matches('\u{feff}').lines() {
+    for line in whole.trim_start_matches('\u{feff}').split(['\n', '\r']) {
         // The lines of a long value can look like keys.
         if closing.is_some() {
             closing.take_if(|end: &mut &str| line.replace("\\\"", "").contains(*end));
@@ -39,7 +39,7 @@ fn assignment(line: &str) -> Option<(&str, &str)> {
 pub fn values_in(text: &[u8]) -> Vec<String> {
     let whole = String::from_utf8_lossy(text);
     let mut values = Vec::new();
-    for line in whole.lines().map(str::trim) {
+    for line in whole.split(['\n', '\r']).map(str::trim) {
         let Some((_, value)) = assignment(line) else {
             values.push(line);
             continue;
