@@ -76,7 +76,8 @@ def source_tree(base):
     for name, directory in sorted(crates.items()):
         # Those are megabytes of generated bindings.
         if count < FILES and not re.match("win|linux-raw", name):
-            shutil.copytree(directory, template / "src" / name, ignore=shutil.ignore_patterns(".git*"))
+            # Some dot entries would be secret or held.
+            shutil.copytree(directory, template / "src" / name, ignore=shutil.ignore_patterns(".*"))
             sizes = [path.stat().st_size for path in (template / "src" / name).rglob("*") if path.is_file()]
             count, size = count + len(sizes), size + sum(sizes)
 

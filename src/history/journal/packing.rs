@@ -60,7 +60,8 @@ fn keep_up(disk: &Disk, woken: &Receiver<()>, must_stop: &dyn Fn() -> bool) {
     let mut packer = Packer::resume(disk);
     while woken.recv().is_ok() {
         let mut occasion = Occasion::Busy;
-        loop {
+        // A wake that was still queued at the end must not cost another rest.
+        while !must_stop() {
             std::thread::park_timeout(REST);
             report(packer.work(occasion, must_stop));
             if occasion == Occasion::Quiet || !packer.has_work_for_a_quiet_moment() {
