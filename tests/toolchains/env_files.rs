@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::builds::typescript_project;
 use crate::observe::{NOTHING, refusals};
-use crate::support::{Run, Scratch, Who, eventually};
+use crate::support::{Run, Who, eventually};
 use crate::{as_with_no_guard, clone_of};
 
 const VALUE: &str = "fake-0123456789";
