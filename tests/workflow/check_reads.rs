@@ -24,7 +24,7 @@ fn a_yes_covers_that_checks_processes_only_and_only_for_the_task() {
 
     mentions(&p.verify(check)["output"], "PASSPHRASE=***");
     let (_, other) = p.answered(false, json!({"action": "verify", "command": "cat .env"}));
-    mentions(&other["verification"]["output"], "# PASSPHRASE=\n");
+    mentions(&other["verification"]["output"], "stand-in only names its keys");
     p.operator_start(json!({"checks": [check]}));
     mentions(&p.answered(false, json!({"action": "verify"})).1["verification"]["output"], "stand-in");
 }

@@ -81,7 +81,7 @@ fn a_slow_change_holds_up_its_own_file_and_an_exclusion_of_it_and_nothing_else()
     let brake = rig.spy.brake.lock();
     let slow = rig.start("os.truncate('d/slow', 1)");
     eventually(|| rig.asked() == ["Truncate(1) [d/slow]"]);
-    let reader = rig.start("assert open('d/slow').read() == 'd'");
+    let mut reader = rig.start("f = open('d/slow'); pause(); assert f.read() == 'd'");
     eventually(|| waiting() == 1);
     rig.run("os.rename('d/other', 'd/new'); open('d/new', 'w').write('x'); os.unlink('d/new')");
     let exclusion = rig.mount.caches().exclude();
@@ -95,7 +95,8 @@ fn a_slow_change_holds_up_its_own_file_and_an_exclusion_of_it_and_nothing_else()
         drop(brake);
     });
     drop(exclusion);
-    slow.finish();
+    // The kernel takes the new size only as the `truncate` returns, and pads a read with zeros until then.
+    reader.at_pause(|| slow.finish());
     reader.finish();
 }
 
