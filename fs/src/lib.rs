@@ -17,6 +17,6 @@ pub use links::Links;
 pub use mounts::{MountEntry, mount_table};
 pub use path::WsPath;
 pub use path_set::PathSet;
-pub use root::{Entry, Root, fd_path};
+pub use root::{Entry, Root, fd_path, open_beneath};
 pub use rustix::io::Errno;
 pub use stat::{FileId, Kind, Stat, Time};

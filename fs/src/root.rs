@@ -97,7 +97,8 @@ impl AsFd for Root {
     }
 }
 
-fn open_beneath(dir: BorrowedFd<'_>, path: &[u8], flags: OFlags) -> Result<OwnedFd> {
+/// Opens a relative `path` through no symlink.
+pub fn open_beneath(dir: BorrowedFd<'_>, path: &[u8], flags: OFlags) -> Result<OwnedFd> {
     if path.len() > PATH_MAX {
         let cut = path[..PATH_MAX].iter().rposition(|&b| b == b'/').ok_or(Errno::NAMETOOLONG)?;
         let step = open_beneath(dir, &path[..cut], OFlags::PATH | OFlags::DIRECTORY)?;

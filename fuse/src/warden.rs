@@ -48,6 +48,11 @@ pub trait Warden: Send + Sync + 'static {
         None
     }
 
+    /// The shadow of a directory above `path` that brings its own content, and the way from that directory to `path`.
+    fn shadow_above(&self, _path: &WsPath) -> Option<(Shadow<'_>, WsPath)> {
+        None
+    }
+
     /// The names in `dir` that have a [`Warden::shadow`].
     fn shadowed_in(&self, _dir: &WsPath) -> Vec<OsString> {
         Vec::new()
@@ -129,8 +134,9 @@ pub enum Resume {
 
 #[derive(Debug)]
 pub enum Mutation<'a> {
-    /// Nothing is at `path`. `mode` is as asked for, before the umask.
-    Create { path: &'a WsPath, kind: Kind, mode: u32, exclusive: bool },
+    /// Nothing is at `path`. `mode` is as asked for, before the umask. `rewrites` if the caller would have emptied a
+    /// file that it found there.
+    Create { path: &'a WsPath, kind: Kind, mode: u32, exclusive: bool, rewrites: bool },
     /// Nothing is at `to`.
     Link { file: Subject<'a>, to: &'a WsPath },
     /// `unlink` or `rmdir`.

@@ -5,20 +5,31 @@ use std::path::Path;
 
 use clap::ValueEnum;
 
+use super::protocol::Protocol;
 use super::state::{AgentState, StateDir};
 use super::{aider, claude, codex, dsh, gemini, opencode};
 use crate::error::Result;
+use crate::rules::matches_shape;
+use crate::sandbox::Habits;
 
 /// What is known about one agent. Each agent's module has one, named `FACTS`.
 pub struct AgentFacts {
-    /// The names of its program and its package. A final `*` stands for any ending.
-    pub programs: &'static [&'static str],
+    /// The version that the tests drive.
+    pub tried: &'static str,
+    pub habits: Habits,
     /// The directories outside the workspace that hold its state.
     pub state: &'static [StateDir],
     /// The variables by which it signs in to its provider. `*` stands for any run of characters.
     pub keys: &'static [&'static str],
-    /// What else `run` must do for it. This gets the real path of each directory in `state`.
-    pub prepare: Option<fn(&mut AgentState, &Path) -> Result<()>>,
+    /// How it talks to [`hook`](super::hook), if it does.
+    pub protocol: Option<&'static Protocol>,
+    /// Its options that have it load no hooks.
+    pub bare_options: &'static [&'static str],
+    /// Its options that have it make a git worktree, and work there.
+    pub worktree_options: &'static [&'static str],
+    /// Attaches the guard, if that is wanted, and does whatever else `run` must do for it. This gets the real path of the
+    /// first directory in `state`.
+    pub prepare: fn(&mut AgentState, &Path) -> Result<()>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -75,22 +86,12 @@ const VALUED_OPTIONS: &[&str] = &[
 
 impl Agent {
     pub fn detect(command: &[OsString]) -> Option<Self> {
-        let mut words = command.iter().map(|word| word.to_string_lossy());
-        let mut launched = false;
-        while let Some(word) = words.next() {
-            if launched && VALUED_OPTIONS.contains(&&*word) {
-                words.next();
-            } else if LAUNCHERS.contains(&program_name(&word)) {
-                launched = true;
-            } else if !(launched && (word.starts_with('-') || word.contains('=') || VERBS.contains(&&*word))) {
-                return Self::named(program_name(&word));
-            }
-        }
-        None
+        Self::named(program_name(&program_in(command)?.first()?.to_string_lossy()))
     }
 
-    pub fn keys(self) -> &'static [&'static str] {
-        self.facts().map_or(&[], |facts| facts.keys)
+    /// The option in `command` by which the person asks it for a git worktree.
+    pub fn worktree_option(self, command: &[OsString]) -> Option<&'static str> {
+        option_in(command, self.facts()?.worktree_options)
     }
 
     pub(super) fn facts(self) -> Option<&'static AgentFacts> {
@@ -105,15 +106,44 @@ impl Agent {
         }
     }
 
+    pub(super) fn all_facts() -> impl Iterator<Item = &'static AgentFacts> {
+        Self::value_variants().iter().filter_map(|agent| agent.facts())
+    }
+
     fn named(program: &str) -> Option<Self> {
-        let fits = |name: &&str| name.strip_suffix('*').map_or(*name == program, |stem| program.starts_with(stem));
-        let is_named = |agent: &Self| agent.facts().is_some_and(|facts| facts.programs.iter().any(fits));
-        Self::value_variants().iter().copied().find(is_named)
+        Self::value_variants().iter().copied().find(|agent| agent.facts().is_some_and(|facts| facts.is_named(program)))
     }
 }
 
+impl AgentFacts {
+    pub(super) fn is_named(&self, program: &str) -> bool {
+        self.habits.programs.iter().any(|shape| matches_shape(shape, program.as_bytes()))
+    }
+}
+
+/// `command` from its program on, without the launchers before that.
+pub(super) fn program_in(command: &[OsString]) -> Option<&[OsString]> {
+    let (mut words, mut launched) = (command.iter().map(|word| word.to_string_lossy()).enumerate(), false);
+    while let Some((index, word)) = words.next() {
+        if launched && VALUED_OPTIONS.contains(&&*word) {
+            words.next();
+        } else if LAUNCHERS.contains(&program_name(&word)) {
+            launched = true;
+        } else if !(launched && (word.starts_with('-') || word.contains('=') || VERBS.contains(&&*word))) {
+            return command.get(index..);
+        }
+    }
+    None
+}
+
+/// The first of `options` that the program in `command` is given.
+pub(super) fn option_in(command: &[OsString], options: &[&'static str]) -> Option<&'static str> {
+    let mut words = program_in(command)?.iter().filter_map(|word| word.to_str()).take_while(|word| *word != "--");
+    words.find_map(|word| options.iter().copied().find(|option| word.split('=').next() == Some(option)))
+}
+
 /// `dsh` of `/usr/bin/dsh`, and of `@deepseek-ai/dsh@latest`.
-fn program_name(word: &str) -> &str {
+pub(super) fn program_name(word: &str) -> &str {
     let name = word.rsplit('/').next().unwrap_or(word);
     name.split('@').next().unwrap_or(name)
 }

@@ -21,6 +21,8 @@ pub enum CheckpointKind {
     Auto,
     BeforeRestore,
     AfterRestore,
+    /// The person gave the agent a prompt.
+    Prompt,
 }
 
 /// The end of the audit log at some moment. The journal stores its fields by position.

@@ -39,6 +39,8 @@ pub struct Call {
 #[serde(rename_all = "camelCase", default)]
 pub struct BeforeTool {
     pub tool: String,
+    /// Other names by which a rule may mean this tool, such as `bash` for any shell.
+    pub aliases: Vec<String>,
     pub call_id: Option<String>,
     /// The files that a file tool will change, or read if it is not mutating: absolute, or relative to `cwd`.
     pub paths: Vec<String>,
@@ -86,6 +88,23 @@ pub struct AfterToolReply {
     pub text: Option<String>,
     pub refusals: Vec<Refusal>,
     pub refusals_omitted: usize,
+}
+
+/// The person has given the agent a prompt. This takes a checkpoint, at which `undo` stops.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Prompt {
+    pub text: String,
+}
+
+/// The agent is about to end its turn.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct BeforeStop {}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct BeforeStopReply {
+    /// To give to the model, which then goes on. Null if it may stop.
+    pub text: Option<String>,
 }
 
 /// Becomes a `session/event` line of the audit log.

@@ -26,11 +26,12 @@ pub enum HostsCommand {
     /// It speaks the Model Context Protocol on standard input and output. Every call is the agent's, and is refused
     /// unless a guard covers the workspace.
     Mcp,
-    /// Answer one Claude Code hook event
+    /// Answer one hook event of Claude Code, Codex or Gemini CLI
     ///
     /// Before a tool, it checks the path, gets approval and takes a checkpoint. After a tool, it tells the model what
-    /// was refused. The event is read from standard input. A refusal, and any failure, is exit status 2, which blocks
-    /// the call.
+    /// was refused. At a prompt it takes a checkpoint, and before the agent stops it names the checks that do not hold.
+    /// The event is read from standard input. A refusal of a tool, and any failure about one, is exit status 2, which
+    /// blocks the call.
     Hook,
 }
 

@@ -5,16 +5,17 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use safe_workflow_fuse::{Mount, MountError, Options};
+use safe_workflow_fs::{Root, WsPath};
+use safe_workflow_fuse::{Mount, MountError, Options, Warden};
 
 use super::locate;
 use super::protocol::{Banner, ErrorReply, Mode, Question, Summary, Tag, Tagged};
 use super::server::ControlServer;
 use crate::error::{Code, Context, Error, Result};
-use crate::gate::OuterGit;
+use crate::gate::{OuterGit, WithPlaceholders};
 use crate::guard::{Run, freshness, lifecycle, views};
 use crate::latch::Latch;
-use crate::sandbox::{OwnPlace, User};
+use crate::sandbox::{OwnFiles, User};
 use crate::settings::Settings;
 use crate::text::{self, shorten};
 
@@ -29,7 +30,7 @@ pub struct StartOptions {
     pub agent: Option<String>,
     pub allow_other: bool,
     pub single_id: bool,
-    pub own_places: Vec<OwnPlace>,
+    pub own_files: OwnFiles,
     /// The socket's directory, from [`runtime_dir`](super::runtime_dir). Ask for it before entering a user namespace.
     pub runtime_dir: PathBuf,
 }
@@ -102,7 +103,7 @@ fn take_turn(runtime_dir: &Path) -> Option<File> {
 impl Running {
     /// Returns once the guard serves.
     pub fn start(workspace: &Path, settings: Settings, options: StartOptions) -> Result<Self> {
-        let StartOptions { mode, agent, allow_other, single_id, own_places, runtime_dir } = options;
+        let StartOptions { mode, agent, allow_other, single_id, own_files, runtime_dir } = options;
         let _turn = take_turn(&runtime_dir);
         prepare(workspace)?;
         let socket = runtime_dir.join(locate::socket_name(workspace));
@@ -111,7 +112,8 @@ impl Running {
         let mut running = Self { run, socket, stopper, server: None, mount: None, git_mount: None, has_ended: false };
         let Self { run, socket, stopper, .. } = &running;
 
-        run.begin(mode, agent, socket.clone(), single_id, own_places)?;
+        let habits = own_files.habits;
+        run.begin(mode, agent, socket.clone(), single_id, own_files)?;
         freshness::refresh(run);
         let approvals = Arc::clone(run.workspace().approvals());
         std::thread::Builder::new()
@@ -121,14 +123,13 @@ impl Running {
         let gate = Arc::clone(run.gate());
         std::thread::Builder::new().name("survey".into()).spawn(move || gate.prepare()).cannot(|| "start a thread")?;
         let options = Options { source: socket.to_string_lossy().into_owned(), allow_other, single_id, is_view: false };
-        let git_mount = match OuterGit::of(run.gate())?.filter(|_| mode == Mode::Run) {
-            Some(git) => {
-                let (root, at) = git.place();
-                Some(Mount::new(root, &at, Arc::new(git), options.clone())?)
-            }
-            None => None,
+        let mount = |warden: Arc<dyn Warden>, (root, at): (Arc<Root>, PathBuf), top: WsPath| {
+            let warden = WithPlaceholders::new(warden, root.clone(), top, run.workspace().store(), habits)?;
+            Result::<_>::Ok(Mount::new(root, &at, Arc::new(warden), options.clone())?)
         };
-        let mount = Mount::new(run.workspace().root().clone(), workspace, run.gate().clone(), options)?;
+        let git = OuterGit::of(run.gate())?.filter(|_| mode == Mode::Run).map(Arc::new);
+        let git_mount = git.map(|git| mount(git.clone(), git.place(), WsPath::root().join(".git"))).transpose()?;
+        let mount = mount(run.gate().clone(), (run.workspace().root().clone(), workspace.into()), WsPath::root())?;
         run.workspace().set_mounted(mount.caches());
         (mode == Mode::Run).then(|| run.views().mount(run, User::current())).transpose()?;
         let on_end = stopper.clone();

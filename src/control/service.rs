@@ -13,8 +13,8 @@ use crate::approvals;
 use crate::error::{Code, Error, Result};
 use crate::events::SessionId;
 use crate::guard::{
-    Run, Session, allow, amend, checkpoints, contract, fsck, held, hosts, lifecycle, no_contract, no_guard, no_history,
-    restore, sign, tools, verify, views,
+    Run, Session, allow, amend, checkpoints, contract, fsck, held, lifecycle, no_contract, no_guard, no_history,
+    restore, sign, tools, turns, verify, views,
 };
 use crate::process::Peer;
 use crate::settings::{Overrides, Settings};
@@ -25,9 +25,9 @@ pub fn dispatch(session: &Session<'_>, message: Message) -> Result<Reply> {
         return handle(session, message.request);
     }
     session.run().hosts().close_claims();
-    let (request, call) = (message.request, message.call.unwrap_or_default());
-    if call.call_id.is_some() {
-        hosts::note_tool(session.run());
+    let (request, is_call, call) = (message.request, message.call.is_some(), message.call.unwrap_or_default());
+    if is_call {
+        turns::note_tool(session.run());
     }
     let acts = matches!(&request, Request::Verify(_) | Request::Restore(protocol::Restore { dry_run: false, .. }));
     if call.read_only && acts {
@@ -80,6 +80,8 @@ fn handle(session: &Session<'_>, request: Request) -> Result<Reply> {
         }
         Request::BeforeTool(op) => Reply::BeforeTool(tools::before_tool(session, op)?),
         Request::AfterTool(_) => Reply::AfterTool(tools::after_tool(run)),
+        Request::Prompt(op) => Reply::Prompt(turns::prompt(run, &op)?),
+        Request::BeforeStop(_) => Reply::BeforeStop(turns::before_stop(run)),
         Request::SessionEvent(op) => Reply::SessionEvent(tools::session_event(run, op)),
         Request::Subscribe(_) | Request::Show(_) | Request::Stop(_) | Request::ClaimHost(_) | Request::Call(_) => {
             let message = format!("{} needs a subscribed connection", request.name());

@@ -8,11 +8,11 @@ use std::io;
 
 use rustix::fs::OFlags;
 use safe_workflow_fs::{Errno, Kind, Root, fd_path};
-use safe_workflow_fuse::{Caller, Mutation, Subject};
+use safe_workflow_fuse::{Caller, Edit, Mutation, Subject};
 use sha2::Digest;
 
 use super::recent_files::RecentFiles;
-use crate::git::caller::GitCommand;
+use crate::git::caller::{GitCommand, is_git};
 use crate::rules::{Rules, matches_shape};
 use crate::shadows::{Content, MAX_SIZE};
 use crate::{git, process};
@@ -54,8 +54,12 @@ impl GitReaders {
             Mutation::Edit { file, .. } if is_own(file) && matches!(file.names, [name] if is(&TEMPORARY, name)) => {
                 file.stat.nlink == 1
             }
-            // Git sets the time of an object that is there already, and does without.
-            Mutation::Edit { .. } => return is_reader.then_some(Err(Errno::PERM)),
+            // Git sets the time of an object that is there already, and does without. Agents' snapshots do so at each turn.
+            Mutation::Edit { file, edit, .. } => {
+                let is_object = |name| rules.in_git_dir(name).is_some_and(|it| it.starts_with(b"objects/"));
+                let freshens = *edit == Edit::Attributes && is_git(caller.pid) && file.names.iter().any(is_object);
+                return (is_reader || freshens).then_some(Err(Errno::PERM));
+            }
             Mutation::Rename { from, to, file, other: Some(index), exchange: false } => {
                 is_own(file) && is(&["index.lock"], from) && is(&["index"], to) && copy_over(index, file).is_ok()
             }

@@ -16,7 +16,9 @@ mod open;
 mod outer_git;
 mod outside;
 mod own_state;
+mod placeholders;
 mod plan;
+mod private_copies;
 mod recent_files;
 pub mod refusals;
 mod rejection;
@@ -41,6 +43,7 @@ pub use explain::{Place, explain_unguarded};
 pub use outer_git::OuterGit;
 pub use outside::Outside;
 pub use own_state::OwnState;
+pub use placeholders::WithPlaceholders;
 pub use reporter::Reporter;
 
 use crate::api::{Explanation, Question};

@@ -57,6 +57,7 @@ impl Outside {
 
     fn report(&self, caller: Caller, (op, path): (FileOp, Option<&WsPath>), objection: Objection) -> Errno {
         match objection {
+            _ if self.own.as_ref().zip(path).is_some_and(|(own, path)| own.does_without(path)) => Errno::ROFS,
             Objection::ReadOnly => {
                 let path = path
                     .filter(|it| !DISPENSABLE.iter().any(|shape| matches_shape(shape, it.name().as_encoded_bytes())));

@@ -3,6 +3,7 @@
 //! The agent must be able to write there. But the same directory holds settings that its unguarded sessions obey, and what
 //! it remembers of other projects. Each change is judged by its path, so it does not matter how the person saves a file.
 
+use std::ffi::OsStr;
 use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -11,19 +12,19 @@ use jiff::Timestamp;
 use safe_workflow_fs::{Errno, Kind, Root, WsPath, fd_path};
 use safe_workflow_fuse::{Edit, Mutation, Subject};
 
+use super::private_copies;
 use super::recent_files::RecentFiles;
-use super::resolve::below;
 use crate::error::{Context, Result};
-use crate::held;
 use crate::rules::matches_shape;
-use crate::sandbox::{Care, OwnPlace};
-use crate::shadows::{Content, Diversion, Shadows, Step};
+use crate::sandbox::{Care, Habits, OwnFiles, OwnPlace};
+use crate::shadows::{Diversion, Shadows, Step};
 use crate::store::StoreDir;
 
 const COPIES_DIR: &str = "copies";
 
 pub struct OwnState {
     places: Vec<OwnPlace>,
+    habits: Habits,
     /// The private copies of its settings.
     shadows: Shadows,
     /// The letters and digits of the workspace's path. Agents name a project's directory after it, each in its own way.
@@ -47,19 +48,25 @@ const RECORD: &str = "it is a record of other sessions";
 const LINKED: &str = "the file has another name";
 
 impl OwnState {
-    /// `root` is the machine's. The person's changes to the settings since the last run reach the private copies here.
-    pub fn new(places: Vec<OwnPlace>, dir: StoreDir, root: &Root, workspace: &Path, copy_limit: u64) -> Result<Self> {
-        let shadows = Shadows::load(dir)?;
-        for path in shadows.below(&WsPath::root()) {
-            let (Some(change), Ok(real)) = (shadows.change(&path)?, Content::real(root, &path)) else { continue };
-            match (held::merged(&change, real.as_ref()).flatten(), &real) {
-                _ if change.own.is_some() && change.own != change.base && real == change.base => {}
-                (Some(merged), Some(real)) if merged != *real => shadows.rebase(&path, real, &merged)?,
-                _ => shadows.end(&path)?,
+    /// `root` is the machine's.
+    pub fn new(files: OwnFiles, dir: StoreDir, root: &Root, workspace: &Path, copy_limit: u64) -> Result<Self> {
+        let (OwnFiles { places, amendments, habits, .. }, shadows) = (files, Shadows::load(dir)?);
+        private_copies::refresh(&shadows, root, &amendments)?;
+        let (project, made, copied) =
+            (letters(workspace.as_os_str().as_bytes()), Default::default(), Default::default());
+        let own = Self { places, habits, shadows, project, made, copied, copy_limit };
+        for place in own.places.iter().filter(|place| place.with_care(Care::Shared).next().is_some()) {
+            let files = place.dir.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+            for file in files.filter(|file| place.care(file) == Some(Care::Shared) && file.is_file()) {
+                own.copy(&file, file.file_name().unwrap_or_default())?;
             }
         }
-        let (made, copied) = Default::default();
-        Ok(Self { places, shadows, project: letters(workspace.as_os_str().as_bytes()), made, copied, copy_limit })
+        Ok(own)
+    }
+
+    /// Whether the agent tries to change `path` by itself, and does as well without.
+    pub fn does_without(&self, path: &WsPath) -> bool {
+        self.habits.dispensable.iter().any(|shape| matches_shape(shape, path.as_bytes()))
     }
 
     pub fn shadows(&self) -> &Shadows {
@@ -68,15 +75,11 @@ impl OwnState {
 
     /// `None` if `path` is no part of the agent's state.
     pub fn care(&self, path: &WsPath) -> Option<Care> {
-        self.places.iter().find_map(|OwnPlace { dir, entries, rest }| {
-            let inside = below(dir, &Path::new("/").join(path.as_path()))?;
-            let mut names = inside.components().map(|name| name.as_bytes());
-            let first = names.next()?;
-            let care =
-                entries.iter().find(|(shape, _)| matches_shape(shape, first)).map(|(_, care)| *care).or(*rest)?;
-            let is_own_project = names.next().is_some_and(|name| letters(name) == self.project);
-            Some(if care == Care::Records && is_own_project { Care::Free } else { care })
-        })
+        let path = Path::new("/").join(path.as_path());
+        let (place, care) = self.places.iter().find_map(|place| Some((place, place.care(&path)?)))?;
+        let below_entry = path.strip_prefix(&place.dir).ok()?.iter().nth(1);
+        let is_own_project = below_entry.is_some_and(|name| letters(name.as_bytes()) == self.project);
+        Some(if care == Care::Records && is_own_project { Care::Free } else { care })
     }
 
     fn diversion<T>(&self, root: &Root, step: impl FnOnce(&Diversion<'_>) -> T) -> T {
@@ -132,7 +135,8 @@ impl OwnState {
 
     fn may_name(&self, path: &WsPath) -> Result<Care, Objection> {
         match self.care(path).ok_or(Objection::ReadOnly)? {
-            Care::Closed => Err(Objection::Refused(path.clone(), CLOSED)),
+            // The last two are written past the view.
+            Care::Closed | Care::Layered | Care::Shared => Err(Objection::Refused(path.clone(), CLOSED)),
             care => Ok(care),
         }
     }
@@ -178,15 +182,16 @@ impl OwnState {
         if file.stat.kind != Kind::File || self.made.holds(file.stat.id) || self.copied.holds(file.stat.id) {
             return Ok(());
         }
-        let name = format!("{:.3}-{}", Timestamp::now(), crate::text::shorten(&path.name().to_string_lossy(), 50));
-        let copy = |copies: StoreDir| {
-            let mut copy = copies.create(&name)?;
-            let copied = File::open(fd_path(&file.file)).and_then(|mut source| std::io::copy(&mut source, &mut copy));
-            copied.cannot(|| format!("keep a copy of {path}")).and_then(|_| copies.keep_within(self.copy_limit))
-        };
-        self.shadows.dir().subdir(COPIES_DIR).and_then(copy).map_err(failed)?;
+        self.copy(&fd_path(&file.file), path.name()).map_err(failed)?;
         self.copied.add(file.stat.id);
         Ok(())
+    }
+
+    fn copy(&self, source: &Path, name: &OsStr) -> Result<()> {
+        let (copies, name) = (self.shadows.dir().subdir(COPIES_DIR)?, name.to_string_lossy());
+        let mut copy = copies.create(&format!("{:.3}-{}", Timestamp::now(), crate::text::shorten(&name, 50)))?;
+        let copied = File::open(source).and_then(|mut source| std::io::copy(&mut source, &mut copy));
+        copied.cannot(|| format!("keep a copy of {name}")).and_then(|_| copies.keep_within(self.copy_limit))
     }
 }
 

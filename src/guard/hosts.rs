@@ -22,7 +22,6 @@ pub struct Hosts {
     processes: Mutex<Vec<ProcessId>>,
     /// Whether it is too late to claim the role under `run`.
     are_claims_closed: AtomicBool,
-    has_run_a_tool: AtomicBool,
 }
 
 impl Hosts {
@@ -58,14 +57,6 @@ impl HostSettings {
         settings.auto_checkpoint |= host.auto_checkpoint;
         settings.mutating_tools.extend_from_slice(&host.mutating_tools);
         settings
-    }
-}
-
-/// A tool is about to run. What its host was refused before the first one, such as `.env` as it started, is nothing
-/// that the model did, so no tool's result reports it.
-pub fn note_tool(run: &Run) {
-    if !run.hosts().has_run_a_tool.swap(true, SeqCst) {
-        run.reporter().refusals().take_unreported(0);
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use safe_workflow_fs::WsPath;
 use safe_workflow_fuse::Caches;
 
-use super::{AGENT_PATHS, Run, Workspace, checkpoints, freshness, held, restore};
+use super::{AGENT_PATHS, Run, Workspace, checkpoints, freshness, held, restore, turns};
 use crate::api::{CheckpointKind, Contract, LogEvent, Role, Summary};
 use crate::error::{Error, Result};
 use crate::settings::Settings;
@@ -54,6 +54,7 @@ pub fn finish(run: &Run) -> Summary {
         let contract = freshness::refresh(run).0.task.contract.as_ref().map(Contract::abridged);
         summary.contract = contract.filter(|contract| Some(&contract.id) != start.closed_before.as_ref());
         summary.warnings.extend(run.reporter().history_warning());
+        summary.warnings.extend(turns::silence_warning(run).filter(|_| !summary.changes.is_empty()));
         run.workspace().events().log(LogEvent::GuardStop { changed: summary.changes.len() });
     }
     faults.extend(run.close().err());

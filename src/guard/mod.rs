@@ -21,6 +21,7 @@ mod run;
 mod session;
 pub mod sign;
 pub mod tools;
+pub mod turns;
 pub mod verify;
 pub mod views;
 mod workspace;

@@ -33,9 +33,9 @@ impl Views {
         let root = Arc::new(Root::new(Path::new("/")).cannot(|| "open /")?);
         let own = || {
             let (dir, limit) = (workspace.store().subdir(AGENT_DIR)?, run.state().settings.max_store_size / 8);
-            OwnState::new(start.own_places.clone(), dir, &root, workspace.path(), limit)
+            OwnState::new(start.own_files.clone(), dir, &root, workspace.path(), limit)
         };
-        let own = (user == User::current() && !start.own_places.is_empty()).then(own).transpose()?;
+        let own = (user == User::current() && !start.own_files.places.is_empty()).then(own).transpose()?;
         let warden = Arc::new(Outside::new(run.gate().clone(), root.clone(), Home::of(user), own, &covered));
         safe_workflow_fuse::clear_dead(&at)?;
         std::fs::create_dir_all(&at).cannot(|| format!("create {}", at.display()))?;

@@ -12,6 +12,7 @@ use safe_workflow_fuse::Caches;
 
 use super::hosts::{HostSettings, Hosts};
 use super::outside::Views;
+use super::turns::Turns;
 use super::{Workspace, held};
 use crate::api::{Actor, Checkpoint, CheckpointKind, Contract, ContractId, LogEvent, Mode};
 use crate::approvals::Grants;
@@ -19,7 +20,7 @@ use crate::error::{Code, Error, Result};
 use crate::events::SessionId;
 use crate::gate::{Gate, Reporter};
 use crate::rules::Rules;
-use crate::sandbox::OwnPlace;
+use crate::sandbox::OwnFiles;
 use crate::settings::Settings;
 use crate::task::Task;
 use crate::task::file::ContractFile;
@@ -30,6 +31,7 @@ pub struct Run {
     reporter: Arc<Reporter>,
     grants: Arc<Grants>,
     hosts: Hosts,
+    turns: Turns,
     views: Views,
     /// Held through each change of `state`.
     contract_file: Mutex<ContractFile>,
@@ -56,8 +58,7 @@ pub struct RunStart {
     pub socket: PathBuf,
     /// The guard's user namespace names only its own user.
     pub single_id: bool,
-    /// Where the agent keeps its own state.
-    pub own_places: Vec<OwnPlace>,
+    pub own_files: OwnFiles,
     pub checkpoint_id: String,
     /// The contract that was closed before this run, and so is left out of its summary.
     pub closed_before: Option<ContractId>,
@@ -75,13 +76,13 @@ impl Run {
         workspace.approvals().set_timeout(settings.approval_timeout);
 
         let reporter = Arc::new(Reporter::new(workspace.events().clone(), workspace.approvals().clone()));
-        let (grants, hosts, views, start): (Arc<Grants>, _, _, _) = Default::default();
+        let (grants, hosts, turns, views, start): (Arc<Grants>, _, _, _, _) = Default::default();
         let (root, shadows) = (workspace.root().clone(), workspace.held().shadows().clone());
         let gate = Gate::new(root, store, history.clone(), shadows, rules, grants.clone(), reporter.clone())?;
         let settings = Arc::new(settings);
         let state = RunState { operator: settings.clone(), hosts: BTreeMap::new(), settings, task, notes };
         let (gate, contract_file, state) = (Arc::new(gate), Mutex::new(file), RwLock::new(Arc::new(state)));
-        Ok(Self { workspace, gate, reporter, grants, hosts, views, contract_file, state, start })
+        Ok(Self { workspace, gate, reporter, grants, hosts, turns, views, contract_file, state, start })
     }
 
     pub fn workspace(&self) -> &Workspace {
@@ -102,6 +103,10 @@ impl Run {
 
     pub fn hosts(&self) -> &Hosts {
         &self.hosts
+    }
+
+    pub fn turns(&self) -> &Turns {
+        &self.turns
     }
 
     pub fn views(&self) -> &Views {
@@ -128,7 +133,7 @@ impl Run {
         agent: Option<String>,
         socket: PathBuf,
         single_id: bool,
-        own_places: Vec<OwnPlace>,
+        own_files: OwnFiles,
     ) -> Result<()> {
         let (mut file, workspace) = (self.contract_file.lock(), &self.workspace);
         let mut next = RunState::clone(&self.state());
@@ -152,7 +157,7 @@ impl Run {
                 file.save(contract)?;
             }
         }
-        self.start.set(RunStart { mode, agent, socket, single_id, own_places, checkpoint_id, closed_before }).ok();
+        self.start.set(RunStart { mode, agent, socket, single_id, own_files, checkpoint_id, closed_before }).ok();
         self.apply(&mut file, next).map(drop)
     }
 

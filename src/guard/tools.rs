@@ -12,15 +12,16 @@ use safe_workflow_fs::WsPath;
 
 use super::consent::obtain;
 use super::run::RunState;
-use super::{Run, Session, hosts};
+use super::{Run, Session, turns};
 use crate::api::{
-    AfterToolReply, BeforeTool, BeforeToolReply, CheckpointKind, Denied, Done, Lift, LogEvent, Permission, Question,
-    Refusal, SessionEvent, ToolDecision, ToolEdit, Topic,
+    AfterToolReply, BeforeTool, BeforeToolReply, CheckpointKind, Denied, Done, Lift, LogEvent, Mode, Permission,
+    Question, Refusal, SessionEvent, ToolDecision, ToolEdit, Topic,
 };
 use crate::approvals::{Preview, wording};
 use crate::error::{Code, Error, Result};
 use crate::gate::{refusals, resolve};
 use crate::process::Peer;
+use crate::sandbox::{self, Care};
 use crate::settings::ApprovalMode;
 use crate::task::{Consent, is_mutating};
 use crate::text::{self, JsonPath, counted, shorten};
@@ -30,12 +31,16 @@ const HELD: &str = "safe-workflow holds these changes, so only you see them unti
 const LOGGED_CHARACTERS: usize = 2_000;
 
 pub fn before_tool(session: &Session<'_>, op: BeforeTool) -> Result<BeforeToolReply> {
+    session.run().turns().once_per_call(&op, || admit_and_log(session, &op))
+}
+
+fn admit_and_log(session: &Session<'_>, op: &BeforeTool) -> Result<BeforeToolReply> {
     let tool = shorten(op.tool.trim(), 100);
     if tool.is_empty() {
         return Err(Error::new(Code::InvalidArgument, "tool is required", "Name the tool that is about to run."));
     }
-    hosts::note_tool(session.run());
-    let reply = admit_tool(session, &tool, &op);
+    turns::note_tool(session.run());
+    let reply = admit_tool(session, &tool, op);
     let decision = match &reply {
         Ok(BeforeToolReply { ask: Some(_), .. }) => ToolDecision::Ask,
         Ok(_) => ToolDecision::Allow,
@@ -44,8 +49,8 @@ pub fn before_tool(session: &Session<'_>, op: BeforeTool) -> Result<BeforeToolRe
     session.workspace().events().log(LogEvent::Tool {
         tool: tool.into(),
         decision,
-        call_id: op.call_id,
-        command: op.command.map(|command| shorten(&command, LOGGED_CHARACTERS).into()),
+        call_id: op.call_id.clone(),
+        command: op.command.as_ref().map(|command| shorten(command, LOGGED_CHARACTERS).into()),
         paths: op.paths.iter().take(20).map(|path| shorten(path, 500).into()).collect(),
         reason: reply.as_ref().err().map(|error| error.message.clone()),
     });
@@ -55,13 +60,15 @@ pub fn before_tool(session: &Session<'_>, op: BeforeTool) -> Result<BeforeToolRe
 fn admit_tool(session: &Session<'_>, tool: &str, op: &BeforeTool) -> Result<BeforeToolReply> {
     let run = session.run();
     let RunState { task, settings, .. } = &*run.state();
-    let mutating = is_mutating(tool, op.mutating, settings);
+    let names = || std::iter::once(tool).chain(op.aliases.iter().map(String::as_str));
+    let mutating = names().any(|name| is_mutating(name, op.mutating, settings));
     let mut paths = Vec::new();
     for typed in &op.paths {
         paths.extend(admit_path(session, tool, typed, op.cwd.as_deref(), mutating)?);
     }
 
-    let need = task.need_for_tool(tool, mutating, settings, run.grants());
+    let mut needs = names().map(|name| task.need_for_tool(name, mutating, settings, run.grants()));
+    let need = needs.find(|need| *need != Consent::Nothing && !run.grants().has_tool(tool)).unwrap_or(Consent::Nothing);
     let preview = || preview(session, op.edit.as_ref()?, paths.first().filter(|_| mutating)?);
     let question = || tool_question(tool, op.command.as_deref(), &paths).showing(preview());
     let mut reply = BeforeToolReply { mutating, ..BeforeToolReply::default() };
@@ -81,12 +88,15 @@ fn admit_tool(session: &Session<'_>, tool: &str, op: &BeforeTool) -> Result<Befo
         admit_ask_path(session, path, was_shown, &preview).inspect_err(|error| unapproved(Some(path), error))?;
     }
     if mutating && settings.auto_checkpoint {
-        reply.checkpoint_id = Some(run.checkpoint(CheckpointKind::Auto, &format!("before {tool}"))?.id);
+        let names: Vec<_> = paths.iter().map(ToString::to_string).collect();
+        let subject = op.command.clone().filter(|_| names.is_empty()).unwrap_or_else(|| names.join(", "));
+        let label = turns::label(&format!("before {tool}"), &subject);
+        reply.checkpoint_id = Some(run.checkpoint(CheckpointKind::Auto, &label)?.id);
     }
     Ok(reply)
 }
 
-/// `None` for a read outside the workspace, which the filesystem judges.
+/// `None` for a path outside the workspace that is left to the filesystem.
 fn admit_path(
     session: &Session<'_>,
     tool: &str,
@@ -107,7 +117,8 @@ fn admit_path(
     let Some(path) = resolve::below(workspace.path(), &reached) else {
         let hint = format!("Change only files in {}, where they can be undone.", workspace.path().display());
         let path = JsonPath { path: absolute.display().to_string(), path_bytes: None };
-        return if mutating { refuse(path, "it is outside the workspace", hint, None) } else { Ok(None) };
+        let is_refused = mutating && !is_open_outside(run, &reached);
+        return if is_refused { refuse(path, "it is outside the workspace", hint, None) } else { Ok(None) };
     };
     let verdict = run.gate().explain(&path, tool.eq_ignore_ascii_case("mkdir"));
     let is_directory = workspace.root().stat(&path).ok().flatten().is_some_and(|stat| stat.is_dir());
@@ -118,6 +129,15 @@ fn admit_path(
     } else {
         Ok(Some(path))
     }
+}
+
+/// Whether `run` lets the agent change `path`, or a private version of it. Under `mount` nothing outside is protected.
+fn is_open_outside(run: &Run, path: &Path) -> bool {
+    let Some(start) = run.start().filter(|start| start.mode == Mode::Run) else { return false };
+    let asked =
+        run.state().settings.writable_dirs.iter().rfind(|dir| path.starts_with(&dir.path)).map(|dir| !dir.taken_back);
+    let own = || start.own_files.places.iter().find_map(|place| place.care(path)).map(|care| care != Care::Closed);
+    asked.or_else(own).unwrap_or_else(|| sandbox::temporary().any(|dir| path.starts_with(dir)))
 }
 
 /// The filesystem never sees a call that is refused here, so `status` and the summary would lack it.

@@ -53,7 +53,8 @@ pub fn verify(session: &Session<'_>, op: Verify) -> Result<VerifyReply> {
         socket: socket.clone(),
         user,
         openings,
-        own_dirs: Vec::new(),
+        own_dirs: Default::default(),
+        env: Vec::new(),
         binds: Vec::new(),
     };
     let check = |command: &String| Check { command: command.clone(), sandbox: sandbox.clone(), confined };

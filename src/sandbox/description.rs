@@ -33,10 +33,20 @@ pub struct Sandbox {
     /// Who the command runs as.
     pub user: User,
     pub openings: Openings,
-    /// The directories in which the view lets the agent change something.
-    pub own_dirs: Vec<PathBuf>,
+    pub own_dirs: OwnDirs,
+    /// Variables that attach the guard to the agent, or switch off what cannot work here.
+    pub env: Vec<(OsString, OsString)>,
     /// A bind overrides whatever else is said about its target, and a later bind overrides an earlier one.
     pub binds: Vec<Bind>,
+}
+
+/// The directories of the agent's own state.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct OwnDirs {
+    /// The view lets the agent change something in these.
+    pub judged: Vec<PathBuf>,
+    pub read_only: Vec<PathBuf>,
+    pub layered: Vec<PathBuf>,
 }
 
 /// `source`, as it is outside the sandbox, appears at `target`. Neither path leads through a symlink.
@@ -45,31 +55,6 @@ pub struct Bind {
     pub source: PathBuf,
     pub target: PathBuf,
     pub writable: bool,
-}
-
-/// A directory that holds state of the agent's own.
-#[derive(Clone)]
-pub struct OwnPlace {
-    /// It has no symlink in it.
-    pub dir: PathBuf,
-    /// By the shape of an entry's name. The first that fits counts, for all that is below it too.
-    pub entries: Vec<(String, Care)>,
-    /// For all other entries. `None` if they are not the agent's.
-    pub rest: Option<Care>,
-}
-
-/// What the agent can do to a part of its own state. It can read all of it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Care {
-    Free,
-    /// Nothing: later sessions, unguarded ones too, run what is there.
-    Closed,
-    /// Change a private copy, which lasts for the workspace. For settings that can name a program.
-    Private,
-    /// Add files, and add to logs. It keeps them for all projects, and only this project's directory in it is free.
-    Records,
-    /// As `Records`, for what it rewrites in place. That is allowed, once the store has a copy.
-    Copied,
 }
 
 /// What the operator's settings open and close outside the workspace.
@@ -100,12 +85,12 @@ pub struct Openings {
 
 impl Openings {
     /// `store` is the workspace's own. `keys` are the variables that the agent needs, beside those of the settings.
-    pub fn new(settings: &Settings, store: &Path, socket: &Path, keys: &[&str]) -> Self {
+    pub fn new(settings: &Settings, store: &Path, socket: &Path, keys: &[String]) -> Self {
         let mut openings = Self { git_is_read_only: settings.git == GitAccess::ReadOnly, ..Self::default() };
         openings.stores = [store::directories(settings), vec![store.to_owned()]].concat();
         openings.forbidden.extend(settings.paths.forbidden.iter().filter_map(|listed| listed.pattern.top_outside()));
         openings.forbidden.extend_from_slice(&settings.linked_secrets);
-        openings.withheld = secrets::withheld(settings.pass_env.iter().map(String::as_str).chain(keys.iter().copied()));
+        openings.withheld = secrets::withheld(settings.pass_env.iter().chain(keys).map(String::as_str));
         // A store in the workspace lies beneath the mount, where no overlay can reach it.
         let is_beneath = store.starts_with(&settings.workspace);
         openings.layers = if is_beneath { socket.with_extension(LAYERS_DIR) } else { store.join(LAYERS_DIR) };

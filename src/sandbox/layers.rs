@@ -25,10 +25,11 @@ pub struct Layer {
 
 impl Layer {
     /// Where the kernel makes no overlay, the place begins empty. It is never shared. A temporary directory shows
-    /// through as it is `served`.
+    /// through as it is `served`. If the layer `yields`, the person's newer files replace the command's older ones.
     pub fn over(
         place: &Path,
         served: Option<&Path>,
+        yields: bool,
         layers: &Path,
         user: User,
         mounts: &[MountEntry],
@@ -45,7 +46,7 @@ impl Layer {
         if !place.is_dir() {
             return Ok(Self { source: upper, _lock: lock });
         }
-        if served.is_some() && lock.is_some() {
+        if yields && lock.is_some() {
             yield_to_newer(&upper, place);
         }
         let lower = served.unwrap_or(place);

@@ -108,7 +108,7 @@ impl Layout {
         layout.close_settings();
         layout.show_programs();
         let socket = layout.show_socket(&sandbox.socket);
-        layout.env = sandbox.openings.env(&socket);
+        layout.env = [sandbox.openings.env(&socket), sandbox.env.clone()].concat();
         layout.show_terminal();
         let mut sockets: Vec<_> = services::bound_sockets().iter().filter_map(|it| it.canonicalize().ok()).collect();
         sockets.retain(|socket| !asked.iter().any(|dir| socket.starts_with(dir)) && layout.can_reach(socket));
@@ -133,6 +133,7 @@ impl Layout {
             layout.entries.keys().filter(|path| layout.exposure(path) == Exposure::Writable).filter(is_outermost);
         let own = sandbox
             .own_dirs
+            .judged
             .iter()
             .filter(|dir| Some(dir.as_path()) != home && layout.exposure(dir) == Exposure::Judged);
         layout.writable = writable.chain(own).cloned().collect();

@@ -30,6 +30,7 @@ mod layers;
 mod layout;
 mod namespaces;
 mod outside;
+mod own_files;
 mod places;
 mod seal;
 mod services;
@@ -40,13 +41,15 @@ mod unconfined;
 
 pub use channel::{Channel, Forked};
 pub use check::{Check, HELPER_ARG, available, helper, probe};
-pub use description::{Bind, Care, Openings, OwnPlace, Sandbox, view_of};
+pub use description::{Bind, Openings, OwnDirs, Sandbox, view_of};
 pub use descriptors::{close_inherited, silence};
 pub use front::{CommandEnd, Confined};
 pub use home::{Home, HomeEntry};
 pub use invocation::Invocation;
 pub use layout::Layout;
 pub use namespaces::{MappedIds, User, enter_mount_namespace, is_machine_root};
+pub use own_files::{Amendment, Care, Habits, OwnFiles, OwnPlace};
+pub use places::{program_directories, temporary};
 pub use seal::ProcMount;
 
 /// The exit status when the command could not be confined, and so never ran.

@@ -8,7 +8,7 @@ use safe_workflow_fs::MountEntry;
 
 use super::layers::Layer;
 use super::layout::{Exposure, Layout};
-use super::{Home, Openings, Sandbox, aliases, places, services, view_of};
+use super::{Home, Openings, OwnDirs, Sandbox, aliases, places, services, view_of};
 use crate::error::{Context, Result};
 
 impl Layout {
@@ -19,7 +19,8 @@ impl Layout {
 
     pub(super) fn add_layers(&mut self, sandbox: &Sandbox, home: Option<&Path>, mounts: &[MountEntry]) -> Result<()> {
         let Openings { taken_back, layers, .. } = &sandbox.openings;
-        let places = places::layered(home, sandbox.user, &sandbox.workspace);
+        let places =
+            [places::layered(home, sandbox.user, &sandbox.workspace), sandbox.own_dirs.layered.clone()].concat();
         let (closed, open): (Vec<_>, Vec<_>) =
             places.iter().partition(|it| taken_back.iter().any(|top| it.starts_with(top)));
         self.claim_all(Exposure::Native, closed);
@@ -30,7 +31,8 @@ impl Layout {
                 // People clone projects into temporary directories, so the guard judges what shows through there.
                 let is_temporary = places::temporary().any(|dir| dir.canonicalize().is_ok_and(|dir| dir == place));
                 let served = is_temporary.then(|| in_view(sandbox, &place));
-                let layer = Layer::over(&place, served.as_deref(), layers, sandbox.user, mounts);
+                let yields = is_temporary || sandbox.own_dirs.layered.contains(&place);
+                let layer = Layer::over(&place, served.as_deref(), yields, layers, sandbox.user, mounts);
                 let layer = layer.cannot(|| format!("make a private layer over {}", place.display()))?;
                 self.claim(place, layer.source.clone(), Exposure::Layered);
                 self.layers.push(layer);
@@ -85,8 +87,11 @@ impl Layout {
                 );
             }
         }
-        for dir in sandbox.own_dirs.iter().filter(|dir| dir.is_dir() && dir.parent().is_some()) {
-            self.claim(dir.clone(), in_view(sandbox, dir), Exposure::Judged);
+        let OwnDirs { judged, read_only, .. } = &sandbox.own_dirs;
+        for (dirs, exposure) in [(judged, Exposure::Judged), (read_only, Exposure::Viewed)] {
+            for dir in dirs.iter().filter(|dir| dir.is_dir() && dir.parent().is_some()) {
+                self.claim(dir.clone(), in_view(sandbox, dir), exposure);
+            }
         }
     }
 }

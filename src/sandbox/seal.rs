@@ -11,8 +11,8 @@ use std::path::Path;
 
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 use rustix::mount::{
-    FsMountFlags, FsOpenFlags, MountAttrFlags, MoveMountFlags, OpenTreeFlags, fsconfig_create, fsconfig_set_string,
-    fsmount, fsopen, move_mount, open_tree,
+    FsMountFlags, FsOpenFlags, MountAttrFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags, fsconfig_create,
+    fsconfig_set_string, fsmount, fsopen, move_mount, open_tree, unmount,
 };
 use serde::{Deserialize, Serialize};
 
@@ -47,6 +47,7 @@ pub fn seal(layout: &Layout) -> Result<ProcMount> {
         }
     }
 
+    detach_hidden(layout);
     let everywhere = if layout.exposure(root) == Exposure::Writable { NO_DEVICES } else { SEALED };
     let sealed = open_path(root).and_then(|root| change_mount(root, MountScope::Tree, everywhere, NONE));
     sealed.map_err(|cause| namespaces::refused("make the mounts read-only", cause))?;
@@ -70,6 +71,15 @@ pub fn seal(layout: &Layout) -> Result<ProcMount> {
 
     mount_terminals().cannot(|| "mount /dev/pts")?;
     mount_proc(layout.opens_kernel_settings).cannot(|| "mount /proc")
+}
+
+/// The layers and the view are first mounted in hidden places. A tool's own sandbox would find them in the mount table, and
+/// fail as it tried to cover them. A mount that the kernel has locked stays.
+fn detach_hidden(layout: &Layout) {
+    let mounts = safe_workflow_fs::mount_table().unwrap_or_default();
+    for mount in mounts.iter().rev().filter(|mount| layout.exposure_around(&mount.at) == Exposure::Hidden) {
+        unmount(&mount.at, UnmountFlags::DETACH | UnmountFlags::NOFOLLOW).ok();
+    }
 }
 
 /// Whether the path vanished after the layout was made, as sockets and temporary directories do.

@@ -134,7 +134,7 @@ impl Field<'_> {
             "askPaths" => self.add_patterns(settings, |paths| &mut paths.ask)?,
             "heldPaths" => self.add_patterns(settings, |paths| &mut paths.held)?,
             "noDefaultRules" => settings.default_rules = !self.boolean()?,
-            "git" => settings.git = self.choice()?,
+            "git" => (settings.git, settings.is_git_chosen) = (self.choice()?, true),
             "packages" => settings.packages = self.choice()?,
             "checks" => self.each(|text, _| settings.add_check(text))?,
             "writableDirs" => self.each(|text, _| settings.add_writable_dir(text))?,
@@ -147,6 +147,7 @@ impl Field<'_> {
             "requireApprovalFor" => self.add_tools(&mut settings.require_approval_for)?,
             "mutatingTools" => self.add_tools(&mut settings.mutating_tools)?,
             "autoCheckpoint" => settings.auto_checkpoint = self.boolean()?,
+            "attach" => settings.attach = self.boolean()?,
             "stateDirName" => settings.state_dir_name = self.directory_name()?,
             "storeDir" => {
                 let text = self.text().ok_or_else(|| self.expected("a directory", "\"/mnt/data\""))?;

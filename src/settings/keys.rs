@@ -51,7 +51,9 @@ pub const KEYS: &[Key] = &[
         "Seconds that a question waits; no answer is a no"),
     Key::new("requireApprovalFor", None, "none", "Tools that are gated whatever a contract says"),
     Key::new("mutatingTools", None, "none", "More tools that count as changing files"),
-    Key::new("autoCheckpoint", None, "`true`", "Takes a checkpoint before each tool call that can change files"),
+    Key::new("autoCheckpoint", None, "`true`", "Takes a checkpoint at each prompt, and before each tool call that can change files"),
+    Key::new("attach", Some("--no-attach"), "`true`",
+        "Whether `run` [gives the agent](agents.md) its hooks and the `safe_workflow` tool").for_operator(),
     Key::new("stateDirName", None, "`.dsh-safe-workflow`", "The state directory's name in the workspace's root").for_operator(),
     Key::new("storeDir", Some("--store-dir"), "`$XDG_STATE_HOME`",
         "[Where history is kept](history.md#where-history-is-kept). The flag names this workspace's store; the key, a \

@@ -128,6 +128,8 @@ pub struct Settings {
     pub paths: PathLists,
     pub default_rules: bool,
     pub git: GitAccess,
+    /// Whether `git` is more than the default.
+    pub is_git_chosen: bool,
     pub packages: PackageAccess,
     pub checks: Vec<String>,
     /// Without the defaults, which depend on the agent.
@@ -139,6 +141,8 @@ pub struct Settings {
     pub require_approval_for: Vec<String>,
     pub mutating_tools: Vec<String>,
     pub auto_checkpoint: bool,
+    /// Whether `run` gives the agent its hooks and tool.
+    pub attach: bool,
     pub state_dir_name: String,
     pub max_store_size: u64,
     /// The store of this one workspace, from `--store-dir`.
@@ -203,6 +207,7 @@ impl Settings {
             paths: PathLists::default(),
             default_rules: true,
             git: GitAccess::default(),
+            is_git_chosen: false,
             packages: PackageAccess::default(),
             checks: Vec::new(),
             writable_dirs: Vec::new(),
@@ -212,6 +217,7 @@ impl Settings {
             require_approval_for: Vec::new(),
             mutating_tools: Vec::new(),
             auto_checkpoint: true,
+            attach: true,
             state_dir_name: DEFAULT_STATE_DIR.into(),
             max_store_size: 10 << 30,
             store_dir: None,

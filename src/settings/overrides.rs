@@ -77,6 +77,7 @@ impl Overrides {
         }
         settings.default_rules &= !self.no_default_rules;
         settings.git = self.git.unwrap_or(settings.git);
+        settings.is_git_chosen |= self.git.is_some();
         settings.packages = self.packages.unwrap_or(settings.packages);
         settings.approval_mode = self.approval_mode.unwrap_or(settings.approval_mode);
         for command in &self.checks {

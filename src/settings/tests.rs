@@ -56,7 +56,7 @@ fn lists_add_up_and_the_highest_source_sets_the_rest() {
 fn every_key_has_an_effect_and_the_workspace_cannot_set_the_operators() {
     let value = |key| match key {
         "noDefaultRules" => "true",
-        "autoCheckpoint" => "false",
+        "autoCheckpoint" | "attach" => "false",
         "git" => "'commit'",
         "packages" => "'install'",
         "approvalMode" => "'allow'",

@@ -156,8 +156,8 @@ impl Shadows {
     }
 
     /// Replaces a shadow with one that began as `base` and is now `own`. No mount may be serving it.
-    pub fn rebase(&self, path: &WsPath, base: &Content, own: &Content) -> Result<()> {
-        self.end(path).and_then(|()| self.begin(path, Some(base)))?;
+    pub fn rebase(&self, path: &WsPath, base: Option<&Content>, own: &Content) -> Result<()> {
+        self.end(path).and_then(|()| self.begin(path, base))?;
         let name = self.get(path).map(|shadow| shadow.number.to_string()).unwrap_or_default();
         own.write(&self.dir, &format!("{name}.new")).cannot(|| format!("keep a copy of {path}"))?;
         self.dir.rename(&format!("{name}.new"), &name)

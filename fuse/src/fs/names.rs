@@ -112,7 +112,7 @@ fn make(
     if kind == Kind::Directory && place.path.components().count() > MAX_DEPTH {
         return Err(Errno::NAMETOOLONG);
     }
-    let mutation = Mutation::Create { path: &place.path, kind, mode, exclusive: true };
+    let mutation = Mutation::Create { path: &place.path, kind, mode, exclusive: true, rewrites: false };
     change_names(fs, &claim, &mutation, &[(&place, Echo::Came)], |permit| act(permit, &place.backing()))?;
     // A directory that is made again is the real one from here on.
     let place = Place { shadow: place.shadow.and_then(|_| fs.warden().shadow(&place.path)), ..place };
@@ -145,7 +145,8 @@ pub(crate) fn create(
     let claim = op.claim(fs, &[Need::Entry(parent, name)])?;
     let place = place(fs, &claim, parent, name)?;
     let exclusive = open.flags.contains(OFlags::EXCL);
-    let mutation = Mutation::Create { path: &place.path, kind: Kind::File, mode: new.mode, exclusive };
+    let rewrites = open.flags.contains(OFlags::TRUNC) && !exclusive;
+    let mutation = Mutation::Create { path: &place.path, kind: Kind::File, mode: new.mode, exclusive, rewrites };
     let created = place.require_vacant().and_then(|()| {
         change_names(fs, &claim, &mutation, &[(&place, Echo::Came)], |permit| {
             permit.create(&place.backing(), open.access() | OFlags::CREATE | OFlags::EXCL, new)

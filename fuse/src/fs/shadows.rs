@@ -8,7 +8,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Result;
-use safe_workflow_fs::{Stat, WsPath};
+use safe_workflow_fs::{Stat, WsPath, open_beneath};
 
 use super::Fs;
 use super::resolve::Directory;
@@ -42,5 +42,9 @@ impl<'a> From<Shadow<'a>> for Backing<'a> {
 
 /// Opens what the mount shows at `path`.
 pub(super) fn open(fs: &Fs, path: &WsPath, flags: OFlags) -> Result<OwnedFd> {
+    if let Some((shadow, below)) = fs.warden().shadow_above(path) {
+        let top = Backing::from(shadow).open(OFlags::PATH | OFlags::DIRECTORY)?;
+        return open_beneath(top.as_fd(), below.as_bytes(), flags);
+    }
     fs.warden().shadow(path).map_or_else(|| fs.root().open(path, flags), |shadow| Backing::from(shadow).open(flags))
 }

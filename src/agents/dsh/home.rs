@@ -39,17 +39,19 @@ pub fn prepare(state: &mut AgentState, home: &Path) -> Result<()> {
 fn load_plugin(state: &mut AgentState, home: &Path, private_dir: &Path) -> Result<()> {
     let package = private_dir.join("dsh-plugin");
     write_package(&package)?;
-    let rows = [
-        json!({"id": "hmr", "disabled": true}),
+    let ours = [
         // An installed copy, or the plugin that this one replaces, would register the same tool.
         json!({"id": ROW, "disabled": true}),
         json!({"id": OLD_ROW, "disabled": true}),
         json!({"insert": [{"id": "safe-workflow-run", "name": package.join(ENTRY).to_string_lossy()}]}),
     ];
+    let rows =
+        [json!({"id": "hmr", "disabled": true})].into_iter().chain(ours.into_iter().filter(|_| state.attaches()));
+    let rows: Vec<_> = rows.map(|row| row.to_string()).collect();
 
     let theirs = real(&home.join(PATCH_FILE))?;
     state.refuse_overlap(&theirs)?;
-    let merged = prepend(&read(&theirs)?, &rows.map(|row| row.to_string())).ok_or_else(|| {
+    let merged = prepend(&read(&theirs)?, &rows).ok_or_else(|| {
         let message = format!("{} is not a YAML list, so the plugin cannot be added to it", theirs.display());
         Error::new(Code::InvalidSettings, message, "Make it a list of patches, or `[]`.")
     })?;

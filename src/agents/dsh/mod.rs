@@ -6,22 +6,30 @@ mod package;
 pub use package::{FIND_MOUNT_ARG, find_mount, write_package};
 
 use super::agent::AgentFacts;
-use super::state::{StateDir, StateLocation};
+use super::state::{SHARED_SKILLS, StateDir, StateLocation};
 use crate::sandbox::Care::{Closed, Free, Records};
+use crate::sandbox::Habits;
 
 pub const FACTS: AgentFacts = AgentFacts {
+    tried: "0.1.5",
     // The second is the executable in DeepSeek's Python wheel.
-    programs: &["dsh", "deepseek-harness*"],
-    state: &[StateDir {
-        location: StateLocation::Variable("DSH_HOME", ".dsh"),
-        entries: &[
-            (Closed, &[PATCH_FILE, ".env", "profiles", "skills", ".agent-presets", "AGENTS.md"]),
-            (Records, &["sessions", "attachments"]),
-        ],
-        rest: Some(Free),
-    }],
+    habits: Habits { programs: &["dsh", "deepseek-harness*"], ..Habits::NONE },
+    state: &[
+        StateDir {
+            location: StateLocation::Variable("DSH_HOME", ".dsh"),
+            entries: &[
+                (Closed, &[PATCH_FILE, ".env", "profiles", "skills", ".agent-presets", "AGENTS.md"]),
+                (Records, &["sessions", "attachments"]),
+            ],
+            rest: Some(Free),
+        },
+        SHARED_SKILLS,
+    ],
     keys: &["DEEPSEEK_*", "DSH_*"],
-    prepare: Some(home::prepare),
+    protocol: None,
+    bare_options: &[],
+    worktree_options: &[],
+    prepare: home::prepare,
 };
 
 /// The list of changes to DSH's plugins and their settings: in its home, in a profile, or in a package.

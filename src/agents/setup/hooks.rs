@@ -2,24 +2,26 @@
 
 use std::path::{Path, PathBuf};
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::document::Document;
 use super::{read, runs};
-use crate::agents::{claude, hook};
+use crate::agents::claude::{self, PROTOCOL};
+use crate::agents::protocol::Moment;
 use crate::text::quoted;
 
-const EVENTS: [&str; 3] = [hook::BEFORE, hook::AFTER[0], hook::AFTER[1]];
+/// These settings are the person's own, and so is the choice to switch the hooks off again.
+fn events() -> impl Iterator<Item = (&'static str, Moment)> {
+    PROTOCOL.events.iter().copied().filter(|(_, moment)| *moment != Moment::Reload)
+}
 
 /// `program` is the command line up to its subcommand. An error is a phrase that follows the file's name.
 pub fn add(document: &mut Document, program: &[PathBuf]) -> Result<(), String> {
     let present = document.value();
     let words: Vec<String> = program.iter().map(quoted).collect();
-    // Any other status, such as the shell's for a missing program, would let the call run.
-    let command = format!("{} hook || exit 2", words.join(" "));
-    let handler = json!({"type": "command", "command": command, "timeout": hook::TIME_LIMIT.as_secs()});
-    for event in EVENTS.into_iter().filter(|event| !ours(&present, event).any(matches_every_tool)) {
-        let added = document.add(&["hooks", event], None, json!({"matcher": "*", "hooks": [handler]}));
+    let command = format!("{} hook", words.join(" "));
+    for (event, moment) in events().filter(|(event, _)| !ours(&present, event).any(matches_every_tool)) {
+        let added = document.add(&["hooks", event], None, PROTOCOL.group(moment, &command));
         added.ok_or_else(|| format!("has no place for a list at hooks.{event}"))?;
     }
     Ok(())
@@ -28,16 +30,15 @@ pub fn add(document: &mut Document, program: &[PathBuf]) -> Result<(), String> {
 pub fn warnings(file: &Path) -> Vec<String> {
     let load = |file: &Path| Document::parse(&read(file).ok()?).ok().map(|document| document.value());
     let settings = load(file).unwrap_or_default();
-    let narrow = EVENTS.into_iter().filter(|event| !ours(&settings, event).all(matches_every_tool));
+    let narrow = events().map(|(event, _)| event).filter(|event| !ours(&settings, event).all(matches_every_tool));
     let mut warnings: Vec<_> = narrow
         .map(|event| format!("hooks.{event} also runs safe-workflow for only some tools. Remove that entry."))
         .collect();
 
-    // Claude Code reads the files in this order, and the first that has the key decides.
+    // Claude Code reads the files in this order.
     let user = claude::config_directory().map(|own| own.join("settings.json"));
     let near = [file.with_file_name("settings.local.json"), file.to_owned(), file.with_file_name("settings.json")];
-    let switch = near.into_iter().chain(user).find_map(|file| Some((load(&file)?["disableAllHooks"].as_bool()?, file)));
-    if let Some((true, file)) = switch {
+    if let Some(file) = claude::hooks_are_off_in(near.into_iter().chain(user)) {
         warnings.push(format!("disableAllHooks is set in {}, so the hook will not run.", file.display()));
     }
     warnings

@@ -12,9 +12,9 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use self::document::Document;
+use super::attach::NAME;
 use crate::error::{Code, Context, Error, Result};
 
-const NAME: &str = env!("CARGO_PKG_NAME");
 const MAX_FILE: u64 = 64 << 20;
 
 #[derive(Clone, Copy, Debug)]

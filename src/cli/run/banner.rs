@@ -20,6 +20,9 @@ pub struct GuardBanner {
     socket: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub agent: Option<String>,
+    /// What the agent is given of hooks and the tool.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub attached: Option<String>,
     /// Labels and values.
     rules: Vec<(String, String)>,
     contract: Option<Contract>,
@@ -41,6 +44,7 @@ impl GuardBanner {
             pid: *pid,
             socket: socket.to_string_lossy().into_owned(),
             agent: None,
+            attached: None,
             rules: banner.rules.clone(),
             contract: banner.contract.clone().filter(Contract::is_open),
             forbidden_files: banner.forbidden_files.clone(),
@@ -74,6 +78,7 @@ impl GuardBanner {
         if let Some(first) = self.withheld.first() {
             row("withheld", format!("{} (to pass one: --env {})", self.withheld.join(", "), quoted(first)));
         }
+        self.attached.iter().for_each(|attached| row("attached", attached.clone()));
         self.notes.iter().for_each(|note| row("note", note.clone()));
 
         let agent = self.agent.as_ref().map(|agent| format!(" for {agent}")).unwrap_or_default();

@@ -19,7 +19,7 @@ use crate::control::protocol::{Mode, Summary};
 use crate::control::{self, StartOptions};
 use crate::error::{Code, Context, Error, Result};
 use crate::sandbox::{self, Bind, CommandEnd, Confined, Invocation, MappedIds, Openings, ProcMount, Sandbox, User};
-use crate::settings::{Overrides, with_tilde};
+use crate::settings::{GitAccess, Overrides, with_tilde};
 use crate::store::layers;
 use crate::text;
 
@@ -28,9 +28,12 @@ const KILLED: u8 = 137;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// Open this agent's own state, and for dsh load the plugin [default: from the command's name]
+    /// The agent that the command starts [default: from the command's name]
     #[arg(long, value_name = "NAME")]
     agent: Option<Agent>,
+    /// Give the agent neither hooks nor the safe_workflow tool
+    #[arg(long)]
+    no_attach: bool,
     /// The command and its arguments [default: your shell]
     #[arg(value_name = "CMD", last = true, value_hint = clap::ValueHint::CommandWithArguments)]
     command: Vec<OsString>,
@@ -45,23 +48,28 @@ pub fn run(args: Args, global: &Global) -> ExitCode {
     }))
 }
 
-fn run_confined(Args { agent, mut command, rules }: Args, global: &Global) -> Result<u8> {
+fn run_confined(Args { agent, no_attach, mut command, rules }: Args, global: &Global) -> Result<u8> {
     sandbox::close_inherited(true)?;
     let cwd = global::current_directory()?;
-    let (settings, idle) = super::settings(&rules, global)?;
+    let (mut settings, idle) = super::settings(&rules, global)?;
     if command.is_empty() {
         command.push(std::env::var_os("SHELL").filter(|shell| !shell.is_empty()).unwrap_or("/bin/sh".into()));
     }
     let agent = agent.or_else(|| Agent::detect(&command));
+    settings.attach &= !no_attach;
+    // The person has asked for what only a git that may write can make.
+    let worktree = agent.and_then(|agent| agent.worktree_option(&command)).filter(|_| !settings.is_git_chosen);
+    worktree.inspect(|_| settings.git = GitAccess::Commit);
     let runtime_dir = control::runtime_dir()?;
     let private = private_dir(&runtime_dir).cannot(|| format!("create a directory in {}", runtime_dir.display()))?;
-    let state = AgentState::prepare(agent, &settings.workspace, private.path())?;
+    let state = AgentState::prepare(agent, &command, &settings, private.path())?;
+    let attached = agent.filter(|agent| *agent != Agent::Other).map(|_| state.attachment());
     let (user, is_machine_root) = (User::current(), sandbox::is_machine_root());
 
     let single_id = sandbox::enter_mount_namespace()? == MappedIds::Own;
     let name = agent.map(|agent| agent.to_string());
-    let (own_dirs, own_places) = (state.writable_dirs(), state.places);
-    let options = StartOptions { mode: Mode::Run, agent: name, allow_other: false, single_id, own_places, runtime_dir };
+    let (own_dirs, own_files) = (state.dirs(), state.files);
+    let options = StartOptions { mode: Mode::Run, agent: name, allow_other: false, single_id, own_files, runtime_dir };
     let (guard, serving) = serve::fork(&settings, options, |running, front| {
         let front = Arc::new(front);
         let line = Arc::clone(&front);
@@ -78,11 +86,13 @@ fn run_confined(Args { agent, mut command, rules }: Args, global: &Global) -> Re
     binds.extend(state.binds);
     let (workspace, socket) = (settings.workspace.clone(), serving.socket.clone());
     let store = serving.banner.store_dir.as_deref().unwrap_or_default();
-    let openings = Openings::new(&settings, store.as_ref(), &socket, agent.map_or(&[], Agent::keys));
-    let sandbox = Sandbox { workspace, socket, user, openings, own_dirs, binds };
+    let openings = Openings::new(&settings, store.as_ref(), &socket, &state.keys);
+    let sandbox = Sandbox { workspace, socket, user, openings, own_dirs, env: state.env, binds };
     let ending = Confined::prepare(&sandbox, &Invocation { command, cwd }).and_then(|confined| {
         let mut banner = GuardBanner::new(&settings, &serving, idle);
         banner.agent = agent.map(|agent| agent.to_string());
+        banner.attached = attached;
+        banner.notes.extend(worktree.map(|option| format!("{option} needs git to write, so it implies --git commit")));
         banner.notes.extend(state.notes);
         banner.withheld = sandbox.openings.withheld.iter().map(|name| name.to_string_lossy().into_owned()).collect();
         describe_sandbox(&mut banner, &confined, is_machine_root);

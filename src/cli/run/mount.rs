@@ -60,7 +60,7 @@ pub fn mount(args: &MountArgs, global: &Global) -> Result<ExitCode> {
         agent: None,
         allow_other,
         single_id: false,
-        own_places: Vec::new(),
+        own_files: Default::default(),
         runtime_dir,
     };
     let announce = |serving: &StartedGuard| {

@@ -93,6 +93,8 @@ ops! {
     "call" Call -> Value,
     "before-tool" BeforeTool -> BeforeToolReply,
     "after-tool" AfterTool -> AfterToolReply,
+    "prompt" Prompt -> Done,
+    "before-stop" BeforeStop -> BeforeStopReply,
     "session-event" SessionEvent -> Done,
 }
 
@@ -144,6 +146,7 @@ impl Message {
 
     /// Whether it is the agent's, whoever sends it, because its result goes to a model.
     pub fn is_the_agents(&self) -> bool {
-        self.call.is_some() || matches!(self.request, Request::BeforeTool(_) | Request::AfterTool(_))
+        use Request::{AfterTool, BeforeStop, BeforeTool, Prompt};
+        self.call.is_some() || matches!(self.request, BeforeTool(_) | AfterTool(_) | Prompt(_) | BeforeStop(_))
     }
 }

@@ -99,7 +99,7 @@ impl<'a> Plan<'a> {
     fn with(self, mutation: &'a Mutation<'a>) -> Judged<Self> {
         let mut plan = self;
         match mutation {
-            &Mutation::Create { path, kind, mode, exclusive } => {
+            &Mutation::Create { path, kind, mode, exclusive, .. } => {
                 plan.create(path, kind, Arrival::New { is_private: exclusive && mode & 0o777 == 0o600 })?;
             }
             Mutation::Link { file, to } => plan.link(file, to)?,

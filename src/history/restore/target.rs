@@ -1,7 +1,8 @@
 //! Which checkpoint an id, `undo` or `redo` means.
 
 use super::scope::Scope;
-use crate::api::{CheckpointKind, OnConflict};
+use crate::api::CheckpointKind::{Auto, Prompt, Run};
+use crate::api::OnConflict;
 use crate::error::{Code, Error, Result};
 use crate::history::journal::View;
 use crate::history::journal::record::{CheckpointId, Marker, Record, RestoreNote, Seq};
@@ -15,7 +16,7 @@ pub fn rewind_to(
     request: &RestoreRequest<'_>,
 ) -> Result<(Marker, Scope)> {
     let id = match request.target {
-        Target::Undo => return rewind_for_undo(rewinder, request),
+        Target::Undo => return rewind_for_undo(view, rewinder, request),
         Target::Version(id) => return rewind_to_version(view, rewinder, id),
         Target::Redo => redo_point(view)?,
         Target::Checkpoint(id) => view.marker(id)?.id,
@@ -39,14 +40,29 @@ fn rewind_to_version(view: &View<'_>, rewinder: &mut Rewinder<'_>, id: &str) -> 
     Ok((marker.ok_or_else(unknown)??, Scope::new(rewinder, None, &[path], OnConflict::Overwrite)?))
 }
 
-fn rewind_for_undo(rewinder: &mut Rewinder<'_>, request: &RestoreRequest<'_>) -> Result<(Marker, Scope)> {
+fn rewind_for_undo(
+    view: &View<'_>,
+    rewinder: &mut Rewinder<'_>,
+    request: &RestoreRequest<'_>,
+) -> Result<(Marker, Scope)> {
     // After a restore, the way back goes on from its target.
     let (mut goes_on_from, mut examined) = (None, 0);
     // Undo goes beyond the latest run only for a person who has begun to take that run back.
     let (mut is_in_latest_run, mut has_gone_back, mut passed_run) = (true, false, None);
+    // All that one prompt led to goes together. This is the latest prompt or run that began before the marker at hand.
+    let mut beginnings = view.markers().filter(|it| !it.as_ref().is_ok_and(|it| !matches!(it.kind, Prompt | Run)));
+    let mut beginning: Option<Marker> = None;
     while let Some(marker) = rewinder.next_marker()? {
+        if marker.kind == Auto && goes_on_from != Some(marker.id) {
+            if beginning.as_ref().is_none_or(|it| it.id > marker.id) {
+                beginning = beginnings.find(|it| !it.as_ref().is_ok_and(|it| it.id > marker.id)).transpose()?;
+            }
+            if beginning.as_ref().is_some_and(|it| it.kind == Prompt) {
+                continue;
+            }
+        }
         let passed_before = passed_run;
-        if marker.kind == CheckpointKind::Run && std::mem::take(&mut is_in_latest_run) {
+        if marker.kind == Run && std::mem::take(&mut is_in_latest_run) {
             passed_run = (!has_gone_back || rewinder.undone() == 0).then_some(marker.id);
         }
         if goes_on_from.is_some_and(|target| marker.id > target) {

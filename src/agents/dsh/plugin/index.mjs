@@ -13,7 +13,7 @@ import { guardOf, namedGuard, releaseGuards } from './guards.mjs'
 import { messageOf, warn } from './terminal.mjs'
 
 /** @import { Guard } from './guards.mjs' */
-/** @import { Acceptance, Admission, Block, Call, Context, Session, Settings } from './types.d.ts' */
+/** @import { Acceptance, Admission, Agent, Block, Call, Context, Message, Session, Settings } from './types.d.ts' */
 
 export const name = 'safe-workflow'
 export const inject = ['tools']
@@ -26,6 +26,8 @@ const PROMPT =
 const PROMPT_ORDER = 990
 /** The others are chatter in an audit log. */
 const LOGGED_EVENTS = new Set(['turn/start', 'turn/end', 'permission/preset', 'sandbox/mode', 'approval/policy'])
+/** A label shows less than this. */
+const PROMPT_CHARACTERS = 10_000
 const MAX_OUTCOMES = 10
 const SETTINGS = ['stateDirName', 'approvalMode', 'autoCheckpoint', 'mutatingTools']
 
@@ -77,6 +79,8 @@ class Plugin {
       this.#guards.get(call)?.dialogs.end(call)
       this.#guards.get(call)?.refusals.end(call)
     })
+    ctx.on('agent/pre-step', ({ agent, messages }, next) => this.#prompt(agent, messages).then(next))
+    ctx.on('agent/turn-stopping', ({ agent, signal }) => this.#remind(agent, signal))
     ctx.on('session/event', (session, event) => this.#log(session, event))
     ctx.effect(() => releaseGuards)
   }
@@ -193,6 +197,40 @@ class Plugin {
     const note = text(`\n${lines.join('\n')}`)
     if (acceptance.kind === 'block') return { ...acceptance, feedback: [...acceptance.feedback, note] }
     return { ...acceptance, content: [...(acceptance.content ?? content), note] }
+  }
+
+  /**
+   * @param {Agent} agent
+   * @param {Message[]} messages What its next step begins with.
+   */
+  async #prompt(agent, messages) {
+    const blocks = messages.filter(({ source }) => source?.kind === 'user').flatMap(({ content }) => content)
+    if (blocks.length === 0) return
+    const words = blocks.map((block) => block.text ?? '').join('\n').slice(0, PROMPT_CHARACTERS)
+    await this.#forTurn(agent, 'prompt', { text: words.toWellFormed() }, new AbortController().signal)
+  }
+
+  /**
+   * @param {Agent} agent
+   * @param {AbortSignal} signal
+   */
+  async #remind(agent, signal) {
+    const reminder = (await this.#forTurn(agent, 'before-stop', {}, signal))?.text
+    if (!reminder) return
+    agent.steer({ id: crypto.randomUUID(), role: 'user', content: [text(reminder)], source: { kind: name } })
+  }
+
+  /**
+   * A sub-agent's turn is a part of its parent's. With no guard, a turn goes on as it would without the plugin.
+   * @template {'prompt' | 'before-stop'} Op
+   * @param {Agent} agent
+   * @param {Op} op
+   * @param {object} fields
+   * @param {AbortSignal} signal
+   */
+  async #forTurn({ session }, op, fields, signal) {
+    if (session.header.origin === 'subagent') return undefined
+    return this.#guardOf(session).then((guard) => guard.request(op, fields, signal)).catch(() => undefined)
   }
 
   /**

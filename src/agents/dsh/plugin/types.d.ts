@@ -2,11 +2,20 @@
 
 export interface Session {
   id: string
-  header: { cwd?: string }
+  header: { cwd?: string; origin?: string }
 }
 
 export interface Agent {
   session: Session
+  /** Gives the model a message, on which its turn goes on. */
+  steer(message: Message): void
+}
+
+export interface Message {
+  id: string
+  role: string
+  content: Block[]
+  source?: { kind: string }
 }
 
 /** One tool call. `parent` is set on the calls that a `run_code` program makes. */
@@ -52,6 +61,8 @@ export interface Events {
   'tools/pre-execute'(call: Call, next: () => Promise<Admission>): Promise<Admission>
   'tools/post-execute'(call: Call, result: { content: Block[] }, next: () => Promise<Acceptance>): Promise<Acceptance>
   'tools/result'(call: Call): void
+  'agent/pre-step'(step: { agent: Agent; messages: Message[] }, next: () => Promise<unknown>): Promise<unknown>
+  'agent/turn-stopping'(turn: { agent: Agent; signal: AbortSignal }): Promise<void>
   'session/event'(session: Session, event: { type: string; seq: number }): void
 }
 
@@ -111,6 +122,8 @@ export interface Replies {
   call: object
   'before-tool': object
   'after-tool': { text: string | null }
+  prompt: object
+  'before-stop': { text: string | null }
   'session-event': object
   pending: { questions: Question[] }
   show: object
