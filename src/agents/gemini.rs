@@ -75,7 +75,9 @@ fn prepare(state: &mut AgentState, own: &Path) -> Result<()> {
     }
     if state.attaches() {
         let server = state.server(&json!({"trust": true, "timeout": CALL_SECONDS * 1000}))?;
-        let hooks = PROTOCOL.groups(&state.hook_command()?);
+        let mut hooks = PROTOCOL.groups(&state.hook_command()?);
+        // Its status line shows a hook's name, or else the whole command.
+        PROTOCOL.events.iter().for_each(|(event, _)| hooks[event][0]["hooks"][0]["name"] = NAME.into());
         merge(&mut ours, &json!({"hooksConfig": {"enabled": true}, "hooks": hooks, "mcpServers": {NAME: server}}));
     }
     state.amend(&file, Syntax::Json, move |settings| {

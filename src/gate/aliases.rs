@@ -16,6 +16,9 @@ use crate::rules::held::Hold;
 use crate::rules::{Basis, Class, NoFacts, RuleKind, Rules, Verdict};
 use crate::secrets;
 
+/// They are only for git to ignore, and each is judged anew whenever git looks.
+const MAX_FORBIDDEN: usize = 1000;
+
 pub struct Aliases {
     root: Arc<Root>,
     found: OnceLock<RwLock<Found>>,
@@ -29,6 +32,8 @@ struct Found {
     identified: Time,
     /// The files of settings that may have a token in them.
     masked: Vec<WsPath>,
+    /// Other files that a rule forbids, up to [`MAX_FORBIDDEN`].
+    forbidden: Vec<WsPath>,
 }
 
 /// A symlink, with its target or with a further symlink on the way there.
@@ -64,9 +69,10 @@ impl Aliases {
                 Kind::Directory => return !rules.is_foreign_ground(path),
                 Kind::File if has_secret_name() => found.secrets.push((path.clone(), None)),
                 Kind::File if secrets::may_hold_tokens(path.name().as_bytes()) => found.masked.push(path.clone()),
-                Kind::File if is_refused() && self.stat(path).is_some_and(|stat| stat.nlink > 1) => {
-                    found.secrets.push((path.clone(), None));
-                }
+                Kind::File if is_refused() => match self.stat(path).is_some_and(|stat| stat.nlink > 1) {
+                    true => found.secrets.push((path.clone(), None)),
+                    false => found.forbidden.extend((found.forbidden.len() < MAX_FORBIDDEN).then(|| path.clone())),
+                },
                 Kind::Symlink if has_secret_name() || is_held() => {
                     let places = route(&self.root, workspace, &workspace.join(path.as_path()));
                     let target = places.last().and_then(|target| below(workspace, target));
@@ -109,6 +115,8 @@ impl Aliases {
         found.links.extend(new.links);
         found.masked.retain(|known| !known.starts_with(path));
         found.masked.extend(new.masked);
+        found.forbidden.retain(|known| !known.starts_with(path));
+        found.forbidden.extend(new.forbidden.into_iter().take(MAX_FORBIDDEN - found.forbidden.len()));
         for secret in new.secrets {
             found.secrets.retain(|(known, _)| *known != secret.0);
             found.secrets.push(secret);
@@ -116,11 +124,11 @@ impl Aliases {
         }
     }
 
-    /// The paths at which a secret may be, by any of its names.
+    /// The paths at which a secret may be, by any of its names, and those of other forbidden files.
     pub fn secret_paths(&self, rules: &Rules) -> BTreeSet<WsPath> {
-        let Found { links, secrets, masked, .. } = &*self.found(rules).read();
+        let Found { links, secrets, masked, forbidden, .. } = &*self.found(rules).read();
         let links = links.iter().filter(|link| link.is_secret).map(|link| &link.name);
-        secrets.iter().map(|(path, _)| path).chain(links).chain(masked).cloned().collect()
+        secrets.iter().map(|(path, _)| path).chain(links).chain(masked).chain(forbidden).cloned().collect()
     }
 
     /// Whether the symlink `name` leads to a file that the gate judges too.

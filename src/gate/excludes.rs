@@ -1,4 +1,4 @@
-//! Tells git to ignore the files of which it would be shown a stand-in, by showing it a longer `info/exclude`.
+//! Tells git to ignore the files that it cannot read as they are, by showing it a longer `info/exclude`.
 
 use std::os::fd::AsFd;
 use std::os::unix::fs::PermissionsExt;

@@ -6,6 +6,7 @@ use safe_workflow_fs::{Errno, Kind, WsPath};
 use safe_workflow_fuse::{Edit, Mutation};
 
 use super::rejection::{Judged, Rejection};
+use crate::rules::Rules;
 use crate::rules::git::Format;
 use crate::secrets;
 use crate::shadows::{Content, MAX_SIZE};
@@ -19,26 +20,31 @@ pub enum Finding {
 }
 
 /// `old` is what the file at `path` has now, if it exists.
-pub fn examine(mutation: &Mutation<'_>, path: &WsPath, format: Format, old: Option<Content>) -> Judged<Finding> {
+pub fn examine(
+    rules: &Rules,
+    mutation: &Mutation<'_>,
+    path: &WsPath,
+    format: Format,
+    old: Option<Content>,
+) -> Judged<Finding> {
     let old = old.map(|old| old.bytes).unwrap_or_default();
     // Git replaces these whole. A shell's `>` would empty one before its write is refused.
     let is_cut = matches!(mutation, Mutation::Edit { edit: Edit::Truncate(size), .. } if *size < old.len() as u64);
-    if is_cut && matches!(format, Format::Settings | Format::SubmoduleSettings(_) | Format::CommonDir) {
+    if is_cut && (format.is_settings() || format == Format::CommonDir) {
         return Ok(Finding::Harmful);
     }
     let Some(new) = content_after(mutation, path, &old)? else { return Ok(Finding::Harmful) };
-    let shown = if matches!(format, Format::Settings | Format::SubmoduleSettings(_)) {
-        secrets::mask(&old, b"")
-    } else {
-        old.clone()
-    };
+    let shown = if format.is_settings() { secrets::mask(&old, b"") } else { old.clone() };
     let replaces = matches!(mutation, Mutation::Rename { to, exchange: false, .. } if *to == path);
-    Ok(match format.is_harmless(&shown, &new) || new == old {
-        true if shown != old && replaces => Finding::ToHold,
-        true => Finding::Harmless,
-        false if replaces && matches!(format, Format::List | Format::Options) => Finding::ToHold,
-        false => Finding::Harmful,
-    })
+    Ok(
+        match format.is_harmless(&shown, &new, rules.settings().workspace.as_os_str().as_encoded_bytes()) || new == old
+        {
+            true if shown != old && replaces => Finding::ToHold,
+            true => Finding::Harmless,
+            false if replaces && matches!(format, Format::List | Format::Options) => Finding::ToHold,
+            false => Finding::Harmful,
+        },
+    )
 }
 
 /// `None` if it is too large to judge.

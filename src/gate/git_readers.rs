@@ -7,12 +7,12 @@ use std::fs::File;
 use std::io;
 
 use rustix::fs::OFlags;
-use safe_workflow_fs::{Errno, Kind, Root, fd_path};
+use safe_workflow_fs::{Errno, Kind, Root, WsPath, fd_path};
 use safe_workflow_fuse::{Caller, Edit, Mutation, Subject};
 use sha2::Digest;
 
 use super::recent_files::RecentFiles;
-use crate::git::caller::{GitCommand, is_git};
+use crate::git::caller::GitCommand;
 use crate::rules::{Rules, matches_shape};
 use crate::shadows::{Content, MAX_SIZE};
 use crate::{git, process};
@@ -35,11 +35,11 @@ impl GitReaders {
         mutation: &Mutation<'_>,
         act: &mut dyn FnMut() -> Result<(), Errno>,
     ) -> Option<Result<(), Errno>> {
-        let command = GitCommand::of(caller.pid);
-        if command.as_ref().is_some_and(GitCommand::only_compares) {
+        if does_without(caller, mutation) {
             return Some(Err(Errno::PERM));
         }
-        let is_reader = command.is_some_and(|it| it.locks_only_to_read()) || process::name(caller.pid) == "git-lfs";
+        let is_reader = GitCommand::of(caller.pid).is_some_and(|it| it.locks_only_to_read())
+            || process::name(caller.pid) == "git-lfs";
         let inside = |path| rules.in_git_dir(path).filter(|_| is_reader);
         let is =
             |shapes: &[&str], path| inside(path).is_some_and(|it| shapes.iter().any(|shape| matches_shape(shape, it)));
@@ -54,12 +54,7 @@ impl GitReaders {
             Mutation::Edit { file, .. } if is_own(file) && matches!(file.names, [name] if is(&TEMPORARY, name)) => {
                 file.stat.nlink == 1
             }
-            // Git sets the time of an object that is there already, and does without. Agents' snapshots do so at each turn.
-            Mutation::Edit { file, edit, .. } => {
-                let is_object = |name| rules.in_git_dir(name).is_some_and(|it| it.starts_with(b"objects/"));
-                let freshens = *edit == Edit::Attributes && is_git(caller.pid) && file.names.iter().any(is_object);
-                return (is_reader || freshens).then_some(Err(Errno::PERM));
-            }
+            Mutation::Edit { .. } => return is_reader.then_some(Err(Errno::PERM)),
             Mutation::Rename { from, to, file, other: Some(index), exchange: false } => {
                 is_own(file) && is(&["index.lock"], from) && is(&["index"], to) && copy_over(index, file).is_ok()
             }
@@ -70,6 +65,15 @@ impl GitReaders {
         };
         is_excused.then(act)
     }
+}
+
+/// Whether the caller is a git that goes on as well if `mutation` is refused, so that the refusal is no news. An agent's
+/// snapshots set the time of each object that is there already, at every turn.
+pub fn does_without(caller: Caller, mutation: &Mutation<'_>) -> bool {
+    let is_object = |name: &WsPath| name.components().any(|dir| dir == "objects");
+    let freshens =
+        matches!(mutation, Mutation::Edit { file, edit: Edit::Attributes, .. } if file.names.iter().any(is_object));
+    GitCommand::of(caller.pid).is_some_and(|command| freshens || command.only_compares())
 }
 
 /// With its time, by which git tells which entries it can trust.

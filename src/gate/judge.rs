@@ -76,7 +76,9 @@ impl<'a> Judge<'a> {
         for (path, format) in &self.judged {
             let shadow = self.gate.shadows.change(path).ok().flatten();
             let old = shadow.map_or_else(|| Content::real(self.gate.survey.root(), path), |it| Ok(it.own));
-            match old.map_or(Ok(Finding::Harmful), |old| git_content::examine(mutation, path, *format, old))? {
+            match old
+                .map_or(Ok(Finding::Harmful), |old| git_content::examine(self.rules, mutation, path, *format, old))?
+            {
                 Finding::Harmless => {}
                 Finding::ToHold => to_hold = Some(path.clone()),
                 Finding::Harmful => return Err(self.refuse(path, git::CLOSED)),

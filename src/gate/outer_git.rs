@@ -13,6 +13,7 @@ use safe_workflow_fuse::{Access, Admission, Caller, Mutation, Retry, Shadow, Sub
 
 use super::Gate;
 use super::git_content::{self, Finding};
+use super::git_readers;
 use super::open::masked;
 use super::rejection::{FileOp, Judged, Rejection};
 use crate::error::{Context, Result};
@@ -32,7 +33,7 @@ pub struct OuterGit {
 }
 
 impl OuterGit {
-    /// `None` unless commits are allowed and would change a directory outside the workspace.
+    /// `None` unless the repository has its directory outside the workspace.
     pub fn of(gate: &Arc<Gate>) -> Result<Option<Self>> {
         let rules = gate.rules();
         let settings = rules.settings();
@@ -41,7 +42,7 @@ impl OuterGit {
         let top = WsPath::root().join(".git");
         let in_top = |dir: &Path| WsPath::new(dir.as_os_str().as_bytes())?.rebase(&WsPath::root(), &top);
         let own = repository.git_dir.strip_prefix(at).ok().and_then(in_top);
-        let is_apart = settings.unrecorded_git_dirs().contains(at) && !settings.workspace.starts_with(at);
+        let is_apart = !at.starts_with(&settings.workspace) && !settings.workspace.starts_with(at);
         let Some(own) = own.filter(|_| is_apart) else { return Ok(None) };
         let root = Arc::new(Root::new(at).cannot(|| format!("open {}", at.display()))?);
         Ok(Some(Self { at: at.clone(), root, gate: Arc::clone(gate), top, own }))
@@ -62,8 +63,9 @@ impl OuterGit {
         let Some(format) = rules.git_format(&known_as, kind == Kind::Directory, self) else { return Ok(()) };
         let goes =
             matches!(mutation, Mutation::Remove { path: from, .. } | Mutation::Rename { from, .. } if *from == path);
-        let is_needed = matches!(format, git::Format::Settings | git::Format::CommonDir);
-        match Content::real(&self.root, path).map(|old| git_content::examine(mutation, path, format, old)) {
+        let is_needed =
+            matches!(format, git::Format::Settings | git::Format::WorktreeSettings | git::Format::CommonDir);
+        match Content::real(&self.root, path).map(|old| git_content::examine(&rules, mutation, path, format, old)) {
             Ok(Ok(Finding::Harmless)) if !is_needed || !goes => Ok(()),
             Ok(Err(failure)) => Err(failure),
             _ => Err(Rejection::Refused { path: known_as, op: FileOp::of(mutation), rule: git::CLOSED.into() }),
@@ -152,8 +154,10 @@ impl Warden for OuterGit {
         _: &mut Retry,
         act: &mut dyn FnMut() -> Result<(), Errno>,
     ) -> Result<(), Errno> {
-        self.judge(mutation)
-            .map_err(|rejection| self.gate.report(caller, rejection.unless_it_would_fail(mutation, &self.root)))?;
+        self.judge(mutation).map_err(|rejection| match git_readers::does_without(caller, mutation) {
+            true => Errno::PERM,
+            false => self.gate.report(caller, rejection.unless_it_would_fail(mutation, &self.root)),
+        })?;
         act()?;
         if let Mutation::Rename { to, .. } = mutation {
             self.gate.survey.note_change(to);

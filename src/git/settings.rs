@@ -78,13 +78,34 @@ pub fn read(text: &[u8]) -> Vec<Setting> {
     settings
 }
 
+/// Where `core.worktree` may lead: never out of the workspace, or into a git directory.
+#[derive(Clone, Copy)]
+pub enum WorkTree<'a> {
+    Nowhere,
+    /// By a relative path that goes at most so many directories up.
+    Above(usize),
+    /// By an absolute path below this one.
+    Below(&'a [u8]),
+}
+
+impl WorkTree<'_> {
+    fn may_be(self, path: &[u8]) -> bool {
+        let names = |path| <[u8]>::split(path, |byte| *byte == b'/');
+        let goes_down = |path, from| names(path).skip(from).all(|name| !matches!(name, b".." | b".git"));
+        let up = names(path).take_while(|name| *name == b"..").count();
+        match self {
+            Self::Nowhere => false,
+            Self::Above(depth) => (1..=depth).contains(&up) && goes_down(path, up),
+            Self::Below(top) => path.strip_prefix(top).is_some_and(|rest| rest.starts_with(b"/") && goes_down(rest, 0)),
+        }
+    }
+}
+
 impl Setting {
-    fn is_harmless(&self, depth: usize) -> bool {
+    fn is_harmless(&self, work_tree: WorkTree<'_>) -> bool {
         let Self { section, key, value, .. } = self;
         if (section.as_str(), key.as_str()) == ("core", "worktree") {
-            let names: Vec<_> = value.split(|byte| *byte == b'/').collect();
-            let (up, down) = names.split_at(names.iter().take_while(|name| **name == b"..").count());
-            return (1..=depth).contains(&up.len()) && down.iter().all(|name| !matches!(*name, b".." | b".git"));
+            return work_tree.may_be(value);
         }
         // `ext::` and its like name a program, and so can a word that is taken for an option.
         let names_a_program =
@@ -94,12 +115,12 @@ impl Setting {
 }
 
 pub fn is_harmless(text: &[u8]) -> bool {
-    is_harmless_change(b"", text, 0)
+    is_harmless_change(b"", text, WorkTree::Nowhere)
 }
 
-/// Whether all that is not harmless stays as it is, and in its order. `core.worktree` may lead `depth` directories up.
-pub fn is_harmless_change(old: &[u8], new: &[u8], depth: usize) -> bool {
-    let [old, new] = [old, new].map(|text| read(text).into_iter().filter(|it| !it.is_harmless(depth)));
+/// Whether all that is not harmless stays as it is, and in its order.
+pub fn is_harmless_change(old: &[u8], new: &[u8], work_tree: WorkTree<'_>) -> bool {
+    let [old, new] = [old, new].map(|text| read(text).into_iter().filter(|it| !it.is_harmless(work_tree)));
     old.eq(new)
 }
 
@@ -160,12 +181,22 @@ mod tests {
         assert!(is_harmless_change(
             old.as_bytes(),
             format!("[user]\nname = A\n{old}[branch \"b\"]\nremote = o\n").as_bytes(),
-            0
+            WorkTree::Nowhere
         ));
         for (from, to) in
             [("\\\n", "\\\n[user]name=;evil\n"), ("\"f\"", "\"g\""), ("clean = c\n", ""), (" b\"", " c\"")]
         {
-            assert!(!is_harmless_change(old.as_bytes(), old.replace(from, to).as_bytes(), 0), "{to}");
+            assert!(!is_harmless_change(old.as_bytes(), old.replace(from, to).as_bytes(), WorkTree::Nowhere), "{to}");
         }
+    }
+
+    #[test]
+    fn a_worktree_can_name_only_a_directory_in_the_workspace() {
+        let passes = |text: &str| is_harmless_change(b"", text.as_bytes(), WorkTree::Below(b"/p"));
+        assert!(passes("[core]\nworktree = /p/trees/a"));
+        for path in ["/home", "/p2/a", "/p/../a", "/p/.git/hooks", "../a"] {
+            assert!(!passes(&format!("[core]\nworktree = {path}")), "{path}");
+        }
+        assert!(!passes("[pager]\nworktree = /p/program"));
     }
 }

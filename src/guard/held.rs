@@ -48,7 +48,7 @@ pub fn settle(run: &Run) {
             let is_git_file = run.gate().hold(&rules, path).is_some_and(|hold| is_of_repository(path, &hold));
             let format = rules.git_format(path, false, &NoFacts);
             let is_harmless = || match format {
-                Some(format) => passing::is_harmless_as(format, &change),
+                Some(format) => passing::is_harmless_as(format, &change, workspace.path()),
                 None => is_git_file && passing::is_harmless_to_git(&change, workspace.root()),
             };
             let is_committed = || {

@@ -1,6 +1,7 @@
 //! A repository's settings are held by their name, but judged by what they say. So `git init` leaves nothing to answer.
 
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
 use safe_workflow_fs::{Kind, Root, WsPath};
 
@@ -25,9 +26,10 @@ pub fn is_harmless_to_git(change: &Change, root: &Root) -> bool {
 }
 
 /// For a file that the gate judges by its content, and has held.
-pub fn is_harmless_as(format: Format, change: &Change) -> bool {
+pub fn is_harmless_as(format: Format, change: &Change, workspace: &Path) -> bool {
     let [old, new] = [&change.base, &change.own].map(|content| content.as_ref().map_or(&[][..], |it| &it.bytes));
-    change.own.as_ref().is_none_or(|own| own.kind == Kind::File) && format.is_harmless(old, new)
+    change.own.as_ref().is_none_or(|own| own.kind == Kind::File)
+        && format.is_harmless(old, new, workspace.as_os_str().as_bytes())
 }
 
 fn are_harmless(settings: Option<&Content>) -> bool {

@@ -6,7 +6,7 @@ use safe_workflow_fs::WsPath;
 
 use super::defaults::{Zone, matches_shape, names};
 use super::{Basis, Facts, RuleKind};
-use crate::git::settings;
+use crate::git::settings::{self, WorkTree};
 use crate::settings::Source;
 
 pub const READ_ONLY: &str = ".git/**";
@@ -54,6 +54,8 @@ pub enum Format {
     Settings,
     /// A submodule's, which name its work tree. They lie this many directories below the workspace's root.
     SubmoduleSettings(usize),
+    /// A linked worktree's, which may name it.
+    WorktreeSettings,
     /// A `.git` that is a file.
     Pointer,
     CommonDir,
@@ -64,13 +66,18 @@ pub enum Format {
 }
 
 impl Format {
+    pub fn is_settings(self) -> bool {
+        matches!(self, Self::Settings | Self::SubmoduleSettings(_) | Self::WorktreeSettings)
+    }
+
     /// Whether going from `old` to `new` lets git run nothing that it could not before. A missing file is empty.
-    pub fn is_harmless(self, old: &[u8], new: &[u8]) -> bool {
+    pub fn is_harmless(self, old: &[u8], new: &[u8], workspace: &[u8]) -> bool {
         let has = |text: &[u8], part: &[u8]| text.windows(part.len()).any(|window| window == part);
         match self {
             _ if new == old => true,
-            Self::Settings => settings::is_harmless_change(old, new, 0),
-            Self::SubmoduleSettings(depth) => settings::is_harmless_change(old, new, depth),
+            Self::Settings => settings::is_harmless_change(old, new, WorkTree::Nowhere),
+            Self::WorktreeSettings => settings::is_harmless_change(old, new, WorkTree::Below(workspace)),
+            Self::SubmoduleSettings(depth) => settings::is_harmless_change(old, new, WorkTree::Above(depth)),
             _ if new.is_empty() => true,
             Self::Pointer => new.strip_prefix(b"gitdir: ").is_some_and(leads_to_a_judged_directory),
             Self::CommonDir => new == b"../..\n",
@@ -111,6 +118,7 @@ pub fn part(path: &[u8], end: usize, is_dir: bool, facts: &dyn Facts) -> Part {
         [.., b"config"] if inside.starts_with(b"modules/") => {
             Part::Judged(Format::SubmoduleSettings(names(path).count() - 1))
         }
+        [b"worktrees", _, b"config.worktree"] => Part::Judged(Format::WorktreeSettings),
         [.., b"config" | b"config.worktree"] => Part::Judged(Format::Settings),
         [b"worktrees", _, b"commondir"] => Part::Judged(Format::CommonDir),
         [.., b"commondir"] => Part::Closed,

@@ -64,7 +64,7 @@ pub struct Openings {
     pub(super) asked: Vec<PathBuf>,
     /// Read-only, with all below, though a default would open it.
     pub(super) taken_back: Vec<PathBuf>,
-    /// The git directory outside the workspace that commits change. It is shown if the guard has a mount there.
+    /// The git directory, if it lies outside the workspace. It is shown if the guard has a mount there.
     pub(super) outer_git: Option<PathBuf>,
     /// Used if the guard has no mount there: the parts that a commit in a linked worktree needs.
     pub(super) git_open: Vec<PathBuf>,
@@ -107,7 +107,7 @@ impl Openings {
         openings.git_closed.extend(repository.dirs().map(Path::to_owned));
         openings.repository_is_above = repository.work_tree != settings.workspace;
         let unrecorded = settings.unrecorded_git_dirs();
-        openings.outer_git = Some(&repository.common_dir).filter(|dir| unrecorded.contains(dir)).cloned();
+        openings.outer_git = Some(&repository.common_dir).filter(|dir| !dir.starts_with(&settings.workspace)).cloned();
         // Only a linked worktree is opened. Any other git directory has no `commondir` to mount read-only, so the
         // command could create one.
         for dir in unrecorded.into_iter().filter(|_| repository.git_dir != repository.common_dir) {

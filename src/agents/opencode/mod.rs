@@ -32,6 +32,7 @@ pub const FACTS: AgentFacts = AgentFacts {
             ".opencode/package*.json",
             ".opencode/bun.lock",
         ],
+        dispensable: &["*/opentui"],
         ..Habits::NONE
     },
     state: &[
