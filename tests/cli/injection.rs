@@ -2,8 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{Guard, Run, Scratch};
-use crate::terminal::Terminal;
+use crate::support::{Guard, Run, Scratch, Terminal};
 use crate::{await_questions, project};
 
 /// Sets the title, clears the screen, returns the cursor, reverses the text, and starts a line of its own.

@@ -15,7 +15,6 @@ mod log;
 mod manual;
 mod pages;
 mod slips;
-mod terminal;
 mod transcript;
 mod usage;
 mod watch;

@@ -3,8 +3,7 @@
 use serde_json::Value;
 
 use crate::project;
-use crate::support::{Run, Scratch};
-use crate::terminal::Terminal;
+use crate::support::{Run, Scratch, Terminal};
 use crate::transcript::Transcript;
 
 #[test]

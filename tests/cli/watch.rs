@@ -5,12 +5,11 @@ use std::time::Duration;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
-use crate::support::{Process, Run, Scratch, eventually};
-use crate::terminal::Terminal;
+use crate::support::{Process, Run, Scratch, Terminal, eventually};
 use crate::transcript::assert_snapshot;
 use crate::{assert_current, await_questions, project};
 
-fn watching(scratch: &Scratch, columns: u16, rows: u16) -> Terminal<'_> {
+fn watching(scratch: &Scratch, columns: u16, rows: u16) -> Terminal {
     let terminal = Terminal::new(scratch, columns, rows);
     terminal.enter(
         "m=$(stty -g); sh -c 'echo $$ > ../pid; exec safe-workflow watch'; echo status $? same $(stty -g | grep -c $m)",

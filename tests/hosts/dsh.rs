@@ -54,6 +54,7 @@ pub struct Dsh<'a> {
 
 impl<'a> Dsh<'a> {
     pub fn new(s: &'a Scratch, version: &str) -> Self {
+        support::go_offline();
         let program = support::tools().join(format!("hosts/dsh-{version}/dsh"));
         assert!(program.exists(), "run tests/setup/hosts.sh first");
         Self { s, program, patches: ONLINE.map(|id| json!({"id": id, "disabled": true})).into(), env: Vec::new() }
@@ -262,6 +263,14 @@ impl Session {
         self.turn = Some(turn.unwrap_or_else(|| self.next()));
         work(self);
         self.parent = Some((sent, self.turn.take()));
+    }
+
+    /// Tries to end the turn, and returns what the model is told instead.
+    #[track_caller]
+    pub fn stop(&mut self) -> Said {
+        self.turn.take().unwrap().say("stopping");
+        self.await_turn();
+        Said(self.request().news())
     }
 
     /// Ends the turn, and waits for DSH to exit.

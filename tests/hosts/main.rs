@@ -1,4 +1,4 @@
-//! The real DeepSeek Harness, the official MCP client and the hook protocol, against real guards. Only the model and
+//! The real agents, the official MCP client and the hook protocol, against real guards. Only the model and
 //! the person are scripted.
 
 #[path = "../support/mod.rs"]
@@ -8,6 +8,7 @@ mod support;
 mod dsh;
 mod model;
 
+mod agents;
 mod approvals;
 mod failing_closed;
 mod hook;
@@ -17,6 +18,7 @@ mod mcp;
 mod old_faults;
 mod plugin;
 mod setup;
+mod turns;
 mod web_port;
 mod whole_task;
 

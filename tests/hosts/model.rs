@@ -1,4 +1,4 @@
-//! A model on loopback whose every answer is given by the test, in either of DSH's wire formats.
+//! A model on loopback whose every answer is given by the test, in whichever wire format it is asked.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 pub struct Model {
     pub url: String,
-    /// DSH's requests for a completion, and the dialogs that it shows, in order.
+    /// The requests for a completion, and the dialogs that DSH shows, in order.
     pub requests: Receiver<Request>,
     /// The person's plugin waits here for a line to type, and brings what the line before it printed.
     pub keyboard: Receiver<Request>,
@@ -63,6 +63,17 @@ impl Request {
         })
     }
 
+    /// The conversation as JSON text, from the model's last answer on.
+    pub fn news(&self) -> String {
+        let items = ["messages", "input", "contents"].iter().find_map(|key| self.body[key].as_array()).unwrap();
+        let is_models = |item: &&Value| {
+            matches!(item["role"].as_str(), Some("assistant" | "model"))
+                || item["type"].as_str().is_some_and(|it| it.ends_with("_call"))
+        };
+        let news: Vec<_> = items.iter().rev().take_while(|item| !is_models(item)).collect();
+        json!(news).to_string().replace(r#"\""#, "\"")
+    }
+
     /// The description and the schema of a tool that the model is offered.
     pub fn tool(&self, name: &str) -> Option<(&Value, &Value)> {
         let mut tools = self.body["tools"].as_array()?.iter().map(|tool| tool.get("function").unwrap_or(tool));
@@ -71,8 +82,18 @@ impl Request {
     }
 
     pub fn call_tool(self, id: &str, name: &str, arguments: &Value) {
+        if self.path.contains("enerateContent") {
+            return self.candidate(json!({"functionCall": {"name": name, "args": arguments}}));
+        }
+        if let Value::String(input) = arguments {
+            return self.response(json!({"type": "custom_tool_call", "call_id": id, "name": name, "input": input}));
+        }
         let arguments = arguments.to_string();
-        if self.is_messages_api() {
+        if self.path.ends_with("/responses") {
+            let (namespace, name) =
+                name.split_once('.').map_or((None, name), |(namespace, name)| (Some(namespace), name));
+            self.response(json!({"type": "function_call", "call_id": id, "namespace": namespace, "name": name, "arguments": arguments}));
+        } else if self.is_messages_api() {
             let block = json!({"type": "tool_use", "id": id, "name": name, "input": {}});
             self.message(block, json!({"type": "input_json_delta", "partial_json": arguments}), "tool_use");
         } else {
@@ -84,7 +105,18 @@ impl Request {
 
     /// Ends the turn.
     pub fn say(self, text: &str) {
-        if self.is_messages_api() {
+        if self.path.contains("enerateContent") {
+            self.candidate(json!({"text": text}));
+        } else if self.path.ends_with("/responses") {
+            self.response(
+                json!({"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": text}]}),
+            );
+        } else if self.body["stream"] != true {
+            let choice =
+                json!({"index": 0, "message": {"role": "assistant", "content": text}, "finish_reason": "stop"});
+            let both = json!({"choices": [choice], "type": "message", "content": [{"type": "text", "text": text}], "usage": {}});
+            self.respond("application/json", &both.to_string());
+        } else if self.is_messages_api() {
             self.message(json!({"type": "text", "text": ""}), json!({"type": "text_delta", "text": text}), "end_turn");
         } else {
             self.completion(json!({"role": "assistant", "content": text}), "stop");
@@ -108,7 +140,8 @@ impl Request {
 
     fn message(self, block: Value, delta: Value, reason: &str) {
         let usage = json!({"input_tokens": 1, "output_tokens": 1});
-        let message = json!({"id": "m", "type": "message", "role": "assistant", "content": [], "usage": usage});
+        let id = format!("m{}", self.stream.peer_addr().map_or(0, |client| client.port()));
+        let message = json!({"id": id, "type": "message", "role": "assistant", "content": [], "usage": usage});
         let events = [
             json!({"type": "message_start", "message": message}),
             json!({"type": "content_block_start", "index": 0, "content_block": block}),
@@ -117,12 +150,34 @@ impl Request {
             json!({"type": "message_delta", "delta": {"stop_reason": reason}, "usage": usage}),
             json!({"type": "message_stop"}),
         ];
-        let frame = |event: Value| format!("event: {}\ndata: {event}\n\n", event["type"].as_str().unwrap());
-        self.respond("text/event-stream", &events.map(frame).concat());
+        self.stream_events(&events);
+    }
+
+    fn response(self, item: Value) {
+        let usage = json!({"input_tokens": 1, "output_tokens": 1, "total_tokens": 2});
+        self.stream_events(&[
+            json!({"type": "response.created", "response": {"id": "r"}}),
+            json!({"type": "response.output_item.done", "item": item}),
+            json!({"type": "response.completed", "response": {"id": "r", "usage": usage}}),
+        ]);
+    }
+
+    fn candidate(self, part: Value) {
+        let answer = json!({"candidates": [{"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}]});
+        match self.path.contains("stream") {
+            true => self.respond("text/event-stream", &format!("data: {answer}\n\n")),
+            false => self.respond("application/json", &answer.to_string()),
+        }
+    }
+
+    fn stream_events(self, events: &[Value]) {
+        let frame = |event: &Value| format!("event: {}\ndata: {event}\n\n", event["type"].as_str().unwrap());
+        self.respond("text/event-stream", &events.iter().map(frame).collect::<String>());
     }
 
     fn respond(mut self, kind: &str, body: &str) {
         let head = format!("Content-Type: {kind}\r\nContent-Length: {}\r\nConnection: close", body.len());
-        write!(self.stream, "HTTP/1.1 200 OK\r\n{head}\r\n\r\n{body}").unwrap();
+        // An agent that is ending no longer waits for a title.
+        write!(self.stream, "HTTP/1.1 200 OK\r\n{head}\r\n\r\n{body}").ok();
     }
 }

@@ -7,6 +7,7 @@ use std::fs::{self, File, Permissions};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use nix::sched::{CloneFlags, unshare};
 use rustix::fs::{CWD, FileType, Mode, makedev, mknodat};
@@ -32,6 +33,7 @@ impl Who {
 }
 
 thread_local!(static ISOLATED: Cell<bool> = const { Cell::new(false) });
+thread_local!(static OFFLINE: Cell<bool> = const { Cell::new(false) });
 
 pub fn isolate() {
     if ISOLATED.replace(true) {
@@ -53,6 +55,19 @@ pub fn isolate() {
     bind("/run/fuse", "/dev/fuse");
     add_user();
     open_the_way_to_tools();
+}
+
+/// Gives this thread, and what it starts from now on, a network with only loopback and a `/tmp` of its own.
+pub fn go_offline() {
+    if OFFLINE.replace(true) {
+        return;
+    }
+    unshare(CloneFlags::CLONE_NEWNET).unwrap();
+    assert!(Command::new("/bin/ip").args(["link", "set", "lo", "up"]).status().unwrap().success());
+    if ![super::BINARY.into(), super::tools()].iter().any(|path: &PathBuf| path.starts_with("/tmp")) {
+        tmpfs("/tmp");
+        fs::set_permissions("/tmp", Permissions::from_mode(0o1777)).unwrap();
+    }
 }
 
 fn add_user() {

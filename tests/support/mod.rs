@@ -9,14 +9,16 @@
 mod machine;
 mod process;
 mod scratch;
+mod terminal;
 mod tree;
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-pub use machine::{USER_ID, Who, bind, dir_from_env, mount_points, tmpfs};
+pub use machine::{USER_ID, Who, bind, dir_from_env, go_offline, mount_points, tmpfs};
 pub use process::{LIMIT, Output, Process, Run};
 pub use scratch::{Guard, Scratch};
+pub use terminal::Terminal;
 pub use tree::Tree;
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_safe-workflow");

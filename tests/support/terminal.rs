@@ -1,20 +1,30 @@
 //! A real terminal: tmux, on a socket of the test's own, with a shell in the workspace.
 
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 use std::time::{Duration, Instant};
 
-use crate::support::{LIMIT, Output, Process, Run, Scratch, eventually};
+use super::{LIMIT, Output, Process, Run, Scratch, eventually};
 
-pub struct Terminal<'a> {
-    scratch: &'a Scratch,
+pub struct Terminal {
+    /// Runs tmux with these further arguments.
+    client: Box<dyn Fn(&[&str]) -> Output>,
     _server: Process,
 }
 
-impl<'a> Terminal<'a> {
-    pub fn new(scratch: &'a Scratch, columns: u16, rows: u16) -> Self {
+impl Terminal {
+    pub fn new(scratch: &Scratch, columns: u16, rows: u16) -> Self {
         let socket = scratch.base.join("tmux");
         let mut server = scratch.command("tmux");
         server.args(["-f", "/dev/null", "-u", "-D", "-S"]).arg(&socket).current_dir(&scratch.base).env("PS1", "$ ");
-        let terminal = Self { scratch, _server: server.start() };
+        let (model, at) = (scratch.command("tmux"), socket.clone());
+        let id = scratch.who.id();
+        let client = move |args: &[&str]| {
+            let mut client = Command::new("tmux");
+            client.env_clear().envs(model.get_envs().filter_map(|(name, value)| Some((name, value?)))).uid(id).gid(id);
+            client.current_dir(model.get_current_dir().unwrap()).args(["-u", "-N", "-S"]).arg(&at).args(args).run()
+        };
+        let terminal = Self { client: Box::new(client), _server: server.start() };
         eventually("tmux listens", || socket.exists() && terminal.try_tmux(&["set", "-g", "status", "off"]).code == 0);
         terminal.tmux(&["new-session", "-d", "-x", &columns.to_string(), "-y", &rows.to_string(), "sh"]);
         terminal.wait_for("$");
@@ -22,7 +32,7 @@ impl<'a> Terminal<'a> {
     }
 
     fn try_tmux(&self, args: &[&str]) -> Output {
-        self.scratch.command("tmux").args(["-u", "-N", "-S"]).arg(self.scratch.base.join("tmux")).args(args).run()
+        (self.client)(args)
     }
 
     #[track_caller]
@@ -68,7 +78,7 @@ impl<'a> Terminal<'a> {
     }
 }
 
-impl Drop for Terminal<'_> {
+impl Drop for Terminal {
     fn drop(&mut self) {
         // This hangs up on whatever runs in it.
         self.try_tmux(&["kill-server"]);
