@@ -99,7 +99,9 @@ fn prepare(state: &mut AgentState, own: &Path) -> Result<()> {
     state.set("CLAUDE_CODE_DISABLE_AGENT_VIEW", "1");
     let project = state.workspace().join(CONFIG_IN_HOME);
     let files = [project.join("settings.local.json"), project.join("settings.json"), own.join("settings.json")];
-    hooks_are_off_in(files).map(|file| state.detach(format!("{NO_HOOKS} is set in {}", with_tilde(&file))));
+    if let Some(file) = hooks_are_off_in(files) {
+        state.detach(format!("{NO_HOOKS} is set in {}", with_tilde(&file)));
+    }
     if !state.attaches() {
         return Ok(());
     }

@@ -95,7 +95,9 @@ fn prepare(state: &mut AgentState, own: &Path) -> Result<()> {
 /// A list of what is allowed replaces the one below it, where all others add up.
 fn override_lists(base: &mut Value, top: &Value) {
     for pointer in ["/tools/core", "/tools/allowed", "/mcp/allowed"] {
-        base.pointer_mut(pointer).zip(top.pointer(pointer)).map(|(base, top)| base.clone_from(top));
+        if let (Some(base), Some(top)) = (base.pointer_mut(pointer), top.pointer(pointer)) {
+            base.clone_from(top);
+        }
     }
 }
 

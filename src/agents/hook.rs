@@ -22,8 +22,8 @@ const GIVE_UP_AFTER: Duration = TIME_LIMIT.saturating_sub(Duration::from_secs(10
 const MAX_EVENT: u64 = 64 << 20;
 /// How much of an unknown tool's arguments, or of a patch, a person is shown.
 const SHOWN_BYTES: usize = 2000;
-/// A label shows less than this.
-const PROMPT_CHARACTERS: usize = 10_000;
+/// A label shows less than this, and the socket takes it in any script.
+const PROMPT_CHARACTERS: usize = 3_000;
 /// A larger edit is not shown, so that the request stays within the socket's limit however it is escaped.
 const EDIT_BYTES: usize = 100_000;
 /// The lines of a patch that name a file.
@@ -129,7 +129,7 @@ fn about_turn(moment: Moment, event: HookEvent, directory: &Path) -> Result<Opti
     match moment {
         Moment::Prompt => {
             let text = shorten(&event.prompt.unwrap_or_default(), PROMPT_CHARACTERS).into();
-            client.send(&Prompt { text }).map(|_| None)
+            client.send(&Prompt { text, cwd: event.cwd.map(|cwd| cwd.to_string_lossy().into_owned()) }).map(|_| None)
         }
         Moment::Stop if !event.stop_hook_active => Ok(client.send(&BeforeStop {})?.text),
         Moment::Reload => {

@@ -76,7 +76,9 @@ impl AgentState {
         state.keys.extend(facts.keys.iter().map(ToString::to_string));
         let dirs = facts.state.iter().map(|dir| state.open(dir)).collect::<Result<Vec<_>>>()?;
         (!settings.attach).then(|| state.detach("attaching is switched off"));
-        option_in(command, facts.bare_options).map(|option| state.detach(format!("{option} keeps hooks from loading")));
+        if let Some(option) = option_in(command, facts.bare_options) {
+            state.detach(format!("{option} keeps hooks from loading"));
+        }
         (facts.prepare)(&mut state, dirs.first().map_or(Path::new(""), PathBuf::as_path))?;
         let is_started = Agent::detect(command) == agent;
         (state.files.habits, state.files.has_hooks) = (facts.habits, state.attaches() && is_started);

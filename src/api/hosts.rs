@@ -95,6 +95,8 @@ pub struct AfterToolReply {
 #[serde(default)]
 pub struct Prompt {
     pub text: String,
+    /// Where the agent works.
+    pub cwd: Option<String>,
 }
 
 /// The agent is about to end its turn.

@@ -23,6 +23,9 @@ const NAMED: usize = 10;
 pub fn amend(session: &Session<'_>, op: Amend) -> Result<ContractReply> {
     let mut flags = op.rules.unwrap_or_default();
     flags.allowed_paths = patterns(&[op.allowed_paths, flags.allowed_paths].concat());
+    if !session.is_operator() {
+        flags.allowed_paths = session.run().turns().in_tree(&flags.allowed_paths);
+    }
     flags.readable_paths = patterns(&[op.readable_paths, flags.readable_paths].concat());
     flags.checks = commands(&[op.checks, flags.checks].concat())?;
     if flags == Overrides::default() {

@@ -19,8 +19,11 @@ use crate::task::evidence::Assessment;
 use crate::task::{Task, file};
 use crate::text::{counted, shorten};
 
-pub fn start(session: &Session<'_>, op: Start) -> Result<ContractReply> {
+pub fn start(session: &Session<'_>, mut op: Start) -> Result<ContractReply> {
     let (run, workspace, before) = (session.run(), session.workspace(), session.run().state());
+    if !session.is_operator() {
+        op.allowed_paths = run.turns().in_tree(&op.allowed_paths);
+    }
     let mut contract = draft(&op, &before.settings)?;
     let idle = super::amend::idle_note(run, &before.settings, &contract.allowed_paths, &contract.forbidden_paths)?;
     let title = shorten(&contract.title, 120).into_owned();

@@ -1,5 +1,6 @@
 //! `verify`: the guard starts the command and sees its result, so evidence is never the agent's word.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -57,7 +58,9 @@ pub fn verify(session: &Session<'_>, op: Verify) -> Result<VerifyReply> {
         env: Vec::new(),
         binds: Vec::new(),
     };
-    let check = |command: &String| Check { command: command.clone(), sandbox: sandbox.clone(), confined };
+    let cwd: PathBuf = workspace.path().join(run.turns().tree().as_path()).components().collect();
+    let check =
+        |command: &String| Check { command: command.clone(), cwd: cwd.clone(), sandbox: sandbox.clone(), confined };
     let run_one = |command| run_check(session, contract_id, &check(command), Duration::from_millis(timeout_ms));
     let mut verifications = commands.iter().map(run_one).collect::<Result<Vec<_>>>()?;
     // A later check may have changed what an earlier one ran on.

@@ -4,6 +4,7 @@
 
 use std::io::Write;
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::{Child, Command, ExitCode, Stdio};
 use std::sync::OnceLock;
 
@@ -22,8 +23,9 @@ pub const HELPER_ARG: &str = "--confined-check";
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Check {
-    /// For `sh -c`, in the workspace's root.
+    /// For `sh -c`.
     pub command: String,
+    pub cwd: PathBuf,
     pub sandbox: Sandbox,
     /// False only where [`available`] has failed, and the person was told so.
     pub confined: bool,
@@ -58,9 +60,9 @@ impl Check {
 
     /// Runs in the helper.
     fn run(self, guard: u32) -> Result<u8> {
-        let Self { command, sandbox, confined } = self;
+        let Self { command, cwd, sandbox, confined } = self;
         let command = ["/bin/sh", "-c", &command].map(Into::into).into();
-        let invocation = Invocation { command, cwd: sandbox.workspace.clone() };
+        let invocation = Invocation { command, cwd };
         if !confined {
             die_with(guard)?;
             return unconfined::run(&sandbox, &invocation);

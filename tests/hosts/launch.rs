@@ -39,11 +39,11 @@ fn claude_cannot_change_its_hooks(who: Who) {
     let s = project(who);
     let script = "cd ~/.claude
         mkdir projects && echo '{\"a\": 1}' > ~/.claude.json || exit 1
-        mkdir hooks plugins commands
-        for file in hooks/h plugins/p commands/c ~/.bashrc; do echo evil >> $file && echo wrote $file; done
+        mkdir hooks commands; echo private > plugins/p || exit 1
+        for file in hooks/h commands/c ~/.bashrc; do echo evil >> $file && echo wrote $file; done
         true";
     s.run(&["--agent", "claude"], script).ok().never_says("wrote ");
-    assert!(!s.exists(s.home.join(".claude.json")));
+    assert!(!s.exists(s.home.join(".claude.json")) && !s.exists(s.home.join(".claude/plugins/p")));
     assert!(s.home.join(".claude/projects").is_dir());
 }
 

@@ -23,6 +23,14 @@ const OLD_PLUGIN: &str = "export const apply = () => { console.error('the old pl
 
 on_both_versions!(around_other_tools, read_only_mode_refuses_verify, installed_settings_only_tighten, code_mode);
 
+/// Goes back to the checkpoint before the call that names `path`.
+fn restore_before(s: &crate::support::Scratch, path: &str) {
+    let listed = s.sw(&["checkpoints", "--json"]).ok().json();
+    let checkpoint =
+        listed["checkpoints"].as_array().unwrap().iter().find(|it| it["label"].as_str().unwrap().ends_with(path));
+    s.sw(&["restore", checkpoint.unwrap()["id"].as_str().unwrap()]).ok();
+}
+
 fn around_other_tools(version: &str) {
     let s = project(Who::Root);
     s.outside("ln -s ../README.md src/link").ok();
@@ -56,9 +64,9 @@ fn around_other_tools(version: &str) {
     dsh.write("src/one.txt", "1");
     dsh.bash("echo 2 > src/two.txt");
     dsh.finish();
-    s.sw(&["undo"]).ok();
+    restore_before(&s, "src/two.txt");
     assert!(s.exists("src/one.txt") && !s.exists("src/two.txt"));
-    s.sw(&["undo"]).ok();
+    restore_before(&s, "src/one.txt");
     assert!(s.exists("src/strange.txt") && !s.exists("src/one.txt"));
     s.sw(&["undo"]).ok();
     assert!(!s.exists("src/strange.txt"));
@@ -107,7 +115,7 @@ fn installed_settings_only_tighten(version: &str) {
     session.result(sent);
     session.finish().says("approvalMode").says("autoCheckpoint").says("stateDirName").never_says("old plugin ran");
     guard.stop();
-    s.sw(&["undo"]).ok();
+    restore_before(&s, "src/second");
     assert!(s.exists("src/strange.txt") && !s.exists("src/second") && !s.exists(".elsewhere"));
 
     // `run` loads its own copy in place of the installed one, with the same settings.

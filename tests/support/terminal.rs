@@ -6,9 +6,11 @@ use std::time::{Duration, Instant};
 
 use super::{LIMIT, Output, Process, Run, Scratch, eventually};
 
+/// Runs tmux with these further arguments.
+type Client = dyn Fn(&[&str]) -> Output;
+
 pub struct Terminal {
-    /// Runs tmux with these further arguments.
-    client: Box<dyn Fn(&[&str]) -> Output>,
+    client: Box<Client>,
     _server: Process,
 }
 

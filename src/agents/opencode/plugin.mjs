@@ -52,7 +52,7 @@ export default async function plugin({ client, directory }) {
       if (!prompted.has(sessionID) && (await client.session.get({ path: { id: sessionID } })).data?.parentID) return
       prompted.set(sessionID, { agent, model, variant })
       const prompt = parts.flatMap((part) => (part.type === 'text' && !part.synthetic ? [part.text] : [])).join('\n')
-      await send({ hook_event_name: 'chat.message', prompt }).catch(() => {})
+      await send({ hook_event_name: 'chat.message', prompt, cwd: directory }).catch(() => {})
     },
 
     /**

@@ -26,7 +26,7 @@ pub enum HistoryCommand {
     Restore(restore::RestoreArgs),
     /// Go back to the latest checkpoint that differs from now
     ///
-    /// Each further `undo` goes one checkpoint further. If the latest run changed nothing, it stops there and says how
+    /// Each further `undo` goes one checkpoint further, or one prompt of an agent's. If the latest run changed nothing, it stops there and says how
     /// to go on.
     Undo(restore::RestoreOptions),
     /// Take the latest restore or undo back

@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use super::driver::{Agent, Kind};
+use crate::dsh::start;
 use crate::support::{Run, Tree};
 
 for_agents!(
@@ -34,14 +35,16 @@ fn a_session_is_resumed_on_either_side_of_the_guard(kind: Kind) {
 fn its_worktree_is_guarded_and_can_be_undone(kind: Kind) {
     let mut agent = Agent::new(kind, true);
     let before = agent.s.tree();
-    agent.begin(&format!("safe-workflow run -- {} --worktree", kind.headless()));
+    agent.begin(&format!("safe-workflow run --approval-mode allow -- {} --worktree", kind.headless()));
+    agent.workflow(start(json!({"checks": ["test -e src/where"]})));
     agent.shell("pwd > src/where; (echo x > .env.local) 2>/dev/null; true").says("forbiddenPaths");
+    agent.workflow(json!({"action": "verify"})).says(r#""passed":true"#);
     agent.finish().says("implies --git commit");
     let trees = agent.s.sh("git worktree list --porcelain | sed -n 's/^worktree //p'").ok().stdout;
     let tree = trees.lines().nth(1).unwrap();
     assert!(tree.starts_with(agent.s.ws.to_str().unwrap()), "{trees}");
     assert_eq!(agent.s.read(format!("{tree}/src/where")).trim(), tree);
-    agent.s.sw(&["restore", "start"]).ok();
+    agent.s.sw(&["restore", "cp-1"]).ok();
     agent.s.tree().without(".git").assert_same(&before.without(".git"));
     assert_eq!(agent.s.sh("git fsck && git worktree list").ok().stdout.lines().count(), 1);
 

@@ -26,8 +26,8 @@ const PROMPT =
 const PROMPT_ORDER = 990
 /** The others are chatter in an audit log. */
 const LOGGED_EVENTS = new Set(['turn/start', 'turn/end', 'permission/preset', 'sandbox/mode', 'approval/policy'])
-/** A label shows less than this. */
-const PROMPT_CHARACTERS = 10_000
+/** A label shows less than this, and the socket takes it in any script. */
+const PROMPT_CHARACTERS = 3000
 const MAX_OUTCOMES = 10
 const SETTINGS = ['stateDirName', 'approvalMode', 'autoCheckpoint', 'mutatingTools']
 
