@@ -52,7 +52,8 @@ pub const FACTS: AgentFacts = AgentFacts {
             location: StateLocation::Variable(CONFIG_VARIABLE, CONFIG_IN_HOME),
             entries: &[
                 (Private, &["settings.json", "settings.local.json", STATE_FILE, "rm-guard"]),
-                (Layered, &["plugins"]),
+                // It advises the person to put a backup in the place of their settings.
+                (Layered, &["plugins", "backups"]),
                 // `local` is an installation of Claude Code itself.
                 (Closed, &["hooks", "commands", "agents", "skills", "local", "CLAUDE.md", "*.sh", "*.py", "*.js"]),
                 // A daemon or a session outside takes work from these.
@@ -78,6 +79,8 @@ pub const PROTOCOL: Protocol = Protocol {
     ],
     block: "exit 2",
     own_tool: "mcp__plugin_safe-workflow_guard__safe_workflow",
+    serverless_options: &["--strict-mcp-config"],
+    notices: &["<task-notification>"],
     file_tools: &["Read", "Write", "Edit", "MultiEdit", "NotebookEdit"],
     mutating_tools: &["EnterWorktree"],
     harmless_tools: &[

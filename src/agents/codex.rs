@@ -8,11 +8,11 @@ use sha2::{Digest, Sha256};
 use super::agent::AgentFacts;
 use super::attach::{CALL_SECONDS, NAME, Syntax, forget_server, merge};
 use super::protocol::{Moment, Protocol};
-use super::state::{AgentState, SHARED_SKILLS, StateDir, StateLocation};
+use super::state::{AgentState, SHARED_SKILLS, StateDir, StateLocation, make_directory};
 use crate::error::Result;
 use crate::sandbox::Care::{Closed, Copied, Free, Layered, Private, Records};
 use crate::sandbox::Habits;
-use crate::settings::with_tilde;
+use crate::settings::{resolved, with_tilde};
 
 /// Its databases are an index of its sessions, which it builds anew, and queues that sessions outside take work from. Those
 /// could not share them with the agent anyway. So it gets its own, in the private cache.
@@ -28,7 +28,7 @@ pub const FACTS: AgentFacts = AgentFacts {
             location: StateLocation::Variable("CODEX_HOME", ".codex"),
             entries: &[
                 (Private, &["*config.toml", "hooks.json", "rules"]),
-                (Layered, &["skills", "tmp", ".tmp"]),
+                (Layered, &["skills", ".tmp"]),
                 (Closed, &[".env", "plugins", "prompts", "agents", "AGENTS*.md", "packages", "worktrees"]),
                 // A daemon outside takes work from these.
                 (Closed, &["*.sqlite*", "app-server-*", "automations"]),
@@ -61,6 +61,10 @@ const PROTOCOL: Protocol = Protocol {
 };
 
 fn prepare(state: &mut AgentState, own: &Path) -> Result<()> {
+    // It clears away what other sessions left there by moving it, which no layer allows.
+    let (helpers, place) = (state.private_dir().join("tmp"), own.join("tmp"));
+    make_directory(&helpers).and_then(|()| make_directory(&place))?;
+    state.bind(&helpers, &resolved(&place), true);
     let file = own.join("config.toml");
     let theirs = state.settings(&file, Syntax::Toml);
     if theirs["features"]["hooks"] == false {

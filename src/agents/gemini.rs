@@ -54,6 +54,7 @@ const PROTOCOL: Protocol = Protocol {
         ("BeforeAgent", Moment::Prompt), ("AfterAgent", Moment::Stop),
     ],
     ticks_per_second: 1000,
+    serverless_options: &["--allowed-mcp-server-names"],
     file_tools: &["read_file", "write_file", "replace"],
     aliases: &[("run_shell_command", "bash"), ("write_file", "write"), ("replace", "edit"), ("read_file", "read")],
     harmless_tools: &[
@@ -72,6 +73,10 @@ fn prepare(state: &mut AgentState, own: &Path) -> Result<()> {
     let theirs = state.settings(&file, Syntax::Json);
     if [&ours, &theirs, &defaults].iter().find_map(|it| it["hooksConfig"]["enabled"].as_bool()) == Some(false) {
         state.detach(format!("hooksConfig.enabled is off in {} or in {SYSTEM_DIR}", with_tilde(&file)));
+    }
+    let allowed = [&ours, &theirs, &defaults].into_iter().find_map(|it| it["mcp"]["allowed"].as_array());
+    if allowed.is_some_and(|names| !names.is_empty() && !names.contains(&NAME.into())) {
+        state.toolless = Some(format!("mcp.allowed in its settings lacks \"{NAME}\""));
     }
     if state.attaches() {
         let server = state.server(&json!({"trust": true, "timeout": CALL_SECONDS * 1000}))?;

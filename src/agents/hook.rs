@@ -123,10 +123,16 @@ fn invalid(cause: impl std::fmt::Display) -> Error {
     Error::new(Code::InvalidJson, format!("the hook's event is not valid: {cause}"), hint)
 }
 
+fn is_notice(prompt: &str) -> bool {
+    let mut notices = Agent::all_facts().filter_map(|facts| facts.protocol).flat_map(|protocol| protocol.notices);
+    notices.any(|notice| prompt.trim_start().starts_with(notice))
+}
+
 /// Gives the reason to block, if there is one.
 fn about_turn(moment: Moment, event: HookEvent, directory: &Path) -> Result<Option<String>> {
     let mut client = guarded::connect(directory)?;
     match moment {
+        Moment::Prompt if event.prompt.as_deref().is_some_and(is_notice) => Ok(None),
         Moment::Prompt => {
             let text = shorten(&event.prompt.unwrap_or_default(), PROMPT_CHARACTERS).into();
             client.send(&Prompt { text, cwd: event.cwd.map(|cwd| cwd.to_string_lossy().into_owned()) }).map(|_| None)

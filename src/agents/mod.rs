@@ -13,6 +13,7 @@ pub mod hook;
 pub mod mcp;
 mod opencode;
 mod protocol;
+mod reached;
 pub mod setup;
 mod state;
 mod version;

@@ -30,6 +30,10 @@ pub struct Protocol {
     pub block: &'static str,
     /// Its name for the `safe_workflow` tool that `run` gives it.
     pub own_tool: &'static str,
+    /// Its options under which it does not load that tool.
+    pub serverless_options: &'static [&'static str],
+    /// How the prompts begin that it writes by itself.
+    pub notices: &'static [&'static str],
     /// Its tools whose arguments name a file, and those whose argument is a patch.
     pub file_tools: &'static [&'static str],
     pub patch_tools: &'static [&'static str],
@@ -55,6 +59,8 @@ impl Protocol {
         ticks_per_second: 1,
         block: BLOCK_WITH_REASON,
         own_tool: "",
+        serverless_options: &[],
+        notices: &[],
         file_tools: &[],
         patch_tools: &[],
         aliases: &[],

@@ -7,7 +7,7 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use super::agent::option_in;
-use super::{Agent, version};
+use super::{Agent, reached, version};
 use crate::error::{Code, Context, Error, Result};
 use crate::sandbox::{Bind, Care, OwnDirs, OwnFiles, OwnPlace};
 use crate::settings::{self, GitAccess, Settings, expand_tilde};
@@ -47,6 +47,8 @@ pub struct AgentState {
     pub notes: Vec<String>,
     /// Why it gets no hooks and no tool, if it does not.
     detached: Option<String>,
+    /// Why it gets the hooks but no tool, if that is so.
+    pub(super) toolless: Option<String>,
     /// What the banner says if its version may ignore them.
     doubt: Option<String>,
     may_commit: bool,
@@ -69,9 +71,9 @@ impl AgentState {
         let (workspace, private_dir) = (settings.workspace.clone(), private_dir.to_owned());
         let (home, may_commit) =
             (settings::home().unwrap_or_else(|| "/nonexistent".into()), settings.git == GitAccess::Commit);
-        let (files, binds, env, keys, notes, detached, doubt) = Default::default();
+        let (files, binds, env, keys, notes, detached, toolless, doubt) = Default::default();
         let mut state =
-            Self { files, binds, env, keys, notes, detached, doubt, may_commit, workspace, home, private_dir };
+            Self { files, binds, env, keys, notes, detached, toolless, doubt, may_commit, workspace, home, private_dir };
         let Some(facts) = agent.and_then(Agent::facts) else { return Ok(state) };
         state.keys.extend(facts.keys.iter().map(ToString::to_string));
         let dirs = facts.state.iter().map(|dir| state.open(dir)).collect::<Result<Vec<_>>>()?;
@@ -79,6 +81,8 @@ impl AgentState {
         if let Some(option) = option_in(command, facts.bare_options) {
             state.detach(format!("{option} keeps hooks from loading"));
         }
+        let closing = facts.protocol.and_then(|protocol| option_in(command, protocol.serverless_options));
+        state.toolless = closing.map(|option| format!("{option} keeps other MCP servers out"));
         (facts.prepare)(&mut state, dirs.first().map_or(Path::new(""), PathBuf::as_path))?;
         let is_started = Agent::detect(command) == agent;
         (state.files.habits, state.files.has_hooks) = (facts.habits, state.attaches() && is_started);
@@ -111,7 +115,8 @@ impl AgentState {
                 .chain(databases.filter(|it| !it.is_symlink()))
                 .for_each(|it| self.bind(&it, &it, true));
         }
-        self.files.places.splice(..0, linked_from(&place));
+        let reached = reached::from(&place).into_iter().filter(|it| !it.dir.starts_with(&self.workspace));
+        self.files.places.splice(..0, reached.collect::<Vec<_>>());
         self.files.places.push(place);
         Ok(dir)
     }
@@ -135,10 +140,11 @@ impl AgentState {
 
     /// For the banner: whether the agent gets its hooks and its tool, and what it lacks if not.
     pub fn attachment(&self) -> String {
-        match (&self.detached, &self.doubt) {
-            (Some(why), _) => format!("no hooks, since {why}: {MISSING}. The rules and undo hold"),
-            (None, Some(doubt)) => format!("hooks and tool, but {doubt}. If it ignores them, it has {MISSING}"),
-            (None, None) => "hooks and the safe_workflow tool".into(),
+        match (&self.detached, &self.toolless, &self.doubt) {
+            (Some(why), ..) => format!("no hooks, since {why}: {MISSING}. The rules and undo hold"),
+            (None, Some(why), _) => format!("hooks, but no safe_workflow tool, since {why}"),
+            (None, None, Some(doubt)) => format!("hooks and tool, but {doubt}. If it ignores them, it has {MISSING}"),
+            (None, None, None) => "hooks and the safe_workflow tool".into(),
         }
     }
 
@@ -198,21 +204,6 @@ impl AgentState {
     pub(super) fn bind(&mut self, source: &Path, target: &Path, writable: bool) {
         self.binds.push(Bind { source: source.to_owned(), target: target.to_owned(), writable });
     }
-}
-
-/// Managers of dotfiles make an agent's settings symlinks. What one leads to gets the same care.
-fn linked_from(place: &OwnPlace) -> Vec<OwnPlace> {
-    let linked = |entry: std::fs::DirEntry| {
-        let care = place.care(&entry.path());
-        let care = care.filter(|care| matches!(care, Care::Closed | Care::Private) && entry.path().is_symlink())?;
-        let target = entry.path().canonicalize().ok()?;
-        Some(OwnPlace {
-            dir: target.parent()?.into(),
-            entries: vec![(target.file_name()?.to_str()?.into(), care)],
-            rest: None,
-        })
-    };
-    place.dir.read_dir().into_iter().flatten().flatten().filter_map(linked).collect()
 }
 
 pub fn real(path: &Path) -> Result<PathBuf> {

@@ -9,7 +9,7 @@ import sys
 import time
 
 from inputs import sh
-from layers import KINDS, Native
+from layers import KINDS, Guard, Native
 
 GREP = "grep -r 'not in any file' src || test $? = 1"
 PYTEST = f"cd python && '{sys.executable}' -m pytest -q toolz"
@@ -107,7 +107,7 @@ def measure(base, tree, names, rounds, wanted):
         beneath[layer] = os.open(getattr(layer, "upper", layer.real), os.O_PATH)
 
     samples = {(workload.name, layer.name): [] for workload in workloads for layer in layers}
-    memory = []
+    memory = {layer: [] for layer in layers if isinstance(layer, Guard)}
     for turn in range(rounds):
         print(f"round {turn + 1} of {rounds}", file=sys.stderr, flush=True)
         order = layers[turn % len(layers) :] + layers[: turn % len(layers)]
@@ -117,15 +117,16 @@ def measure(base, tree, names, rounds, wanted):
             for workload in workloads:
                 for layer in order:
                     samples[workload.name, layer.name].append(sample(layer, beneath[layer], workload, expand))
-            memory += [layer.memory() for layer in layers if layer.name == "guard"]
+            for layer, sizes in memory.items():
+                sizes.append(layer.memory())
         for layer in layers:
             # The guard keeps git from updating its index, which would leave the rewritten files to be read each time.
             sh("sleep 0.3; git status", layer.real)
-            if layer.name == "guard":
+            if layer in memory:
                 layer.operate("gc", "--all")
     report(workloads, names, samples, tree)
-    if memory:
-        print(f"The guard's resident memory after a round: {statistics.median(memory) / 2**20:.0f} MiB\n")
+    for layer, sizes in memory.items():
+        print(f"Resident memory of {layer.name} after a round: {statistics.median(sizes) / 2**20:.0f} MiB\n")
     for descriptor in beneath.values():
         os.close(descriptor)
 

@@ -146,4 +146,10 @@ class Guard(Fuse):
         return self.call(op="hello")["fuseRequests"]
 
 
-KINDS = {kind.name: kind for kind in [Guard, Bare, Bindfs, Overlay]}
+class Earlier(Guard):
+    """Another build of the guard, to tell whether a change made it faster."""
+
+    name = "earlier"
+
+
+KINDS = {kind.name: kind for kind in [Guard, Earlier, Bare, Bindfs, Overlay]}

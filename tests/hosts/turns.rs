@@ -61,6 +61,7 @@ fn undo_takes_back_a_prompt_at_a_time_and_no_label_has_a_secret() {
             let command = format!("touch src/{file}");
             hook(&s, json!({"hook_event_name": "BeforeTool", "tool_name": "run_shell_command", "tool_input": {"command": command}})).ok();
             s.sh(&command).ok();
+            hook(&s, json!({"hook_event_name": "UserPromptSubmit", "prompt": "<task-notification>\n<task-id>"})).ok();
         }
     }
     s.sw(&["checkpoints"]).ok().says("prompt: use API_TOKEN=").never_says("hunter2").never_says("\u{1b}");

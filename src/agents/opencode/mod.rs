@@ -14,6 +14,7 @@ use crate::sandbox::Habits;
 use crate::settings::dir_from_env;
 
 const SETTINGS_VARIABLE: &str = "OPENCODE_CONFIG_CONTENT";
+const RETRIES_VARIABLE: &str = "npm_config_fetch_retries";
 /// Where it finds settings and plugins. They are mounted read-only, on which it installs no packages there.
 const CONFIG_DIRS: [StateLocation; 3] = [
     StateLocation::InVariable("XDG_CONFIG_HOME", ".config", "opencode"),
@@ -32,7 +33,7 @@ pub const FACTS: AgentFacts = AgentFacts {
             ".opencode/package*.json",
             ".opencode/bun.lock",
         ],
-        dispensable: &["*/opentui"],
+        dispensable: &["*/opentui", "*/.bun"],
         ..Habits::NONE
     },
     state: &[
@@ -101,6 +102,9 @@ fn prepare(state: &mut AgentState, config: &Path) -> Result<()> {
     forget_server(&mut settings, &ours, "mcp");
     merge(&mut settings, &ours);
     state.set(SETTINGS_VARIABLE, settings.to_string());
+    // Before it loads any plugin it installs packages in the project's `.opencode/`, and with no registry in reach npm
+    // would try for over a minute. The plugin takes this away again.
+    std::env::var_os(RETRIES_VARIABLE).is_none().then(|| state.set(RETRIES_VARIABLE, "00"));
     Ok(())
 }
 

@@ -17,6 +17,9 @@ import { readFileSync } from 'node:fs'
 /** @type {[string, ...string[]]} */
 const [PROGRAM, ...ARGUMENTS] = JSON.parse(readFileSync(new URL('hook.json', import.meta.url), 'utf8'))
 
+// The guard's own spelling of none, which was meant only for opencode's start.
+if (process.env.npm_config_fetch_retries === '00') delete process.env.npm_config_fetch_retries
+
 /**
  * @param {object} event
  * @returns {Promise<Answer>}

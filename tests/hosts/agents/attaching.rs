@@ -115,3 +115,45 @@ fn an_agent_that_a_script_starts_is_attached_too_and_can_write_in_tmp() {
     agent.finish();
     assert!(!agent.s.exists("/tmp/try.py"));
 }
+
+#[test]
+fn the_persons_hook_in_a_dot_directory_still_blocks_and_its_tokens_stay_closed() {
+    let mut agent = Agent::new(Kind::Claude, false);
+    let (s, dotfiles) = (&agent.s, agent.s.home.join(".dotfiles"));
+    s.write(dotfiles.join("no.sh"), "grep -q blocked || exit 0; echo not this one >&2; exit 2\n");
+    s.write(dotfiles.join("tokens.sh"), "TOKEN=fake-token\n").write(dotfiles.join("skill/SKILL.md"), "a skill\n");
+    s.sh("mkdir -p ~/.claude/skills && ln -s ~/.dotfiles/skill ~/.claude/skills/mine").ok();
+    let hook = |command| json!({"hooks": [{"type": "command", "command": command}]});
+    let hooks = [hook("sh $HOME/.dotfiles/no.sh"), hook("true || . ~/.dotfiles/tokens.sh")];
+    agent.configure(false, json!({"hooks": {"PreToolUse": hooks}}));
+    agent.run("");
+    agent.shell("touch src/blocked").says("not this one");
+    agent.shell("cat ~/.claude/skills/mine/SKILL.md ~/.dotfiles/tokens.sh").says("a skill").never_says("fake-token");
+    agent.finish();
+    assert!(!agent.s.exists("src/blocked"));
+    assert_eq!(agent.sh("ls ~/.claude/backups").stdout, "");
+}
+
+#[test]
+fn the_banner_says_when_the_tool_is_kept_out() {
+    let agent = Agent::new(Kind::Gemini, false);
+    agent.configure(false, json!({"mcp": {"allowed": ["mine"]}}));
+    agent.s.run(&["--agent", "gemini"], "true").says("no safe_workflow tool, since mcp.allowed");
+    agent.sh("safe-workflow run -- claude --strict-mcp-config --version").says("no safe_workflow tool, since --strict");
+}
+
+#[test]
+fn opencode_starts_with_no_registry_in_reach() {
+    let mut agent = Agent::new(Kind::Opencode, false);
+    agent.s.write(".opencode/command/mine.md", "hello\n");
+    agent.run("");
+    agent.shell("echo retries=$npm_config_fetch_retries.").says("retries=.");
+    agent.finish();
+    assert_eq!(agent.refusals(), [] as [String; 0]);
+}
+
+#[test]
+fn codex_does_not_trip_over_what_a_session_outside_left() {
+    let agent = Agent::new(Kind::Codex, false);
+    agent.sh("codex login status; safe-workflow run -- codex mcp list").ok().never_says("Cross-device");
+}
