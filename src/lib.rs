@@ -6,6 +6,7 @@ mod agents;
 mod api;
 mod approvals;
 mod audit;
+mod authors;
 mod checks;
 mod cli;
 mod control;

@@ -1,18 +1,28 @@
 //! What `/proc` says of a process. Any of it can fail, since the process may be gone.
 
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::Read;
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, MutexGuard};
 use rustc_hash::FxHashMap;
+use rustix::time::{ClockId, clock_gettime};
+use safe_workflow_fs::Time;
 
 use crate::api::Role;
 
 /// Pids can be reused during a walk up the tree, so it could go in a circle.
 const MAX_DEPTH: usize = 4096;
+const MAX_LINE: u64 = 16 << 10;
+/// `/proc` counts time in these.
+const TICK_NANOSECONDS: i128 = 10_000_000;
 
 /// A process, told from a later one with its pid.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ProcessId {
     pub pid: u32,
     started: u64,
@@ -21,6 +31,20 @@ pub struct ProcessId {
 impl ProcessId {
     pub fn is_alive(self) -> bool {
         lineage(self.pid).next() == Some(self)
+    }
+
+    pub fn leads_session(self) -> bool {
+        let pid = rustix::process::Pid::from_raw(self.pid.cast_signed());
+        pid.is_some() && rustix::process::getsid(pid).ok() == pid
+    }
+
+    /// The end of the tick in which it began.
+    pub fn start_time(self) -> Time {
+        let [now, up] = [ClockId::Realtime, ClockId::Boottime]
+            .map(clock_gettime)
+            .map(|time| i128::from(time.tv_sec) * 1_000_000_000 + i128::from(time.tv_nsec));
+        let time = now - up + (i128::from(self.started) + 1) * TICK_NANOSECONDS;
+        Time { secs: time.div_euclid(1_000_000_000) as i64, nanos: time.rem_euclid(1_000_000_000) as u32 }
     }
 }
 
@@ -92,21 +116,33 @@ pub fn groups(pid: u32) -> Vec<u32> {
     status_field(pid, "Groups").unwrap_or_default().split_whitespace().filter_map(|gid| gid.parse().ok()).collect()
 }
 
-/// The process behind a change. The journal stores its fields by position.
-#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
-pub struct Author {
-    /// In the guard's namespace. 0 is the kernel, which writes mappings back, or the guard itself.
-    pub pid: u32,
-    /// Its process group, which a shell or an agent makes for each command. That is a step.
-    pub step: u32,
-    pub name: String,
+/// The process that `thread` belongs to.
+pub fn of_thread(thread: u32) -> u32 {
+    status_field(thread, "Tgid").and_then(|pid| pid.parse().ok()).unwrap_or(thread)
 }
 
-impl Author {
-    pub fn of(thread: u32) -> Self {
-        let number = |field| status_field(thread, field)?.split_whitespace().next()?.parse().ok();
-        Self { pid: number("Tgid").unwrap_or(thread), step: number("NSpgid").unwrap_or(0), name: name(thread) }
-    }
+/// Its command line, or the beginning of a long one.
+pub fn arguments(pid: u32) -> Vec<OsString> {
+    let mut line = Vec::new();
+    File::open(format!("/proc/{pid}/cmdline")).and_then(|file| file.take(MAX_LINE).read_to_end(&mut line)).ok();
+    let words = line.split(|byte| *byte == 0).filter(|word| !word.is_empty());
+    words.map(|word| OsStr::from_bytes(word).to_owned()).collect()
+}
+
+/// Whether it is the first process of a sandbox that this one's guard serves.
+pub fn is_sandbox(pid: u32) -> bool {
+    pid_in_sandbox(pid) == Some(1)
+}
+
+/// Whether it is the command that such a sandbox was made for. Under root, one other process has come and gone before it.
+pub fn is_first_in_sandbox(pid: u32) -> bool {
+    matches!(pid_in_sandbox(pid), Some(2 | 3))
+        && status_field(pid, "PPid").and_then(|it| it.parse().ok()).is_some_and(is_sandbox)
+}
+
+fn pid_in_sandbox(pid: u32) -> Option<u32> {
+    static DEPTH: LazyLock<Option<usize>> = LazyLock::new(|| namespace_depth(std::process::id()));
+    status_field(pid, "NSpid")?.split_whitespace().nth((*DEPTH)?)?.parse().ok()
 }
 
 /// The name of the process that `pid` is, or is a thread of.

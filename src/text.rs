@@ -66,6 +66,11 @@ pub fn quoted(word: impl AsRef<OsStr>) -> String {
     shlex::try_quote(&word.as_ref().to_string_lossy()).unwrap_or_default().into_owned()
 }
 
+/// As a shell would take it. Not yet escaped for a terminal.
+pub fn command_line(words: &[std::ffi::OsString]) -> String {
+    words.iter().map(quoted).collect::<Vec<_>>().join(" ")
+}
+
 /// The first `characters` of a text, and a mark if it had more.
 pub fn shorten(text: &str, characters: usize) -> Cow<'_, str> {
     text.char_indices().nth(characters).map_or(text.into(), |(end, _)| format!("{}…", &text[..end]).into())

@@ -10,7 +10,7 @@ use super::state::{AgentState, StateDir};
 use super::{aider, claude, codex, dsh, gemini, opencode};
 use crate::error::Result;
 use crate::rules::matches_shape;
-use crate::sandbox::Habits;
+use crate::sandbox::{Habits, OwnFiles};
 
 /// What is known about one agent. Each agent's module has one, named `FACTS`.
 pub struct AgentFacts {
@@ -87,6 +87,11 @@ const VALUED_OPTIONS: &[&str] = &[
 impl Agent {
     pub fn detect(command: &[OsString]) -> Option<Self> {
         Self::named(program_name(&program_in(command)?.first()?.to_string_lossy()))
+    }
+
+    /// What a guard is told if it is for no agent in particular.
+    pub fn own_files() -> OwnFiles {
+        OwnFiles { known_agents: Self::all_facts().map(|facts| facts.habits).collect(), ..OwnFiles::default() }
     }
 
     /// The option in `command` by which the person asks it for a git worktree.

@@ -17,7 +17,8 @@ const SCRIPTS: [&str; 8] = ["sh", "bash", "py", "js", "mjs", "cjs", "ts", "rb"];
 pub fn from(place: &OwnPlace) -> Vec<OwnPlace> {
     let entries = |dir: &Path| {
         let paths = dir.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
-        paths.filter_map(|path| Some((place.care(&path).filter(|it| matches!(it, Care::Closed | Care::Private))?, path)))
+        paths
+            .filter_map(|path| Some((place.care(&path).filter(|it| matches!(it, Care::Closed | Care::Private))?, path)))
     };
     let top: Vec<_> = entries(&place.dir).collect();
     let below = top.iter().flat_map(|(_, path)| entries(path));
@@ -51,9 +52,11 @@ fn programs_in(settings: &Value) -> Vec<PathBuf> {
     let paths = run.map(|[_, word]| word.trim_end_matches(';').replace("${HOME}", "~").replace("$HOME", "~"));
     let is_program = |path: &PathBuf| {
         let is_script = path.extension().is_some_and(|ending| SCRIPTS.iter().any(|known| ending == *known));
-        let is_runnable = |found: std::fs::Metadata| found.is_file() && (is_script || found.permissions().mode() & 0o100 != 0);
+        let is_runnable =
+            |found: std::fs::Metadata| found.is_file() && (is_script || found.permissions().mode() & 0o100 != 0);
         path.is_absolute() && path.metadata().is_ok_and(is_runnable)
     };
-    let parts = settings.as_array().into_iter().flatten().chain(settings.as_object().into_iter().flat_map(|it| it.values()));
+    let parts =
+        settings.as_array().into_iter().flatten().chain(settings.as_object().into_iter().flat_map(|it| it.values()));
     paths.map(|path| expand_tilde(path.as_ref())).filter(is_program).chain(parts.flat_map(programs_in)).collect()
 }

@@ -71,9 +71,21 @@ impl AgentState {
         let (workspace, private_dir) = (settings.workspace.clone(), private_dir.to_owned());
         let (home, may_commit) =
             (settings::home().unwrap_or_else(|| "/nonexistent".into()), settings.git == GitAccess::Commit);
-        let (files, binds, env, keys, notes, detached, toolless, doubt) = Default::default();
-        let mut state =
-            Self { files, binds, env, keys, notes, detached, toolless, doubt, may_commit, workspace, home, private_dir };
+        let (files, (binds, env, keys, notes, detached, toolless, doubt)) = (Agent::own_files(), Default::default());
+        let mut state = Self {
+            files,
+            binds,
+            env,
+            keys,
+            notes,
+            detached,
+            toolless,
+            doubt,
+            may_commit,
+            workspace,
+            home,
+            private_dir,
+        };
         let Some(facts) = agent.and_then(Agent::facts) else { return Ok(state) };
         state.keys.extend(facts.keys.iter().map(ToString::to_string));
         let dirs = facts.state.iter().map(|dir| state.open(dir)).collect::<Result<Vec<_>>>()?;

@@ -1,4 +1,4 @@
-//! The eight actions of the `safe_workflow` tool. Sent as an `op`, each is done in the sender's own role.
+//! The actions of the `safe_workflow` tool, but for those about steps. Sent as an `op`, each is done in the sender's own role.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -236,6 +236,10 @@ pub struct Diff {
     /// `None` is now.
     pub to: Option<String>,
     pub paths: Vec<PathArgument>,
+    /// `checkpointId` is a step, and only its own changes are wanted.
+    pub only_step: bool,
+    /// Leaves out what is folded.
+    pub source: bool,
     /// Lines are counted, and no patch is sent.
     pub stat: bool,
     /// A long patch comes in `patch` events, so that the guard need not hold it. The result has its end.
@@ -300,6 +304,11 @@ pub enum Event {
     /// A part of a diff's patch, in base64.
     Patch {
         bytes: String,
+    },
+    /// `bisect` has run its command on the workspace as it was just before or after a step.
+    Tried {
+        moment: String,
+        passed: bool,
     },
     Progress {
         done: usize,

@@ -85,6 +85,43 @@ pub struct Difference {
     /// Why the patch lacks this path's content, if it does.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub withheld: Option<String>,
+    /// What it is shown as a part of, if it is nothing that a person reads.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub folded: Option<Fold>,
+}
+
+impl Difference {
+    pub fn new(path: JsonPath, status: ChangeKind, kind: &'static str) -> Self {
+        Self { path, status, kind: kind.into(), insertions: None, deletions: None, withheld: None, folded: None }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Fold {
+    /// Its objects, refs, index and logs, but not its settings or hooks.
+    Git,
+    /// A file that git ignores, in a directory that it does not.
+    Ignored,
+    /// A directory of installed packages, or one that git ignores.
+    Directory(String),
+}
+
+impl Fold {
+    /// So few paths are shown one by one.
+    pub fn is_worthwhile(&self, paths: usize) -> bool {
+        *self == Self::Git || paths > 3
+    }
+
+    /// Not yet escaped for a terminal.
+    pub fn describe(&self, paths: usize) -> String {
+        let paths = crate::text::counted(paths, "path");
+        match self {
+            Self::Git => format!("{paths} of git's own"),
+            Self::Ignored => format!("{paths} that git ignores"),
+            Self::Directory(top) => format!("{top}/ ({paths})"),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]

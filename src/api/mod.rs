@@ -7,6 +7,7 @@ mod hosts;
 mod log;
 mod ops;
 mod question;
+mod timeline;
 
 pub use actions::*;
 pub use contract::*;
@@ -15,3 +16,4 @@ pub use hosts::*;
 pub use log::*;
 pub use ops::*;
 pub use question::*;
+pub use timeline::*;

@@ -290,6 +290,9 @@ pub struct ReportReply {
     pub contract: Contract,
     /// From its start to its end, or to now, with line counts. Null if history no longer reaches back that far.
     pub changes: Option<Vec<Difference>>,
+    /// Those of its last run that were made while it was open.
+    #[serde(default)]
+    pub steps: Vec<super::Step>,
     /// Those of `changes` that can alter what a check tests.
     pub test_and_build_files: Vec<Difference>,
     /// As they stand, or as they stood at its end.

@@ -12,8 +12,11 @@ mod manual;
 mod output;
 mod questions;
 mod report;
+mod review;
 mod run;
+mod screen;
 mod task;
+mod timeline;
 mod watch;
 mod why;
 mod words;
@@ -51,6 +54,16 @@ enum Command {
     #[command(flatten)]
     History(history::HistoryCommand),
     #[command(flatten)]
+    Timeline(timeline::TimelineCommand),
+    /// Go through a run by file and hunk, and drop what you do not want
+    ///
+    /// Each hunk is shown with the steps behind it. Held changes can be accepted here too. Nothing changes until you
+    /// press Enter, and `redo` brings back what you dropped.
+    Review {
+        /// The run [default: the latest]
+        id: Option<String>,
+    },
+    #[command(flatten)]
     Why(why::WhyCommand),
     #[command(flatten)]
     Allow(allow::AllowCommand),
@@ -84,7 +97,7 @@ enum Command {
   safe-workflow log -n 10 --follow
   safe-workflow log --verify")]
     Log(log::LogArgs),
-    /// Write up a task's evidence, as Markdown for a pull request
+    /// Write up a task's evidence, or a run, as Markdown for a pull request
     ///
     /// The report has the goal, each check with its result and its author, the changed files with the test and build
     /// files among them, refusals, approvals, and the audit log's head. Only the JSON form has the checks' output.
@@ -125,6 +138,8 @@ fn dispatch(command: Command, global: &Global) -> Result<ExitCode> {
     match command {
         Command::Run(command) => run::run(command, global),
         Command::History(command) => history::run(command, global),
+        Command::Timeline(command) => timeline::run(command, global),
+        Command::Review { id } => review::run(id, global),
         Command::Why(command) => why::run(command, global),
         Command::Allow(command) => allow::run(command, global),
         Command::Hosts(command) => hosts::run(command, global),

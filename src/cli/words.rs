@@ -2,8 +2,10 @@
 //!
 //! All that these functions return is escaped for one line of a terminal.
 
+use std::collections::{HashMap, HashSet};
+
 use super::allow::AllowSpeller;
-use crate::api::{ChangeKind, Difference};
+use crate::api::{ChangeKind, Difference, Fold, RunEnding, RunInfo, Step};
 pub use crate::approvals::wording::restore_verb;
 use crate::control::protocol::{Author, CheckState, CheckStatus, Contract, Outcome, Refusal, Role};
 use crate::text::{self, counted};
@@ -72,6 +74,14 @@ pub fn contract_state(contract: &Contract) -> (&'static str, Tone) {
     }
 }
 
+pub fn run_ending(run: &RunInfo) -> String {
+    match (run.state, run.exit_code) {
+        (RunEnding::Running, _) => "running".into(),
+        (RunEnding::Died, _) => "the guard died".into(),
+        (RunEnding::Ended, code) => code.map_or("ended".into(), |code| format!("exit {code}")),
+    }
+}
+
 pub fn letter(status: ChangeKind) -> (&'static str, Tone) {
     match status {
         ChangeKind::Added => ("A", Tone::Good),
@@ -87,18 +97,57 @@ pub fn changed_path(change: &Difference) -> String {
 
 /// The changes outside `.git`, and a line for the rest. One commit changes dozens of paths there, and they sort first.
 pub fn apart_from_git(changes: &[Difference]) -> (Vec<&Difference>, Option<String>) {
-    // Hooks and configuration stay in the list, because a person must see a change to those.
-    let is_bookkeeping = |change: &&Difference| {
-        let name = change.path.path.strip_prefix(".git/").and_then(|below| below.split('/').next());
-        name.is_some_and(|name| {
-            ["objects", "refs", "logs", "index", "packed-refs", "shallow", "sequencer", "lfs", "rr-cache"]
-                .contains(&name)
-                || name.starts_with("rebase-")
-                || name.bytes().all(|byte| byte.is_ascii_uppercase() || byte == b'_')
-        })
-    };
-    let (git, others): (Vec<_>, Vec<_>) = changes.iter().partition(is_bookkeeping);
-    (others, (!git.is_empty()).then(|| format!("{} of git's own", counted(git.len(), "path"))))
+    let (git, others): (Vec<_>, Vec<_>) = changes.iter().partition(|change| change.folded == Some(Fold::Git));
+    (others, (!git.is_empty()).then(|| Fold::Git.describe(git.len())))
+}
+
+/// Some changes that take one line, and its text.
+pub type Folded<'a> = (String, Vec<&'a Difference>);
+
+/// The changes that a person reads one by one, and the folds.
+pub fn fold<'a>(changes: impl Iterator<Item = &'a Difference> + Clone) -> (Vec<&'a Difference>, Vec<Folded<'a>>) {
+    let mut folds = HashMap::<_, Vec<_>>::new();
+    changes
+        .clone()
+        .filter_map(|it| Some((it.folded.as_ref()?, it)))
+        .for_each(|(fold, it)| folds.entry(fold).or_default().push(it));
+    folds.retain(|fold, changes| fold.is_worthwhile(changes.len()));
+    let single = changes.filter(|change| change.folded.as_ref().is_none_or(|fold| !folds.contains_key(fold))).collect();
+    let mut folds: Vec<Folded<'a>> =
+        folds.into_iter().map(|(fold, all)| (text::line(&fold.describe(all.len())).into_owned(), all)).collect();
+    folds.sort_by(|a, b| a.1[0].path.path.cmp(&b.1[0].path.path));
+    (single, folds)
+}
+
+pub fn common_status(changes: &[&Difference]) -> ChangeKind {
+    let first = changes.first().map(|first| first.status);
+    first.filter(|status| changes.iter().all(|change| change.status == *status)).unwrap_or(ChangeKind::Modified)
+}
+
+/// Whether the changes below it imply it. `parents` is from [`parent_directories`].
+pub fn is_implied(change: &Difference, parents: &HashSet<&str>) -> bool {
+    change.kind == "directory" && change.status != ChangeKind::Modified && parents.contains(change.path.path.as_str())
+}
+
+/// Every directory that has one of `changes` somewhere below it.
+pub fn parent_directories(changes: &[Difference]) -> HashSet<&str> {
+    let mut parents = HashSet::new();
+    for change in changes {
+        let mut path = change.path.path.as_str();
+        while let Some((parent, _)) = path.rsplit_once('/')
+            && parents.insert(parent)
+        {
+            path = parent;
+        }
+    }
+    parents
+}
+
+/// "Bash: cargo fmt", on one line.
+pub fn step_command(step: &Step) -> String {
+    let tool =
+        step.tool.as_ref().filter(|tool| **tool != step.command).map(|tool| format!("{tool}: ")).unwrap_or_default();
+    text::line(&(tool + &step.command.split_whitespace().collect::<Vec<_>>().join(" "))).into_owned()
 }
 
 /// The lines that end a list which has `shown` entries: how many `more` there are, and git's own.
@@ -115,27 +164,28 @@ pub struct OutlineLine {
     pub paths: usize,
 }
 
-/// The first `room` lines of a list of changes. If the changes do not all fit, one line stands for all of a directory
-/// that came or went, and for all in a `node_modules`, so that an install does not crowd out an edit.
+/// The first `room` lines of a list of changes, with the folds last. If the changes do not all fit, one line stands for all
+/// of a directory that came or went.
 pub fn outline(changes: &[&Difference], room: usize) -> Vec<OutlineLine> {
-    let is_long = changes.len() > room;
+    let (single, mut folds) = fold(changes.iter().copied());
+    folds.truncate(room.div_ceil(2));
+    let room = room - folds.len();
+    let is_long = single.len() > room;
     let mut items = Vec::new();
-    let mut rest = changes;
+    let mut rest = &single[..];
     while let Some(first) = rest.first().filter(|_| items.len() < room) {
         let path = changed_path(first);
-        let packages = path.find("node_modules/").map(|at| &path[..at + "node_modules/".len()]);
-        let is_whole = first.kind == "directory" && first.status != ChangeKind::Modified;
-        let top = packages.or(is_whole.then_some(&path)).filter(|_| is_long);
+        let top = (is_long && first.kind == "directory" && first.status != ChangeKind::Modified).then_some(&path);
         let paths = top.map_or(1, |top| rest.iter().take_while(|it| changed_path(it).starts_with(top)).count());
-        items.push(match top.filter(|_| paths > 1) {
-            Some(top) => {
-                let status = if top == path { first.status } else { ChangeKind::Modified };
-                OutlineLine { status, text: format!("{top} ({paths} paths)"), paths }
-            }
-            None => OutlineLine { status: first.status, text: path, paths },
-        });
+        let text = if paths > 1 { format!("{path} ({paths} paths)") } else { path };
+        items.push(OutlineLine { status: first.status, text, paths });
         rest = &rest[paths..];
     }
+    items.extend(folds.into_iter().map(|(text, all)| OutlineLine {
+        status: common_status(&all),
+        text,
+        paths: all.len(),
+    }));
     items
 }
 

@@ -34,6 +34,11 @@ struct LineKind {
 pub struct Canceller(Option<UnixStream>);
 
 impl Canceller {
+    /// It becomes readable when the guard ends, unless a request is under way.
+    pub fn socket(&self) -> Option<&UnixStream> {
+        self.0.as_ref()
+    }
+
     pub fn cancel(&self) {
         if let Some(stream) = &self.0 {
             // It fails only if the connection has ended already.

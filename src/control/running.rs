@@ -28,6 +28,8 @@ const BURST_GAP: Duration = Duration::from_secs(2);
 pub struct StartOptions {
     pub mode: Mode,
     pub agent: Option<String>,
+    /// What the run is listed as. `None` for a guard that only shows the past.
+    pub command: Option<String>,
     pub allow_other: bool,
     pub single_id: bool,
     pub own_files: OwnFiles,
@@ -103,7 +105,7 @@ fn take_turn(runtime_dir: &Path) -> Option<File> {
 impl Running {
     /// Returns once the guard serves.
     pub fn start(workspace: &Path, settings: Settings, options: StartOptions) -> Result<Self> {
-        let StartOptions { mode, agent, allow_other, single_id, own_files, runtime_dir } = options;
+        let StartOptions { mode, agent, command, allow_other, single_id, own_files, runtime_dir } = options;
         let _turn = take_turn(&runtime_dir);
         prepare(workspace)?;
         let socket = runtime_dir.join(locate::socket_name(workspace));
@@ -113,7 +115,7 @@ impl Running {
         let Self { run, socket, stopper, .. } = &running;
 
         let habits = own_files.habits;
-        run.begin(mode, agent, socket.clone(), single_id, own_files)?;
+        run.begin(mode, (agent, command), socket.clone(), single_id, own_files)?;
         freshness::refresh(run);
         let approvals = Arc::clone(run.workspace().approvals());
         std::thread::Builder::new()
@@ -179,19 +181,19 @@ impl Running {
         self.stopper.clone()
     }
 
-    /// Ends checks and questions, unmounts, and frees the store.
-    pub fn finish(mut self) -> Summary {
-        self.end()
+    /// Ends checks and questions, unmounts, and frees the store. `status` is that of the run's command.
+    pub fn finish(mut self, status: Option<u8>) -> Summary {
+        self.end(status)
     }
 
-    fn end(&mut self) -> Summary {
+    fn end(&mut self, status: Option<u8>) -> Summary {
         self.has_ended = true;
         self.run.workspace().interrupt();
         let stop_senders = self.server.take().map(|mut server| server.close()).unwrap_or_default();
         self.run.views().unmount();
         let fault = self.mount.take().and_then(|mount| mount.unmount().err()).map(Error::from);
         self.git_mount = None;
-        let mut summary = lifecycle::finish(&self.run);
+        let mut summary = lifecycle::finish(&self.run, status);
         summary.warnings.extend(fault.as_ref().map(|fault| format!("{}. {}", fault.message, fault.hint)));
         let tag = Tag::Op("stop");
         stop_senders.iter().for_each(|wire| match fault.clone() {
@@ -205,7 +207,7 @@ impl Running {
 impl Drop for Running {
     fn drop(&mut self) {
         if !self.has_ended {
-            self.end();
+            self.end(None);
         }
     }
 }

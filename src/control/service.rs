@@ -13,8 +13,8 @@ use crate::approvals;
 use crate::error::{Code, Error, Result};
 use crate::events::SessionId;
 use crate::guard::{
-    Run, Session, allow, amend, checkpoints, contract, fsck, held, lifecycle, no_contract, no_guard, no_history,
-    restore, sign, tools, turns, verify, views,
+    Run, Session, allow, amend, checkpoints, contract, fsck, held, lifecycle, no_contract, no_guard, no_history, past,
+    restore, sign, timeline, tools, turns, verify, views,
 };
 use crate::process::Peer;
 use crate::settings::{Overrides, Settings};
@@ -29,7 +29,13 @@ pub fn dispatch(session: &Session<'_>, message: Message) -> Result<Reply> {
     if is_call {
         turns::note_tool(session.run());
     }
-    let acts = matches!(&request, Request::Verify(_) | Request::Restore(protocol::Restore { dry_run: false, .. }));
+    let acts = matches!(
+        &request,
+        Request::Verify(_)
+            | Request::Bisect(_)
+            | Request::Restore(protocol::Restore { dry_run: false, .. })
+            | Request::Revert(protocol::Revert { dry_run: false, .. })
+    );
     if call.read_only && acts {
         let message = format!("{} can change files, and the harness is in a read-only mode", request.name());
         return Err(Error::new(Code::Denied, message, "Ask the person to leave the read-only mode."));
@@ -57,6 +63,12 @@ fn handle(session: &Session<'_>, request: Request) -> Result<Reply> {
         Request::Close(op) => Reply::Close(contract::close(session, op)?),
         Request::Diff(op) => Reply::Diff(checkpoints::diff(session, op)?),
         Request::Amend(op) => Reply::Amend(amend::amend(session, op)?),
+        Request::Steps(op) => Reply::Steps(timeline::steps(session, op)?),
+        Request::Revert(op) => Reply::Revert(restore::revert(session, op)?),
+        Request::Bisect(op) => Reply::Bisect(past::bisect(session, op)?),
+        Request::Runs(_) => Reply::Runs(timeline::runs(session)?),
+        Request::Blame(op) => Reply::Blame(timeline::blame(session, &op)?),
+        Request::LayOut(op) => Reply::LayOut(past::lay_out(session, &op.id)?),
         Request::Hello(_) => Reply::Hello(hello(run, session.peer().role)),
         Request::Checkpoints(op) => Reply::Checkpoints(checkpoints::list(session, op)?),
         Request::Versions(op) => Reply::Versions(checkpoints::versions(session, op)?),
@@ -120,7 +132,7 @@ pub fn unguarded(workspace: &Path, message: Message, on_event: &mut dyn FnMut(Ev
     use Request::*;
     let needs_a_guard = matches!(
         message.request,
-        Verify(_) | Sign(_) | Stop(_) | ClaimHost(_) | SessionEvent(_) | Subscribe(_) | Show(_)
+        Verify(_) | Bisect(_) | LayOut(_) | Sign(_) | Stop(_) | ClaimHost(_) | SessionEvent(_) | Subscribe(_) | Show(_)
     );
     if needs_a_guard || message.is_the_agents() {
         return Err(no_guard(workspace));
@@ -148,7 +160,9 @@ pub fn unguarded(workspace: &Path, message: Message, on_event: &mut dyn FnMut(Ev
         Start(op) => drop(contract::draft(op, &settings)?),
         Pending(_) => return Ok(Reply::Pending(PendingReply { questions: Vec::new() })),
         Answer(op) => return Err(approvals::unknown(op.id.unwrap_or_default())),
-        Restore(_) | Diff(_) => return Err(no_history()),
+        Runs(_) => return Ok(Reply::Runs(Default::default())),
+        Steps(_) => return Ok(Reply::Steps(Default::default())),
+        Restore(_) | Revert(_) | Diff(_) | Blame(_) => return Err(no_history()),
         Close(_) | Amend(_) | Report(_) => return Err(no_contract()),
         _ => {}
     }

@@ -8,9 +8,11 @@
 mod aliases;
 mod excludes;
 mod explain;
+mod folds;
 mod foresight;
 mod git_content;
 mod git_readers;
+mod ignored;
 mod judge;
 mod open;
 mod outer_git;
@@ -40,6 +42,7 @@ use safe_workflow_fs::{Kind, Links, Root, WsPath};
 use safe_workflow_fuse::{Access, Admission, Caller, Mutation, Retry, Shadow, Subject, Visibility, Warden};
 
 pub use explain::{Place, explain_unguarded};
+pub use folds::Folds;
 pub use outer_git::OuterGit;
 pub use outside::Outside;
 pub use own_state::OwnState;

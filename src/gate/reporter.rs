@@ -3,7 +3,6 @@
 //! This runs on the filesystem's request threads, so it never waits and never touches the mount.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -14,15 +13,13 @@ use super::refusals::Refusals;
 use super::rejection::{FileOp, Rejection};
 use crate::api::{Denied, Lift, LogEvent, LoggedChange, Question, Reclaimed, Refusal};
 use crate::approvals::{Approvals, Grants, OnDecision, WaiterId};
+use crate::authors::{Author, Authors};
 use crate::checks::Checks;
 use crate::error::Code;
 use crate::events::Events;
-use crate::process::{self, Author, PidCache};
+use crate::process;
 use crate::rules::{RuleKind, remedy_outside};
 use crate::text::{JsonPath, counted};
-
-/// A shell's child has the shell's name until it calls `exec`, a moment after it opens its redirections.
-const NAME_LIFETIME: Duration = Duration::from_millis(20);
 
 const MAX_NEWLY_HELD: usize = 100;
 
@@ -38,7 +35,7 @@ pub struct Reporter {
     refusals: Refusals,
     /// How many checkpoints were merged, and how many dropped, to make room.
     reclaimed: Mutex<(usize, usize)>,
-    authors: PidCache<Arc<Author>>,
+    authors: Authors,
     /// The held paths of which the model has not been told.
     newly_held: Mutex<Vec<WsPath>>,
 }
@@ -46,11 +43,15 @@ pub struct Reporter {
 impl Reporter {
     pub fn new(events: Arc<Events>, approvals: Arc<Approvals>) -> Self {
         let (checks, refusals, reclaimed, newly_held) = Default::default();
-        Self { events, approvals, checks, refusals, reclaimed, newly_held, authors: PidCache::new(NAME_LIFETIME) }
+        Self { events, approvals, checks, refusals, reclaimed, newly_held, authors: Authors::default() }
     }
 
     pub fn author(&self, caller: Caller) -> Arc<Author> {
-        self.authors.get(caller.pid, || Author::of(caller.pid).into())
+        self.authors.of(caller.pid)
+    }
+
+    pub fn authors(&self) -> &Authors {
+        &self.authors
     }
 
     pub fn checks(&self) -> &Checks {

@@ -37,6 +37,8 @@ pub struct Tracked {
 
 #[derive(Default)]
 struct Indexes {
+    /// Otherwise only the paths that the rules ask about are kept.
+    keeps_all: bool,
     /// Tracked paths, and the directories above them.
     paths: FxHashSet<WsPath>,
     submodules: FxHashSet<WsPath>,
@@ -51,6 +53,11 @@ struct Indexes {
 }
 
 impl Tracked {
+    /// One that can be asked about any path.
+    pub fn of_all_paths() -> Self {
+        Self { state: Indexes { keeps_all: true, ..Indexes::default() }.into(), ..Self::default() }
+    }
+
     pub fn holds(&self, path: &WsPath, home: &[u8], root: &Root, rules: &Rules) -> bool {
         self.ask(home, root, rules, |state| state.holds(path, home))
     }
@@ -151,7 +158,7 @@ impl Indexes {
                 if secrets::secret_file(name).is_some() || secrets::may_hold_tokens(name) {
                     self.contents.entry(path.clone()).or_default().insert(git::hex(id));
                 }
-                if rules.minds_tracking_of(&path) {
+                if self.keeps_all || rules.minds_tracking_of(&path) {
                     self.add(path, is_submodule);
                 }
             });

@@ -12,6 +12,7 @@ use crate::api::{
     LogEvent, LogHeadReply, Reclaimed, TakeCheckpoint, Versions, VersionsReply,
 };
 use crate::error::{Code, Error, Result};
+use crate::gate::Folds;
 use crate::history::DiffRequest;
 use crate::process::{self, Peer};
 use crate::rules::{Reading, reading_by_name};
@@ -59,7 +60,8 @@ pub(super) fn changes(run: &Run, from: &str, to: Option<&str>, counted: bool) ->
     let request = DiffRequest {
         from,
         to,
-        paths: &[],
+        only_step: false,
+        is_chosen: &|_, _| true,
         on_patch,
         binary: None,
         may_read: &|_| true,
@@ -67,7 +69,9 @@ pub(super) fn changes(run: &Run, from: &str, to: Option<&str>, counted: bool) ->
         is_scratch,
     };
     run.workspace().flush_mappings();
-    run.workspace().history().diff(&request)
+    let mut changes = run.workspace().history().diff(&request)?;
+    Folds::new(run.gate(), &run.gate().rules()).mark(&mut changes);
+    Ok(changes)
 }
 
 pub fn diff(session: &Session<'_>, op: Diff) -> Result<DiffReply> {
@@ -101,9 +105,26 @@ pub fn diff(session: &Session<'_>, op: Diff) -> Result<DiffReply> {
         Reading::Masked => secrets::mask(bytes, b"") != bytes,
         by_name => matches!(by_name, Reading::Refused(_)),
     };
-    let request =
-        DiffRequest { from: &from, to: to.as_deref(), paths, on_patch, binary, may_read, is_secret, is_scratch };
+    let rules = run.gate().rules();
+    let folds = RefCell::new(Folds::new(run.gate(), &rules));
+    let is_chosen = &|path: &WsPath, is_dir| {
+        (paths.is_empty() || paths.iter().any(|top| path.starts_with(top)))
+            && !(op.source && folds.borrow_mut().of(path, is_dir).is_some())
+    };
+    let only_step = op.only_step;
+    let request = DiffRequest {
+        from: &from,
+        to: to.as_deref(),
+        only_step,
+        is_chosen,
+        on_patch,
+        binary,
+        may_read,
+        is_secret,
+        is_scratch,
+    };
     let mut changes = workspace.history().diff(&request)?;
+    paths.is_empty().then(|| folds.borrow_mut().mark(&mut changes));
     let changes_omitted = if is_operator { 0 } else { cap(&mut changes, AGENT_PATHS) };
     let patch = String::from_utf8(patch.take());
     let patch_bytes = patch.as_ref().err().filter(|_| is_operator).map(|raw| BASE64_STANDARD.encode(raw.as_bytes()));

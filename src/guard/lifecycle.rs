@@ -38,15 +38,15 @@ pub(super) fn remove_leftovers(run: &Run) -> Result<Vec<WsPath>> {
 }
 
 /// Call this after the unmount. What fails here is a warning, since the rest must still be done.
-pub fn finish(run: &Run) -> Summary {
+pub fn finish(run: &Run, status: Option<u8>) -> Summary {
     let mut summary = Summary::default();
     let mut faults: Vec<Error> = Vec::new();
-    if let Some(start) = run.start() {
-        summary.checkpoint_id.clone_from(&start.checkpoint_id);
+    if let Some((start, checkpoint_id)) = run.start().and_then(|start| Some((start, start.checkpoint_id.as_ref()?))) {
+        summary.checkpoint_id.clone_from(checkpoint_id);
         summary.held = held::questions(run).map_err(|fault| faults.push(fault)).unwrap_or_default();
         let leftovers = remove_leftovers(run).map_err(|fault| faults.push(fault));
         summary.leftovers = leftovers.iter().flatten().map(Into::into).collect();
-        let changes = checkpoints::changes(run, &start.checkpoint_id, None, false);
+        let changes = checkpoints::changes(run, checkpoint_id, None, false);
         summary.changes = changes.map_err(|fault| faults.push(fault)).unwrap_or_default();
         (summary.refusals, summary.refusals_omitted) =
             run.reporter().refusals().since(Default::default(), usize::MAX, Role::Operator);
@@ -55,6 +55,8 @@ pub fn finish(run: &Run) -> Summary {
         summary.contract = contract.filter(|contract| Some(&contract.id) != start.closed_before.as_ref());
         summary.warnings.extend(run.reporter().history_warning());
         summary.warnings.extend(turns::silence_warning(run).filter(|_| !summary.changes.is_empty()));
+        // On a full disk this is not worth a word.
+        run.workspace().history().end_run(status).ok();
         run.workspace().events().log(LogEvent::GuardStop { changed: summary.changes.len() });
     }
     faults.extend(run.close().err());

@@ -12,13 +12,14 @@ use safe_workflow_fuse::Caches;
 
 use super::checkpoints::{changes, resolve_id};
 use super::consent::obtain;
-use super::{AGENT_PATHS, Run, Session, cap, held, legacy};
+use super::{AGENT_PATHS, Run, Session, cap, held, legacy, no_history, timeline};
 use crate::api::{
-    Actor, ChangeKind, Difference, Event, LogEvent, LoggedRestore, OnConflict, Permission, Question, Restore,
-    RestoreReply, Restored, Topic, checkpoint_number,
+    Actor, ChangeKind, Difference, Event, LAST_RUN, LAST_STEP, LogEvent, LoggedRestore, OnConflict, Permission,
+    Question, Restore, RestoreReply, Restored, Revert, Topic, checkpoint_number,
 };
 use crate::approvals::wording;
 use crate::error::{Code, Error, Result};
+use crate::gate::Folds;
 use crate::history::{RestoreRequest, Target};
 use crate::rules::RuleKind;
 use crate::task::{Consent, Task};
@@ -26,24 +27,54 @@ use crate::text::{counted, shorten};
 
 const PROGRESS_PERIOD: Duration = Duration::from_millis(50);
 
+/// A whole run that is the latest is restored, since that also knows git and held changes.
+pub fn revert(session: &Session<'_>, op: Revert) -> Result<RestoreReply> {
+    let Revert { mut ids, paths, hunks, dry_run, on_conflict } = op;
+    if ids.is_empty() && hunks.is_empty() {
+        return Err(Error::new(Code::InvalidArgument, "ids is required for revert", "Use ids that `steps` gave."));
+    }
+    (!hunks.is_empty()).then(|| session.require_operator("drop hunks")).transpose()?;
+    let timeline = session.workspace().history().timeline(None)?;
+    let latest_run = timeline.detailed_run().map(|run| run.id.clone());
+    for id in &mut ids {
+        let standing =
+            || timeline::within_reach(session, &timeline).into_iter().rfind(|step| !timeline.describe(step).taken_back);
+        let nothing =
+            || Error::new(Code::NothingToRestore, "there is nothing to undo", "The latest run has no step left.");
+        *id = match id.trim() {
+            LAST_RUN => latest_run.clone().ok_or_else(no_history)?,
+            LAST_STEP => standing().ok_or_else(nothing)?.id(),
+            id => id.into(),
+        };
+    }
+    let is_restore = hunks.is_empty() && ids == latest_run.as_slice() && !timeline.is_restored_since_run();
+    let op = Restore { checkpoint_id: ids.join(" "), paths, dry_run, on_conflict };
+    go_back(session, op, (!is_restore).then_some(Target::Without(&ids, &hunks)))
+}
+
 pub fn restore(session: &Session<'_>, op: Restore) -> Result<RestoreReply> {
-    let (run, workspace) = (session.run(), session.workspace());
-    let paths = &session.paths(&op.paths)?;
-    let id = op.checkpoint_id.trim();
-    if id.is_empty() {
+    if op.checkpoint_id.trim().is_empty() {
         let hint = "Give a checkpoint's id, or \"start\" for the beginning of the task.";
         return Err(Error::new(Code::InvalidArgument, "checkpointId is required for restore", hint));
     }
+    go_back(session, op, None)
+}
+
+/// With no `target`, the id in `op` says where to.
+fn go_back(session: &Session<'_>, op: Restore, target: Option<Target<'_>>) -> Result<RestoreReply> {
+    let (run, workspace) = (session.run(), session.workspace());
+    let (paths, id) = (&session.paths(&op.paths)?, op.checkpoint_id.trim());
     if op.on_conflict == OnConflict::Overwrite {
         session.require_operator("overwrite what was changed from outside")?;
     }
-    let is_legacy = legacy::is_checkpoint(workspace.store(), id);
+    let is_legacy = target.is_none() && legacy::is_checkpoint(workspace.store(), id);
     if is_legacy || matches!(id, "undo" | "redo") {
         session.require_operator(if is_legacy { "restore a checkpoint of the old plugin" } else { "undo and redo" })?;
     }
     held::settle(run);
     let (resolved, held_point) = (std::cell::OnceCell::new(), only_about_held(run, id));
     let target = match id {
+        _ if let Some(target) = target => target,
         "undo" => held_point.as_deref().map_or(Target::Undo, Target::Checkpoint),
         "redo" => held_point.as_deref().map_or(Target::Redo, Target::Checkpoint),
         _ if id.starts_with("v-") => session.require_operator("restore a version").map(|()| Target::Version(id))?,
@@ -67,8 +98,11 @@ pub fn restore(session: &Session<'_>, op: Restore) -> Result<RestoreReply> {
         }
         history.restore(&RestoreRequest { target, paths, on_conflict, dry_run, is_scratch, progress, audit_head })
     };
-    if let (false, Target::Checkpoint(id)) = (session.is_operator(), target) {
-        admit_restore(session, id, &op, &|| attempt(true))?;
+    match target {
+        _ if session.is_operator() => {}
+        Target::Without(ids, _) => admit_restore(session, ("Take out", ids), &op, &|| attempt(true))?,
+        Target::Checkpoint(id) => admit_restore(session, ("Restore", &[id.into()]), &op, &|| attempt(true))?,
+        _ => session.require_operator("go back there")?,
     }
     let restored = attempt(op.dry_run);
     if !op.dry_run {
@@ -86,7 +120,8 @@ pub fn restore(session: &Session<'_>, op: Restore) -> Result<RestoreReply> {
                 .map(|start| format!("{} is from before the latest run, which began at {}.", checkpoint.id, start.id)),
         );
     }
-    if !is_legacy && !matches!(target, Target::Version(_)) {
+    Folds::new(run.gate(), &run.gate().rules()).mark(&mut changes);
+    if !is_legacy && !matches!(target, Target::Version(_) | Target::Without(..)) {
         notes.extend(held::follow_restore(run, &checkpoint, undo_checkpoint_id.as_deref(), paths)?);
     }
     notes.extend(note_on_outside_commits(run, checkpoint.created_at).filter(|_| paths.is_empty()));
@@ -189,10 +224,18 @@ fn log_event(asked_for: Option<&str>, by: Actor, restored: &Result<Restored>) ->
     })
 }
 
-fn admit_restore(session: &Session<'_>, id: &str, op: &Restore, plan: &dyn Fn() -> Result<Restored>) -> Result<()> {
+fn admit_restore(
+    session: &Session<'_>,
+    (verb, ids): (&str, &[String]),
+    op: &Restore,
+    plan: &dyn Fn() -> Result<Restored>,
+) -> Result<()> {
     let run = session.run();
     let task = &run.state().task;
-    if checkpoint_number(id).is_none() || checkpoint_number(id) < earliest_allowed(run, task) {
+    for id in ids {
+        if Some(run.workspace().history().checkpoint_at(id)?) >= earliest_allowed(run, task) {
+            continue;
+        }
         session.log_denied(None, "restore", &format!("{id} is older than the agent's task"));
         let message = format!("{id} is from before this task, and the agent can restore only its own checkpoints");
         return Err(Error::new(Code::Denied, message, "Use a checkpoint of this task, or tell the person."));
@@ -203,14 +246,18 @@ fn admit_restore(session: &Session<'_>, id: &str, op: &Restore, plan: &dyn Fn() 
     let Restored { checkpoint, changes, conflicts, .. } = plan()?;
     if let (Some(first), OnConflict::Refuse) = (conflicts.first(), op.on_conflict) {
         let (count, path) = (counted(conflicts.len(), "path"), &first.path);
-        let message =
-            format!("{count} changed from outside the guard too, so nothing was restored: {path}, {}", first.reason);
+        let when = if verb == "Restore" { "from outside the guard too" } else { "again since" };
+        let message = format!("{count} changed {when}, so nothing was restored: {path}, {}", first.reason);
         let hint = "Restore the other paths by naming them in paths, or tell the person.";
         return Err(Error::new(Code::Conflict, message, hint));
     }
     let need = if changes.is_empty() { Consent::Nothing } else { need_to_restore(session, &changes)? };
-    let summary =
-        format!("Restore {id} ({}), which changes {}", shorten(&checkpoint.label, 80), counted(changes.len(), "path"));
+    let summary = format!(
+        "{verb} {} ({}), which changes {}",
+        ids.join(" "),
+        shorten(&checkpoint.label, 80),
+        counted(changes.len(), "path")
+    );
     let question =
         || Question::new(Topic::Restore, "restore", &summary, "").with_details(wording::restore_lines(&changes));
     if obtain(session, need, question)? {
@@ -224,8 +271,8 @@ fn admit_restore(session: &Session<'_>, id: &str, op: &Restore, plan: &dyn Fn() 
 }
 
 /// The start of the contract that binds it; with none, whatever is later: this run's start or the last task's end.
-fn earliest_allowed(run: &Run, task: &Task) -> Option<u64> {
-    let run_start = run.start().and_then(|start| checkpoint_number(&start.checkpoint_id));
+pub(super) fn earliest_allowed(run: &Run, task: &Task) -> Option<u64> {
+    let run_start = run.start().and_then(|start| checkpoint_number(start.checkpoint_id.as_ref()?));
     if let Some(contract) = task.binding() {
         return contract.start_checkpoint().and_then(checkpoint_number).or(run_start);
     }

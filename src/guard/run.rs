@@ -16,14 +16,17 @@ use super::turns::Turns;
 use super::{Workspace, held};
 use crate::api::{Actor, Checkpoint, CheckpointKind, Contract, ContractId, LogEvent, Mode};
 use crate::approvals::Grants;
+use crate::authors::COMMAND_CHARACTERS;
 use crate::error::{Code, Error, Result};
 use crate::events::SessionId;
 use crate::gate::{Gate, Reporter};
 use crate::rules::Rules;
 use crate::sandbox::OwnFiles;
+use crate::secrets;
 use crate::settings::Settings;
 use crate::task::Task;
 use crate::task::file::ContractFile;
+use crate::text::shorten;
 
 pub struct Run {
     workspace: Arc<Workspace>,
@@ -59,7 +62,8 @@ pub struct RunStart {
     /// The guard's user namespace names only its own user.
     pub single_id: bool,
     pub own_files: OwnFiles,
-    pub checkpoint_id: String,
+    /// `None` if the guard only shows the past, and so is no run of history's.
+    pub checkpoint_id: Option<String>,
     /// The contract that was closed before this run, and so is left out of its summary.
     pub closed_before: Option<ContractId>,
 }
@@ -130,12 +134,19 @@ impl Run {
     pub fn begin(
         &self,
         mode: Mode,
-        agent: Option<String>,
+        (agent, command): (Option<String>, Option<String>),
         socket: PathBuf,
         single_id: bool,
         own_files: OwnFiles,
     ) -> Result<()> {
         let (mut file, workspace) = (self.contract_file.lock(), &self.workspace);
+        self.reporter.authors().start(mode == Mode::Run, own_files.known_agents.clone())?;
+        let Some(command) = command else {
+            self.start
+                .set(RunStart { mode, agent, socket, single_id, own_files, checkpoint_id: None, closed_before: None })
+                .ok();
+            return Ok(());
+        };
         let mut next = RunState::clone(&self.state());
         workspace.events().log(LogEvent::GuardStart { mode, agent: agent.clone(), rules: next.settings.describe() });
         let label = match (mode, &agent) {
@@ -143,6 +154,7 @@ impl Run {
             (Mode::Run, agent) => agent.as_ref().map_or("run".into(), |agent| format!("run {agent}")),
         };
         let checkpoint_id = workspace.checkpoint(CheckpointKind::Run, &label)?.id;
+        workspace.history().begin_run(shorten(&secrets::redact(&command), COMMAND_CHARACTERS).into())?;
         workspace.held().learn_commits(&next.settings);
         let closed_before = next.task.contract.as_ref().filter(|old| !old.is_open()).map(|old| old.id.clone());
         if let Some(contract) = next.task.open_mut() {
@@ -157,7 +169,17 @@ impl Run {
                 file.save(contract)?;
             }
         }
-        self.start.set(RunStart { mode, agent, socket, single_id, own_files, checkpoint_id, closed_before }).ok();
+        self.start
+            .set(RunStart {
+                mode,
+                agent,
+                socket,
+                single_id,
+                own_files,
+                checkpoint_id: Some(checkpoint_id),
+                closed_before,
+            })
+            .ok();
         self.apply(&mut file, next).map(drop)
     }
 

@@ -29,13 +29,9 @@ const MAX_TIMEOUT_MS: u64 = 86_400_000;
 const OTHER_OUTPUT: usize = 2_000;
 
 pub fn verify(session: &Session<'_>, op: Verify) -> Result<VerifyReply> {
-    let (run, workspace) = (session.run(), session.workspace());
-    let socket = &run.start().ok_or_else(|| no_guard(workspace.path()))?.socket;
-    let timeout_ms = op.timeout_ms.filter(|ms| *ms > 0).unwrap_or(DEFAULT_TIMEOUT_MS);
-    if timeout_ms > MAX_TIMEOUT_MS {
-        let hint = format!("Use at most {MAX_TIMEOUT_MS}.");
-        return Err(Error::new(Code::LimitExceeded, "timeoutMs is more than a day", hint));
-    }
+    let run = session.run();
+    run.start().ok_or_else(|| no_guard(session.workspace().path()))?;
+    let limit = time_limit(op.timeout_ms)?;
     let before = run.state();
     let contract_id = &before.task.open().ok_or_else(no_contract)?.id;
     let given = op.command.as_deref().map(str::trim).filter(|command| !command.is_empty());
@@ -46,22 +42,10 @@ pub fn verify(session: &Session<'_>, op: Verify) -> Result<VerifyReply> {
         admit_commands(session, &before, &commands, confined)?;
     }
 
-    let user = User { uid: session.peer().uid, gid: session.peer().gid };
-    confined.then(|| run.views().mount(run, user)).transpose()?;
-    let openings = sandbox::Openings::new(&run.state().settings, workspace.store().path(), socket, &[]);
-    let sandbox = sandbox::Sandbox {
-        workspace: workspace.path().into(),
-        socket: socket.clone(),
-        user,
-        openings,
-        own_dirs: Default::default(),
-        env: Vec::new(),
-        binds: Vec::new(),
-    };
-    let cwd: PathBuf = workspace.path().join(run.turns().tree().as_path()).components().collect();
+    let (sandbox, cwd) = (sandbox_for(session, confined)?, directory(session));
     let check =
         |command: &String| Check { command: command.clone(), cwd: cwd.clone(), sandbox: sandbox.clone(), confined };
-    let run_one = |command| run_check(session, contract_id, &check(command), Duration::from_millis(timeout_ms));
+    let run_one = |command| run_check(session, contract_id, &check(command), limit);
     let mut verifications = commands.iter().map(run_one).collect::<Result<Vec<_>>>()?;
     // A later check may have changed what an earlier one ran on.
     for stored in run.state().task.open().iter().flat_map(|contract| &contract.verifications) {
@@ -77,8 +61,37 @@ pub fn verify(session: &Session<'_>, op: Verify) -> Result<VerifyReply> {
     Ok(VerifyReply { verification, verifications })
 }
 
+pub(super) fn time_limit(timeout_ms: Option<u64>) -> Result<Duration> {
+    let timeout_ms = timeout_ms.filter(|ms| *ms > 0).unwrap_or(DEFAULT_TIMEOUT_MS);
+    if timeout_ms > MAX_TIMEOUT_MS {
+        let hint = format!("Use at most {MAX_TIMEOUT_MS}.");
+        return Err(Error::new(Code::LimitExceeded, "timeoutMs is more than a day", hint));
+    }
+    Ok(Duration::from_millis(timeout_ms))
+}
+
+/// The one in which the sender's checks run.
+pub(super) fn sandbox_for(session: &Session<'_>, confined: bool) -> Result<sandbox::Sandbox> {
+    let (run, workspace) = (session.run(), session.workspace());
+    let socket = run.start().ok_or_else(|| no_guard(workspace.path()))?.socket.clone();
+    let user = User { uid: session.peer().uid, gid: session.peer().gid };
+    confined.then(|| run.views().mount(run, user)).transpose()?;
+    let openings = sandbox::Openings::new(&run.state().settings, workspace.store().path(), &socket, &[]);
+    let (own_dirs, env, binds, past) = Default::default();
+    Ok(sandbox::Sandbox { workspace: workspace.path().into(), socket, user, openings, own_dirs, env, binds, past })
+}
+
+pub(super) fn directory(session: &Session<'_>) -> PathBuf {
+    session.workspace().path().join(session.run().turns().tree().as_path()).components().collect()
+}
+
 /// One question covers all the commands that need one.
-fn admit_commands(session: &Session<'_>, before: &RunState, commands: &[String], confined: bool) -> Result<()> {
+pub(super) fn admit_commands(
+    session: &Session<'_>,
+    before: &RunState,
+    commands: &[String],
+    confined: bool,
+) -> Result<()> {
     let run = session.run();
     let grants = run.grants();
     let needs =

@@ -8,8 +8,10 @@ use safe_workflow_fuse::Caches;
 use super::checkpoints::{changes, log_head, start_id};
 use super::freshness;
 use super::workspace::place_of;
-use super::{AGENT_PATHS, Run, Session, cap, no_contract};
-use crate::api::{Banner, Contract, Difference, Explanation, Mode, Report, ReportReply, StatusReply, Why};
+use super::{AGENT_PATHS, Run, Session, cap, no_contract, timeline};
+use crate::api::{
+    Banner, Contract, Difference, Explanation, Fold, Mode, Report, ReportReply, StatusReply, Why, checkpoint_number,
+};
 use crate::error::{Code, Error, Result};
 use crate::gate::explain_unguarded;
 use crate::rules::Rules;
@@ -90,16 +92,26 @@ pub fn report(run: &Run, op: Report) -> Result<ReportReply> {
         checks.iter().any(|check| check.command.split_whitespace().any(|word| word.trim_start_matches("./") == path))
     };
     let bears_on_checks = |change: &&Difference| {
-        change.kind != "directory" && (TEST_AND_BUILD_FILES.is_match(&change.path.path) || is_named(&change.path.path))
+        change.kind != "directory"
+            && !matches!(change.folded, Some(Fold::Directory(_)))
+            && (TEST_AND_BUILD_FILES.is_match(&change.path.path) || is_named(&change.path.path))
     };
     let mut earlier_contracts = file::earlier_ids(run.workspace().store())?;
     earlier_contracts.retain(|id| *id != contract.id.0);
     let test_and_build_files = changes.iter().flatten().filter(bears_on_checks).cloned().collect();
+    let timeline = run.workspace().history().timeline(None)?;
+    let end = to.and_then(checkpoint_number).unwrap_or(u64::MAX);
+    let last_run = timeline.runs.iter().rfind(|run| run.id[2..].parse().is_ok_and(|start: u64| start < end));
+    let timeline =
+        last_run.map(|last| run.workspace().history().timeline(Some(&last.id))).transpose()?.unwrap_or_default();
+    let during = timeline.detailed_steps(contract.start_checkpoint().and_then(checkpoint_number).unwrap_or(0));
+    let steps = timeline::with_paths(run, &timeline, &Vec::from_iter(during.filter(|step| step.start.after.0 < end)));
     // A report is made to be published.
     contract.redact();
     checks.iter_mut().for_each(|check| check.command = secrets::redact(&check.command));
     Ok(ReportReply {
         test_and_build_files,
+        steps,
         changes,
         checks,
         audit_head: log_head(run)?.head,

@@ -4,14 +4,18 @@
 //! - [`capture`] is the one writer: before a change is made, it appends what reverses it.
 //! - [`snapshot`] shows the workspace at any checkpoint, and never holds the writer up.
 //! - [`diff`] and [`restore`] read a snapshot. A restore makes its changes through the writer, like anyone else.
+//! - [`timeline`] sorts the changes into runs and steps. [`blame`] and [`export`] read a snapshot too.
 
+mod blame;
 mod capture;
 mod diff;
+mod export;
 mod journal;
 mod ranges;
 mod request;
 mod restore;
 mod snapshot;
+mod timeline;
 mod tree;
 
 use std::fs::File;
@@ -25,13 +29,14 @@ use parking_lot::Mutex;
 pub use request::*;
 use restore::Applier;
 pub use restore::merge_lines;
-use safe_workflow_fs::{Root, Stat, WsPath};
+use safe_workflow_fs::{Root, Stat, Time, WsPath};
 use safe_workflow_fuse::{Caches, Exclusion, Retry};
+pub use timeline::{StepEntry, Timeline};
 use tree::Tree;
 
 use crate::api::*;
+use crate::authors::Author;
 use crate::error::{Context, Result};
-use crate::process::Author;
 use crate::store::Store;
 
 pub struct History {
@@ -112,13 +117,45 @@ impl History {
         Ok(self.writer.in_turn(|| self.writer.mark(kind, label, &audit, |_| None))?.checkpoint())
     }
 
+    /// Call it after the run's checkpoint, and before its first change.
+    pub fn begin_run(&self, command: String) -> Result<()> {
+        let latest = self.writer.view().latest_step()?;
+        self.writer.begin_run(command, latest)
+    }
+
+    /// `status` is that of its command, if that ended by itself.
+    pub fn end_run(&self, status: Option<u8>) -> Result<()> {
+        self.writer.note(Record::RunEnded { at: Time::now(), status })
+    }
+
+    /// It has the paths of the steps in one run: that of `id`, or the latest.
+    pub fn timeline(&self, id: Option<&str>) -> Result<Timeline> {
+        Timeline::read(&self.writer.view(), id)
+    }
+
+    pub fn blame(&self, path: &WsPath, is_scratch: IsScratch<'_>) -> Result<BlameReply> {
+        self.writer.store_drafts(false);
+        blame::blame(&self.writer.snapshot().0, path, is_scratch)
+    }
+
+    pub fn export(&self, request: &ExportRequest<'_>) -> Result<Exported> {
+        self.writer.store_drafts(false);
+        export::export(&self.writer.snapshot().0, request)
+    }
+
     /// Newest first.
     pub fn checkpoints(&self, limit: usize) -> Result<Vec<Checkpoint>> {
         self.writer.view().markers().take(limit).map(|marker| Ok(marker?.checkpoint())).collect()
     }
 
+    /// A run's or a step's id names the moment just before it.
     pub fn find(&self, id: &str) -> Result<Checkpoint> {
-        Ok(self.writer.view().marker(id)?.checkpoint())
+        Ok(self.writer.view().moment(id)?.shown)
+    }
+
+    /// The number of the checkpoint that `id` names, or of the one before that moment.
+    pub fn checkpoint_at(&self, id: &str) -> Result<u64> {
+        Ok(self.writer.view().moment(id)?.latest.0)
     }
 
     pub fn latest_run(&self) -> Result<Option<Checkpoint>> {
@@ -138,6 +175,7 @@ impl History {
 
     /// Sorted by path. It works on a full disk too.
     pub fn diff(&self, request: &DiffRequest<'_>) -> Result<Vec<Difference>> {
+        request.only_step.then(|| self.writer.store_drafts(false));
         diff::diff(&self.writer.snapshot().0, request)
     }
 

@@ -5,7 +5,7 @@ use std::os::fd::BorrowedFd;
 use safe_workflow_fs::{Errno, WsPath};
 use safe_workflow_fuse::Edit;
 
-use crate::api::{AuditHead, OnConflict, Reclaimed};
+use crate::api::{AuditHead, Hunk, OnConflict, Reclaimed};
 use crate::error::Error;
 use crate::shadows::Content;
 
@@ -33,6 +33,16 @@ pub enum Intent<'a> {
     Edit { path: &'a WsPath, file: BorrowedFd<'a>, edit: &'a Edit, data: Option<&'a [u8]> },
 }
 
+impl Intent<'_> {
+    /// The name that it makes, removes or changes.
+    pub fn path(&self) -> &WsPath {
+        match self {
+            Self::Create { path } | Self::Remove { path, .. } | Self::Edit { path, .. } => path,
+            Self::Link { to, .. } | Self::Rename { to, .. } => to,
+        }
+    }
+}
+
 #[derive(Debug)]
 pub enum RecordError {
     /// The change itself failed.
@@ -54,8 +64,10 @@ pub struct DiffRequest<'a> {
     pub from: &'a str,
     /// `None` is now.
     pub to: Option<&'a str>,
-    /// Empty is everything.
-    pub paths: &'a [WsPath],
+    /// `from` is a step, and only what it changed itself is compared.
+    pub only_step: bool,
+    /// Says whether a path is wanted, given whether it is a directory.
+    pub is_chosen: &'a dyn Fn(&WsPath, bool) -> bool,
     /// Is given each file's patch. With `None`, paths are listed and no lines are counted.
     pub on_patch: Option<&'a dyn Fn(Vec<u8>)>,
     /// How many digits git's ids have, if binary files are to be in the patch as `git apply` takes them.
@@ -68,9 +80,29 @@ pub struct DiffRequest<'a> {
     pub is_scratch: IsScratch<'a>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ExportRequest<'a> {
+    pub id: &'a str,
+    /// An empty directory.
+    pub into: &'a std::path::Path,
+    /// What may not be read is left as it is now.
+    pub may_read: &'a dyn Fn(&WsPath) -> bool,
+    pub is_scratch: IsScratch<'a>,
+}
+
+#[derive(Default)]
+pub struct Exported {
+    /// What is there now, and was not then. Nothing below one of these is listed.
+    pub gone: Vec<WsPath>,
+    /// What was different then, in a way that history does not know.
+    pub unknown: Vec<WsPath>,
+}
+
+#[derive(Clone, Copy, Debug)]
 pub enum Target<'a> {
+    /// Any id that names a moment.
     Checkpoint(&'a str),
+    /// As it is now, without what these steps and runs did, and without these hunks.
+    Without(&'a [String], &'a [Hunk]),
     /// One file, as someone else had saved it before the guard replaced it.
     Version(&'a str),
     /// The latest checkpoint that differs from now, and further back each time.

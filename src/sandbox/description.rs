@@ -38,6 +38,8 @@ pub struct Sandbox {
     pub env: Vec<(OsString, OsString)>,
     /// A bind overrides whatever else is said about its target, and a later bind overrides an earlier one.
     pub binds: Vec<Bind>,
+    /// The directory of a [`PastLayer`](super::PastLayer) that is to lie over the workspace.
+    pub past: Option<PathBuf>,
 }
 
 /// The directories of the agent's own state.

@@ -16,6 +16,9 @@ use safe_workflow_fs::{MountEntry, fd_path};
 
 use super::User;
 
+pub const MERGED: &str = "merged";
+pub const MEMORY: &str = "memory";
+
 pub struct Layer {
     /// What is to appear at the place.
     pub source: PathBuf,
@@ -36,7 +39,7 @@ impl Layer {
     ) -> io::Result<Self> {
         let key = blake3::hash(place.as_os_str().as_bytes()).to_hex();
         let dir = layers.join(format!("{}-{}", user.uid, &key[..16]));
-        let (upper, merged) = (dir.join("upper"), dir.join("merged"));
+        let (upper, merged) = (dir.join("upper"), dir.join(MERGED));
         if mounts.iter().any(|mount| mount.at == merged) {
             return Ok(Self { source: merged, _lock: None });
         }
@@ -52,12 +55,10 @@ impl Layer {
         let lower = served.unwrap_or(place);
         // A layer cannot last if it is in use, lies in its own place, or is on a filesystem that takes no overlay.
         let in_memory = || {
-            let memory = dir.join("memory");
-            fs::create_dir_all(&memory)?;
-            mount("tmpfs", &memory, "tmpfs", MountFlags::NODEV, c"mode=700")?;
-            make_upper(&memory.join("upper"), place, user).and_then(|()| overlay(lower, &memory, &merged))
+            let memory = in_memory(&dir)?;
+            make_upper(&memory.join("upper"), place, user).and_then(|()| overlay(&[lower], &memory, &merged))
         };
-        let is_mounted = (lock.is_some() && overlay(lower, &dir, &merged).is_ok()) || in_memory().is_ok();
+        let is_mounted = (lock.is_some() && overlay(&[lower], &dir, &merged).is_ok()) || in_memory().is_ok();
         Ok(Self { source: if is_mounted { merged } else { upper }, _lock: lock })
     }
 }
@@ -75,8 +76,15 @@ fn yield_to_newer(upper: &Path, place: &Path) {
     }
 }
 
+/// Mounts a directory in `dir` that can take any overlay.
+pub fn in_memory(dir: &Path) -> io::Result<PathBuf> {
+    let memory = dir.join(MEMORY);
+    fs::create_dir_all(&memory)?;
+    Ok(mount("tmpfs", &memory, "tmpfs", MountFlags::NODEV, c"mode=700").map(|()| memory)?)
+}
+
 /// The layer's root shows the mode and owner of this one.
-fn make_upper(upper: &Path, place: &Path, user: User) -> io::Result<()> {
+pub fn make_upper(upper: &Path, place: &Path, user: User) -> io::Result<()> {
     let found = place.metadata()?;
     if !upper.try_exists()? {
         if found.is_dir() { fs::create_dir_all(upper) } else { fs::write(upper, "") }?;
@@ -85,14 +93,16 @@ fn make_upper(upper: &Path, place: &Path, user: User) -> io::Result<()> {
     fs::set_permissions(upper, Permissions::from_mode(found.mode() & 0o1777 | 0o600))
 }
 
-fn overlay(lower: &Path, dir: &Path, merged: &Path) -> io::Result<()> {
+/// `lower` has the uppermost first.
+pub fn overlay(lower: &[&Path], dir: &Path, merged: &Path) -> io::Result<()> {
     let work = dir.join("work");
     // The kernel leaves a mark there, since a volatile layer may have lost its latest writes to a power failure.
     crate::store::layers::remove(&work);
     [&work, merged].into_iter().try_for_each(fs::create_dir_all)?;
     // By descriptor, since a path could hold the commas and colons that separate the options.
-    let opened = [File::open(lower)?, File::open(dir.join("upper"))?, File::open(work)?];
-    let [lower, upper, work] = opened.each_ref().map(|dir| fd_path(dir).display().to_string());
+    let opened = [&*dir.join("upper"), &work].iter().chain(lower).map(File::open).collect::<io::Result<Vec<_>>>()?;
+    let names: Vec<_> = opened.iter().map(|dir| fd_path(dir).display().to_string()).collect();
+    let (upper, work, lower) = (&names[0], &names[1], names[2..].join(":"));
     // Unless it is volatile, the end of each run would wait for the whole filesystem to be synced.
     let options = CString::new(format!("lowerdir={lower},upperdir={upper},workdir={work},userxattr,volatile"))?;
     Ok(mount("overlay", merged, "overlay", MountFlags::NODEV, &*options)?)

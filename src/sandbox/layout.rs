@@ -7,7 +7,7 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use super::layers::Layer;
-use super::{Bind, Openings, Sandbox, User, aliases, places, services};
+use super::{Bind, Openings, Sandbox, User, aliases, past, places, services};
 use crate::error::{Context, Result};
 use crate::settings;
 
@@ -122,8 +122,15 @@ impl Layout {
         }
         // An entry inside a guarded directory would show the real files, without the guard.
         layout.entries.retain(|path, _| !guarded.iter().any(|(top, _)| path.starts_with(top)));
+        let past = sandbox.past.as_ref().map(|dir| past::mount(dir, &sandbox.workspace, sandbox.user));
+        let past = past.transpose().cannot(|| "lay the workspace's past over it")?;
         for (path, source) in guarded {
-            layout.entries.insert(path, LayoutEntry { exposure: Exposure::Guarded, source });
+            let (exposure, source) = match (&past, source.strip_prefix(&sandbox.workspace)) {
+                (None, _) => (Exposure::Guarded, source),
+                (Some(past), Ok(inside)) => (Exposure::Guarded, past.join(inside)),
+                (Some(_), Err(_)) => (Exposure::Closed, source),
+            };
+            layout.entries.insert(path, LayoutEntry { exposure, source });
         }
         layout.drop_redundant_entries();
 

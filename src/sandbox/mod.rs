@@ -31,6 +31,7 @@ mod layout;
 mod namespaces;
 mod outside;
 mod own_files;
+mod past;
 mod places;
 mod seal;
 mod services;
@@ -47,8 +48,9 @@ pub use front::{CommandEnd, Confined};
 pub use home::{Home, HomeEntry};
 pub use invocation::Invocation;
 pub use layout::Layout;
-pub use namespaces::{MappedIds, User, enter_mount_namespace, is_machine_root};
+pub use namespaces::{MappedIds, User, enter_mount_namespace, is_machine_root, join_mounts_of};
 pub use own_files::{Amendment, Care, Habits, OwnFiles, OwnPlace};
+pub use past::PastLayer;
 pub use places::{program_directories, temporary};
 pub use seal::ProcMount;
 

@@ -74,6 +74,18 @@ pub fn enter_mount_namespace() -> Result<MappedIds> {
     Ok(ids)
 }
 
+/// Makes this process see the mounts that the process `pid` sees, which is the same user's.
+pub fn join_mounts_of(pid: u32) -> Result<()> {
+    for (name, kind) in [("user", CloneFlags::CLONE_NEWUSER), ("mnt", CloneFlags::CLONE_NEWNS)] {
+        let theirs = format!("/proc/{pid}/ns/{name}");
+        if std::fs::read_link(&theirs).ok() != std::fs::read_link(format!("/proc/self/ns/{name}")).ok() {
+            let joined = File::open(theirs).and_then(|namespace| Ok(nix::sched::setns(namespace, kind)?));
+            joined.map_err(|cause| refused("enter the guard's namespace", cause))?;
+        }
+    }
+    Ok(())
+}
+
 /// Enters a new user namespace and a new mount namespace. The mounts that come along are locked: they cannot be
 /// removed, moved, made writable, or left out of a copy.
 pub fn enter_user_namespace() -> Result<MappedIds> {

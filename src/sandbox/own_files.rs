@@ -1,5 +1,6 @@
 //! What the guard is told of the agent's own files, in the workspace and outside it.
 
+use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -12,6 +13,8 @@ pub struct OwnFiles {
     pub places: Vec<OwnPlace>,
     pub amendments: Vec<Amendment>,
     pub habits: Habits,
+    /// Those of every agent that is known, since a shell may start any.
+    pub known_agents: Vec<Habits>,
     /// Whether the agent has been given hooks, so that their silence is a fault.
     pub has_hooks: bool,
 }
@@ -93,11 +96,13 @@ impl Habits {
 
     /// Whether `pid` is the agent's own program, and no command that it runs. Any program can pass for that.
     pub fn is_own_process(&self, pid: u32) -> bool {
-        let line = std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+        self.is_own_line(&crate::process::arguments(pid))
+    }
+
+    pub fn is_own_line(&self, words: &[OsString]) -> bool {
         // The second word is the script that an interpreter runs.
-        let mut words = line.split(|byte| *byte == 0).filter(|word| !word.starts_with(b"-")).take(2);
-        words.any(|word| {
-            let stem = Path::new(std::ffi::OsStr::from_bytes(word)).file_stem().unwrap_or_default();
+        words.iter().filter(|word| !word.as_bytes().starts_with(b"-")).take(2).any(|word| {
+            let stem = Path::new(word).file_stem().unwrap_or_default();
             self.programs.iter().any(|name| matches_shape(name, stem.as_bytes()))
         })
     }

@@ -58,7 +58,7 @@ fn a_large_tree_does_not_crowd_out_an_edit() {
     scratch.write("node_modules/old/index.js", "");
     let script = "mkdir -p build node_modules/new; for n in $(seq 30); do touch build/$n node_modules/new/$n; done
         echo x > node_modules/old/index.js; echo x > src/new";
-    let summary = "  A build/ (31 paths)\n  M node_modules/ (32 paths)\n  A src/new\n";
+    let summary = "  A build/ (31 paths)\n  A src/new\n  M node_modules/ (32 paths)\n";
     scratch.run(&["--packages", "install"], script).ok().says(summary);
     scratch.sw(&["undo", "--dry-run"]).ok().says("build/17\n");
     scratch.sw(&["undo"]).ok().says("remove      build/ (31 paths)").says("src/new").never_says("more");

@@ -23,13 +23,16 @@ const OMISSIONS_NAMED: usize = 5;
 
 #[derive(Debug, clap::Args)]
 pub struct DiffArgs {
-    /// A checkpoint's id [default: start]
+    /// A checkpoint, or the moment before a run or a step [default: start]
     from: Option<String>,
-    /// A checkpoint's id [default: the files as they are now]
+    /// Another [default: the files as they are now]
     to: Option<String>,
     /// List the paths with their line counts, in place of the patch
     #[arg(long)]
     stat: bool,
+    /// Leave out installed packages, what git ignores and git's own files
+    #[arg(long)]
+    source: bool,
     /// Only these files and directories
     #[arg(last = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
@@ -38,7 +41,15 @@ pub struct DiffArgs {
 pub fn run(args: DiffArgs, global: &Global) -> Result<ExitCode> {
     let workspace = global.workspace()?;
     let paths = super::path_arguments(&args.paths, &workspace, global)?;
-    let request = Diff { checkpoint_id: args.from, to: args.to, paths, stat: args.stat, in_parts: !global.json };
+    let request = Diff {
+        checkpoint_id: args.from,
+        to: args.to,
+        paths,
+        stat: args.stat,
+        source: args.source,
+        only_step: false,
+        in_parts: !global.json,
+    };
     // The parts are kept and not printed, since the guard would not wait for a pager.
     let mut parts = Vec::new();
     let on_event = &mut |event| {
@@ -55,7 +66,7 @@ pub fn run(args: DiffArgs, global: &Global) -> Result<ExitCode> {
 }
 
 /// Each part holds whole files.
-fn show_patch(parts: Vec<Vec<u8>>, reply: &DiffReply) {
+pub fn show_patch(parts: Vec<Vec<u8>>, reply: &DiffReply) {
     for part in parts.into_iter().chain([reply.exact_patch()]) {
         if std::io::stdout().is_terminal() {
             show_coloured(&String::from_utf8_lossy(&part))
@@ -63,7 +74,7 @@ fn show_patch(parts: Vec<Vec<u8>>, reply: &DiffReply) {
             output::bytes(&part)
         }
     }
-    let parents = parent_directories(&reply.changes);
+    let parents = words::parent_directories(&reply.changes);
     let mut omissions = reply.changes.iter().filter_map(|change| Some((&change.path, omission(change, &parents)?)));
     for (path, why) in omissions.by_ref().take(OMISSIONS_NAMED) {
         note!("not in the patch: {path} ({why})");
@@ -76,26 +87,12 @@ fn show_patch(parts: Vec<Vec<u8>>, reply: &DiffReply) {
     }
 }
 
-/// Every directory that has one of `changes` somewhere below it.
-fn parent_directories(changes: &[Difference]) -> HashSet<&str> {
-    let mut parents = HashSet::new();
-    for change in changes {
-        let mut path = change.path.path.as_str();
-        while let Some((parent, _)) = path.rsplit_once('/')
-            && parents.insert(parent)
-        {
-            path = parent;
-        }
-    }
-    parents
-}
-
 /// Why a change is not in the patch, if the patch does not imply it.
 fn omission<'a>(change: &'a Difference, parents: &HashSet<&str>) -> Option<&'a str> {
     match &*change.kind {
         _ if change.withheld.is_some() => change.withheld.as_deref(),
         "file" | "symlink" => None,
-        "directory" if change.status != ChangeKind::Modified && parents.contains(change.path.path.as_str()) => None,
+        _ if words::is_implied(change, parents) => None,
         kind => Some(kind),
     }
 }
@@ -126,11 +123,11 @@ fn show_stat(reply: &DiffReply) {
     }
     let name = words::changed_path;
     let lines = |change: &Difference| (change.insertions.unwrap_or(0), change.deletions.unwrap_or(0));
-    let width =
-        reply.changes.iter().map(|change| measure_text_width(&name(change))).max().unwrap_or(0).min(MAX_NAME_WIDTH);
-    let most = reply.changes.iter().map(lines).map(|(added, removed)| added + removed).max().unwrap_or(0);
+    let (single, folds) = words::fold(reply.changes.iter());
+    let width = single.iter().map(|change| measure_text_width(&name(change))).max().unwrap_or(0).min(MAX_NAME_WIDTH);
+    let most = single.iter().copied().map(lines).map(|(added, removed)| added + removed).max().unwrap_or(0);
     let scale = |count: usize| (count * BAR_WIDTH).div_ceil(most.max(BAR_WIDTH));
-    output::lines(reply.changes.iter().map(|change| {
+    output::lines(single.iter().map(|change| {
         let (added, removed) = lines(change);
         let detail = match (&change.withheld, &*change.kind, change.insertions) {
             (Some(why), ..) => why.clone(),
@@ -158,7 +155,11 @@ fn show_stat(reply: &DiffReply) {
         let name = name(change);
         format!("{} {} | {detail}", tone.paint(letter), console::pad_str(&name, width, console::Alignment::Left, None))
     }));
-    let (added, removed) = reply.changes.iter().map(lines).fold((0, 0), |sum, one| (sum.0 + one.0, sum.1 + one.1));
+    output::lines(folds.iter().map(|(text, all)| {
+        let (letter, tone) = words::letter(words::common_status(all));
+        format!("{} {}", tone.paint(letter), style(text).dim())
+    }));
+    let (added, removed) = single.iter().copied().map(lines).fold((0, 0), |sum, one| (sum.0 + one.0, sum.1 + one.1));
     let paths = counted(reply.changes.len() + reply.changes_omitted, "path");
     say!("{paths} changed, {}, {}", counted(added, "insertion"), counted(removed, "deletion"));
 }

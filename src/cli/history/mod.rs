@@ -9,6 +9,8 @@ mod versions;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+pub use self::diff::show_patch;
+pub use self::restore::take_out;
 use super::Global;
 use crate::control::protocol::PathArgument;
 use crate::error::{Code, Error, Result};
@@ -28,7 +30,13 @@ pub enum HistoryCommand {
     ///
     /// Each further `undo` goes one checkpoint further, or one prompt of an agent's. If the latest run changed nothing, it stops there and says how
     /// to go on.
-    Undo(restore::RestoreOptions),
+    Undo(restore::UndoArgs),
+    /// Take steps or runs out, and keep all that came after
+    ///
+    /// It follows later renames, and merges with later edits. Where those changed the same lines there is a conflict, and
+    /// by default nothing is changed then. `redo` takes it back.
+    #[command(after_long_help = "Examples:\n  safe-workflow revert s-7\n  safe-workflow revert r-3 -- src/")]
+    Revert(restore::RevertArgs),
     /// Take the latest restore or undo back
     Redo(restore::RestoreOptions),
     /// List the checkpoints, newest first
@@ -43,7 +51,7 @@ pub enum HistoryCommand {
     Diff(diff::DiffArgs),
     /// Reclaim space in the store
     ///
-    /// Merges the automatic checkpoints of earlier runs. The start of the open contract, the starts of the latest two
+    /// Merges the steps and automatic checkpoints of earlier runs. The start of the open contract, the starts of the latest two
     /// runs and the latest restore's undo point always stay.
     Gc(upkeep::GcArgs),
     /// Check the whole store against its checksums, or repair it
@@ -65,7 +73,8 @@ pub enum HistoryCommand {
 pub fn run(command: HistoryCommand, global: &Global) -> Result<ExitCode> {
     match command {
         HistoryCommand::Restore(args) => restore::run(&args.id, &args.paths, &args.options, global),
-        HistoryCommand::Undo(options) => restore::run("undo", &[], &options, global),
+        HistoryCommand::Undo(args) => restore::undo(&args, global),
+        HistoryCommand::Revert(args) => restore::revert(args, global),
         HistoryCommand::Redo(options) => restore::run("redo", &[], &options, global),
         HistoryCommand::Checkpoints(args) => checkpoints::run(&args, global),
         HistoryCommand::Versions(args) => versions::run(&args, global),
@@ -85,6 +94,6 @@ fn mistaken_path(error: Error, id: &str, meant: &str) -> Error {
     Error::new(error.code, error.message, hint)
 }
 
-fn path_arguments(typed: &[PathBuf], workspace: &Path, global: &Global) -> Result<Vec<PathArgument>> {
+pub fn path_arguments(typed: &[PathBuf], workspace: &Path, global: &Global) -> Result<Vec<PathArgument>> {
     typed.iter().map(|path| Ok((&global.path(workspace, path)?).into())).collect()
 }

@@ -1,4 +1,4 @@
-//! `restore`, `undo` and `redo`.
+//! `restore`, `revert`, `undo` and `redo`.
 
 use std::collections::HashSet;
 use std::path::PathBuf;
@@ -12,7 +12,7 @@ use crate::api::{OnConflict, Sides};
 use crate::cli::output::{self, say};
 use crate::cli::{Global, words};
 use crate::control::Client;
-use crate::control::protocol::{Event, Restore, RestoreReply};
+use crate::control::protocol::{Event, LAST_RUN, LAST_STEP, Op, Restore, RestoreReply, Revert};
 use crate::error::Result;
 use crate::text::{self, counted};
 
@@ -23,7 +23,7 @@ const PATHS_LISTED: usize = 20;
 
 #[derive(Debug, clap::Args)]
 pub struct RestoreArgs {
-    /// A checkpoint's or a version's id, or `start`: the beginning of the open contract, else of the latest run
+    /// The id of a checkpoint, a run, a step or a version, or `start`: the beginning of the open contract, else of the latest run
     pub id: String,
     /// Restore only these files and directories
     #[arg(value_name = "PATH")]
@@ -33,6 +33,30 @@ pub struct RestoreArgs {
 }
 
 #[derive(Debug, clap::Args)]
+pub struct RevertArgs {
+    /// Of steps and runs
+    #[arg(value_name = "ID", required = true)]
+    ids: Vec<String>,
+    /// Only in these files and directories
+    #[arg(last = true, value_name = "PATH")]
+    paths: Vec<PathBuf>,
+    #[command(flatten)]
+    options: RestoreOptions,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct UndoArgs {
+    /// Take back one whole run, and keep what later ones did [default: the latest]
+    #[arg(long, value_name = "ID", num_args = 0..=1, default_missing_value = LAST_RUN, conflicts_with = "step")]
+    run: Option<String>,
+    /// Take back the latest step
+    #[arg(long)]
+    step: bool,
+    #[command(flatten)]
+    options: RestoreOptions,
+}
+
+#[derive(Clone, Copy, Debug, clap::Args)]
 pub struct RestoreOptions {
     /// Say what would change, and change nothing
     #[arg(long)]
@@ -43,15 +67,47 @@ pub struct RestoreOptions {
 }
 
 pub fn run(id: &str, paths: &[PathBuf], options: &RestoreOptions, global: &Global) -> Result<ExitCode> {
-    let workspace = global.workspace()?;
-    let request = Restore {
-        checkpoint_id: id.to_owned(),
-        paths: super::path_arguments(paths, &workspace, global)?,
-        dry_run: options.dry_run,
-        on_conflict: options.on_conflict,
+    let RestoreOptions { dry_run, on_conflict } = *options;
+    let paths = super::path_arguments(paths, &global.workspace()?, global)?;
+    let request = Restore { checkpoint_id: id.to_owned(), paths, dry_run, on_conflict };
+    let reply =
+        send(&request, global).map_err(|error| super::mistaken_path(error, id, &format!("restore start {id}")))?;
+    global.show(&reply, |reply| show(reply, id, None, !request.paths.is_empty(), on_conflict));
+    Ok(ExitCode::SUCCESS)
+}
+
+pub fn undo(args: &UndoArgs, global: &Global) -> Result<ExitCode> {
+    match args.run.as_deref().or(args.step.then_some(LAST_STEP)) {
+        Some(id) => revert(RevertArgs { ids: vec![id.into()], paths: Vec::new(), options: args.options }, global),
+        None => run("undo", &[], &args.options, global),
+    }
+}
+
+pub fn revert(RevertArgs { ids, paths, options }: RevertArgs, global: &Global) -> Result<ExitCode> {
+    let paths = super::path_arguments(&paths, &global.workspace()?, global)?;
+    take_out(
+        &Revert { ids, paths, hunks: Vec::new(), dry_run: options.dry_run, on_conflict: options.on_conflict },
+        global,
+    )
+}
+
+pub fn take_out(request: &Revert, global: &Global) -> Result<ExitCode> {
+    let reply = send(request, global)?;
+    let what = match &request.ids[..] {
+        _ if !request.hunks.is_empty() => "what you dropped".into(),
+        [id] if id == LAST_RUN => "the latest run".into(),
+        [id] if id == LAST_STEP => reply.checkpoint.id.clone(),
+        ids => ids.join(", "),
     };
+    global.show(&reply, |reply| {
+        show(reply, "", Some(&text::line(&what)), !request.paths.is_empty(), request.on_conflict)
+    });
+    Ok(ExitCode::SUCCESS)
+}
+
+fn send(request: &impl Op<Reply = RestoreReply>, global: &Global) -> Result<RestoreReply> {
     let (began, mut bar) = (Instant::now(), None);
-    let reply = Client::connect_or_open(&workspace)?.send_with(&request, &mut |event| match event {
+    let reply = Client::connect_or_open(&global.workspace()?)?.send_with(request, &mut |event| match event {
         Event::Progress { done, total } if began.elapsed() > BAR_DELAY => {
             let look = ProgressStyle::with_template("Restoring {wide_bar} {percent:>3}%")
                 .unwrap_or(ProgressStyle::default_bar());
@@ -63,13 +119,12 @@ pub fn run(id: &str, paths: &[PathBuf], options: &RestoreOptions, global: &Globa
         _ => {}
     });
     bar.inspect(ProgressBar::finish_and_clear);
-    let reply = reply.map_err(|error| super::mistaken_path(error, id, &format!("restore start {id}")))?;
-    let would_be_refused = options.on_conflict == OnConflict::Refuse && !reply.conflicts.is_empty();
-    global.show(&reply, |reply| show(reply, id, !paths.is_empty(), would_be_refused));
-    Ok(ExitCode::SUCCESS)
+    reply
 }
 
-fn show(reply: &RestoreReply, asked_for: &str, is_partial: bool, would_be_refused: bool) {
+/// `taken_out` is what a revert is about.
+fn show(reply: &RestoreReply, asked_for: &str, taken_out: Option<&str>, is_partial: bool, on_conflict: OnConflict) {
+    let would_be_refused = on_conflict == OnConflict::Refuse && !reply.conflicts.is_empty();
     let RestoreReply { checkpoint, changes, conflicts, dry_run, .. } = reply;
     let target = match asked_for.starts_with("v-") {
         true => format!("version {}", text::line(asked_for)),
@@ -77,6 +132,9 @@ fn show(reply: &RestoreReply, asked_for: &str, is_partial: bool, would_be_refuse
     };
     let total = changes.len() + reply.changes_omitted;
     match (total, dry_run) {
+        (0, _) if let Some(what) = taken_out => say!("Nothing of {what} can be taken out."),
+        (_, true) if let Some(what) = taken_out => say!("Would take {what} out of {}:", counted(total, "path")),
+        (_, false) if let Some(what) = taken_out => say!("Took {what} out of {}:", counted(total, "path")),
         (0, _) if !conflicts.is_empty() => say!("Nothing but conflicts to restore to {target}."),
         (0, _) if is_partial => {
             say!("Nothing to restore: the guard has recorded no change to those paths since {target}.")
@@ -96,7 +154,8 @@ fn show(reply: &RestoreReply, asked_for: &str, is_partial: bool, would_be_refuse
     let more = shown.len() + reply.changes_omitted - items.iter().map(|item| item.paths).sum::<usize>();
     output::lines(words::remainder(shown.len(), more, gits).map(|rest| format!("  {rest}")));
     let merge = style("merge     ").cyan();
-    output::lines(reply.merged.iter().map(|path| format!("  {merge}  {path}: your edits in it stay")));
+    let whose = if taken_out.is_some() { "the other" } else { "your" };
+    output::lines(reply.merged.iter().map(|path| format!("  {merge}  {path}: {whose} edits in it stay")));
     output::lines(conflicts.iter().map(|conflict| {
         let outcome = match conflict.kept {
             _ if would_be_refused => "conflict  ",
@@ -107,7 +166,7 @@ fn show(reply: &RestoreReply, asked_for: &str, is_partial: bool, would_be_refuse
         format!("  {}  {}: {}{}", style(outcome).magenta(), conflict.path, conflict.reason, sides.collect::<String>())
     }));
     reply.notes.iter().for_each(|note| say!("{}", text::line(note)));
-    if total > 0 && !is_partial && !asked_for.starts_with("v-") {
+    if total > 0 && !is_partial && taken_out.is_none() && !asked_for.starts_with("v-") {
         say!("{}", style("Scratch, such as build output, is left as it is.").dim());
     }
     if would_be_refused {

@@ -15,7 +15,8 @@ use crate::error::{Context, Result};
 const GROUPS: &[(&str, &[&str])] = &[
     ("Guard a workspace", &["run", "mount", "unmount"]),
     ("See what happens", &["status", "watch", "diff", "log", "why", "report"]),
-    ("Go back", &["undo", "redo", "restore", "checkpoint", "checkpoints", "versions"]),
+    ("Follow the steps", &["review", "runs", "steps", "show", "blame", "at", "bisect"]),
+    ("Go back", &["undo", "redo", "revert", "restore", "checkpoint", "checkpoints", "versions"]),
     ("Work on a task", &["start", "verify", "amend", "close"]),
     ("Decide", &["pending", "approve", "deny", "allow", "trust"]),
     ("Connect an agent", &["setup", "mcp", "hook", "call"]),

@@ -5,16 +5,17 @@
 
 use jiff::Timestamp;
 
-use super::FullReport;
 use super::inert::{code, prose};
 use super::trail::{KeptLine, Refused, Trail};
-use crate::api::{ChangeKind, Difference, LoggedAmendment, LoggedAnswer, LoggedRestore};
+use super::{FullReport, RunReport};
+use crate::api::{ChangeKind, Difference, Fold, LoggedAmendment, LoggedAnswer, LoggedRestore, Step};
 use crate::cli::{log, words};
 use crate::control::protocol::{CheckState, Contract, ReportReply};
 use crate::text::counted;
 
 /// The most entries of one list. The JSON form has more.
 const LISTED: usize = 50;
+const PATHS_OF_A_STEP: usize = 5;
 
 /// Blocks, which blank lines will separate.
 #[derive(Default)]
@@ -26,11 +27,7 @@ impl MarkdownPage {
     }
 
     fn list(&mut self, items: impl ExactSizeIterator<Item = String>) {
-        self.list_of(items.len(), items);
-    }
-
-    /// Only the items that are listed are taken from `items`.
-    fn list_of(&mut self, total: usize, items: impl Iterator<Item = String>) {
+        let total = items.len();
         let more = (total > LISTED).then(|| format!("and {} more", total - LISTED));
         let lines: Vec<_> = items.take(LISTED).chain(more).map(|item| format!("- {item}")).collect();
         self.0.extend((!lines.is_empty()).then(|| lines.join("\n")));
@@ -49,6 +46,7 @@ pub fn render(FullReport { task, trail }: &FullReport) -> String {
     let mut page = MarkdownPage::default();
     contract(&mut page, &task.contract, trail);
     checks(&mut page, task);
+    story(&mut page, &task.steps);
     changes(&mut page, task);
     events(&mut page, trail);
     page.add("### Audit log");
@@ -108,8 +106,7 @@ fn changes(page: &mut MarkdownPage, task: &ReportReply) {
             let sum = |lines: fn(&Difference) -> Option<usize>| changes.iter().filter_map(lines).sum::<usize>();
             let (added, removed) = (sum(|change| change.insertions), sum(|change| change.deletions));
             page.add(format!("{}. Lines: +{added} -{removed}.", words::tally(changes)));
-            let (changes, git) = words::apart_from_git(changes);
-            page.list_of(changes.len() + git.iter().len(), changes.into_iter().map(change).chain(git));
+            list_changes(page, changes);
             page.add("### Test and build files that changed");
             page.add(match task.test_and_build_files.len() {
                 0 => "None.",
@@ -118,6 +115,65 @@ fn changes(page: &mut MarkdownPage, task: &ReportReply) {
             page.list(task.test_and_build_files.iter().map(change));
         }
     }
+}
+
+fn list_changes(page: &mut MarkdownPage, changes: &[Difference]) {
+    let (single, folds) = words::fold(changes.iter());
+    page.list(single.into_iter().map(change));
+    page.list(
+        folds
+            .into_iter()
+            .map(|(text, all)| if matches!(all[0].folded, Some(Fold::Directory(_))) { code(&text) } else { text }),
+    );
+}
+
+/// What was done, by prompt and step.
+fn story(page: &mut MarkdownPage, steps: &[Step]) {
+    steps.first().inspect(|_| page.add("### Steps"));
+    for turn in steps.chunk_by(|a, b| (&a.run, &a.prompt) == (&b.run, &b.prompt)).take(LISTED) {
+        turn[0].prompt.iter().for_each(|prompt| page.add(format!("Prompt: {}", prose(prompt))));
+        page.list(turn.iter().map(|step| {
+            let more = step
+                .outline
+                .len()
+                .checked_sub(PATHS_OF_A_STEP)
+                .filter(|more| *more > 0)
+                .map(|more| format!(" and {more} more"));
+            let paths =
+                codes(step.outline.iter().take(PATHS_OF_A_STEP).map(String::as_str)) + &more.unwrap_or_default();
+            format!(
+                "{} {}: {paths}{}",
+                step.id,
+                code(&words::step_command(step)),
+                if step.taken_back { " (taken back)" } else { "" }
+            )
+        }));
+    }
+}
+
+/// For a run that had no contract.
+pub fn render_run(RunReport { run, steps, changes, refusals }: &RunReport) -> String {
+    let mut page = MarkdownPage::default();
+    page.add(format!("## Run {}: {}", run.id, code(&run.command)));
+    page.list(
+        [
+            format!("Started: {}", time(run.started_at)),
+            format!("State: {}", words::run_ending(run)),
+            "It had no contract, so **nothing is verified**".into(),
+        ]
+        .into_iter(),
+    );
+    story(&mut page, steps);
+    page.add("### Changes");
+    page.add(if changes.is_empty() { "None.".into() } else { format!("{}.", words::tally(changes)) });
+    list_changes(&mut page, changes);
+    page.section(
+        "Refusals",
+        refusals.iter().map(|it| {
+            format!("{} {} by {}: {}", prose(&it.op), code(&it.path.path), code(&it.process), prose(&it.rule))
+        }),
+    );
+    page.0.join("\n\n") + "\n"
 }
 
 fn change(change: &Difference) -> String {

@@ -69,14 +69,22 @@ fn run_confined(Args { agent, no_attach, mut command, rules }: Args, global: &Gl
     let single_id = sandbox::enter_mount_namespace()? == MappedIds::Own;
     let name = agent.map(|agent| agent.to_string());
     let (own_dirs, own_files) = (state.dirs(), state.files);
-    let options = StartOptions { mode: Mode::Run, agent: name, allow_other: false, single_id, own_files, runtime_dir };
+    let options = StartOptions {
+        mode: Mode::Run,
+        agent: name,
+        command: Some(text::command_line(&command)),
+        allow_other: false,
+        single_id,
+        own_files,
+        runtime_dir,
+    };
     let (guard, serving) = serve::fork(&settings, options, |running, front| {
         let front = Arc::new(front);
-        let line = Arc::clone(&front);
-        serve::stop_after(running.stopper(), move || line.receive::<()>())?;
+        let (line, (tell, status)) = (Arc::clone(&front), crossbeam_channel::bounded(1));
+        serve::stop_after(running.stopper(), move || line.receive::<u8>().map(|status| tell.send(status)))?;
         serve::announce_questions(&running);
         running.wait();
-        front.send(&running.finish());
+        front.send(&running.finish(status.try_recv().ok()));
         // The front removes it too, but may have been killed.
         std::fs::remove_dir_all(&private).ok();
         Ok(())
@@ -87,7 +95,7 @@ fn run_confined(Args { agent, no_attach, mut command, rules }: Args, global: &Gl
     let (workspace, socket) = (settings.workspace.clone(), serving.socket.clone());
     let store = serving.banner.store_dir.as_deref().unwrap_or_default();
     let openings = Openings::new(&settings, store.as_ref(), &socket, &state.keys);
-    let sandbox = Sandbox { workspace, socket, user, openings, own_dirs, env: state.env, binds };
+    let sandbox = Sandbox { workspace, socket, user, openings, own_dirs, env: state.env, binds, past: None };
     let ending = Confined::prepare(&sandbox, &Invocation { command, cwd }).and_then(|confined| {
         let mut banner = GuardBanner::new(&settings, &serving, idle);
         banner.agent = agent.map(|agent| agent.to_string());
@@ -100,6 +108,9 @@ fn run_confined(Args { agent, no_attach, mut command, rules }: Args, global: &Gl
         note!("{}", if global.json { text::json(&banner) } else { banner.render(true) });
         confined.run(Some(guard.channel.as_fd()))
     });
+    if let Ok(CommandEnd::Exited(status)) = ending {
+        guard.channel.send(&status);
+    }
     guard.channel.hang_up();
     let mut summary: Option<Summary> = guard.channel.receive();
     guard.reap();

@@ -5,6 +5,7 @@ mod confined;
 mod doctor;
 mod insiders;
 mod mount;
+mod past;
 mod serve;
 mod summary;
 
@@ -49,6 +50,17 @@ pub enum RunCommand {
     ///
     /// It tries both run and mount on an empty temporary directory. The exit status is 1 if run does not work.
     Doctor,
+    /// Run a command on the workspace as it was
+    ///
+    /// The command is confined as under run, and finds the workspace at its usual path. Scratch, such as build output, is
+    /// as it is now. What the command writes there is thrown away. The exit status is as for run.
+    #[command(after_long_help = "Examples:\n  safe-workflow at s-7 -- npm test")]
+    At(past::AtArgs),
+    /// Find the first step after which a command fails
+    ///
+    /// It tries the command in the workspace's root, as `at` would, halving the steps each time.
+    #[command(after_long_help = "Examples:\n  safe-workflow bisect -- npm test")]
+    Bisect(past::BisectArgs),
 }
 
 pub fn run(command: RunCommand, global: &Global) -> Result<ExitCode> {
@@ -56,6 +68,8 @@ pub fn run(command: RunCommand, global: &Global) -> Result<ExitCode> {
         RunCommand::Run(args) => Ok(confined::run(args, global)),
         RunCommand::Mount(args) => mount::mount(&args, global),
         RunCommand::Unmount => mount::unmount(global),
+        RunCommand::At(args) => Ok(past::at(args, global)),
+        RunCommand::Bisect(args) => past::bisect(args, global),
         RunCommand::Doctor => doctor::run(global),
     }
 }

@@ -58,9 +58,10 @@ pub fn mount(args: &MountArgs, global: &Global) -> Result<ExitCode> {
     let options = StartOptions {
         mode: Mode::Mount,
         agent: None,
+        command: Some("mount".into()),
         allow_other,
         single_id: false,
-        own_files: Default::default(),
+        own_files: crate::agents::Agent::own_files(),
         runtime_dir,
     };
     let announce = |serving: &StartedGuard| {
@@ -77,12 +78,12 @@ pub fn mount(args: &MountArgs, global: &Global) -> Result<ExitCode> {
         serve::announce_questions(&running);
         announce(&StartedGuard::of(&running));
         running.wait();
-        show_unmounted(&settings.workspace, &typed, &running.finish(), &[], global);
+        show_unmounted(&settings.workspace, &typed, &running.finish(None), &[], global);
     } else {
         let (_, serving) = serve::fork(&settings, options, |running, _| {
             sandbox::silence(3)?;
             running.wait();
-            running.finish();
+            running.finish(None);
             Ok(())
         })?;
         announce(&serving);

@@ -89,11 +89,12 @@ fn changes(status: &StatusReply) -> Vec<String> {
     }
     let mut lines = vec![format!("{} since {since}", counted(total, "path"))];
     let (changes, git) = words::apart_from_git(&status.changes);
-    lines.extend(changes.iter().take(SHOWN_CHANGES).map(|change| {
-        let (letter, tone) = words::letter(change.status);
-        format!("{} {}", tone.paint(letter), words::changed_path(change))
+    let items = words::outline(&changes, SHOWN_CHANGES);
+    lines.extend(items.iter().map(|item| {
+        let (letter, tone) = words::letter(item.status);
+        format!("{} {}", tone.paint(letter), item.text)
     }));
-    let unlisted = changes.len().saturating_sub(SHOWN_CHANGES) + status.changes_omitted;
+    let unlisted = changes.len() - items.iter().map(|item| item.paths).sum::<usize>() + status.changes_omitted;
     lines.extend(words::remainder(changes.len(), unlisted, git));
     lines
 }

@@ -5,7 +5,6 @@
 //! from answering or leaving.
 
 mod keys;
-mod layout;
 mod model;
 mod page;
 mod sources;
@@ -18,17 +17,16 @@ use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender};
 use ratatui::DefaultTerminal;
-use ratatui::crossterm::event::{DisableBracketedPaste, EnableBracketedPaste};
-use ratatui::crossterm::execute;
 
 use self::keys::Action;
 use self::model::{Model, ScreenInput};
+pub use self::page::patch_line;
 use self::worker::WorkerJob;
 use super::output::note;
+use super::screen::Screen;
 use super::words::Tone;
 use super::{Global, log, questions};
 use crate::control::Client;
-use crate::control::protocol::{Hello, Mode, Subscribe};
 use crate::error::{Code, Context, Error, Result};
 use crate::text;
 
@@ -47,14 +45,8 @@ pub fn run(global: &Global) -> Result<ExitCode> {
         let hint = "`safe-workflow log --follow` and `safe-workflow pending` work without one, and take --json.";
         return Err(Error::new(Code::Usage, "watch needs a terminal", "Use the status action.").for_operator(hint));
     }
-    let mut answers = Client::connect(&workspace)?;
-    let guard = answers.send(&Hello {})?;
-    let mode = if guard.mode == Some(Mode::Run) { "run" } else { "mount" };
-    let agent = guard.agent.map(|agent| format!(" {agent}")).unwrap_or_default();
-    let mut model = Model::new(text::line(&format!("{mode}{agent}  {}", guard.workspace)).into_owned());
-    let mut subscription = Client::connect(&workspace)?;
-    subscription.send(&Subscribe { shows_questions: true, activity: true })?;
-    let requests = Client::connect(&workspace)?;
+    let subscription = sources::subscribe(&workspace).ok();
+    let mut model = Model::new(sources::title(&workspace)?);
     // A process that waits inside the mount would keep it busy.
     std::env::set_current_dir("/").ok();
 
@@ -62,12 +54,12 @@ pub fn run(global: &Global) -> Result<ExitCode> {
     let (to_worker, jobs) = crossbeam_channel::unbounded();
     // First, so that the other threads inherit its signal mask.
     sources::signals(to_screen.clone())?;
-    sources::guard(subscription, to_screen.clone(), to_worker.clone())?;
-    worker::start(requests, log::reader(&workspace), jobs, to_screen.clone())?;
+    sources::guard(subscription, workspace.clone(), to_screen.clone(), to_worker.clone())?;
+    worker::start(workspace.clone(), log::reader(&workspace), jobs, to_screen.clone())?;
 
     let mut screen = Screen::take()?;
     sources::keyboard(to_screen)?;
-    let ending = show(&mut screen.0, &mut model, &messages, &to_worker, &mut answers);
+    let ending = show(&mut screen.0, &mut model, &messages, &to_worker, &workspace);
     drop(screen);
     Ok(match ending? {
         WatchEnd::Quit => ExitCode::SUCCESS,
@@ -84,7 +76,7 @@ fn show(
     model: &mut Model,
     messages: &Receiver<ScreenInput>,
     worker: &Sender<WorkerJob>,
-    answers: &mut Client,
+    workspace: &std::path::Path,
 ) -> Result<WatchEnd> {
     loop {
         terminal.draw(|frame| view::draw(frame, model)).cannot(|| "draw on the terminal")?;
@@ -106,35 +98,14 @@ fn show(
                 Some(Action::Quit) => return Ok(WatchEnd::Quit),
                 Some(Action::Work(job)) => drop(worker.send(job)),
                 Some(Action::Answer(answer)) => {
-                    model.notice = Some(match answers.send(&answer) {
-                        Ok(reply) => (questions::outcome(&answer, &reply), Tone::Plain),
-                        Err(error) => (text::line(&error.message).into_owned(), Tone::Bad),
-                    });
+                    model.notice =
+                        Some(match Client::connect_or_open(workspace).and_then(|mut client| client.send(&answer)) {
+                            Ok(reply) => (questions::outcome(&answer, &reply), Tone::Plain),
+                            Err(error) => (text::line(&error.message).into_owned(), Tone::Bad),
+                        });
                     worker.send(WorkerJob::Refresh).ok();
                 }
             }
         }
-    }
-}
-
-/// The terminal in raw mode, on its alternate screen. It is given back on drop, and before a panic's message.
-struct Screen(DefaultTerminal);
-
-impl Screen {
-    fn take() -> Result<Self> {
-        let terminal = ratatui::try_init().inspect_err(|_| drop(ratatui::try_restore()));
-        let screen = Self(terminal.cannot(|| "set up the terminal")?);
-        // Pasted text must not be taken for answers.
-        execute!(std::io::stdout(), EnableBracketedPaste).ok();
-        Ok(screen)
-    }
-}
-
-impl Drop for Screen {
-    fn drop(&mut self) {
-        // These fail only if the terminal is gone.
-        execute!(std::io::stdout(), DisableBracketedPaste).ok();
-        self.0.show_cursor().ok();
-        ratatui::try_restore().ok();
     }
 }

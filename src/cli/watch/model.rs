@@ -31,6 +31,7 @@ pub enum News {
     Logged(Vec<LogLine>),
     State(Box<StatusReply>, CheckpointsReply),
     Page(Page),
+    Title(String),
     /// Escaped.
     Notice(String, Tone),
 }
@@ -113,6 +114,7 @@ impl Model {
                 }
                 (self.status, self.checkpoints, self.start) = (Some(*status), listed.checkpoints, listed.start);
             }
+            News::Title(title) => self.title = title,
             News::Page(page) => (self.page, self.notice) = (Some(page), None),
             News::Notice(words, tone) => self.notice = Some((words, tone)),
         }

@@ -117,7 +117,7 @@ fn change(change: &Difference) -> (String, Tone) {
     (format!("{letter} {}", words::changed_path(change)), tone)
 }
 
-fn patch_line(line: &str) -> (String, Tone) {
+pub fn patch_line(line: &str) -> (String, Tone) {
     let tone = match line.bytes().next() {
         Some(b'+') => Tone::Good,
         Some(b'-') => Tone::Bad,

@@ -1,5 +1,8 @@
 //! The threads that wait for the keyboard, for signals and for the guard. They end with the process.
 
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
 use crossbeam_channel::Sender;
 use nix::sys::signal::{SigSet, Signal};
 use ratatui::crossterm::event::{self, Event as Input, KeyEventKind};
@@ -8,8 +11,11 @@ use super::WatchEnd;
 use super::model::{News, ScreenInput};
 use super::worker::WorkerJob;
 use crate::control::Client;
-use crate::control::protocol::Event;
+use crate::control::protocol::{Event, Hello, Mode, Subscribe};
 use crate::error::{Context, Result};
+use crate::text;
+
+const LOOK_FOR_A_GUARD: Duration = Duration::from_millis(300);
 
 pub fn spawn(work: impl FnOnce() + Send + 'static) -> Result<()> {
     std::thread::Builder::new().spawn(work).map(drop).cannot(|| "start a thread")
@@ -41,8 +47,36 @@ pub fn keyboard(screen: Sender<ScreenInput>) -> Result<()> {
     })
 }
 
-pub fn guard(mut subscription: Client, screen: Sender<ScreenInput>, worker: Sender<WorkerJob>) -> Result<()> {
+pub fn subscribe(workspace: &Path) -> Result<Client> {
+    let mut client = Client::connect(workspace)?;
+    client.send(&Subscribe { shows_questions: true, activity: true }).map(|_| client)
+}
+
+/// Which guard this is. Escaped.
+pub fn title(workspace: &Path) -> Result<String> {
+    let guard = Client::connect_or_open(workspace)?.send(&Hello {})?;
+    let mode = guard.mode.map_or("no guard", |mode| if mode == Mode::Run { "run" } else { "mount" });
+    let agent = guard.agent.map(|agent| format!(" {agent}")).unwrap_or_default();
+    Ok(text::line(&format!("{mode}{agent}  {}", guard.workspace)).into_owned())
+}
+
+/// With no `subscription`, it waits for a guard to start.
+pub fn guard(
+    subscription: Option<Client>,
+    workspace: PathBuf,
+    screen: Sender<ScreenInput>,
+    worker: Sender<WorkerJob>,
+) -> Result<()> {
     spawn(move || {
+        let mut subscription = subscription.unwrap_or_else(|| {
+            loop {
+                std::thread::sleep(LOOK_FOR_A_GUARD);
+                if let Ok((client, title)) = subscribe(&workspace).and_then(|client| Ok((client, title(&workspace)?))) {
+                    screen.send(ScreenInput::News(News::Title(title))).ok();
+                    break client;
+                }
+            }
+        });
         while let Some(event) = subscription.next_event() {
             match event {
                 Event::Question { question, .. } => drop(screen.send(ScreenInput::News(News::Asked(question)))),

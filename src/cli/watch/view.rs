@@ -13,12 +13,12 @@ use ratatui::style::Stylize;
 use ratatui::text::Line;
 
 use super::keys::takes_a_pattern;
-use super::layout::{columns, indented, legend, section, toned, wrap};
 use super::model::Model;
 use super::page::{Page, Purpose};
 use crate::api::{Checkpoint, CheckpointKind, LogEvent};
 use crate::audit::LogLine;
 use crate::cli::log::describe;
+use crate::cli::screen::layout::{columns, indented, legend, section, toned, wrap};
 use crate::cli::words::{self, Tone};
 use crate::control::protocol::{Question, Topic};
 use crate::text::{self, counted};
@@ -184,7 +184,12 @@ fn task_lines(model: &Model) -> (String, String, Vec<Line<'static>>) {
         .collect();
     let total = status.changes.len() + status.changes_omitted;
     let (changes, git) = words::apart_from_git(&status.changes);
-    let paths = changes.into_iter().map(words::changed_path).chain(git).collect::<Vec<_>>().join(", ");
+    let paths = words::outline(&changes, usize::MAX)
+        .into_iter()
+        .map(|item| item.text)
+        .chain(git)
+        .collect::<Vec<_>>()
+        .join(", ");
     let changed = if total == 0 { "nothing".into() } else { format!("{}: {paths}", counted(total, "path")) };
     lines.push(row("changed", Tone::Quiet, changed));
 

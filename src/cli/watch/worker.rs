@@ -41,7 +41,7 @@ pub enum WorkerJob {
 }
 
 pub fn start(
-    mut client: Client,
+    workspace: std::path::PathBuf,
     mut log: LogReader,
     jobs: Receiver<WorkerJob>,
     screen: Sender<ScreenInput>,
@@ -52,6 +52,8 @@ pub fn start(
             let news = news.unwrap_or_else(|error| News::Notice(text::line(&error.message).into_owned(), Tone::Bad));
             screen.send(ScreenInput::News(news)).ok();
         };
+        // Anew each time, since a guard may have started.
+        let client = || Client::connect_or_open(&workspace);
         let (mut is_outdated, mut rested_at) = (true, Instant::now());
         loop {
             let records = new_records(&mut log);
@@ -60,14 +62,18 @@ pub fn start(
             }
             let started = Instant::now();
             if started >= rested_at + if is_outdated { Duration::ZERO } else { IDLE_REFRESH } {
-                tell(refresh(&mut client));
-                tell(client.send(&Pending {}).map(|pending| News::Held(pending.questions)));
+                tell(client().and_then(|mut client| refresh(&mut client)));
+                tell(
+                    client()
+                        .and_then(|mut client| client.send(&Pending {}))
+                        .map(|pending| News::Held(pending.questions)),
+                );
                 (is_outdated, rested_at) = (false, Instant::now() + started.elapsed() * 4);
             }
             match jobs.recv_timeout(TICK) {
                 Ok(job) => {
                     is_outdated = true;
-                    work(&mut client, job).transpose().map(tell);
+                    client().and_then(|mut client| work(&mut client, job)).transpose().map(tell);
                 }
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => return,

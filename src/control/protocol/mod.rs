@@ -74,6 +74,12 @@ ops! {
     "close" Close -> ContractReply,
     "diff" Diff -> DiffReply,
     "amend" Amend -> ContractReply,
+    "steps" Steps -> StepsReply,
+    "revert" Revert -> RestoreReply,
+    "bisect" Bisect -> BisectReply,
+    "runs" Runs -> RunsReply,
+    "blame" Blame -> BlameReply,
+    "lay-out" LayOut -> LayOutReply,
     "hello" Hello -> HelloReply,
     "checkpoints" Checkpoints -> CheckpointsReply,
     "versions" Versions -> VersionsReply,
@@ -101,8 +107,9 @@ ops! {
 impl Request {
     /// Whether serving it can take memory in proportion to all that has changed.
     pub fn reads_history(&self) -> bool {
-        use Request::{Close, Diff, Fsck, Gc, Report, Restore, Status};
+        use Request::*;
         matches!(self, Status(_) | Diff(_) | Restore(_) | Report(_) | Close(_) | Gc(_) | Fsck(_))
+            || matches!(self, Steps(_) | Revert(_) | Bisect(_) | Runs(_) | Blame(_) | LayOut(_))
     }
 }
 

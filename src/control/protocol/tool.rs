@@ -8,21 +8,26 @@ use schemars::transform::{RecursiveTransform, Transform};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer};
 
-use super::{Amend, Close, Diff, PathArgument, Request, Restore, Start, Status, TakeCheckpoint, Tool, Verify};
+use super::{
+    Amend, Bisect, Close, Diff, PathArgument, Request, Restore, Revert, Start, Status, Steps, TakeCheckpoint, Tool,
+    Verify,
+};
 
 const DESCRIPTION: &str = "\
 This workspace is guarded: every file change is recorded and can be undone, and some paths are refused with \
 \"Operation not permitted\". Use this tool for any task that changes files.
 1. Before the first change, call start with a title, a goal, the narrowest allowedPaths that will do, and checks: the \
 commands that prove the task is done, such as the project's tests.
-2. Do the work. Call checkpoint before a risky step, diff to review, and restore to go back.
+2. Do the work. Call checkpoint before a risky step, diff to review, and restore to go back. To take back one \
+mistake, find its step with steps or bisect, and revert it.
 3. Call verify with no command to run every check. Only runs made through verify count, and any later change to a \
 file makes a pass stale.
 4. Call close. It is refused until every check has a fresh pass. If the task cannot be finished, close with abandon \
 and say so.
 When something is refused, do not work around it: status tells the rule, and amend asks a person for more paths.";
 
-pub const ACTIONS: [&str; 8] = ["start", "status", "checkpoint", "restore", "verify", "close", "diff", "amend"];
+pub const ACTIONS: [&str; 11] =
+    ["start", "status", "checkpoint", "restore", "verify", "close", "diff", "amend", "steps", "revert", "bisect"];
 
 /// The names in the schema.
 pub static ARGUMENTS: LazyLock<Vec<String>> = LazyLock::new(|| {
@@ -68,13 +73,15 @@ pub struct Arguments {
     label: String,
     /// restore, diff: a checkpoint's id, or "start" for the beginning of the task (the default for diff).
     checkpoint_id: String,
-    /// restore, diff: only these files or directories.
+    /// revert: the steps to take out, such as "s-7". All that came after them stays.
+    ids: List,
+    /// restore, revert, diff, steps: only these files or directories.
     paths: List,
-    /// restore: only tell what would change.
+    /// restore, revert: only tell what would change.
     dry_run: bool,
-    /// verify: a shell command to run in the workspace. Leave it out to run every check.
+    /// verify: a shell command to run in the workspace. Leave it out to run every check. bisect: one that passed and now fails, to find the step that broke it.
     command: String,
-    /// verify: the time limit for each command, in milliseconds. The default is 120000.
+    /// verify, bisect: the time limit for each command, in milliseconds. The default is 120000.
     timeout_ms: Milliseconds,
     /// close: give the task up without passing its checks.
     abandon: bool,
@@ -89,9 +96,16 @@ impl Arguments {
     pub fn misplaced_limit(&self) -> Option<(&'static str, &'static str)> {
         let has = |list: &List| !list.0.is_empty();
         match self.action.trim() {
-            "start" | "verify" | "close" | "amend" if self.dry_run => Some(("dryRun", "Only restore has a dry run.")),
+            "start" | "verify" | "close" | "amend" if self.dry_run => {
+                Some(("dryRun", "Only restore and revert have a dry run."))
+            }
             "start" if has(&self.paths) && !has(&self.allowed_paths) => Some(("paths", "Use allowedPaths.")),
-            "restore" if has(&self.allowed_paths) && !has(&self.paths) => Some(("allowedPaths", "Use paths.")),
+            "restore" if has(&self.ids) && self.checkpoint_id.trim().is_empty() => {
+                Some(("ids", "Use checkpointId, or the action revert."))
+            }
+            "restore" | "revert" if has(&self.allowed_paths) && !has(&self.paths) => {
+                Some(("allowedPaths", "Use paths."))
+            }
             "verify" if has(&self.checks) && self.command.trim().is_empty() => {
                 Some(("checks", "Use command, or leave it out to run the contract's checks."))
             }
@@ -134,6 +148,11 @@ impl Arguments {
                 reason: given(self.reason),
                 rules: None,
             }),
+            "steps" => Request::Steps(Steps { run: None, paths }),
+            "revert" => Request::Revert(Revert { ids: self.ids.0, paths, dry_run: self.dry_run, ..Revert::default() }),
+            "bisect" => {
+                Request::Bisect(Bisect { run: None, command: self.command, timeout_ms: Some(self.timeout_ms.0) })
+            }
             _ => return None,
         })
     }

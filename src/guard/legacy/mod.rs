@@ -146,6 +146,7 @@ fn difference(root: &Root, path: &WsPath, copy: Option<(File, Stat)>) -> std::io
         _ => "device",
     };
     Ok(Some(Difference {
+        folded: None,
         path: path.into(),
         status,
         kind: kind.into(),

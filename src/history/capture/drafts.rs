@@ -40,7 +40,7 @@ pub struct Drafts {
 struct Draft {
     stamp: Stamp,
     body: Body,
-    /// Its path, if that held something at a checkpoint. Otherwise there is nothing to merge with, and a hash is enough.
+    /// Its path, if an edit from outside may have to be merged or told from the agent's lines. Otherwise a hash is enough.
     replaced: Option<WsPath>,
     touched: u64,
 }
@@ -64,7 +64,7 @@ impl Drafts {
             }
             Intent::Create { path } => ((!is_bulk).then(|| read(tree, path, &after)).flatten(), path),
             Intent::Link { to, .. } | Intent::Rename { to, .. } => {
-                (body.or_else(|| epoch.replaces(to).then(|| read(tree, to, &after))?), to)
+                (body.or_else(|| epoch.is_worth_merging(to).then(|| read(tree, to, &after))?), to)
             }
             Intent::Edit { path, edit: Edit::Attributes, .. } => (body, path),
             Intent::Edit { path, edit, data, .. } => {
@@ -78,7 +78,7 @@ impl Drafts {
                 (edited.or_else(|| may_read.then(|| read(tree, path, &after))?), path)
             }
         };
-        let replaced = replaced.flatten().or_else(|| epoch.replaces(path).then(|| path.clone()));
+        let replaced = replaced.flatten().or_else(|| epoch.is_worth_merging(path).then(|| path.clone()));
         if let Some(body) = body.filter(|_| after.size > 0) {
             self.clock += 1;
             let draft = Draft { stamp: after, body, replaced, touched: self.clock };

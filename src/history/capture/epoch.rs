@@ -6,11 +6,14 @@ use rustc_hash::FxHashMap;
 use safe_workflow_fs::WsPath;
 use xxhash_rust::xxh3::xxh3_64;
 
+use crate::history::journal::record::StepId;
 use crate::history::request::Intent;
 
 /// These keep a marker under 4 KiB, and a tool's result short.
 pub const MAX_ENTRIES: usize = 20;
 const MAX_ENTRY_BYTES: usize = 2048;
+/// A step that makes more paths than this unpacks or builds, and nobody will edit the rest.
+const HAND_MADE: usize = 64;
 
 #[derive(Default)]
 pub struct Epoch {
@@ -18,18 +21,28 @@ pub struct Epoch {
     seen: FxHashMap<u64, Presence>,
     listed: BTreeMap<WsPath, bool>,
     listed_bytes: usize,
+    /// The newest step, and how many paths were seen before it.
+    step: (StepId, usize),
 }
 
 #[derive(Clone, Copy)]
 struct Presence {
     before: bool,
     after: bool,
+    /// How many paths were seen before it.
+    order: usize,
 }
 
 impl Epoch {
+    pub fn set_step(&mut self, step: StepId) {
+        if self.step.0 != step {
+            self.step = (step, self.seen.len());
+        }
+    }
+
     /// Returns whether this is the first change of one of its paths.
     pub fn note(&mut self, intent: &Intent<'_>) -> bool {
-        let mut note = |path, before, after| self.note_path(path, Presence { before, after });
+        let mut note = |path, before, after| self.note_path(path, Presence { before, after, order: self.seen.len() });
         match *intent {
             Intent::Create { path } | Intent::Link { to: path, .. } => note(path, false, true),
             Intent::Remove { path, .. } => note(path, true, false),
@@ -54,9 +67,11 @@ impl Epoch {
         self.seen.len() > known
     }
 
-    /// Whether `path` has changed since the latest checkpoint, and held something then.
-    pub fn replaces(&self, path: &WsPath) -> bool {
-        self.seen.get(&xxh3_64(path.as_bytes())).is_some_and(|presence| presence.before)
+    /// Whether `path` has changed since the latest checkpoint, and is not one of many that the newest step has made.
+    pub fn is_worth_merging(&self, path: &WsPath) -> bool {
+        self.seen
+            .get(&xxh3_64(path.as_bytes()))
+            .is_some_and(|presence| presence.before || presence.order < self.step.1 + HAND_MADE)
     }
 
     /// The paths that are listed, and how many others changed.

@@ -32,14 +32,14 @@ use safe_workflow_fs::Stat;
 use safe_workflow_fuse::Edit;
 pub use save::SMALL_FILE;
 
-use super::journal::record::{CheckpointId, Marker, Record, RestoreNote, Seq};
+use super::journal::record::{CheckpointId, Marker, Record, RestoreNote, Seq, StepId};
 use super::journal::{Disk, Head, Journal, MARKER_BYTES, Packing, Reclaimer, View, room};
 use super::request::{Intent, RecordError, Recorded};
 use super::snapshot::{Followers, Snapshot};
 use super::tree::Tree;
 use crate::api::{AuditHead, CheckpointKind, Reclaimed};
+use crate::authors::Author;
 use crate::error::{Code, Error, Result};
-use crate::process::Author;
 
 /// An edit of more bytes than this is made outside the recorder's lock.
 const LONG_EDIT: u64 = 256 << 10;
@@ -64,7 +64,7 @@ pub struct Writer {
     is_closed: AtomicBool,
     /// The open contract's start, or 0.
     pinned: AtomicU64,
-    /// Nothing more can be reclaimed until there is another checkpoint.
+    /// Nothing more can be reclaimed until there is another checkpoint or step.
     is_exhausted: AtomicBool,
 }
 
@@ -117,7 +117,9 @@ impl Writer {
                 recorder.roll_back(&group);
                 return Ok(Some((group, acted, false)));
             }
+            let latest = recorder.latest_step();
             let is_news = recorder.commit(intents, &mut group);
+            (recorder.latest_step() > latest).then(|| self.is_exhausted.store(false, Relaxed));
             group.iter().filter_map(|captured| captured.record.as_ref()).for_each(tell);
             Ok(Some((group, acted, is_news)))
         });
@@ -195,6 +197,11 @@ impl Writer {
     ) -> Result<Marker> {
         self.is_exhausted.store(false, Relaxed);
         self.with_files_synced(|recorder| recorder.mark(kind, label, audit, note))
+    }
+
+    /// Call it in turn, after the run's marker and before its first change.
+    pub fn begin_run(&self, command: String, latest: StepId) -> Result<()> {
+        self.recorder.lock().begin_run(command, latest)
     }
 
     /// Call it in turn.

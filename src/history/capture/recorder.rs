@@ -9,12 +9,12 @@ use super::origins::Origins;
 use super::save::{Captured, Saver, Witness};
 use super::tracked::TrackedFiles;
 use crate::api::{AuditHead, CheckpointKind};
+use crate::authors::Author;
 use crate::error::Result;
-use crate::history::journal::record::{CheckpointId, Marker, Record, RestoreNote, Seq};
+use crate::history::journal::record::{CheckpointId, Marker, Record, RestoreNote, Seq, StepId};
 use crate::history::journal::{Journal, Touched};
 use crate::history::request::Intent;
 use crate::history::tree::Tree;
-use crate::process::Author;
 
 const MAX_LABEL_CHARS: usize = 200;
 
@@ -72,17 +72,23 @@ impl Recorder {
         if self.drafts.is_over_limit() {
             self.store_drafts(false);
         }
-        let Self { tree, journal, tracked, origins, .. } = self;
+        let Self { tree, journal, tracked, origins, epoch, .. } = self;
+        if let Some(turn) = intents.first().map(|first| origins.enter(author, first, journal.end().latest)) {
+            tracked.set_turn(turn);
+            epoch.set_step(turn.latest);
+        }
         let mut saver = Saver { tree, journal, tracked, origins, author, preparation };
         for (index, intent) in intents.iter().enumerate() {
             group.push(saver.capture(intent, index, intents.len())?);
         }
+        self.origins.finish(&mut self.journal)?;
         self.journal.flush()
     }
 
     /// The change was made. Returns whether one of its paths had not yet changed since the latest checkpoint.
     pub fn commit(&mut self, intents: &[Intent<'_>], group: &mut [Captured<'_>]) -> bool {
         self.journal.commit();
+        self.origins.commit();
         let mut is_news = false;
         for (intent, Captured { record, witness, partner, after, .. }) in intents.iter().zip(group) {
             is_news |= record.is_some() && self.epoch.note(intent);
@@ -91,7 +97,6 @@ impl Recorder {
                     self.tracked.forget(*file);
                 } else if let Some(stamp) = witness.stamp(&self.tree) {
                     after.get_or_insert(stamp);
-                    record.as_ref().inspect(|_| self.origins.note(stamp.file));
                     self.tracked.note(stamp, record.as_ref(), matches!(witness, Witness::Created(_)));
                 }
             }
@@ -139,6 +144,10 @@ impl Recorder {
         self.journal.take_touched()
     }
 
+    pub fn latest_step(&self) -> StepId {
+        self.origins.latest()
+    }
+
     pub fn has_unsettled(&self) -> bool {
         self.tracked.has_unsettled()
     }
@@ -170,10 +179,14 @@ impl Recorder {
         let marker = Marker { id, kind, label, at: Time::now(), audit, entries, entries_omitted, restore: note(id) };
         self.journal.write(Record::Marker(marker.clone()))?;
         (self.tracked, self.epoch) = Default::default();
-        if kind == CheckpointKind::Run {
-            self.origins = Origins::of_run(id);
-        }
+        self.origins.pass_marker();
         Ok(marker)
+    }
+
+    /// Follows a run's marker. `latest` is the newest step of the runs before.
+    pub fn begin_run(&mut self, command: String, latest: StepId) -> Result<()> {
+        self.origins = Origins::after(latest);
+        self.journal.write(Record::RunBegan { command, latest })
     }
 
     /// Ends a restore. If the marker cannot be written now, it is written as soon as anything can be.

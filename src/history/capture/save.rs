@@ -11,12 +11,12 @@ use safe_workflow_fuse::{Edit, is_open_for_writing};
 use super::ahead::Preparation;
 use super::origins::Origins;
 use super::tracked::TrackedFiles;
+use crate::authors::Author;
 use crate::error::{Context, Result};
 use crate::history::journal::record::{Change, Extent, Image, Record, Stamp, Storage, is_git_object};
 use crate::history::journal::{Coverage, Journal, Located, Saved, StagedBlob, allocated, read_padded};
 use crate::history::request::Intent;
 use crate::history::tree::{self, Found, Tree};
-use crate::process::Author;
 
 /// A file up to this size is saved whole at its first write, so it can be restored whatever else happens to it.
 pub const SMALL_FILE: u64 = 256 << 10;
@@ -136,7 +136,7 @@ impl Saver<'_> {
                 drop(self.journal.append(settled, Saved::Nothing, true)?)
             }
             Some(settled) => self.journal.write(settled)?,
-            None => {}
+            None => self.tracked.hand_over(stamp.file),
         }
         Ok(stamp)
     }
@@ -156,8 +156,10 @@ impl Saver<'_> {
             _ if stat.kind != Kind::File => None,
             Edit::Attributes => None,
             Edit::Write(range) if range.is_empty() => Some(0..0),
+            Edit::Write(range) if range.start >= stat.size && (stat.size > SMALL_FILE || coverage.is_renewed()) => {
+                Some(0..0)
+            }
             _ if stat.size <= SMALL_FILE => Some(0..stat.size),
-            Edit::Write(range) if range.start >= stat.size => Some(0..0),
             Edit::Write(range) => Some(range.start / BLOCK * BLOCK..range.end.min(stat.size).next_multiple_of(BLOCK)),
             Edit::Truncate(length) => Some(*length..stat.size),
         };
@@ -165,8 +167,7 @@ impl Saver<'_> {
         let unsaved = range.and_then(|range| coverage.needs(range, stat.size));
         let needs_attributes = coverage.needs_attributes();
         let is_covered = unsaved.is_none() && !needs_attributes && !(wrote && coverage.needs_size());
-        if self.origins.continues(stat.id, self.author) && is_alone && is_covered && self.tracked.can_continue(stat.id)
-        {
+        if is_alone && is_covered && self.tracked.can_continue(stat.id) {
             return Ok(None);
         }
 
@@ -214,6 +215,7 @@ impl Saver<'_> {
         let record = self.append(touch, Saved::Nothing, false)?;
         self.journal.flush()?;
         self.journal.commit();
+        self.origins.commit();
         let linked = StagedBlob::link(self.journal.disk(), reader, stat.size);
         self.tracked.note(Stat::of(reader).as_ref().map_or(before, Stamp::from), Some(&record), false);
         linked

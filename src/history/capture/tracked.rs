@@ -9,6 +9,7 @@ use std::time::Instant;
 use rustc_hash::FxHashMap;
 use safe_workflow_fs::FileId;
 
+use super::origins::Turn;
 use crate::error::Result;
 use crate::history::journal::record::{Record, Seq, Stamp};
 use crate::history::journal::{Coverage, Journal, Located, MAX_TRACKED, MAX_UNSETTLED};
@@ -20,12 +21,15 @@ pub struct TrackedFiles {
     files: FxHashMap<FileId, TrackedFile>,
     unsettled: Vec<FileId>,
     unsettled_since: Option<Instant>,
+    turn: Turn,
 }
 
 struct TrackedFile {
     /// As the guard last left it.
     stamp: Stamp,
     coverage: Coverage,
+    /// The one that `coverage` serves for.
+    turn: Turn,
     /// The record that `stamp` is the outcome of, until the journal has that.
     unsettled: Option<Seq>,
     /// A change is being made to it without the recorder's lock, so its stamp says nothing.
@@ -35,6 +39,17 @@ struct TrackedFile {
 impl TrackedFiles {
     pub fn coverage(&self, file: FileId) -> Option<&Coverage> {
         self.files.get(&file).map(|tracked| &tracked.coverage)
+    }
+
+    pub fn set_turn(&mut self, turn: Turn) {
+        self.turn = turn;
+    }
+
+    /// Has the file saved anew if it was last changed in another turn. So history knows it as each step found it.
+    pub fn hand_over(&mut self, file: FileId) {
+        if let Some(tracked) = self.files.get_mut(&file).filter(|tracked| tracked.turn != self.turn) {
+            (tracked.coverage, tracked.turn) = (tracked.coverage.renewed(), self.turn);
+        }
     }
 
     /// Whether a further change can count as a part of the file's latest record.
@@ -64,7 +79,8 @@ impl TrackedFiles {
     }
 
     fn note_outcome(&mut self, stamp: Stamp, seq: Option<Seq>) -> &mut TrackedFile {
-        let new = || TrackedFile { stamp, coverage: Coverage::default(), unsettled: None, is_in_flux: false };
+        let turn = self.turn;
+        let new = || TrackedFile { stamp, coverage: Coverage::default(), turn, unsettled: None, is_in_flux: false };
         let tracked = self.files.entry(stamp.file).or_insert_with(new);
         tracked.stamp = stamp;
         if seq.is_some_and(|seq| tracked.unsettled.replace(seq).is_none()) {

@@ -5,31 +5,35 @@ mod patch;
 use patch::Side;
 use safe_workflow_fs::{Kind, WsPath};
 
+use super::journal::record::{Seq, StepId};
 use super::journal::unless_damaged;
 use super::request::DiffRequest;
-use super::snapshot::{ObjectId, Pairs, Past, Snapshot, When};
-use crate::api::Difference;
+use super::snapshot::{self, ObjectId, Pairs, Past, Snapshot, Stretch, Stretches, When};
+use super::timeline::{Owner, Timeline};
+use crate::api::{ChangeKind, Difference};
 use crate::error::Result;
 
 /// A patch is made in memory, a file at a time.
 const MAX_COMPARED: u64 = 16 << 20;
 
 pub fn diff(snapshot: &Snapshot<'_>, request: &DiffRequest<'_>) -> Result<Vec<Difference>> {
-    let from = snapshot.view().marker(request.from)?.id;
-    let to = request.to.map(|id| snapshot.view().marker(id)).transpose()?.map(|marker| marker.id);
+    let from = snapshot.view().moment(request.from)?.seq;
+    if request.only_step {
+        return of_step(snapshot, from, request);
+    }
+    let to = request.to.map(|id| snapshot.view().moment(id)).transpose()?.map(|moment| moment.seq);
     let (older, newer) = to.map_or((from, None), |to| (from.min(to), Some(from.max(to))));
     let mut rewinder = snapshot.rewinder(request.is_scratch)?;
-    newer.map(|newer| rewinder.go_to(newer)).transpose()?;
+    newer.map(|newer| rewinder.go_before(newer)).transpose()?;
     rewinder.past().keep_as_newer();
-    if newer != Some(older) {
-        rewinder.go_to(older)?;
-    }
+    rewinder.go_before(older)?;
 
     let past = &mut rewinder.into_past();
     let (mut pairs, mut changes) = (Pairs::new(past)?, Vec::new());
-    let is_chosen = |path: &WsPath| request.paths.is_empty() || request.paths.iter().any(|top| path.starts_with(top));
     while let Some(pair) = pairs.next(past)? {
-        if pair.is_foreign() || !is_chosen(&pair.path) {
+        if pair.is_foreign()
+            || !pair.new.or(pair.old).is_some_and(|id| (request.is_chosen)(&pair.path, past.is_dir(id)))
+        {
             continue;
         }
         let is_lost = |past: &Past<'_>| to.is_none() && pair.new.is_some_and(|id| past.has_lost_content(id));
@@ -44,21 +48,60 @@ pub fn diff(snapshot: &Snapshot<'_>, request: &DiffRequest<'_>) -> Result<Vec<Di
             sides.reverse();
         }
         let Some(mut change) = pair.difference(past, sides[0].1, sides[1].1) else { continue };
-        if let Some(on_patch) = request.on_patch {
-            match load(past, request, &pair.path, sides)? {
-                Err(why) => change.withheld = Some(why.to_owned()),
-                Ok([None, None]) => {}
-                Ok(_) if is_lost(past) => change.withheld = Some("changed while it was read".to_owned()),
-                Ok([before, after]) => {
-                    let file = patch::file(&pair.path, before.as_ref(), after.as_ref(), request.binary);
-                    (change.insertions, change.deletions) = file.lines.unzip();
-                    on_patch(file.text);
-                }
-            }
+        if request.on_patch.is_some() {
+            let side = |(when, id): (When, Option<ObjectId>)| {
+                id.map(|id| past.state(when, id).map(|state| snapshot::Side { id, state: state.into_owned() }))
+                    .transpose()
+            };
+            let sides = [side(sides[0])?, side(sides[1])?];
+            add_patch(past, request, (&pair.path, &mut change), sides, &is_lost)?;
         }
         changes.push(change);
     }
     Ok(changes)
+}
+
+/// A directory that it moved is one change, not one for each file.
+fn of_step(snapshot: &Snapshot<'_>, start: Seq, request: &DiffRequest<'_>) -> Result<Vec<Difference>> {
+    let (timeline, step) = (Timeline::read(snapshot.view(), None)?, StepId::parse(request.from).map(Owner::Step));
+    let mut rewinder = snapshot.rewinder(request.is_scratch)?.noting_outside();
+    let mut stretches = Stretches::find(&mut rewinder, start, &|seq| timeline.owner(seq) == step)?.all;
+    stretches.sort_by(|a, b| a.path.cmp(&b.path));
+    let (past, mut changes) = (&mut rewinder.into_past(), Vec::new());
+    for Stretch { path, before, mut after, .. } in stretches {
+        let (status, kind) = match (&before, &after) {
+            (Some(before), None) => (ChangeKind::Deleted, before.state.kind),
+            (None, Some(after)) => (ChangeKind::Added, after.state.kind),
+            (_, after) => (ChangeKind::Modified, after.as_ref().map_or(Kind::File, |it| it.state.kind)),
+        };
+        if (request.is_chosen)(&path, kind == Kind::Directory) {
+            let mut change = Difference::new((&path).into(), status, kind.name());
+            after.iter_mut().filter(|after| !after.state.is_certain()).for_each(|after| after.state.doubt());
+            add_patch(past, request, (&path, &mut change), [before, after], &|_| false)?;
+            changes.push(change);
+        }
+    }
+    Ok(changes)
+}
+
+fn add_patch(
+    past: &mut Past<'_>,
+    request: &DiffRequest<'_>,
+    (path, change): (&WsPath, &mut Difference),
+    sides: [Option<snapshot::Side>; 2],
+    is_lost: &dyn Fn(&Past<'_>) -> bool,
+) -> Result<()> {
+    match load(past, request, path, sides)? {
+        Err(why) => change.withheld = Some(why.to_owned()),
+        Ok([None, None]) => {}
+        Ok(_) if is_lost(past) => change.withheld = Some("changed while it was read".to_owned()),
+        Ok([before, after]) => {
+            let file = patch::file(path, before.as_ref(), after.as_ref(), request.binary);
+            (change.insertions, change.deletions) = file.lines.unzip();
+            request.on_patch.into_iter().zip([file.text]).for_each(|(on_patch, text)| on_patch(text));
+        }
+    }
+    Ok(())
 }
 
 /// The two sides as git sees them, which is only files and symlinks; or why they are left out.
@@ -66,12 +109,12 @@ fn load(
     past: &mut Past<'_>,
     request: &DiffRequest<'_>,
     path: &WsPath,
-    sides: [(When, Option<ObjectId>); 2],
+    sides: [Option<snapshot::Side>; 2],
 ) -> Result<Result<[Option<Side>; 2], &'static str>> {
     let mut loaded = [None, None];
-    for (slot, (when, id)) in loaded.iter_mut().zip(sides) {
-        let Some(id) = id.filter(|id| matches!(past.kind(*id), Kind::File | Kind::Symlink)) else { continue };
-        let state = past.state(when, id)?.into_owned();
+    for (slot, side) in loaded.iter_mut().zip(sides) {
+        let side = side.filter(|side| matches!(side.state.kind, Kind::File | Kind::Symlink));
+        let Some(snapshot::Side { id, state }) = side else { continue };
         if !(request.may_read)(path) || past.real_path(id).is_some_and(|name| !(request.may_read)(name)) {
             return Ok(Err("forbidden"));
         } else if path.components().any(|name| name == ".git") {

@@ -13,6 +13,8 @@ pub struct Coverage {
     /// It was made after the checkpoint, so there is nothing to save.
     born: bool,
     attributes: bool,
+    /// An earlier step since the checkpoint has made it, or saved what undoing it needs.
+    is_renewed: bool,
     /// From its first write on: the size before it, and the bytes saved. Bytes past that size never need saving.
     content: Option<(u64, Ranges)>,
 }
@@ -20,6 +22,16 @@ pub struct Coverage {
 impl Coverage {
     pub fn born() -> Self {
         Self { born: true, ..Self::default() }
+    }
+
+    /// What the next step begins with.
+    pub fn renewed(&self) -> Self {
+        let is_saved = self.content.as_ref().is_some_and(|(size, saved)| saved.missing(0..*size).is_none());
+        Self { is_renewed: self.is_renewed || self.born || is_saved, ..Self::default() }
+    }
+
+    pub fn is_renewed(&self) -> bool {
+        self.is_renewed
     }
 
     pub fn is_born(&self) -> bool {

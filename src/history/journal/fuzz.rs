@@ -65,7 +65,7 @@ fn record_a_history(ws: &Path) {
     let path = |text: &str| WsPath::new(text).unwrap();
     let change = |intent: Intent<'_>, act: &dyn Fn() -> std::io::Result<()>| {
         history
-            .record(&crate::process::Author::of(0), &[intent], &mut Default::default(), &mut || {
+            .record(&crate::authors::Author::restore(), &[intent], &mut Default::default(), &mut || {
                 act().or(Err(Errno::IO))
             })
             .unwrap();
@@ -128,7 +128,8 @@ fn exercise(ws: &Path) -> Result<()> {
     let request = DiffRequest {
         from: "cp-1",
         to: None,
-        paths: &[],
+        only_step: false,
+        is_chosen: &|_, _| true,
         on_patch: Some(&|patch| assert!(!patch.windows(6).any(|word| word == b"canary"))),
         binary: Some(40),
         is_secret: &|_, _| false,

@@ -12,6 +12,7 @@ mod fsck;
 #[cfg(test)]
 mod fuzz;
 mod holes;
+mod moment;
 mod packer;
 mod packing;
 mod packs;
@@ -39,6 +40,7 @@ pub use extents::{ExtentReader, Source};
 use frame::Frame;
 pub use fsck::check;
 pub use holes::{CHUNK, data_in, read_padded};
+pub use moment::Moment;
 pub use packer::unless_damaged;
 pub use packing::Packing;
 pub use power::Outage;

@@ -1,6 +1,6 @@
 //! Making room: merging checkpoints, and dropping old runs.
 //!
-//! Merging removes a marker, and with it the need for each later pre-image of bytes that were already saved before it.
+//! Merging removes a marker or a step's start, and with it the need for each later pre-image of bytes that were already saved before it.
 //! Segments are rewritten one at a time, oldest first, so the store is valid at every instant. Each run begins a
 //! segment, so dropping runs only deletes files, and works on a full disk.
 //!
@@ -66,7 +66,7 @@ impl<'a> Reclaimer<'a> {
         self.reclaim(goal, true).map(|reclaimed| (reclaimed.clone(), reclaimed.store_bytes <= goal))
     }
 
-    /// Merges the automatic checkpoints of earlier runs. With `all`, only the protected and the named ones of the
+    /// Merges the steps and automatic checkpoints of earlier runs. With `all`, only the protected and the named ones of the
     /// latest two runs remain, and on a disk that is short of room, what was kept for `redo` goes. The rest is packed.
     pub fn collect_garbage(&mut self, all: bool) -> Result<Reclaimed> {
         let (disk, before) = (self.disk, self.disk.usage.measure(self.disk)?);
@@ -110,12 +110,14 @@ impl<'a> Reclaimer<'a> {
             matches!(marker.kind, CheckpointKind::Auto | CheckpointKind::BeforeRestore | CheckpointKind::AfterRestore)
                 && (all || Some(marker.id) < this_run)
         };
-        let merged_checkpoints = self.merge(goal, &|marker| may_go(marker) && is_automatic(marker))?;
+        let steps_from = this_run.filter(|_| !all).unwrap_or(CheckpointId(u64::MAX));
+        let merged_checkpoints = self.merge(goal, &|marker| may_go(marker) && is_automatic(marker), steps_from)?;
         let mut dropped_checkpoints = 0;
         if all {
             dropped_checkpoints += self.drop_runs(goal, protected.all().min())?;
             // Older runs that lie after a protected checkpoint cannot be cut off, but they can be merged into it.
-            dropped_checkpoints += self.merge(goal, &|marker| may_go(marker) && Some(marker.id) < previous_run)?;
+            dropped_checkpoints +=
+                self.merge(goal, &|marker| may_go(marker) && Some(marker.id) < previous_run, steps_from)?;
         }
         let store_bytes = self.disk.usage.measure(self.disk)?;
         Ok(Reclaimed {
@@ -181,32 +183,41 @@ impl<'a> Reclaimer<'a> {
         Ok(dropped)
     }
 
-    /// Returns how many markers went. A full disk ends it early.
-    fn merge(&mut self, goal: u64, may_go: &dyn Fn(&Marker) -> bool) -> Result<usize> {
-        let mut merged = 0;
-        unless_full(self.merge_counting(goal, may_go, &mut merged))?;
-        if merged > 0 {
-            self.sweep(false)?;
+    /// Returns how many markers went. The steps after the checkpoint `steps_from` stay. A full disk ends it early.
+    fn merge(&mut self, goal: u64, may_go: &dyn Fn(&Marker) -> bool, steps_from: CheckpointId) -> Result<usize> {
+        let may_go = |record: &Record| match record {
+            Record::Step(step) => step.after < steps_from,
+            record => record.marker().is_some_and(may_go),
+        };
+        if self.bytes()? <= goal
+            || !self.view().backward().any(|it| it.is_err() || it.is_ok_and(|it| may_go(&it.record)))
+        {
+            return Ok(0);
         }
-        Ok(merged)
+        let mut merged = 0;
+        unless_full(self.merge_counting(goal, &may_go, &mut merged))?;
+        self.sweep(false).map(|()| merged)
     }
 
-    fn merge_counting(&mut self, goal: u64, may_go: &dyn Fn(&Marker) -> bool, merged: &mut usize) -> Result<()> {
-        if self.bytes()? <= goal || self.view().find_marker(may_go)?.is_none() {
-            return Ok(());
-        }
+    fn merge_counting(&mut self, goal: u64, may_go: &dyn Fn(&Record) -> bool, merged: &mut usize) -> Result<()> {
         // Only sealed segments are rewritten, and what is dropped must not be all that was durable.
         self.end = (self.seal)()?;
         // What the packs will give up in the sweep that follows.
-        let (mut span, mut unswept) = (Span::default(), 0);
+        let (mut span, mut unswept, mut has_steps) = (Span::default(), 0, false);
         let segments = self.view().segments();
         for id in segments.take_while(|id| *id < self.end.segment) {
             let mut frames = self.view().read(id)?;
             let (count, mut size, mut unused) = (frames.len(), self.bytes()?.saturating_sub(unswept), Vec::new());
-            let mut is_done = false;
+            let (mut is_done, markers) = (false, frames.iter().filter_map(marker_of).count());
             frames.retain_mut(|frame| match &mut frame.entry.record {
-                Record::Marker(marker) if size <= goal || !may_go(marker) => {
+                record @ (Record::Marker(_) | Record::Step(_)) if size <= goal || !may_go(record) => {
                     (span, is_done) = (Span::default(), size <= goal);
+                    has_steps |= record.marker().is_none();
+                    true
+                }
+                // Steps can overlap, and each needs the files as it found them.
+                Record::Origin { .. } if has_steps => {
+                    span = Span::default();
                     true
                 }
                 record => {
@@ -214,12 +225,12 @@ impl<'a> Reclaimer<'a> {
                         size = size.saturating_sub(self.packed_cost(frame.entry.seq, &extent).unwrap_or(extent.length));
                         unused.push((frame.entry.seq, extent));
                     }
-                    record.marker().is_none()
+                    !matches!(record, Record::Marker(_) | Record::Step(_))
                 }
             });
             if frames.len() < count || !unused.is_empty() {
                 rewrite::stage(self.disk, id, &frames)?.replace(self.disk.retention.write())?;
-                *merged += count - frames.len();
+                *merged += markers - frames.iter().filter_map(marker_of).count();
                 for (seq, _) in unused.iter().filter(|(_, extent)| extent.storage.is_blob()) {
                     blobs::remove_with_notes(self.disk, *seq);
                 }

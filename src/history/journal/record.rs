@@ -7,7 +7,6 @@ use safe_workflow_fs::{FileId, Kind, Stat, Time, WsPath};
 use serde::{Deserialize, Serialize};
 
 use crate::api::{AuditHead, ChangedPath, Checkpoint, CheckpointKind};
-use crate::process::Author;
 
 /// A record's place in the journal. It never changes, also when records before it are dropped.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -27,12 +26,43 @@ impl CheckpointId {
     pub fn parse(id: &str) -> Option<Self> {
         id.trim().strip_prefix("cp-")?.parse().ok().map(Self)
     }
+
+    /// A run has the number of the checkpoint with which it began.
+    pub fn of_run(id: &str) -> Option<Self> {
+        id.trim().strip_prefix("r-")?.parse().ok().map(Self)
+    }
+
+    pub fn as_run(self) -> String {
+        format!("r-{}", self.0)
+    }
 }
 
 impl std::fmt::Display for CheckpointId {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "cp-{}", self.0)
     }
+}
+
+/// A step's id, which people see as `s-7`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct StepId(pub u64);
+
+impl StepId {
+    pub fn parse(id: &str) -> Option<Self> {
+        id.trim().strip_prefix("s-")?.parse().ok().map(Self)
+    }
+}
+
+impl std::fmt::Display for StepId {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "s-{}", self.0)
+    }
+}
+
+/// To the millisecond.
+pub fn timestamp(time: Time) -> jiff::Timestamp {
+    let milliseconds = time.secs.saturating_mul(1000).saturating_add((time.nanos / 1_000_000).into());
+    jiff::Timestamp::from_millisecond(milliseconds).unwrap_or_default()
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -84,12 +114,43 @@ pub enum Record {
         path: WsPath,
         saved: Extent,
     },
-    /// Who makes the changes from here to the next such record. `run` is the checkpoint at which their run began, or
-    /// `None` for a restore with no guard running. What has no record was done from outside.
+    /// Who makes the changes from here to the next such record. A restore is no step. What has no record was done from
+    /// outside.
     Origin {
-        run: Option<CheckpointId>,
-        author: Author,
+        step: Option<StepId>,
+        pid: u32,
+        name: String,
     },
+    /// Comes just before a step's first change. From here on, each file is saved anew.
+    Step(StepStart),
+    /// The step's process has become another program.
+    StepRenamed {
+        id: StepId,
+        command: String,
+    },
+    /// Follows the marker of a run.
+    RunBegan {
+        command: String,
+        latest: StepId,
+    },
+    /// `status` is that of the run's command, if it had one and that ended by itself.
+    RunEnded {
+        at: Time,
+        status: Option<u8>,
+    },
+    /// The restore that is under way has taken these steps out.
+    Reverted(Vec<StepId>),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StepStart {
+    pub id: StepId,
+    /// The latest checkpoint.
+    pub after: CheckpointId,
+    pub command: String,
+    /// When its command began, and its first change.
+    pub started: Time,
+    pub at: Time,
 }
 
 /// Names one content of one file. Unlike a [`Stamp`], it outlasts a rename or a change of mode.
@@ -166,11 +227,10 @@ pub enum RestoreNote {
 impl Marker {
     pub fn checkpoint(&self) -> Checkpoint {
         let entry = |(path, exists): &(WsPath, bool)| ChangedPath { path: path.into(), exists: *exists };
-        let milliseconds = self.at.secs.saturating_mul(1000).saturating_add((self.at.nanos / 1_000_000).into());
         Checkpoint {
             id: self.id.to_string(),
             label: self.label.clone(),
-            created_at: jiff::Timestamp::from_millisecond(milliseconds).unwrap_or_default(),
+            created_at: timestamp(self.at),
             kind: self.kind,
             entries: self.entries.iter().map(entry).collect(),
             entries_omitted: self.entries_omitted as usize,
@@ -225,6 +285,16 @@ impl Change {
     /// Both names of a rename, or the one of another change.
     pub fn paths(&self) -> impl Iterator<Item = &WsPath> {
         std::iter::once(self.path()).chain(if let Self::Rename { to, .. } = self { Some(to) } else { None })
+    }
+
+    /// Whether `path`, which is one of its own, holds something before it and after it.
+    pub fn presence(&self, path: &WsPath) -> (bool, bool) {
+        match self {
+            Self::Create { .. } | Self::Link { .. } => (false, true),
+            Self::Remove { .. } => (true, false),
+            Self::Rename { from, exchanged: None, .. } => (path == from, path != from),
+            Self::Rename { .. } | Self::Edit { .. } => (true, true),
+        }
     }
 
     pub fn before(&self) -> Option<&Stamp> {

@@ -101,16 +101,27 @@ impl<'a> View<'a> {
         self.markers().find(|marker| marker.as_ref().map_or(true, &wanted)).transpose()
     }
 
-    /// The marker for an id as someone typed it.
-    pub fn marker(&self, typed: &str) -> Result<Marker> {
-        let unknown = || unknown_checkpoint(typed);
-        let id = CheckpointId::parse(typed).filter(|id| *id <= self.end.latest).ok_or_else(unknown)?;
-        self.find_marker(|marker| marker.id <= id)?.filter(|marker| marker.id == id).ok_or_else(unknown)
+    /// Every record, oldest first.
+    pub fn forward(&self) -> impl Iterator<Item = Result<Located>> {
+        self.segments().flat_map(|segment| {
+            let (frames, error) = self.read(segment).map_or_else(|error| (Vec::new(), Some(error)), |all| (all, None));
+            frames.into_iter().map(move |frame| Ok(Located::new(segment, frame))).chain(error.map(Err))
+        })
     }
 }
 
 pub fn unknown_checkpoint(id: &str) -> Error {
     let id: String = id.chars().take(80).collect();
+    if id.starts_with("s-") || id.starts_with("r-") {
+        let (what, list) = if id.starts_with('s') { ("step", "steps") } else { ("run", "runs") };
+        let fix = format!("`safe-workflow {list}` lists them. Old ones go when the store is full, and at `gc`.");
+        return Error::new(
+            Code::UnknownCheckpoint,
+            format!("there is no {what} {id:?}"),
+            "Use an id that `steps` gave.",
+        )
+        .for_operator(fix);
+    }
     let hint = "Use an id that `checkpoint` or `status` gave, or `start`.";
     Error::new(Code::UnknownCheckpoint, format!("there is no checkpoint {id:?}"), hint)
         .for_operator("`safe-workflow checkpoints` lists them. Old ones go when the store is full, and at `gc`.")

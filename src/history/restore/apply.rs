@@ -15,6 +15,7 @@ use safe_workflow_fuse::{Edit, Exclusion};
 use super::plan::Operation;
 use super::room::Room;
 use super::watch::Watch;
+use crate::authors::Author;
 use crate::error::{Code, Context, Error, Result};
 use crate::history::capture::{Preparation, Writer};
 use crate::history::journal::record::ContentId;
@@ -22,7 +23,6 @@ use crate::history::journal::{Disk, ExtentReader, View, data_in, read_padded};
 use crate::history::request::{Intent, IsScratch, RecordError};
 use crate::history::snapshot::{State, chunks};
 use crate::history::tree::{self, Found, READ, Tree, WRITE};
-use crate::process::Author;
 
 type Outcome = rustix::io::Result<()>;
 
@@ -51,7 +51,7 @@ impl<'a> Applier<'a> {
             room,
             unfinished: None,
             watch: Watch::default(),
-            author: Author { pid: 0, step: 0, name: "restore".into() },
+            author: Author::restore(),
         }
     }
 

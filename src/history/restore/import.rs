@@ -40,7 +40,7 @@ pub fn import(
             (Some(_), false) => ChangeKind::Deleted,
         };
         let (kind, insertions, deletions, withheld) = (Kind::File.name().into(), None, None, None);
-        changes.push(Difference { path: path.into(), status, kind, insertions, deletions, withheld });
+        changes.push(Difference { path: path.into(), status, kind, insertions, deletions, withheld, folded: None });
         applier.remove_tree(path)?;
         source.map_or(Ok(()), |(file, mode)| applier.copy_in(path, &file, mode))
     });

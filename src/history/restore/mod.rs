@@ -13,6 +13,7 @@ mod lines;
 mod merge;
 mod orphans;
 mod plan;
+mod revert;
 mod room;
 mod scope;
 mod target;
@@ -27,7 +28,7 @@ use safe_workflow_fuse::Exclusion;
 use scope::{DAMAGED, Fate, OBSTACLES, Scope};
 
 use super::capture::{MAX_ENTRIES, Writer};
-use super::journal::record::{CheckpointId, Marker, RestoreNote};
+use super::journal::record::{CheckpointId, Record, RestoreNote};
 use super::request::{IsScratch, RestoreRequest, Target};
 use crate::api::*;
 use crate::error::{Code, Error, Result};
@@ -70,16 +71,16 @@ pub fn restore(
     if !request.dry_run {
         writer.release_reserve();
     }
-    let (view, target, operations, planned_for, mut restored) = loop {
+    let (view, (target, steps), operations, planned_for, mut restored) = loop {
         writer.store_drafts(true);
         let (snapshot, settled) = writer.snapshot();
         settled?;
         let mut rewinder = snapshot.rewinder(request.is_scratch)?.noting_outside();
-        let (marker, scope) = target::rewind_to(snapshot.view(), &mut rewinder, request)?;
+        let target::Course { moment, scope, steps } = target::rewind_to(snapshot.view(), &mut rewinder, request)?;
         let past = &mut rewinder.into_past();
         let planned_for = scope.now_at.keys().filter_map(|id| Some(past.real_stamp(*id)?.content_id())).collect();
         let operations = plan::operations(&scope, past, snapshot.view().end().next_seq)?;
-        let restored = outcome(&marker, &scope);
+        let restored = outcome(moment.shown.clone(), &scope);
         if request.dry_run {
             return Ok(restored);
         }
@@ -90,24 +91,37 @@ pub fn restore(
         let paths = || changed.clone().map(|(pair, _)| &pair.path).chain(operations.iter().flat_map(|it| it.paths()));
         exclusion.extend(paths().cloned());
         if !snapshot.is_outdated_at(paths()) {
-            break (snapshot.into_view(), marker.id, operations, planned_for, restored);
+            break (snapshot.into_view(), (moment, steps), operations, planned_for, restored);
         }
         plans += 1;
         exclusion.extend((plans >= MAX_PLANS).then(WsPath::root));
     };
 
     let version = if let Target::Version(id) = request.target { Some(id) } else { None };
-    let label = format!("before restore to {}", version.map_or_else(|| target.to_string(), str::to_owned));
+    let label = match request.target {
+        Target::Without([], _) => "before dropping hunks".into(),
+        Target::Without(ids, _) => format!("before revert of {}", ids.join(" ")),
+        _ => format!("before restore to {}", version.unwrap_or(&target.shown.id)),
+    };
+    let checkpoint =
+        Some(target.latest).filter(|_| target.is_checkpoint && !matches!(request.target, Target::Without(..)));
+    let steps = Some(steps).filter(|steps| !steps.is_empty() && request.paths.is_empty());
     let audit = &request.audit_head;
     // An `undo` or `redo` with nothing to do is still recorded, so that the next one goes further.
-    if operations.is_empty() && resumed.is_none() && !matches!(request.target, Target::Undo | Target::Redo) {
+    if operations.is_empty()
+        && resumed.is_none()
+        && steps.is_none()
+        && !matches!(request.target, Target::Undo | Target::Redo)
+    {
         let here = writer.mark(CheckpointKind::BeforeRestore, &label, audit, |_| None)?;
         return unless_incomplete(request, Restored { undo_checkpoint_id: Some(here.id.to_string()), ..restored });
     }
-    let origin = |here| resumed.unwrap_or((here, request.target == Target::Redo));
+    let origin = |here| resumed.unwrap_or((here, matches!(request.target, Target::Redo)));
     let began = writer.mark(CheckpointKind::BeforeRestore, &label, audit, |here| {
         let (undo_point, redo) = origin(here);
-        version.is_none().then(|| RestoreNote::Began { target, paths: request.paths.to_vec(), undo_point, redo })
+        // What leads to no checkpoint cannot be finished after a crash, and is taken back.
+        let (target, paths) = checkpoint.map_or((here, Vec::new()), |target| (target, request.paths.to_vec()));
+        version.is_none().then_some(RestoreNote::Began { target, paths, undo_point, redo })
     })?;
     let (undo_point, redo) = origin(began.id);
 
@@ -122,7 +136,8 @@ pub fn restore(
     // With its marker on the disk, a restore that a power failure cuts short is finished at the next start.
     let applied = writer.sync().and_then(|()| operations.iter().enumerate().try_for_each(apply));
     (request.progress)(operations.len(), operations.len());
-    let same_as = (applied.is_ok() && request.paths.is_empty() && version.is_none()).then_some(target);
+    let applied = applied.and_then(|()| steps.map_or(Ok(()), |steps| writer.note(Record::Reverted(steps))));
+    let same_as = checkpoint.filter(|_| applied.is_ok() && request.paths.is_empty() && version.is_none());
     end(writer, applied, RestoreNote::Ended { undo_point, same_as, redo }, audit)?;
     for path in applier.left_alone().iter().map(text::JsonPath::from) {
         restored.changes.retain(|change| change.path != path);
@@ -153,9 +168,9 @@ fn end(writer: &Writer, applied: Result<()>, note: RestoreNote, audit: &AuditHea
     applied.map_err(|error| Error::new(error.code, error.message, hint)).and(marked)
 }
 
-fn outcome(marker: &Marker, scope: &Scope) -> Restored {
+fn outcome(checkpoint: Checkpoint, scope: &Scope) -> Restored {
     Restored {
-        checkpoint: with_entries(marker.checkpoint(), &scope.changes),
+        checkpoint: with_entries(checkpoint, &scope.changes),
         undo_checkpoint_id: None,
         changes: scope.changes.clone(),
         conflicts: scope.conflicts.clone(),

@@ -4,25 +4,39 @@ use super::scope::Scope;
 use crate::api::CheckpointKind::{Auto, Prompt, Run};
 use crate::api::OnConflict;
 use crate::error::{Code, Error, Result};
-use crate::history::journal::View;
-use crate::history::journal::record::{CheckpointId, Marker, Record, RestoreNote, Seq};
+use crate::history::Timeline;
+use crate::history::journal::record::{CheckpointId, Marker, Record, RestoreNote, Seq, StepId};
+use crate::history::journal::{Moment, View};
 use crate::history::request::{RestoreRequest, Target};
 use crate::history::snapshot::Rewinder;
 
-/// Rewinds to the request's target, and says what restoring it takes.
-pub fn rewind_to(
-    view: &View<'_>,
-    rewinder: &mut Rewinder<'_>,
-    request: &RestoreRequest<'_>,
-) -> Result<(Marker, Scope)> {
-    let id = match request.target {
-        Target::Undo => return rewind_for_undo(view, rewinder, request),
-        Target::Version(id) => return rewind_to_version(view, rewinder, id),
-        Target::Redo => redo_point(view)?,
-        Target::Checkpoint(id) => view.marker(id)?.id,
+/// Where a restore leads, and what that takes.
+pub struct Course {
+    /// For steps that are taken out, the start of the first.
+    pub moment: Moment,
+    pub scope: Scope,
+    /// The steps that it takes back, unless its checkpoint says so.
+    pub steps: Vec<StepId>,
+}
+
+/// Rewinds to the request's target.
+pub fn rewind_to(view: &View<'_>, rewinder: &mut Rewinder<'_>, request: &RestoreRequest<'_>) -> Result<Course> {
+    let of_marker = |(marker, scope)| Course { moment: Moment::of_marker(Seq(0), &marker), scope, steps: Vec::new() };
+    let moment = match request.target {
+        Target::Undo => return rewind_for_undo(view, rewinder, request).map(of_marker),
+        Target::Version(id) => return rewind_to_version(view, rewinder, id).map(of_marker),
+        Target::Without(ids, hunks) => return super::revert::course(view, rewinder, ids, hunks, request),
+        Target::Redo => view.moment(&redo_point(view)?.to_string())?,
+        Target::Checkpoint(id) => view.moment(id)?,
     };
-    let marker = rewinder.go_to(id)?;
-    Scope::new(rewinder, Some(marker.at), request.paths, request.on_conflict).map(|scope| (marker, scope))
+    rewinder.go_before(moment.seq)?;
+    let all = (!moment.is_checkpoint).then(|| Timeline::read(view, None)).transpose()?.unwrap_or_default().steps;
+    let steps = all.iter().filter(|step| step.seq >= moment.seq).map(|step| step.start.id).collect();
+    Scope::new(rewinder, Some(moment.at), request.paths, request.on_conflict).map(|scope| Course {
+        moment,
+        scope,
+        steps,
+    })
 }
 
 /// The marker is the last one before the version.

@@ -11,6 +11,7 @@ mod pairs;
 mod past;
 mod rewind;
 mod state;
+mod stretches;
 
 use std::collections::BTreeMap;
 
@@ -21,12 +22,13 @@ pub use later::Followers;
 use outside::FoundVersion;
 pub use outside::{Outside, OutsideChange, OutsideEdit, OutsideKind};
 pub use pairs::{Pair, Pairs, Scratch};
-pub use past::{ObjectId, Past, When};
+pub use past::{ObjectId, Past, ROOT, When};
 pub use rewind::{POWER_FAILED, RECORDS_LOST, Rewinder};
 use safe_workflow_fs::WsPath;
 pub use state::State;
+pub use stretches::{Side, Slot, Stretch, Stretches};
 
-use super::journal::record::{Record, Seq};
+use super::journal::record::{Change, Record, Seq};
 use super::journal::{Located, View};
 use super::request::IsScratch;
 use super::tree::Tree;
@@ -50,7 +52,17 @@ impl<'a> Snapshot<'a> {
 
     /// Begins at the snapshot's own moment.
     pub fn rewinder<'s>(&'s self, is_scratch: IsScratch<'s>) -> Result<Rewinder<'s>> {
-        Ok(Rewinder::new(Past::new(&self.tree, self.view.disk(), is_scratch)?, Box::new(self.view.backward())))
+        self.rewinder_of(is_scratch, &|_| true)
+    }
+
+    /// One that passes over the changes which are not `wanted`. They must have nothing to do with the others.
+    pub fn rewinder_of<'s>(
+        &'s self,
+        is_scratch: IsScratch<'s>,
+        wanted: &'s dyn Fn(&Change) -> bool,
+    ) -> Result<Rewinder<'s>> {
+        let records = self.view.backward().filter(|it| it.as_ref().ok().and_then(Located::change).is_none_or(&*wanted));
+        Ok(Rewinder::new(Past::new(&self.tree, self.view.disk(), is_scratch)?, Box::new(records)))
     }
 
     /// Git's own files are listed only where `paths` asks for them.
@@ -65,8 +77,8 @@ impl<'a> Snapshot<'a> {
         let found = rewinder.into_outside().into_versions().into_iter().filter(|found| is_chosen(&found.path));
         let mut authors = BTreeMap::new();
         for located in self.view.backward() {
-            if let Located { seq, record: Record::Origin { author, .. }, .. } = located? {
-                authors.insert(seq, author.name);
+            if let Located { seq, record: Record::Origin { name, .. }, .. } = located? {
+                authors.insert(seq, name);
             }
         }
         let version = |FoundVersion { seq, path, stamp, .. }| Version {

@@ -271,6 +271,14 @@ impl Outside {
         self.versions
     }
 
+    /// For each file, the one that took its place, and the record by which. Of several, the one that came soonest after
+    /// it had left, since a save is quick and a temporary name is used again by chance.
+    pub fn successors(&self) -> FxHashMap<ObjectId, (ObjectId, Seq)> {
+        let mut all: Vec<_> = self.traces.values().flat_map(|trace| &trace.handovers).collect();
+        all.sort_by_key(|it| (std::cmp::Reverse(it.to.seq.0.saturating_sub(it.left.0)), it.left));
+        all.into_iter().map(|it| (it.from, (it.to.object, it.to.seq))).collect()
+    }
+
     /// The first file whose place `object` had taken by the time of the record `at`, and the last record of its time there.
     pub fn predecessor(&self, object: ObjectId, at: Seq) -> Option<(ObjectId, Seq)> {
         let trace = self.traces.get(&object)?;

@@ -43,8 +43,7 @@ impl Pair {
             (Some(from), None) => (ChangeKind::Deleted, from),
             (Some(_), Some(to)) => (ChangeKind::Modified, to),
         };
-        let kind = past.kind(id).name().into();
-        Some(Difference { path: (&self.path).into(), status, kind, insertions: None, deletions: None, withheld: None })
+        Some(Difference::new((&self.path).into(), status, past.kind(id).name()))
     }
 }
 

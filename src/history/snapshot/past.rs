@@ -182,6 +182,12 @@ impl<'a> Past<'a> {
         self.wanted = Moment::default();
     }
 
+    /// Makes the older moment now again. The objects keep their ids.
+    pub fn return_to_now(&mut self) {
+        self.moments[When::Older as usize] = Moment::default();
+        self.objects.iter_mut().for_each(|object| object.is_unborn = false);
+    }
+
     /// The overlays that make up a moment, the uppermost first.
     fn layers(&self, when: When) -> impl Iterator<Item = &Moment> {
         (when == When::Older)

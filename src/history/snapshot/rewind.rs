@@ -4,6 +4,7 @@
 //! differ, something [outside](super::outside) the guard changed it.
 
 use std::ffi::OsString;
+use std::iter::Peekable;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use safe_workflow_fs::{FileId, Kind, Time, WsPath};
@@ -12,8 +13,8 @@ use super::outside::{Outside, OutsideKind};
 use super::past::When::Older;
 use super::past::{ObjectId, Past, ROOT};
 use crate::error::Result;
-use crate::history::journal::record::{Change, CheckpointId, GapCause, Marker, Record, Seq, Stamp};
-use crate::history::journal::{Located, Source, unknown_checkpoint};
+use crate::history::journal::record::{Change, GapCause, Marker, Record, Seq, Stamp};
+use crate::history::journal::{Located, Source};
 
 pub const POWER_FAILED: &str = "changed just before a power failure, which may have taken its record";
 pub const RECORDS_LOST: &str = "some records since then were lost to damage";
@@ -21,7 +22,7 @@ pub const RECORDS_LOST: &str = "some records since then were lost to damage";
 pub struct Rewinder<'a> {
     past: Past<'a>,
     /// The records that are left, newest first.
-    records: Box<dyn Iterator<Item = Result<Located>> + 'a>,
+    records: Peekable<Box<dyn Iterator<Item = Result<Located>> + 'a>>,
     undone: usize,
     /// Each touched object's stamp at the moment reached, if that is known.
     stamps: FxHashMap<ObjectId, Option<Box<Stamp>>>,
@@ -50,7 +51,7 @@ impl<'a> Rewinder<'a> {
             Default::default();
         Self {
             past,
-            records,
+            records: records.peekable(),
             undone: 0,
             stamps,
             by_recorded_file,
@@ -106,51 +107,96 @@ impl<'a> Rewinder<'a> {
     /// Undoes the records up to the next marker, and none before `last`.
     fn rewind(&mut self, last: Seq) -> Result<Option<Marker>> {
         self.past.forget_wanted();
-        while let Some(Located { seq, record, source }) = self.records.next().transpose()?.filter(|it| it.seq >= last) {
-            self.seq = seq;
-            match record {
-                Record::Header { .. } | Record::End | Record::Synced { .. } | Record::Origin { .. } => {}
-                Record::Closed => self.crash_bound = None,
-                Record::Crashed { until } => self.crash_bound = Some(until),
-                Record::Settled(outcomes) => {
-                    outcomes.into_iter().for_each(|(seq, stamp)| self.outcomes.entry(seq).or_default().push(stamp));
-                }
-                Record::LeftHashes(hashes) => self.outside.iter_mut().for_each(|outside| outside.note_hashes(&hashes)),
-                Record::LeftText { of, .. } => {
-                    self.outside.iter_mut().zip(source).for_each(|(outside, source)| outside.note_text(of, source));
-                }
-                Record::Gap { cause, paths } => self.pass_gap(cause, paths)?,
-                Record::Returned { blob, path } => {
-                    self.returned.extend(self.past.lookup(Older, &path)?.map(|id| (blob, id)));
-                }
-                Record::Change(change) => {
-                    let returned = self.returned.remove(&seq).zip(change.before().copied());
-                    let returned = returned.filter(|(_, before)| !before.has_other_names());
-                    let returned = returned.map(|(id, before)| (id, before, change.path().clone()));
-                    let id = self.undo(&change, source)?;
-                    if let Some(outside) = &mut self.outside {
-                        outside.note_git_object(&self.past, id, &change)?;
-                        id.inspect(|id| outside.note_record(*id, seq, &change, self.past.is_exact(*id)));
-                    }
-                    returned.map(|(id, before, path)| self.put_in_place(id, &before, &path)).transpose()?;
-                }
-                Record::Marker(marker) => {
-                    self.resized.clear();
-                    self.crash_bound = None;
-                    return Ok(Some(marker));
-                }
+        let is_due = |next: &Result<Located>| !next.as_ref().is_ok_and(|next| next.seq < last);
+        while let Some(located) = self.records.next_if(is_due).transpose()? {
+            if let Some(marker) = self.pass_record(located)? {
+                return Ok(Some(marker));
             }
         }
         Ok(None)
     }
 
-    pub fn go_to(&mut self, id: CheckpointId) -> Result<Marker> {
-        while let Some(marker) = self.next_marker()?.filter(|marker| marker.id >= id) {
-            if marker.id == id {
-                return Ok(marker);
+    /// Goes to just after the next change, unless that is before `last`. Give it to [`Rewinder::pass_record`] next.
+    pub fn next_change(&mut self, last: Seq) -> Result<Option<Located>> {
+        while let Some(located) = self.records.next().transpose()?.filter(|next| next.seq >= last) {
+            if located.change().is_some() {
+                self.seq = located.seq;
+                return Ok(Some(located));
             }
+            self.pass_record(located)?;
         }
-        Err(unknown_checkpoint(&id.to_string()))
+        Ok(None)
+    }
+
+    pub fn pass_record(&mut self, Located { seq, record, source }: Located) -> Result<Option<Marker>> {
+        self.seq = seq;
+        match record {
+            Record::Closed => self.crash_bound = None,
+            Record::Crashed { until } => self.crash_bound = Some(until),
+            Record::Settled(outcomes) => {
+                outcomes.into_iter().for_each(|(seq, stamp)| self.outcomes.entry(seq).or_default().push(stamp));
+            }
+            Record::LeftHashes(hashes) => self.outside.iter_mut().for_each(|outside| outside.note_hashes(&hashes)),
+            Record::LeftText { of, .. } => {
+                self.outside.iter_mut().zip(source).for_each(|(outside, source)| outside.note_text(of, source));
+            }
+            Record::Gap { cause, paths } => self.pass_gap(cause, paths)?,
+            Record::Returned { blob, path } => {
+                self.returned.extend(self.past.lookup(Older, &path)?.map(|id| (blob, id)));
+            }
+            Record::Change(change) => {
+                let returned = self.returned.remove(&seq).zip(change.before().copied());
+                let returned = returned.filter(|(_, before)| !before.has_other_names());
+                let returned = returned.map(|(id, before)| (id, before, change.path().clone()));
+                let id = self.undo(&change, source)?;
+                if let Some(outside) = &mut self.outside {
+                    outside.note_git_object(&self.past, id, &change)?;
+                    id.inspect(|id| outside.note_record(*id, seq, &change, self.past.is_exact(*id)));
+                }
+                returned.map(|(id, before, path)| self.put_in_place(id, &before, &path)).transpose()?;
+            }
+            Record::Marker(marker) => {
+                self.resized.clear();
+                self.crash_bound = None;
+                return Ok(Some(marker));
+            }
+            _ => {}
+        }
+        Ok(None)
+    }
+
+    /// Whether something outside the guard has changed `path` since the next change, which is `change`.
+    pub fn is_disturbed(&mut self, change: &Change, path: &WsPath) -> Result<bool> {
+        let (found, outcomes) = (self.past.lookup(Older, path)?, self.outcomes_at(change, path));
+        Ok(found.is_some() != change.presence(path).1
+            || found.and_then(|id| self.stamp(id)).is_some_and(|it| !self.is_ours(&outcomes, &it)))
+    }
+
+    /// Makes `path` as the next change left it, if that left something there.
+    pub fn take_back_outside(&mut self, change: &Change, path: &WsPath) -> Result<()> {
+        let outcomes = self.outcomes_at(change, path);
+        let Some(left) = outcomes.last().or(change.before()).filter(|_| change.presence(path).1) else { return Ok(()) };
+        if self.past.lookup(Older, path)?.is_none()
+            && let Some(moved) = self.past.find_real(left.file)?.filter(|id| !self.past.is_recorded(*id))
+        {
+            self.attach(path, moved, left)?;
+        }
+        let id = self.expect(path, left)?;
+        self.check(id, path, &outcomes)?;
+        if !outcomes.is_empty() {
+            self.past.older_state_mut(id)?.mode = left.mode;
+            self.set_stamp(id, Some(*left));
+        }
+        Ok(())
+    }
+
+    /// An exchange has an outcome for each of its two files.
+    fn outcomes_at(&self, change: &Change, path: &WsPath) -> Vec<Stamp> {
+        let is_there = |left: &&Stamp| match change {
+            Change::Rename { from, exchanged: Some(other), .. } => (other.file == left.file) == (path == from),
+            _ => true,
+        };
+        self.outcomes.get(&self.seq).into_iter().flatten().filter(is_there).copied().collect()
     }
 
     /// The paths that the records passed so far may not tell all about, and why.
@@ -269,19 +315,21 @@ impl<'a> Rewinder<'a> {
     }
 
     /// A record with no outcome was continued by the next one, or was cut off by a crash.
-    fn check(&mut self, id: ObjectId, path: &WsPath, outcomes: &[Stamp]) -> Result<()> {
-        let Some(found) = self.stamp(id) else { return Ok(()) };
-        let is_ours = match (outcomes, self.crash_bound) {
+    fn is_ours(&self, outcomes: &[Stamp], found: &Stamp) -> bool {
+        match (outcomes, self.crash_bound) {
             ([], Some(bound)) => found.kind == Kind::Directory || found.ctime <= bound || found.mtime <= bound,
             ([], None) => true,
             // Another file with the same size and time is a copy of the workspace's, or a save within one tick.
             _ => outcomes.iter().any(|left| {
-                left.continues(&found)
-                    && (left.is_same_inode(&found) || !self.outside.as_ref().is_some_and(|it| it.has_hash(left)))
+                left.continues(found)
+                    && (left.is_same_inode(found) || !self.outside.as_ref().is_some_and(|it| it.has_hash(left)))
             }),
-        };
+        }
+    }
+
+    fn check(&mut self, id: ObjectId, path: &WsPath, outcomes: &[Stamp]) -> Result<()> {
+        let Some(found) = self.stamp(id).filter(|found| !self.is_ours(outcomes, found)) else { return Ok(()) };
         match &mut self.outside {
-            _ if is_ours => Ok(()),
             Some(outside) => outside.note_difference(&mut self.past, (id, self.seq, path), outcomes.last(), &found),
             None => self.past.older_state_mut(id).map(|state| state.forget_content(false)),
         }

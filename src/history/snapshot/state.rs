@@ -91,6 +91,11 @@ impl State {
         self.needs_all_known |= self.known.is_some();
     }
 
+    /// Whether nothing in it is there only because something outside the guard put it there later.
+    pub fn is_certain(&self) -> bool {
+        self.is_exact() && self.known.as_ref().is_none_or(|known| known.missing(0..self.content.len().max(1)).is_none())
+    }
+
     /// Whether restoring this would give what really was there.
     pub fn is_exact(&self) -> bool {
         let is_known = self.known.as_ref().is_none_or(|known| known.missing(0..self.content.len()).is_none());

@@ -1,0 +1,171 @@
+//! Which command a change belongs to, as the process tree tells it.
+//!
+//! A *driver* starts commands: the program that `run` was given, a known agent, or a shell that reads its input. Each child
+//! of a driver is one command, with all that descends from it.
+
+use std::ffi::OsString;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use crossbeam_channel::Sender;
+use safe_workflow_fs::Time;
+
+use crate::error::{Context, Result};
+use crate::process::{self, PidCache, ProcessId};
+use crate::sandbox::Habits;
+use crate::{secrets, text};
+
+const LIFETIME: Duration = Duration::from_millis(20);
+/// `/proc` can wait for a process that waits for the mount. So it is read on another thread, for no longer than this.
+const PATIENCE: Duration = Duration::from_millis(200);
+pub const COMMAND_CHARACTERS: usize = 300;
+const SHELLS: [&str; 7] = ["sh", "bash", "dash", "zsh", "ash", "ksh", "fish"];
+
+/// The process behind a change.
+#[derive(Clone, Debug)]
+pub struct Author {
+    /// In the guard's namespace. 0 is the kernel, which writes mappings back, or the guard itself.
+    pub pid: u32,
+    pub name: String,
+    pub work: Work,
+}
+
+#[derive(Clone, Debug)]
+pub enum Work {
+    Command(Command),
+    /// What it belongs to cannot be told, so it goes with the change before it.
+    Unknown,
+    Restore,
+}
+
+#[derive(Clone, Debug)]
+pub struct Command {
+    pub process: ProcessId,
+    pub kind: CommandKind,
+    /// Without secrets.
+    pub line: String,
+    pub started: Time,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CommandKind {
+    Program,
+    /// A copy of a shell, which opens the redirections and may then become the program.
+    Forked,
+    /// A driver that makes the change itself.
+    Driver,
+    DrivingShell,
+}
+
+impl Author {
+    pub fn restore() -> Self {
+        Self { pid: 0, name: "restore".into(), work: Work::Restore }
+    }
+}
+
+/// A process, and where to send its command.
+type Inquiry = (u32, Sender<Option<Command>>);
+
+pub struct Authors {
+    known: PidCache<Arc<Author>>,
+    reader: OnceLock<Sender<Inquiry>>,
+}
+
+impl Default for Authors {
+    fn default() -> Self {
+        Self { known: PidCache::new(LIFETIME), reader: OnceLock::new() }
+    }
+}
+
+impl Authors {
+    /// Call it before the first change. `is_confined` if all come from the sandbox of `run`.
+    pub fn start(&self, is_confined: bool, agents: Vec<Habits>) -> Result<()> {
+        let (sender, inquiries) = crossbeam_channel::bounded::<Inquiry>(16);
+        let answer = move |(pid, asker): Inquiry| drop(asker.send(command_of(pid, is_confined, &agents)));
+        let thread = std::thread::Builder::new().name("authors".into());
+        thread.spawn(move || inquiries.into_iter().for_each(answer)).cannot(|| "start a thread")?;
+        self.reader.get_or_init(|| sender);
+        Ok(())
+    }
+
+    pub fn of(&self, thread: u32) -> Arc<Author> {
+        let author = self.known.get(thread, || self.find(thread));
+        let is_forked =
+            matches!(&author.work, Work::Command(it) if it.kind == CommandKind::Forked && it.process.pid == thread);
+        if is_forked && process::name(thread) != author.name {
+            self.known.forget();
+            return self.known.get(thread, || self.find(thread));
+        }
+        author
+    }
+
+    fn find(&self, thread: u32) -> Arc<Author> {
+        let (pid, name) = (process::of_thread(thread), process::name(thread));
+        let (asker, answer) = crossbeam_channel::bounded(1);
+        let asked = self.reader.get().filter(|_| pid != 0).and_then(|reader| reader.try_send((pid, asker)).ok());
+        let command = asked.and_then(|()| answer.recv_timeout(PATIENCE).ok());
+        Arc::new(Author { pid, name, work: command.flatten().map_or(Work::Unknown, Work::Command) })
+    }
+}
+
+struct Process {
+    id: ProcessId,
+    words: Vec<OsString>,
+}
+
+impl Process {
+    fn is_shell(&self) -> bool {
+        let name = self.words.first().and_then(|word| word.to_str()?.rsplit('/').next());
+        name.is_some_and(|name| SHELLS.contains(&name.trim_start_matches('-')))
+    }
+
+    fn operands(&self) -> impl Iterator<Item = &OsString> {
+        self.words.iter().skip(1).filter(|word| !word.as_encoded_bytes().starts_with(b"-"))
+    }
+
+    /// What a shell was given with `-c`.
+    fn script(&self) -> Option<&OsString> {
+        let is_c = |word: &OsString| {
+            word.to_str().is_some_and(|it| it.starts_with('-') && !it.starts_with("--") && it.contains('c'))
+        };
+        self.operands().next().filter(|_| self.is_shell() && self.words.iter().any(is_c))
+    }
+
+    fn command(&self, kind: CommandKind) -> Command {
+        let spelled = || text::command_line(&self.words);
+        let line = self.script().map_or_else(spelled, |script| script.to_string_lossy().into_owned());
+        let line = text::shorten(secrets::redact(&line).trim(), COMMAND_CHARACTERS).into_owned();
+        Command { process: self.id, kind, line, started: self.id.start_time() }
+    }
+}
+
+fn command_of(pid: u32, is_confined: bool, agents: &[Habits]) -> Option<Command> {
+    let mut lineage = process::lineage(pid).map(|id| Process { id, words: process::arguments(id.pid) });
+    let (writer, mut parent) = (lineage.next()?, lineage.next());
+    let is_copy = |process: &Process, parent: Option<&Process>| parent.is_some_and(|it| it.words == process.words);
+    let drives = |process: &Process, parent: Option<&Process>| {
+        let reads_input = process.is_shell() && process.operands().next().is_none() && !is_copy(process, parent);
+        reads_input
+            || agents.iter().any(|agent| agent.is_own_line(&process.words))
+            || (is_confined && process::is_first_in_sandbox(process.id.pid))
+    };
+    let own_work = || writer.command(if writer.is_shell() { CommandKind::DrivingShell } else { CommandKind::Driver });
+    if drives(&writer, parent.as_ref()) {
+        return Some(own_work());
+    }
+    let mut ancestor = None;
+    while let Some(above) = parent {
+        let (process, next) = (ancestor.as_ref().unwrap_or(&writer), lineage.next());
+        // Agents give each command a session, and a server that outlives its command falls to the sandbox's first process.
+        let stands_alone = match is_confined {
+            true => process.id.leads_session() || process::is_sandbox(above.id.pid),
+            false => process.script().is_some() && !is_copy(process, Some(&above)),
+        };
+        if stands_alone || drives(&above, next.as_ref()) {
+            let is_forked = process.is_shell() && is_copy(process, Some(&above));
+            return Some(process.command(if is_forked { CommandKind::Forked } else { CommandKind::Program }));
+        }
+        (ancestor, parent) = (Some(above), next);
+    }
+    Some(own_work())
+}

@@ -1,0 +1,140 @@
+//! Taking steps and runs out of the middle.
+
+use serde_json::json;
+
+use crate::{agent, project};
+
+#[test]
+fn a_step_is_taken_out_across_later_renames_and_edits_and_redo_puts_it_back() {
+    let s = project();
+    agent(
+        &s,
+        &[],
+        &["sed -i s/2/two/ a.txt; rm dir/b.txt; echo n > new; chmod +x a.txt", "mv a.txt dir/c.txt; mv new newer"],
+    );
+    agent(&s, &[], &["mv dir d", "sed -i s/8/eight/ d/c.txt"]);
+    s.sh("sed -i s/5/mine/ d/c.txt").ok();
+    let before = s.tree();
+    s.sw(&["revert", "s-1", "--dry-run"]).ok().says("Would take s-1 out of 3 paths");
+    s.tree().assert_same(&before);
+    assert_eq!(s.sw(&["revert", "s-1", "--json"]).ok().json()["merged"], json!([{"path": "d/c.txt"}]));
+    assert_eq!(s.sh("cat d/*; ls; test ! -x d/c.txt").ok().stdout, "b\n1\n2\n3\n4\nmine\n6\n7\neight\n9\nd\n");
+    s.sw(&["redo"]).ok();
+    s.tree().assert_same(&before);
+    s.sw(&["revert", "s-2", "--", "newer"]).ok();
+    assert!(s.exists("new") && s.exists("d/c.txt"));
+}
+
+#[test]
+fn a_conflict_changes_nothing_and_no_line_of_the_persons_is_lost() {
+    for later in ["sed -i s/two/mine/ a.txt", "echo mine >> new", "echo mine > dir/b.txt"] {
+        let s = project();
+        agent(&s, &[], &["sed -i s/2/two/ a.txt; echo n > new; rm dir/b.txt; touch free"]);
+        s.sh(later).ok();
+        let before = s.tree();
+        s.sw(&["revert", "s-1"]).exits(1).says("1 conflict");
+        s.tree().assert_same(&before);
+        s.sw(&["revert", "s-1", "--on-conflict", "keep"]).ok();
+        s.sh("test ! -e free && grep -rq mine a.txt new dir").ok();
+        s.sw(&["redo"]).ok();
+        s.sw(&["revert", "s-1", "--on-conflict", "overwrite"]).ok();
+        s.tree().assert_same(&project().tree());
+        s.sw(&["redo"]).ok();
+        s.tree().assert_same(&before);
+    }
+}
+
+#[test]
+fn an_edit_between_two_saves_of_one_step_stays() {
+    let s = project();
+    let step = "sed -i s/2/two/ a.txt; echo waiting; read line; sed -i s/8/eight/ a.txt";
+    let mut run = crate::support::Run::start(&mut s.confined(&[], &format!("sh -c '{step}'; true")));
+    run.wait_for("waiting");
+    s.sh("sed -i s/5/mine/ a.txt").ok();
+    run.send_line("");
+    run.wait().ok();
+    s.sw(&["revert", "s-1"]).ok();
+    assert_eq!(s.read("a.txt"), "1\n2\n3\n4\nmine\n6\n7\n8\n9\n");
+}
+
+#[test]
+fn the_persons_own_renames_and_files_are_respected() {
+    let s = project();
+    agent(&s, &[], &["echo ten >> a.txt; mkdir made; touch made/theirs", "true"]);
+    s.sh("mv a.txt dir/mine.txt; touch made/mine").ok();
+    s.sw(&["revert", "s-1"]).ok();
+    assert_eq!(s.sh("tail -n1 dir/mine.txt; ls made; ls").stdout, "9\nmine\ndir\nmade\n");
+}
+
+#[test]
+fn undo_goes_by_step_or_by_run() {
+    let s = project();
+    agent(&s, &[], &["echo first > other"]);
+    agent(&s, &[], &["echo 1 > n", "echo 2 > n", "echo 3 > n"]);
+    for (arguments, left) in [("undo --step", "2\n"), ("undo --step", "1\n"), ("redo", "2\n"), ("undo --step", "1\n")] {
+        s.sw(&Vec::from_iter(arguments.split(' '))).ok();
+        assert_eq!(s.read("n"), left, "{arguments}");
+    }
+    s.sw(&["undo", "--run", "r-1"]).ok();
+    assert!(!s.exists("other") && s.exists("n"));
+    s.sw(&["undo", "--run"]).ok();
+    assert!(!s.exists("n") && !s.exists("other"));
+    s.sw(&["undo", "--step"]).exits(1).says("no step left");
+}
+
+#[test]
+fn large_files_links_and_directories_that_were_made_again() {
+    let s = project();
+    s.sh("head -c 6000000 /dev/urandom > big; cp big gone; ln a.txt hard; ln -s a.txt soft").ok();
+    let before = s.tree();
+    let step = "printf x | dd of=big seek=3000000 bs=1 conv=notrunc; rm gone hard; ln -sf dir soft; rm -r dir; mkdir dir; echo c > dir/b.txt";
+    agent(&s, &[], &[step, "touch later"]);
+    s.sw(&["revert", "s-1"]).ok();
+    s.tree().without("later").assert_same(&before);
+    s.sh("test a.txt -ef hard").ok();
+}
+
+#[test]
+fn git_stays_whole() {
+    let commit = "sed -i s/2/two/ a.txt && git commit -qam agent";
+    for (later, log) in
+        [("git status", "first\n"), ("echo x > x; git add x; git commit -qm mine", "mine\nagent\nfirst\n")]
+    {
+        let s = project();
+        s.sh("git init -q && git add a.txt && git commit -qm first").ok();
+        agent(&s, &["--git", "commit"], &[commit]);
+        s.sh(later).ok();
+        s.sw(&["revert", "s-1"]).ok();
+        assert_eq!(s.sh("git fsck >&2 && git log --format=%s").ok().stdout, log);
+        assert!(!s.read("a.txt").contains("two"));
+    }
+    let s = project();
+    agent(&s, &["--git", "commit"], &["git init -q"]);
+    s.sh("git add a.txt && git commit -qm mine").ok();
+    s.sw(&["revert", "s-1"]).ok().says(".git is left as it is");
+    s.sh("git fsck && git log").ok().says("mine");
+}
+
+#[test]
+fn the_agent_finds_and_takes_back_its_own_mistake_and_no_one_elses() {
+    let s = project();
+    agent(&s, &[], &["touch earlier"]);
+    let call = |request: serde_json::Value| format!("safe-workflow call '{request}'; ");
+    let script = [
+        "touch one; sed -i s/2/oops/ a.txt; touch two; ".to_owned(),
+        call(json!({"action": "steps"})),
+        call(json!({"action": "bisect", "command": "! grep oops a.txt"})),
+        call(json!({"action": "revert", "ids": ["s-3"]})),
+        call(json!({"action": "revert", "ids": ["s-1"]})),
+    ];
+    let output = s.run(&["--approval-mode", "allow"], &script.concat());
+    let replies: Vec<serde_json::Value> =
+        output.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    assert_eq!(crate::texts(replies[0]["steps"].as_array().unwrap(), "id"), ["s-2", "s-3", "s-4"]);
+    assert_eq!(
+        (&replies[1]["step"]["id"], &replies[3]["error"]["code"]),
+        (&json!("s-3"), &json!("denied")),
+        "{output}"
+    );
+    assert!(!s.read("a.txt").contains("oops") && s.exists("two") && s.exists("earlier"));
+}
