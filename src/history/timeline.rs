@@ -41,6 +41,8 @@ pub struct Timeline {
     /// By their ids, and so oldest first.
     pub steps: Vec<StepEntry>,
     pub taken_back: Rc<BTreeSet<StepId>>,
+    /// The runs that have changes of no known step.
+    pub merged: BTreeSet<CheckpointId>,
     /// From each of these records on.
     owners: Vec<(Seq, Owner)>,
     /// The old name, the new, and whether it is a directory's.
@@ -164,7 +166,7 @@ impl Timeline {
         }
         let step = match self.owners.last() {
             None | Some((_, Owner::Restore)) => return,
-            Some((_, Owner::Run(_))) => None,
+            Some((_, Owner::Run(run))) => (self.merged.insert(*run), None).1,
             Some((_, Owner::Step(id))) => self.index(*id),
         };
         for path in change.paths() {

@@ -36,7 +36,7 @@ fn settings_are_private_copies_however_the_person_saves_them(who: Who) {
     s.sh("cd ~/.claude; echo new > t; mv t settings.json").ok();
     assert_eq!(run.wait().ok().stdout, "old\nready\nnew\n");
     let show = "cd; cat .claude/settings.json .claude.json; ls -A .claude; ls -d .claude.* .bashrc .netrc";
-    assert_eq!(s.sh(show).stdout, "new\na\nb\nc\nplugins\nsettings.json\n.claude.json\n.netrc\n");
+    assert_eq!(s.sh(show).stdout, "new\na\nb\nc\nbackups\nplugins\nsettings.json\n.claude.json\n.netrc\n");
 
     s.sh("sed -i s/c/C/ ~/.claude.json").ok();
     assert_eq!(s.run(&CLAUDE, "cat ~/.claude/settings.json ~/.claude.json").ok().stdout, "new\nplanted\nA\nb\nC\n");

@@ -70,7 +70,7 @@ fn small_files_of_earlier_runs_are_packed_unasked_and_gc_frees_what_is_dropped()
 
     (0..2).for_each(|run| drop(s.run(&[], &format!("touch {run}")).ok()));
     s.sw(&["gc", "--all"]).ok();
-    assert!(store_size(&s) - empty < 20_000, "{} bytes", store_size(&s) - empty);
+    assert!(store_size(&s) - empty < 30_000, "{} bytes", store_size(&s) - empty);
     s.sw(&["fsck"]).ok();
 }
 

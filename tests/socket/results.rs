@@ -83,9 +83,21 @@ fn the_tools_schema_is_flat_and_describes_every_field() {
     let fields = tool["parameters"]["properties"].as_object().unwrap();
     assert_eq!(
         fields["action"]["enum"],
-        json!(["start", "status", "checkpoint", "restore", "verify", "close", "diff", "amend"])
+        json!([
+            "start",
+            "status",
+            "checkpoint",
+            "restore",
+            "verify",
+            "close",
+            "diff",
+            "amend",
+            "steps",
+            "revert",
+            "bisect"
+        ])
     );
-    assert_eq!(fields.len(), 17);
+    assert_eq!(fields.len(), 18);
     for (name, field) in fields.iter().filter(|(name, _)| *name != "action") {
         assert!(
             field["type"].is_string() && field["description"].as_str().is_some_and(|text| !text.is_empty()),

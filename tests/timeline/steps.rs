@@ -99,3 +99,23 @@ fn blame_follows_renames_and_tells_the_person_from_the_steps() {
     s.sw(&["blame", "d"]).exits(1).says("no text file");
     s.run(&[], "safe-workflow blame .env").exits(1).says("only the operator");
 }
+
+#[test]
+fn a_merged_run_with_a_restore_in_it_is_reverted_whole() {
+    let s = project();
+    let before = s.tree();
+    let restore = r#"safe-workflow call '{"action": "restore", "checkpointId": "start"}'"#;
+    agent(&s, &["--approval-mode", "allow"], &["echo first > a.txt", restore, "seq 101 120 > a.txt"]);
+    agent(&s, &[], &["touch later"]);
+    s.sw(&["restore", "start"]).ok();
+    s.sw(&["gc"]).ok();
+    s.sw(&["revert", "r-1"]).ok();
+    s.tree().assert_same(&before);
+}
+
+#[test]
+fn the_steps_of_roots_script_are_told_apart_too() {
+    let s = Scratch::new();
+    s.run(&[], "touch one; touch two; true").ok();
+    assert_eq!(texts(&steps(&s, &[]), "command"), ["touch one", "touch two"]);
+}

@@ -94,7 +94,8 @@ pub fn render(typed: &Typed, summary: &Summary, for_stderr: bool) -> String {
     let warning = style_for(for_stderr).yellow().bold().apply_to("warning:");
     lines.extend(summary.warnings.iter().map(|line| format!("{warning} {}", text::line(line))));
     if !summary.changes.is_empty() {
-        lines.push(format!("To see it:  {program} review, steps, or diff {start}"));
+        lines.push(format!("To review:  {program} review"));
+        lines.push(format!("To see it:  {program} diff {start}"));
         lines.push(format!("To undo it: {program} restore {start}"));
     }
     lines.join("\n")

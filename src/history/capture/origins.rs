@@ -71,9 +71,9 @@ impl Origins {
         self.turn.latest
     }
 
-    /// A checkpoint ends a driver's own step.
+    /// A checkpoint ends a driver's own step, and one whose command is not known.
     pub fn pass_marker(&mut self) {
-        self.own = None;
+        (self.own, self.turn.step, self.announced) = (None, None, None);
     }
 
     /// Finds the step of the change that begins with `intent`. Nothing is kept of that before [`Origins::commit`].

@@ -73,6 +73,7 @@ fn keep_up(disk: &Disk, woken: &Receiver<()>, must_stop: &dyn Fn() -> bool) {
                 Err(RecvTimeoutError::Disconnected) => return,
             };
         }
+        safe_workflow_fuse::release_freed_memory();
     }
 }
 

@@ -16,6 +16,7 @@ fn a_whole_task_leaves_only_its_edit_and_its_history_lasts() {
         agent.wait().says("Aider takes none").says("--git commit").says("Changed 2 paths").says("write README.md");
     output.never_says("Unable to");
     assert_eq!((agent.s.read("src/a.txt").as_str(), agent.refusals()), ("new\n", vec!["write README.md".to_owned()]));
+    agent.s.sw(&["steps"]).ok().says("2 steps").says("s-2  touch src/tested");
     agent.s.sw(&["undo"]).ok();
     agent.s.tree().assert_same(&before);
 

@@ -107,6 +107,14 @@ fn whole_task(kind: Kind, sandbox: bool) {
     let listed =
         s.sw(&["checkpoints"]).ok().says("prompt: mend the parser").says(&format!(": {script}")).says(": src/a.txt");
     assert_eq!(listed.stdout.matches("prompt:").count(), 1, "{listed}");
+    let steps = s.sw(&["steps", "--json"]).ok().json()["steps"].clone();
+    let seen = steps
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|it| json!([it["command"], it["paths"], it["prompt"], it["tool"].is_string()]));
+    let expected = [(script, "src/first"), ("src/a.txt", "src/a.txt")];
+    assert_eq!(Vec::from_iter(seen), expected.map(|(command, path)| json!([command, [path], "mend the parser", true])));
     s.sw(&["undo"]).ok();
     s.tree().assert_same(&before);
 }

@@ -32,7 +32,7 @@ pub fn course(
     request: &RestoreRequest<'_>,
 ) -> Result<Course> {
     let timeline = Timeline::read(view, None)?;
-    let (mut steps, mut runs, mut starts) = (BTreeSet::new(), Vec::new(), Vec::new());
+    let (mut steps, mut merged_runs, mut starts) = (BTreeSet::new(), Vec::new(), Vec::new());
     for id in ids {
         if let Some(step) = StepId::parse(id) {
             let step = timeline.step(step).ok_or_else(|| unknown_checkpoint(id))?;
@@ -41,22 +41,18 @@ pub fn course(
         } else {
             let run = CheckpointId::of_run(id).ok_or_else(|| neither(id))?;
             starts.push(view.moment(id)?);
-            runs.extend(
-                starts
-                    .last()
-                    .map(|start| start.seq)
-                    .zip(Some(view.moment(&format!("{}{END_OF_RUN}", run.as_run()))?.seq)),
-            );
+            let end = view.moment(&format!("{}{END_OF_RUN}", run.as_run()))?.seq;
+            merged_runs.extend(starts.last().filter(|_| timeline.merged.contains(&run)).map(|start| start.seq..end));
             steps.extend(timeline.steps.iter().filter(|step| step.run == run).map(|step| step.start.id));
         }
     }
     let first = starts.into_iter().min_by_key(|moment| moment.seq);
     // What a restore has taken back already would collide with that restore.
     let is_standing = |id: &StepId| steps.contains(id) && !timeline.taken_back.contains(id);
-    let is_chosen = |seq: Seq| match timeline.owner(seq) {
-        Some(Owner::Step(id)) => is_standing(&id),
-        Some(Owner::Restore) => false,
-        _ => runs.iter().any(|(start, end)| (*start..*end).contains(&seq)),
+    // Of a run that has been merged, history knows only the two ends, so its restores go with it.
+    let is_chosen = |seq: Seq| {
+        matches!(timeline.owner(seq), Some(Owner::Step(id)) if is_standing(&id))
+            || merged_runs.iter().any(|run| run.contains(&seq))
     };
     let stretches = Stretches::find(rewinder, first.as_ref().map_or(Seq(u64::MAX), |first| first.seq), &is_chosen)?;
     let (past, outside) = rewinder.past_and_outside();
