@@ -21,7 +21,7 @@ pub fn blame(snapshot: &Snapshot<'_>, path: &WsPath, is_scratch: IsScratch<'_>) 
     let is_related = &|change: &Change| change.paths().any(|path| names.contains(path));
     let mut rewinder = snapshot.rewinder_of(is_scratch, is_related)?.noting_outside();
     let text = content(rewinder.past(), path)?.filter(|text| !text.contains(&0)).ok_or_else(|| {
-        let message = format!("{path} is no text file of up to {} MiB", MAX_TEXT >> 20);
+        let message = format!("{path} is missing, or is no text file of up to {} MiB", MAX_TEXT >> 20);
         Error::new(Code::InvalidArgument, message, "`safe-workflow steps PATH` lists the steps that changed any path.")
     })?;
     let mut lines = Lines::new(text.clone());
@@ -29,7 +29,7 @@ pub fn blame(snapshot: &Snapshot<'_>, path: &WsPath, is_scratch: IsScratch<'_>) 
     let (mut trail, mut owner) = (vec![path.clone()], None);
     while let Some(located) = rewinder.next_change(Seq(0))?.filter(|_| lines.open > 0) {
         if let Some(change) = located.change() {
-            if let Some(name) = change.paths().find(|name| trail.contains(name)) {
+            if let Some(name) = change.paths().filter(|name| trail.contains(name)).last() {
                 let (next, is_disturbed) = (timeline.owner(located.seq), rewinder.is_disturbed(change, name)?);
                 if next != owner || is_disturbed {
                     lines.go_back(earlier(rewinder.past(), &mut trail)?, owner.map(Writer::Inside));

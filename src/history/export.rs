@@ -8,14 +8,15 @@ use std::path::Path;
 
 use safe_workflow_fs::{Kind, WsPath};
 
-use super::journal::unless_damaged;
+use super::journal::{Moment, unless_damaged};
 use super::request::{ExportRequest, Exported};
-use super::snapshot::{ObjectId, Pairs, Past, Snapshot, State, When, chunks};
+use super::snapshot::{ObjectId, OutsideKind, Pairs, Past, Rewinder, Snapshot, State, When, chunks};
+use crate::api::CheckpointKind;
 use crate::error::{Context, Result};
 
 pub fn export(snapshot: &Snapshot<'_>, request: &ExportRequest<'_>) -> Result<Exported> {
     let mut rewinder = snapshot.rewinder(request.is_scratch)?.noting_outside();
-    rewinder.go_before(snapshot.view().moment(request.id)?.seq)?;
+    go_to(&mut rewinder, &snapshot.view().moment(request.id)?)?;
     let (past, mut exported) = (&mut rewinder.into_past(), Exported::default());
     // The latest path that was no directory then, so that nothing below it counts.
     let (mut pairs, mut covered) = (Pairs::new(past)?, None::<WsPath>);
@@ -43,6 +44,29 @@ pub fn export(snapshot: &Snapshot<'_>, request: &ExportRequest<'_>) -> Result<Ex
         write(past, id, &state, &request.into.join(pair.path.as_path()))?;
     }
     Ok(exported)
+}
+
+/// An edit from outside that came after the moment shows only at the file's last record before it. So the rest of that run
+/// is looked through for those.
+fn go_to(rewinder: &mut Rewinder<'_>, moment: &Moment) -> Result<()> {
+    rewinder.go_before(moment.seq)?;
+    if moment.shown.kind == CheckpointKind::Run {
+        return Ok(());
+    }
+    rewinder.past().keep_as_newer();
+    while rewinder.next_marker()?.is_some_and(|marker| marker.kind != CheckpointKind::Run) {}
+    let (past, outside) = rewinder.past_and_outside();
+    past.return_to_newer();
+    for change in outside.changes().into_iter().filter(|change| change.after < moment.seq) {
+        if let OutsideKind::Edited(edit) = &change.kind
+            && edit.found.mtime > moment.at
+        {
+            let mut left = edit.left.clone().unwrap_or_else(|| edit.found.clone());
+            edit.left.is_none().then(|| left.doubt());
+            past.want_state(change.object, left);
+        }
+    }
+    Ok(())
 }
 
 /// A file gets the present time, or a build would take today's outputs for its own.

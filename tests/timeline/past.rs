@@ -63,3 +63,16 @@ fn bisect_finds_each_step_and_says_when_there_is_none() {
     s.sw(&["bisect", "--", "true"]).exits(1).says("passes after the last step");
     s.sw(&["bisect", "--", "echo why; false"]).exits(1).says("fails before the first step").says("why");
 }
+
+#[test]
+fn the_persons_later_edit_is_in_no_earlier_moment() {
+    let s = project();
+    agent(&s, &[], &["sed -i s/2/two/ a.txt", "touch y", "touch z"]);
+    s.sh("sleep 0.05; sed -i s/8/bug/ a.txt").ok();
+    for _ in 0..2 {
+        s.sw(&["bisect", "--run", "r-1", "--", "! grep bug a.txt"]).exits(1).says("passes after the last step");
+        s.sw(&["at", "s-3", "--", "cat", "a.txt"]).ok().says("two").never_says("bug");
+        s.run(&[], "true").ok();
+    }
+    s.sw(&["at", "r-2", "--", "cat", "a.txt"]).ok().says("bug");
+}

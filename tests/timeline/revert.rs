@@ -138,3 +138,27 @@ fn the_agent_finds_and_takes_back_its_own_mistake_and_no_one_elses() {
     );
     assert!(!s.read("a.txt").contains("oops") && s.exists("two") && s.exists("earlier"));
 }
+
+#[test]
+fn a_directory_that_the_person_has_renamed_is_followed() {
+    for step in ["sed -i s/b/c/ dir/b.txt", "echo c >> dir/b.txt", "rm dir/b.txt; echo c > dir/new"] {
+        let s = project();
+        agent(&s, &[], &[step]);
+        s.sh("mv dir mine").ok();
+        s.sw(&["revert", "s-1"]).ok();
+        assert_eq!(s.sh("ls . mine; cat mine/*").stdout, ".:\na.txt\nmine\n\nmine:\nb.txt\nb\n", "{step}");
+    }
+}
+
+#[test]
+fn what_is_not_taken_out_is_said_and_can_be_tried_again() {
+    let s = project();
+    agent(&s, &[], &["sed -i s/2/two/ a.txt", "echo c >> dir/b.txt"]);
+    s.sh("sed -i s/two/mine/ a.txt; sed -i s/c/d/ dir/b.txt; mv dir/b.txt moved").ok();
+    s.sw(&["revert", "s-1", "--on-conflict", "keep"]).ok();
+    s.sh("sed -i s/mine/two/ a.txt").ok();
+    s.sw(&["revert", "s-1", "--", "nope"]).ok().says("were not changed then");
+    s.sw(&["revert", "s-1"]).ok();
+    assert!(s.read("a.txt").starts_with("1\n2\n"));
+    s.sw(&["revert", "s-2"]).ok().says("dir/b.txt has been removed since, or moved");
+}

@@ -119,3 +119,18 @@ fn the_steps_of_roots_script_are_told_apart_too() {
     s.run(&[], "touch one; touch two; true").ok();
     assert_eq!(texts(&steps(&s, &[]), "command"), ["touch one", "touch two"]);
 }
+
+#[test]
+fn a_step_that_only_renamed_a_file_wrote_none_of_its_lines() {
+    let s = project();
+    agent(&s, &[], &["sed -i s/2/two/ a.txt"]);
+    s.sh("sed -i s/8/mine/ a.txt").ok();
+    agent(&s, &[], &["mv a.txt g"]);
+    s.sh("sed -i s/6/mine/ g").ok();
+    for round in
+        ["true", "safe-workflow revert s-1; safe-workflow redo", "safe-workflow revert s-2; safe-workflow redo"]
+    {
+        s.sh(round).ok();
+        s.sw(&["blame", "g"]).ok().says("s-1     2 two").says("outside 6 mine").says("outside 8 mine");
+    }
+}

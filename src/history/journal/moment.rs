@@ -61,6 +61,11 @@ impl View<'_> {
                     later.take_if(|_| is_run);
                 }
                 Record::Closed | Record::Crashed { .. } => end = later.take().or(end),
+                // What was edited between its end and that checkpoint came after it.
+                Record::RunEnded { at, .. } if is_end => {
+                    let next = end.take().unwrap_or_else(now);
+                    end = Some(Moment::between(next.seq, *at, next.latest, typed.trim().into(), "its end".into()));
+                }
                 _ => {}
             }
         }

@@ -188,6 +188,12 @@ impl<'a> Past<'a> {
         self.objects.iter_mut().for_each(|object| object.is_unborn = false);
     }
 
+    /// Makes the older moment the one that was kept as the newer, and that one now again.
+    pub fn return_to_newer(&mut self) {
+        self.return_to_now();
+        self.moments.swap(When::Older as usize, When::Newer as usize);
+    }
+
     /// The overlays that make up a moment, the uppermost first.
     fn layers(&self, when: When) -> impl Iterator<Item = &Moment> {
         (when == When::Older)

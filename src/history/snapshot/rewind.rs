@@ -10,7 +10,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use safe_workflow_fs::{FileId, Kind, Time, WsPath};
 
 use super::outside::{Outside, OutsideKind};
-use super::past::When::Older;
+use super::past::When::{self, Older};
 use super::past::{ObjectId, Past, ROOT};
 use crate::error::Result;
 use crate::history::journal::record::{Change, GapCause, Marker, Record, Seq, Stamp};
@@ -179,7 +179,16 @@ impl<'a> Rewinder<'a> {
         if self.past.lookup(Older, path)?.is_none()
             && let Some(moved) = self.past.find_real(left.file)?.filter(|id| !self.past.is_recorded(*id))
         {
-            self.attach(path, moved, left)?;
+            // It may have moved with a directory above it.
+            let (mut then, mut now) = (path.clone(), self.past.real_path(moved).cloned().unwrap_or_default());
+            while let Some((old, new)) =
+                then.parent().zip(now.parent()).filter(|(_, new)| then.name() == now.name() && !new.is_root())
+                && self.past.lookup(Older, &old)?.is_none()
+            {
+                (then, now) = (old, new);
+            }
+            let top = self.past.lookup(When::Now, &now)?.unwrap_or(moved);
+            self.attach(&then, top, left)?;
         }
         let id = self.expect(path, left)?;
         self.check(id, path, &outcomes)?;

@@ -53,12 +53,13 @@ impl Stretches {
                 for path in change.paths() {
                     if !is_chosen {
                         found.interrupt(rewinder.past(), path)?;
-                        continue;
-                    }
-                    if rewinder.is_disturbed(change, path)? {
+                    } else if rewinder.is_disturbed(change, path)? {
                         found.interrupt(rewinder.past(), path)?;
                         rewinder.take_back_outside(change, path)?;
                     }
+                }
+                // Only now is the directory of each name back in its place.
+                for path in change.paths().filter(|_| is_chosen) {
                     found.extend(rewinder.past(), located.seq, change, path)?;
                 }
             }

@@ -21,7 +21,7 @@ use crate::error::{Code, Error, Result};
 use crate::history::journal::record::{CheckpointId, Seq, StepId};
 use crate::history::journal::{Moment, View, unknown_checkpoint};
 use crate::history::request::RestoreRequest;
-use crate::history::snapshot::{Rewinder, Stretches};
+use crate::history::snapshot::{Rewinder, Stretch, Stretches};
 use crate::history::timeline::{Owner, Timeline};
 
 pub fn course(
@@ -63,6 +63,8 @@ pub fn course(
     for deed in deeds.iter().rev() {
         wish.undo(deed, &is_wanted)?;
     }
+    let is_named = |stretch: &Stretch| is_wanted(&stretch.path);
+    let is_missed = !request.paths.is_empty() && !stretches.all.iter().any(is_named);
     hunks.iter().try_for_each(|hunk| hunks::drop(&mut wish, hunk))?;
     let (conflicts, merged, notes) = wish.settle()?;
 
@@ -70,9 +72,16 @@ pub fn course(
     scope.merged =
         scope.changes.iter().map(|change| change.path.clone()).filter(|path| merged.contains(path)).collect();
     scope.conflicts.extend(conflicts);
+    let is_idle = scope.changes.is_empty();
+    // A step that is not all out can be reverted again.
+    steps.retain(|_| !scope.conflicts.iter().any(|conflict| conflict.kept));
     scope.notes.extend(notes);
+    scope.notes.extend(
+        (is_missed && is_idle)
+            .then(|| "Those paths were not changed then. `steps PATH` lists who changed them.".into()),
+    );
     let moment = first.map_or_else(|| view.moment(&view.end().latest.to_string()), Ok)?;
-    Ok(Course { moment, scope, steps: steps.iter().copied().filter(is_standing).collect() })
+    Ok(Course { moment, scope, steps: steps.into_iter().filter(|id| !timeline.taken_back.contains(id)).collect() })
 }
 
 fn neither(id: &str) -> Error {

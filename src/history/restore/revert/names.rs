@@ -33,7 +33,7 @@ impl Wish<'_, '_> {
         let whole: BTreeSet<_> = self.gits.keys().filter(|git| goes(git)).cloned().collect();
         let mut staying: FxHashSet<_> =
             self.git_objects.iter().filter(|(git, _)| !whole.contains(git)).map(|(_, id)| *id).collect();
-        let (mut notes, mut filled) = (Vec::new(), Vec::new());
+        let (mut notes, mut filled) = (std::mem::take(&mut self.notes), Vec::new());
         loop {
             for (git, files) in std::mem::take(&mut self.gits) {
                 let is_blocked = |id| self.obstacles.contains_key(id) || (whole.contains(&git) && filled.contains(id));

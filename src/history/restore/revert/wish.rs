@@ -18,6 +18,8 @@ const CHANGED: &str = "changed again since";
 const MADE_AND_CHANGED: &str = "made then, and changed since";
 const UNKNOWN: &str = "changed from outside the guard, and history holds only a part of it";
 
+const MAX_NOTES: usize = 10;
+
 /// One name of one file.
 pub struct Name {
     pub id: ObjectId,
@@ -49,6 +51,7 @@ pub struct Wish<'w, 'a> {
     pub obstacles: BTreeMap<ObjectId, Obstacle>,
     /// The files that keep something of later changes.
     pub merged: Vec<WsPath>,
+    pub notes: Vec<String>,
     /// The files that are git's own, by their git directory. They go back all together, or not at all.
     pub gits: BTreeMap<WsPath, Vec<ObjectId>>,
     /// Git's objects stay, since a later commit may need them, unless their whole directory goes.
@@ -75,6 +78,7 @@ impl<'w, 'a> Wish<'w, 'a> {
             states,
             obstacles,
             merged,
+            notes: Vec::new(),
             gits,
             git_objects,
         }
@@ -110,8 +114,14 @@ impl<'w, 'a> Wish<'w, 'a> {
         let id = match (before, after.zip(holder)) {
             (_, Some((after, id))) => self.undo_in(id, &path, *before, after).map(|()| id)?,
             (Some(before), None) if after.is_none() => self.bring_back(*before),
-            // It has been removed since, and that stands.
-            _ => return Ok(()),
+            _ => {
+                let is_told = self.notes.len() < MAX_NOTES && !path.components().any(|name| name == ".git");
+                let note =
+                    || format!("{path} has been removed since, or moved where it cannot be followed. That stays so.");
+                self.notes
+                    .extend((is_told && after.is_some_and(|it| it.side.state.kind != Kind::Directory)).then(note));
+                return Ok(());
+            }
         };
         if let Some(git) = path.ancestors().chain([path.clone()]).find(|dir| dir.name() == ".git") {
             let is_object =
@@ -189,6 +199,7 @@ impl<'w, 'a> Wish<'w, 'a> {
         let in_git = path.components().any(|name| name == ".git");
         // Git rewrites its index when it only looks.
         if !is_untouched && in_git && path.name() == "index" {
+            self.notes.push(format!("{path} has changed since, so what is staged stays staged. See `git status`."));
             return Ok(());
         }
         let mut bytes =
