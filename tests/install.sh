@@ -20,6 +20,9 @@ git -C "$source" init --quiet
 git -C "$source" add --all
 git -C "$source" -c user.name=test -c user.email=test@example.invalid commit --quiet --message=Source
 
+# Cargo cannot tell that a checkout or an archive differs from the one that it built last time.
+(cd "$checkout" && cargo clean --quiet -p safe-workflow -p safe-workflow-fs -p safe-workflow-fuse)
+
 step "from a git URL"
 install_into git --git "file://$source" safe-workflow
 # Cargo keeps a checkout under that unique name. The binary must not need it.
