@@ -7,11 +7,11 @@ exec 3>/srv/said
 mkdir -p project/src
 cd project
 echo 'echo helo' >src/greet.sh
-echo 'TOKEN=secret' >.env
+echo 'TOKEN=hunter2' >.env
 
 safe-workflow start 'Fix the greeting' --allow 'src/**' --check 'sh src/greet.sh | grep hello' >&3
 safe-workflow run --approval-mode allow -- sh -ec '
-    if grep secret .env || touch stray; then exit 1; fi
+    if grep hunter2 .env || touch stray; then exit 1; fi
     sed -i s/helo/hello/ src/greet.sh
     safe-workflow verify
     safe-workflow close' >&3 2>&3
