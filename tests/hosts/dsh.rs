@@ -50,6 +50,7 @@ pub struct Dsh<'a> {
     program: PathBuf,
     patches: Vec<Value>,
     env: Vec<(&'static str, &'static str)>,
+    options: Vec<String>,
 }
 
 impl<'a> Dsh<'a> {
@@ -57,7 +58,8 @@ impl<'a> Dsh<'a> {
         support::go_offline();
         let program = support::tools().join(format!("hosts/dsh-{version}/dsh"));
         assert!(program.exists(), "run tests/setup/hosts.sh first");
-        Self { s, program, patches: ONLINE.map(|id| json!({"id": id, "disabled": true})).into(), env: Vec::new() }
+        let patches = ONLINE.map(|id| json!({"id": id, "disabled": true})).into();
+        Self { s, program, patches, env: Vec::new(), options: Vec::new() }
     }
 
     /// Someone answers DSH's dialogs. Without this, DSH has nobody to ask.
@@ -79,6 +81,10 @@ impl<'a> Dsh<'a> {
     pub fn env(mut self, name: &'static str, value: &'static str) -> Self {
         self.env.push((name, value));
         self
+    }
+
+    pub fn resuming(self, session: &str) -> Self {
+        Self { options: vec!["--session-id".into(), session.into()], ..self }
     }
 
     /// As the docs say: `setup dsh`, then `dsh plugin add`. Returns the package's directory.
@@ -143,7 +149,7 @@ impl<'a> Dsh<'a> {
     fn begin(self, mut command: Command) -> Session {
         let model = Model::start();
         self.configure(command.args(["--profile", "headless"]), &model);
-        command.arg("the task");
+        command.args(&self.options).arg("the task");
         let mut session = Session {
             process: command.start(),
             guard: None,

@@ -30,6 +30,21 @@ fn dsh_labels_checkpoints_and_is_reminded_once(version: &str) {
 }
 
 #[test]
+fn dsh_resumes_a_guarded_session_and_its_steps_have_their_calls() {
+    let s = project(Who::User);
+    let mut first = Dsh::new(&s, NEW).under_run(&[]);
+    first.bash("touch src/earlier");
+    first.finish();
+    let id = s.sh("find ~/.dsh/sessions -name 'session-*' -printf '%f\\n' | head -n1").ok().stdout;
+    let mut second = Dsh::new(&s, NEW).resuming(id.trim()).under_run(&[]);
+    assert!(second.request().body.to_string().contains("touch src/earlier"));
+    second.write("src/later", "");
+    second.finish().says("Changed 1 path");
+    s.sw(&["steps"]).ok().says("1 step").says("write: src/later");
+    s.sw(&["steps", "--run", "r-1"]).ok().says("> the task").says("bash: touch src/earlier");
+}
+
+#[test]
 fn dshs_own_snapshots_are_no_refusals() {
     let s = project(Who::User);
     s.write("notes.txt", "forbidden")
