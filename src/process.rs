@@ -34,8 +34,8 @@ impl ProcessId {
     }
 
     pub fn leads_session(self) -> bool {
-        let pid = rustix::process::Pid::from_raw(self.pid.cast_signed());
-        pid.is_some() && rustix::process::getsid(pid).ok() == pid
+        let pid = nix::unistd::Pid::from_raw(self.pid.cast_signed());
+        nix::unistd::getsid(Some(pid)) == Ok(pid)
     }
 
     /// The end of the tick in which it began.

@@ -8,7 +8,6 @@ use nix::sched::{CloneFlags, unshare};
 use nix::sys::signal::{SigSet, SigmaskHow, Signal, kill, raise};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::Pid;
-use rustix::process::getpgrp;
 use rustix::termios::Termios;
 
 use super::channel::first_ready;
@@ -146,7 +145,7 @@ impl JobControl<'_> {
     fn take_back(&mut self) -> bool {
         let was_lent = std::mem::take(&mut self.lent);
         if let (true, Some(terminal)) = (was_lent, &self.terminal) {
-            terminal.give_to(getpgrp());
+            terminal.take();
         }
         was_lent
     }

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io;
 
 use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W, sock_filter};
-use rustix::process::{Pid, getpgrp};
+use rustix::process::Pid;
 use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetpgrp, tcsetattr, tcsetpgrp};
 
 use super::sys;
@@ -18,7 +18,11 @@ impl Terminal {
     }
 
     pub fn is_ours(&self) -> bool {
-        tcgetpgrp(&self.0) == Ok(getpgrp())
+        own_group().is_some_and(|group| tcgetpgrp(&self.0) == Ok(group))
+    }
+
+    pub fn take(&self) {
+        own_group().into_iter().for_each(|group| self.give_to(group));
     }
 
     /// Fails only if the terminal has hung up or the group has ended, and then there is nothing to do.
@@ -33,6 +37,11 @@ impl Terminal {
     pub fn set_modes(&self, modes: &Termios) {
         tcsetattr(&self.0, OptionalActions::Now, modes).ok();
     }
+}
+
+/// `None` if the group's leader is outside this pid namespace.
+fn own_group() -> Option<Pid> {
+    Pid::from_raw(nix::unistd::getpgrp().as_raw())
 }
 
 /// Each calling convention that a process can use here: its `AUDIT_ARCH_*` value and its number for `ioctl`.

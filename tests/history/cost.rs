@@ -2,7 +2,7 @@
 
 use crate::image::noise;
 use crate::operator::{Operator, checkpoint, disk_used, scratch_on, store};
-use crate::support::{Guard, Run, Scratch};
+use crate::support::{Guard, Run, Scratch, eventually};
 
 /// From `/proc/PID/io` or `status`.
 fn counter(guard: &Guard, file: &str, name: &str) -> u64 {
@@ -119,11 +119,13 @@ fn memory_and_what_start_up_reads_hardly_grow_with_the_store() {
             std::fs::write(s.ws.join("file"), noise((rounds + round) as u64, 100_000)).unwrap();
             operator.checkpoint();
         }
-        counter(&guard, "status", "RssAnon:")
     };
-    let (early, late) = (fill(200), fill(2000));
-    // Packing takes a few buffers, and an index of under one part in a hundred.
-    assert!(late < early + 8192, "{early} KiB grew to {late} KiB");
+    let memory = || counter(&guard, "status", "RssAnon:");
+    fill(200);
+    let early = memory();
+    fill(2000);
+    // Packing keeps an index of under one part in a hundred. Its buffers go when it rests.
+    eventually(&format!("memory is back near {early} KiB"), || memory() < early + 8192);
     guard.stop();
     assert!(store_size(&s) > 200 << 20);
     assert!(bytes_moved(&s.mount(&[])) < 16 << 20);

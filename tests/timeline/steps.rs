@@ -134,3 +134,12 @@ fn a_step_that_only_renamed_a_file_wrote_none_of_its_lines() {
         s.sw(&["blame", "g"]).ok().says("s-1     2 two").says("outside 6 mine").says("outside 8 mine");
     }
 }
+
+#[test]
+fn steps_are_told_apart_where_the_session_began_outside_the_pid_namespace() {
+    let s = Scratch::new();
+    let mut command = s.command("unshare");
+    command.args(["-pf", "--mount-proc", "safe-workflow", "run", "--", "sh", "-c", "touch a; touch b; true"]);
+    command.run().ok().never_says("panicked");
+    assert_eq!(texts(&steps(&s, &[]), "command"), ["touch a", "touch b"]);
+}
