@@ -10,6 +10,7 @@ use std::time::Duration;
 use crossbeam_channel::Sender;
 use safe_workflow_fs::Time;
 
+use crate::api::RunId;
 use crate::error::{Context, Result};
 use crate::process::{self, PidCache, ProcessId};
 use crate::sandbox::Habits;
@@ -24,6 +25,7 @@ const SHELLS: [&str; 7] = ["sh", "bash", "dash", "zsh", "ash", "ksh", "fish"];
 /// The process behind a change.
 #[derive(Clone, Debug)]
 pub struct Author {
+    pub run: Option<RunId>,
     /// In the guard's namespace. 0 is the kernel, which writes mappings back, or the guard itself.
     pub pid: u32,
     pub name: String,
@@ -58,8 +60,8 @@ pub enum CommandKind {
 }
 
 impl Author {
-    pub fn restore() -> Self {
-        Self { pid: 0, name: "restore".into(), work: Work::Restore }
+    pub fn restore(run: Option<RunId>) -> Self {
+        Self { run, pid: 0, name: "restore".into(), work: Work::Restore }
     }
 }
 
@@ -68,7 +70,7 @@ type Inquiry = (u32, Sender<Option<Command>>);
 
 pub struct Authors {
     known: PidCache<Arc<Author>>,
-    reader: OnceLock<Sender<Inquiry>>,
+    reader: OnceLock<(RunId, Sender<Inquiry>)>,
 }
 
 impl Default for Authors {
@@ -79,13 +81,17 @@ impl Default for Authors {
 
 impl Authors {
     /// Call it before the first change. `is_confined` if all come from the sandbox of `run`.
-    pub fn start(&self, is_confined: bool, agents: Vec<Habits>) -> Result<()> {
+    pub fn start(&self, run: RunId, is_confined: bool, agents: Vec<Habits>) -> Result<()> {
         let (sender, inquiries) = crossbeam_channel::bounded::<Inquiry>(16);
         let answer = move |(pid, asker): Inquiry| drop(asker.send(command_of(pid, is_confined, &agents)));
         let thread = std::thread::Builder::new().name("authors".into());
         thread.spawn(move || inquiries.into_iter().for_each(answer)).cannot(|| "start a thread")?;
-        self.reader.get_or_init(|| sender);
+        self.reader.get_or_init(|| (run, sender));
         Ok(())
+    }
+
+    pub fn run(&self) -> Option<RunId> {
+        self.reader.get().map(|(run, _)| *run)
     }
 
     pub fn of(&self, thread: u32) -> Arc<Author> {
@@ -102,9 +108,9 @@ impl Authors {
     fn find(&self, thread: u32) -> Arc<Author> {
         let (pid, name) = (process::of_thread(thread), process::name(thread));
         let (asker, answer) = crossbeam_channel::bounded(1);
-        let asked = self.reader.get().filter(|_| pid != 0).and_then(|reader| reader.try_send((pid, asker)).ok());
+        let asked = self.reader.get().filter(|_| pid != 0).and_then(|(_, reader)| reader.try_send((pid, asker)).ok());
         let command = asked.and_then(|()| answer.recv_timeout(PATIENCE).ok());
-        Arc::new(Author { pid, name, work: command.flatten().map_or(Work::Unknown, Work::Command) })
+        Arc::new(Author { run: self.run(), pid, name, work: command.flatten().map_or(Work::Unknown, Work::Command) })
     }
 }
 

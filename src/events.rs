@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 
 use crate::api::{Event, LogEvent};
 use crate::audit::Audit;
+use crate::roster::RunKey;
 
 /// A subscriber that falls this far behind is dropped.
 const BACKLOG: usize = 4096;
@@ -28,8 +29,14 @@ pub struct Events {
     activity: OnceLock<Sender<()>>,
 }
 
-/// Each one's channel, and whether it wants [`Event::Activity`].
-type Subscribers = Mutex<BTreeMap<SessionId, (Sender<Event>, bool)>>;
+type Subscribers = Mutex<BTreeMap<SessionId, Subscriber>>;
+
+struct Subscriber {
+    sender: Sender<Event>,
+    /// The one run of which it hears, if it is not all.
+    only: Option<RunKey>,
+    wants_activity: bool,
+}
 
 impl Events {
     pub fn new(audit: Audit) -> Self {
@@ -50,8 +57,8 @@ impl Events {
         self.activity.get().map(|thread| thread.try_send(()));
     }
 
-    pub fn publish(&self, event: &Event) {
-        publish(&self.subscribers, event);
+    pub fn publish(&self, run: RunKey, event: &Event) {
+        publish(&self.subscribers, event, |it| it.only.is_none_or(|only| only == run));
     }
 
     pub fn has_subscribers(&self) -> bool {
@@ -59,18 +66,24 @@ impl Events {
     }
 
     /// A new subscriber gets the events of `first` before any other. `None` if it was subscribed already.
-    pub fn subscribe(&self, id: SessionId, wants_activity: bool, first: Vec<Event>) -> Option<Receiver<Event>> {
+    pub fn subscribe(
+        &self,
+        id: SessionId,
+        only: Option<RunKey>,
+        wants_activity: bool,
+        first: Vec<Event>,
+    ) -> Option<Receiver<Event>> {
         if wants_activity {
             self.activity.get_or_init(|| report_activity(Arc::clone(&self.subscribers)));
         }
         let mut subscribers = self.subscribers.lock();
-        if let Some((_, wanted)) = subscribers.get_mut(&id) {
-            *wanted |= wants_activity;
+        if let Some(known) = subscribers.get_mut(&id) {
+            known.wants_activity |= wants_activity;
             return None;
         }
         let (sender, receiver) = crossbeam_channel::bounded(BACKLOG);
         first.into_iter().for_each(|event| drop(sender.try_send(event)));
-        subscribers.insert(id, (sender, wants_activity));
+        subscribers.insert(id, Subscriber { sender, only, wants_activity });
         Some(receiver)
     }
 
@@ -79,11 +92,8 @@ impl Events {
     }
 }
 
-fn publish(subscribers: &Subscribers, event: &Event) {
-    let is_activity = matches!(event, Event::Activity);
-    subscribers
-        .lock()
-        .retain(|_, (sender, wanted)| (is_activity && !*wanted) || sender.try_send(event.clone()).is_ok());
+fn publish(subscribers: &Subscribers, event: &Event, is_told: impl Fn(&Subscriber) -> bool) {
+    subscribers.lock().retain(|_, it| !is_told(it) || it.sender.try_send(event.clone()).is_ok());
 }
 
 fn report_activity(subscribers: Arc<Subscribers>) -> Sender<()> {
@@ -92,7 +102,7 @@ fn report_activity(subscribers: Arc<Subscribers>) -> Sender<()> {
         for () in &wakes {
             std::thread::sleep(ACTIVITY_DELAY);
             wakes.try_recv().ok();
-            publish(&subscribers, &Event::Activity);
+            publish(&subscribers, &Event::Activity, |it| it.wants_activity);
         }
     };
     std::thread::Builder::new().name("activity".into()).spawn(report).ok();

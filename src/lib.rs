@@ -19,6 +19,7 @@ mod held;
 mod history;
 mod latch;
 mod process;
+mod roster;
 mod rules;
 mod sandbox;
 mod secrets;

@@ -75,16 +75,21 @@ pub fn lineage(pid: u32) -> impl Iterator<Item = ProcessId> {
     std::iter::successors(stat(pid), |(_, parent)| stat(*parent)).map(|(identity, _)| identity).take(MAX_DEPTH)
 }
 
-/// The child of `top` that `pid` is, or descends from. Unlike [`lineage`], this never waits for a process that is in
-/// `exec`, and so perhaps waiting for the mount: request threads can call it.
-pub fn ancestor_below(top: u32, mut pid: u32) -> Option<u32> {
-    for _ in 0..MAX_DEPTH {
-        match status_field(pid, "PPid")?.parse().ok()? {
-            parent if parent == top => return Some(pid),
-            parent => pid = parent,
-        }
-    }
-    None
+/// As [`lineage`], but this never waits for a process that is in `exec`, and so perhaps waiting for the mount: request
+/// threads can call it.
+pub fn ancestry(pid: u32) -> impl Iterator<Item = u32> {
+    let mut latest = None;
+    let next = move || {
+        latest = Some(latest.map_or(Some(pid), |child| status_field(child, "PPid")?.parse().ok())?);
+        latest
+    };
+    std::iter::from_fn(next).take(MAX_DEPTH)
+}
+
+/// The child of `top` that `pid` is, or descends from.
+pub fn ancestor_below(top: u32, pid: u32) -> Option<u32> {
+    let mut child = None;
+    ancestry(pid).find(|&ancestor| ancestor == top || (child = Some(ancestor), false).1).and(child)
 }
 
 fn stat(pid: u32) -> Option<(ProcessId, u32)> {

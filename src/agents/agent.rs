@@ -32,7 +32,7 @@ pub struct AgentFacts {
     pub prepare: fn(&mut AgentState, &Path) -> Result<()>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, serde::Serialize, serde::Deserialize)]
 pub enum Agent {
     Dsh,
     Claude,
@@ -92,6 +92,10 @@ impl Agent {
     /// What a guard is told if it is for no agent in particular.
     pub fn own_files() -> OwnFiles {
         OwnFiles { known_agents: Self::all_facts().map(|facts| facts.habits).collect(), ..OwnFiles::default() }
+    }
+
+    pub fn habits(self) -> Habits {
+        self.facts().map_or(Habits::NONE, |facts| facts.habits)
     }
 
     /// The option in `command` by which the person asks it for a git worktree.

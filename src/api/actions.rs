@@ -69,6 +69,14 @@ pub struct StatusReply {
     /// For the operator: how many requests the kernel has sent to the filesystem.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub requests: Option<u64>,
+    /// If it worked beside others: the run that all this is about, and the files that several of them changed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run: Option<super::RunId>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub shared: Vec<super::SharedPath>,
+    /// For the operator: the runs that worked side by side, with that one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub runs: Vec<super::SideRun>,
 }
 
 /// Something that the guard did not let happen. Repeats are one entry.

@@ -36,6 +36,9 @@ pub struct Contract {
     pub checkpoints_omitted: usize,
     #[serde(skip_serializing_if = "is_zero")]
     pub verifications_omitted: usize,
+    /// The run that held it last, if that worked beside others.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run: Option<super::RunId>,
 }
 
 /// `wf-` and the time, unless the contract came from elsewhere: then it can be any text.

@@ -200,6 +200,8 @@ pub struct Restored {
     pub merged: Vec<JsonPath>,
     /// What it leaves in place, though that is no conflict.
     pub notes: Vec<String>,
+    /// Whether it took out only some of what came after `checkpoint`.
+    pub is_selective: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -224,6 +224,9 @@ pub struct LoggedChange {
     pub pid: u32,
     #[serde(default)]
     pub process: String,
+    /// Only among runs side by side.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run: Option<super::RunId>,
 }
 
 /// An access was refused. A request on the socket has `.` as its path.
@@ -240,11 +243,14 @@ pub struct Denied {
     pub process: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub lift: Option<super::Lift>,
+    /// Only among runs side by side.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run: Option<super::RunId>,
 }
 
 impl From<super::Refusal> for Denied {
     fn from(super::Refusal { path, op, rule, pid, process, lift, .. }: super::Refusal) -> Self {
-        Self { path, op, rule, pid, process, lift }
+        Self { path, op, rule, pid, process, lift, run: None }
     }
 }
 

@@ -321,9 +321,14 @@ pub struct Stop {}
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Summary {
-    /// Restoring this undoes the whole run.
+    /// Restoring this undoes the whole run, and all that others did meanwhile.
     pub checkpoint_id: String,
-    /// All of them, since that checkpoint.
+    /// If it worked beside others: its id, and the files that several of them changed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run: Option<super::RunId>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub shared: Vec<super::SharedPath>,
+    /// All of its own, since that checkpoint.
     pub changes: Vec<Difference>,
     /// The changes that wait for a person, from this run or an earlier one.
     #[serde(default)]

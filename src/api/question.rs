@@ -71,6 +71,9 @@ pub struct Question {
     pub change: Option<(usize, [u8; 32])>,
     pub pid: u32,
     pub process: String,
+    /// Only among runs side by side.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run: Option<super::RunId>,
     /// Why a person is needed: for a question about a file, the path rule.
     pub rule: String,
     /// What an answer for the task covers unless it names a pattern: a path pattern, a tool or a command.

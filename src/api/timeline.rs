@@ -13,10 +13,54 @@ pub const END_OF_RUN: &str = ":end";
 pub const LAST_RUN: &str = "last-run";
 pub const LAST_STEP: &str = "last-step";
 
+/// A run has the number of the checkpoint with which it began, and people see it as `r-7`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub struct RunId(pub u64);
+
+impl RunId {
+    /// The id of the checkpoint with which it began.
+    pub fn checkpoint(self) -> String {
+        format!("cp-{}", self.0)
+    }
+}
+
+impl std::fmt::Display for RunId {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(&format!("r-{}", self.0))
+    }
+}
+
+impl std::str::FromStr for RunId {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        text.trim()
+            .strip_prefix("r-")
+            .and_then(|it| it.parse().ok())
+            .map(Self)
+            .ok_or("expected a run's id, such as r-7")
+    }
+}
+
+impl TryFrom<String> for RunId {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        text.parse()
+    }
+}
+
+impl From<RunId> for String {
+    fn from(id: RunId) -> Self {
+        id.to_string()
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct RunInfo {
-    pub id: String,
+    pub id: RunId,
     pub command: String,
     /// The first.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -28,6 +72,28 @@ pub struct RunInfo {
     pub steps: usize,
     /// How many it changed.
     pub paths: usize,
+    /// The runs that were under way at some time when it was.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub beside: Vec<RunId>,
+}
+
+/// A file that several runs changed while they worked side by side.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SharedPath {
+    #[serde(flatten)]
+    pub path: JsonPath,
+    pub runs: Vec<RunId>,
+}
+
+/// One of several runs side by side. Once it has ended, only `info` says anything.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SideRun {
+    #[serde(flatten)]
+    pub info: RunInfo,
+    /// The title of its open contract.
+    pub task: Option<String>,
+    pub pending_questions: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -44,7 +110,7 @@ pub enum RunEnding {
 #[serde(rename_all = "camelCase")]
 pub struct Step {
     pub id: String,
-    pub run: String,
+    pub run: RunId,
     pub command: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tool: Option<String>,

@@ -12,6 +12,7 @@ use crate::api::{
 };
 use crate::error::{Code, Error, Result};
 use crate::process::Peer;
+use crate::roster::RunKey;
 use crate::settings::Pattern;
 
 /// How some questions ended.
@@ -51,7 +52,8 @@ impl<'a> Ruling<'a> {
 }
 
 impl Approvals {
-    pub fn answer(&self, op: &Answer, by: &Peer, workspace: &Path) -> Result<AnswerReply> {
+    /// `by` is who answers, and the one run whose questions they may answer, if it is not all.
+    pub fn answer(&self, op: &Answer, by: (&Peer, Option<RunKey>), workspace: &Path) -> Result<AnswerReply> {
         match op.id {
             Some(id) => self.answer_one(id, op, by, workspace),
             None if op.approve && op.for_task => self.approve_latest(op, by, workspace),
@@ -59,9 +61,16 @@ impl Approvals {
         }
     }
 
-    fn answer_one(&self, id: QuestionId, op: &Answer, by: &Peer, workspace: &Path) -> Result<AnswerReply> {
+    fn answer_one(
+        &self,
+        id: QuestionId,
+        op: &Answer,
+        (by, only): (&Peer, Option<RunKey>),
+        workspace: &Path,
+    ) -> Result<AnswerReply> {
         let mut state = self.state.lock();
-        let (question, grants) = state.queue.get(id, Instant::now()).ok_or_else(|| unknown(id))?;
+        let found = state.queue.get(id, Instant::now()).filter(|(_, grants)| grants.is_among(only));
+        let (question, grants) = found.ok_or_else(|| unknown(id))?;
         let grants = Arc::clone(grants);
         let (scope, pattern) = scope_of(&question, op, workspace)?;
         if op.approve && scope.is_some() && pattern.is_none() {
@@ -91,10 +100,15 @@ impl Approvals {
     }
 
     /// Approves for the task every question that waits and can be so approved, else the latest that was approved once.
-    fn approve_latest(&self, op: &Answer, by: &Peer, workspace: &Path) -> Result<AnswerReply> {
-        let waiting = self.pending().into_iter().filter(|question| question.task_pattern.is_some());
+    fn approve_latest(
+        &self,
+        op: &Answer,
+        (by, only): (&Peer, Option<RunKey>),
+        workspace: &Path,
+    ) -> Result<AnswerReply> {
+        let waiting = self.pending(only).into_iter().filter(|question| question.task_pattern.is_some());
         // An answer fails if the one before it covered its question too.
-        let replies = waiting.filter_map(|question| self.answer_one(question.id, op, by, workspace).ok());
+        let replies = waiting.filter_map(|question| self.answer_one(question.id, op, (by, only), workspace).ok());
         let merge = |all: AnswerReply, next: AnswerReply| AnswerReply {
             answered: [all.answered, next.answered].concat(),
             ..all
@@ -103,7 +117,7 @@ impl Approvals {
             return Ok(reply);
         }
         let mut state = self.state.lock();
-        let (question, grants) = state.approved_once.take().ok_or_else(|| {
+        let (question, grants) = state.approved_once.take_if(|(_, grants)| grants.is_among(only)).ok_or_else(|| {
             let message = "no question waits, and no tool call was just approved";
             Error::new(Code::UnknownQuestion, message, "Try again when there is one.")
         })?;

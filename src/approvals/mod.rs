@@ -9,6 +9,7 @@ mod preview;
 mod queue;
 pub mod wording;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -24,6 +25,7 @@ use crate::api::{Decision, Event, LogEvent, Question, QuestionId, Show, Subscrib
 use crate::error::Result;
 use crate::events::{Events, SessionId};
 use crate::process;
+use crate::roster::RunKey;
 use queue::{OpenQuestion, QuestionQueue};
 
 /// How long a subscriber has to say that it shows a question, before the terminal is told of it.
@@ -47,7 +49,7 @@ struct ApprovalState {
     queue: QuestionQueue,
     /// The latest question that was approved once, and could have been approved for the task.
     approved_once: Option<(Question, Arc<Grants>)>,
-    announcer: Option<Sender<Question>>,
+    announcers: BTreeMap<RunKey, Sender<Question>>,
     announcement_due: Option<Instant>,
     is_closed: bool,
 }
@@ -64,10 +66,6 @@ impl Approvals {
         self.state.lock().queue.next_id()
     }
 
-    pub fn set_timeout(&self, timeout: Duration) {
-        self.state.lock().queue.set_timeout(timeout);
-    }
-
     /// Queues a question, and returns it with its number. With no `waiter`, a yes is kept for a retry. `None` if the
     /// waiter has been told already: a grant came meanwhile, the queue is full, or the guard is ending.
     pub fn ask(
@@ -80,7 +78,7 @@ impl Approvals {
         let (pid, is_open) = (question.pid, waiter.is_some() && question.is_about_files());
         let is_granted =
             is_open && (grants.answers(&question) || (question.topic == Topic::Path && grants.take_once(&question)));
-        let added = if is_granted || state.is_closed { None } else { state.queue.add(question, grants, now) };
+        let added = if is_granted || grants.is_closed() { None } else { state.queue.add(question, grants, now) };
         let Some((id, is_new)) = added else {
             drop(state);
             waiter?(if is_granted { Decision::Approved } else { Decision::Denied });
@@ -90,7 +88,7 @@ impl Approvals {
         let (question, _) = state.queue.get(id, now)?;
         if is_new {
             self.events.log(LogEvent::Question(Box::new(question.clone().without_preview())));
-            self.events.publish(&offer(&question));
+            self.events.publish(grants.run(), &offer(&question));
             self.restart_clock(&mut state);
         }
         Some((waiter_id, question))
@@ -116,31 +114,34 @@ impl Approvals {
         self.end(state, ended, &Decision::TaskEnded.into());
     }
 
-    /// Every question that waits, and every later one, is a no.
-    pub fn close(&self) {
+    /// Every question of one run that waits, and every later one, is a no.
+    pub fn end_run(&self, grants: &Arc<Grants>) {
         let mut state = self.state.lock();
-        state.is_closed = true;
-        let ended = state.queue.take(|_| true);
-        self.clock.notify_one();
+        grants.close();
+        state.announcers.remove(&grants.run());
+        state.approved_once.take_if(|(_, theirs)| Arc::ptr_eq(theirs, grants));
+        let ended = state.queue.take(|asked| Arc::ptr_eq(&asked.grants, grants));
         self.end(state, ended, &Decision::GuardExited.into());
     }
 
-    /// Oldest first.
-    pub fn pending(&self) -> Vec<Question> {
-        self.state.lock().queue.list(Instant::now())
+    /// Ends [`Self::keep_time`].
+    pub fn close(&self) {
+        self.state.lock().is_closed = true;
+        self.clock.notify_one();
     }
 
-    pub fn pending_count(&self) -> usize {
-        self.state.lock().queue.len()
+    /// Those of `only` one run, or else all. Oldest first.
+    pub fn pending(&self, only: Option<RunKey>) -> Vec<Question> {
+        self.state.lock().queue.list(only, Instant::now())
     }
 
     /// The events begin with the questions that wait. `None` if the session was subscribed already.
-    pub fn subscribe(&self, session: SessionId, op: &Subscribe) -> Option<Receiver<Event>> {
+    pub fn subscribe(&self, session: SessionId, only: Option<RunKey>, op: &Subscribe) -> Option<Receiver<Event>> {
         let queue = &mut self.state.lock().queue;
-        let events =
-            self.events.subscribe(session, op.activity, queue.list(Instant::now()).iter().map(offer).collect());
+        let first = queue.list(only, Instant::now()).iter().map(offer).collect();
+        let events = self.events.subscribe(session, only, op.activity, first);
         if op.shows_questions {
-            queue.show_all(session);
+            queue.show_all(session, only);
         }
         events
     }
@@ -152,16 +153,18 @@ impl Approvals {
         self.restart_clock(&mut state);
     }
 
-    pub fn show(&self, session: SessionId, op: &Show) -> Result<()> {
+    pub fn show(&self, session: SessionId, only: Option<RunKey>, op: &Show) -> Result<()> {
         let mut state = self.state.lock();
+        let is_known = state.queue.get(op.id, Instant::now()).is_some_and(|(_, grants)| grants.is_among(only));
+        is_known.then_some(()).ok_or_else(|| answer::unknown(op.id))?;
         self.restart_clock(&mut state);
         state.queue.show(session, op.id, op.shown, Instant::now()).ok_or_else(|| answer::unknown(op.id))
     }
 
-    /// Gives each question that no session shows, once, for a terminal to announce.
-    pub fn unseen_questions(&self) -> Receiver<Question> {
+    /// Gives each question of `run` that no session shows, once, for a terminal to announce.
+    pub fn unseen_questions(&self, run: RunKey) -> Receiver<Question> {
         let (mut state, (announcer, unseen)) = (self.state.lock(), crossbeam_channel::bounded(256));
-        state.announcer = Some(announcer);
+        state.announcers.insert(run, announcer);
         self.restart_clock(&mut state);
         unseen
     }
@@ -171,9 +174,11 @@ impl Approvals {
         let mut state = self.state.lock();
         while !state.is_closed {
             let now = Instant::now();
-            let ApprovalState { queue, announcer, announcement_due, .. } = &mut *state;
-            if let (Some(_), Some(announcer)) = (announcement_due.take_if(|due| *due <= now), announcer) {
-                queue.take_unannounced().into_iter().for_each(|question| drop(announcer.try_send(question)));
+            let ApprovalState { queue, announcers, announcement_due, .. } = &mut *state;
+            if announcement_due.take_if(|due| *due <= now).is_some() {
+                for (run, question) in queue.take_unannounced() {
+                    announcers.get(&run).map(|announcer| announcer.try_send(question).ok());
+                }
             }
             let next_poll = queue.forget_ended(process::is_running).then(|| now + EXIT_POLL);
             let (ended, decision) = match queue.take(OpenQuestion::is_abandoned) {
@@ -202,7 +207,7 @@ impl Approvals {
     fn end(&self, state: MutexGuard<'_, ApprovalState>, ended: Vec<OpenQuestion>, ruling: &Ruling<'_>) {
         for asked @ OpenQuestion { question, grants, .. } in &ended {
             self.events.log(ruling.log_event(question));
-            self.events.publish(&Event::Answered { id: question.id, verdict: ruling.decision });
+            self.events.publish(grants.run(), &Event::Answered { id: question.id, verdict: ruling.decision });
             if ruling.decision == Decision::Approved && question.is_about_files() {
                 grants.allow_file(question, ruling.pattern, asked.awaits_retry());
             }

@@ -5,13 +5,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use jiff::Timestamp;
 
 use super::{Grants, OnDecision};
 use crate::api::{LIMITS, Question, QuestionId};
 use crate::events::SessionId;
+use crate::roster::RunKey;
 
 /// One waiter's place in the queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -20,9 +21,8 @@ pub struct WaiterId(QuestionId, u64);
 #[derive(Default)]
 pub struct QuestionQueue {
     questions: BTreeMap<QuestionId, Queued>,
-    /// The sessions that show every question.
-    viewers: BTreeSet<SessionId>,
-    timeout: Duration,
+    /// The sessions that show every question, or every one of one run.
+    viewers: BTreeMap<SessionId, Option<RunKey>>,
     questions_asked: u64,
     waiters_added: u64,
 }
@@ -72,18 +72,14 @@ impl QuestionQueue {
         QuestionId(self.questions_asked)
     }
 
-    pub fn set_timeout(&mut self, timeout: Duration) {
-        self.timeout = timeout;
-    }
-
     /// Returns the question's id and whether it is new, or `None` if the queue is full. Only questions about files are
     /// folded and counted: each call of a tool acts once more, and the socket's connections bound those.
     pub fn add(&mut self, question: Question, grants: &Arc<Grants>, now: Instant) -> Option<(QuestionId, bool)> {
-        let about_files = || self.questions.values().map(|old| &old.asked).filter(|old| old.question.is_about_files());
-        let is_same = |OpenQuestion { question: old, grants: theirs, .. }: &&OpenQuestion| {
+        let is_alike = |old: &&OpenQuestion| old.question.is_about_files() && Arc::ptr_eq(&old.grants, grants);
+        let about_files = || self.questions.values().map(|old| &old.asked).filter(is_alike);
+        let is_same = |OpenQuestion { question: old, .. }: &&OpenQuestion| {
             (old.topic, &old.path, &old.command) == (question.topic, &question.path, &question.command)
                 && (&old.summary, old.change_identity()) == (&question.summary, question.change_identity())
-                && Arc::ptr_eq(theirs, grants)
         };
         if let Some(old) = about_files().find(is_same) {
             return Some((old.question.id, false));
@@ -92,10 +88,9 @@ impl QuestionQueue {
             return None;
         }
         let id = self.next_id();
-        let (question, grants) = (Question { id, ..question }, Arc::clone(grants));
+        let (question, deadline, grants) = (Question { id, ..question }, now + grants.timeout(), Arc::clone(grants));
         let asked = OpenQuestion { question, grants, waiters: BTreeMap::new(), has_failed: false };
-        self.questions
-            .insert(id, Queued { asked, viewers: BTreeSet::new(), deadline: now + self.timeout, is_announced: false });
+        self.questions.insert(id, Queued { asked, viewers: BTreeSet::new(), deadline, is_announced: false });
         Some((id, true))
     }
 
@@ -143,30 +138,31 @@ impl QuestionQueue {
     }
 
     /// The questions that no session shows. Each is returned once.
-    pub fn take_unannounced(&mut self) -> Vec<Question> {
-        let unseen = self.questions.values_mut().filter(|queued| self.viewers.is_empty() && queued.viewers.is_empty());
-        let fresh = unseen.filter_map(|queued| (!std::mem::replace(&mut queued.is_announced, true)).then_some(queued));
-        fresh.map(|queued| queued.asked.question.clone()).collect()
-    }
-
-    pub fn len(&self) -> usize {
-        self.questions.len()
+    pub fn take_unannounced(&mut self) -> Vec<(RunKey, Question)> {
+        let unseen: Vec<_> = self.running_clocks().map(|(id, _)| id).collect();
+        let announce = |id| {
+            let Queued { asked, is_announced, .. } = self.questions.get_mut(&id)?;
+            (!std::mem::replace(is_announced, true)).then(|| (asked.grants.run(), asked.question.clone()))
+        };
+        unseen.into_iter().filter_map(announce).collect()
     }
 
     pub fn get(&self, id: QuestionId, now: Instant) -> Option<(Question, &Arc<Grants>)> {
         let queued = self.questions.get(&id)?;
         let left = self.deadline_of(queued).map(|deadline| deadline.saturating_duration_since(now));
         let expires_at = left.and_then(|left| Timestamp::now().checked_add(left).ok());
-        Some((Question { expires_at, ..queued.asked.question.clone() }, &queued.asked.grants))
+        let OpenQuestion { question, grants, .. } = &queued.asked;
+        Some((Question { expires_at, run: grants.named_run(), ..question.clone() }, grants))
     }
 
     /// Oldest first.
-    pub fn list(&self, now: Instant) -> Vec<Question> {
-        self.questions.keys().filter_map(|id| Some(self.get(*id, now)?.0)).collect()
+    pub fn list(&self, only: Option<RunKey>, now: Instant) -> Vec<Question> {
+        let all = self.questions.keys().filter_map(|id| self.get(*id, now));
+        all.filter(|(_, grants)| grants.is_among(only)).map(|(question, _)| question).collect()
     }
 
-    pub fn show_all(&mut self, viewer: SessionId) {
-        self.viewers.insert(viewer);
+    pub fn show_all(&mut self, viewer: SessionId, only: Option<RunKey>) {
+        self.viewers.insert(viewer, only);
     }
 
     /// `None` if there is no such question.
@@ -175,7 +171,7 @@ impl QuestionQueue {
         if shown {
             queued.viewers.insert(viewer);
         } else if queued.viewers.remove(&viewer) {
-            queued.deadline = now + self.timeout;
+            queued.deadline = now + queued.asked.grants.timeout();
         }
         Some(())
     }
@@ -183,8 +179,8 @@ impl QuestionQueue {
     pub fn leave(&mut self, viewer: SessionId, now: Instant) {
         let showed_all = self.viewers.remove(&viewer);
         for queued in self.questions.values_mut() {
-            if queued.viewers.remove(&viewer) || showed_all {
-                queued.deadline = now + self.timeout;
+            if queued.viewers.remove(&viewer) || showed_all.is_some_and(|only| queued.asked.grants.is_among(only)) {
+                queued.deadline = now + queued.asked.grants.timeout();
             }
         }
     }
@@ -194,12 +190,15 @@ impl QuestionQueue {
     }
 
     fn deadline_of(&self, queued: &Queued) -> Option<Instant> {
-        (self.viewers.is_empty() && queued.viewers.is_empty()).then_some(queued.deadline)
+        let is_shown = self.viewers.values().any(|only| queued.asked.grants.is_among(*only));
+        (!is_shown && queued.viewers.is_empty()).then_some(queued.deadline)
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
     use crate::api::Topic;
 
@@ -218,16 +217,20 @@ mod tests {
         assert_eq!(add(question(Topic::Path, "a"), &grants), Some((QuestionId(1), false)));
         assert_eq!(add(question(Topic::Path, "a"), &another_run), Some((QuestionId(2), true)));
         let admitted = (0..LIMITS.questions).filter_map(|n| add(question(Topic::Path, n), &grants)).count();
-        assert_eq!(admitted, LIMITS.questions - 2);
+        assert_eq!(admitted, LIMITS.questions - 1);
+        assert!(add(question(Topic::Path, "b"), &another_run).is_some());
         assert!((0..2).all(|_| add(question(Topic::Tool, "bash"), &grants).unwrap().1));
     }
 
     #[test]
     fn the_clock_stops_while_a_question_is_shown_and_then_starts_afresh() {
-        let (mut queue, start) = (QuestionQueue { timeout: TIMEOUT, ..QuestionQueue::default() }, Instant::now());
-        let (id, _) = queue.add(question(Topic::Path, "a"), &Arc::default(), start).unwrap();
+        let (mut queue, start) = (QuestionQueue::default(), Instant::now());
+        let grants = Arc::new(Grants::default());
+        grants.set_timeout(TIMEOUT);
+        let (id, _) = queue.add(question(Topic::Path, "a"), &grants, start).unwrap();
         queue.show(SessionId(1), id, true, start);
-        queue.show_all(SessionId(2));
+        queue.show_all(SessionId(2), None);
+        queue.show_all(SessionId(3), Some(RunKey(7)));
         queue.leave(SessionId(1), start);
         let later = start + TIMEOUT * 5;
         assert!(queue.next_deadline().is_none() && queue.take_expired(later).is_empty());

@@ -28,6 +28,7 @@ impl Question {
             change: None,
             pid: 0,
             process: String::new(),
+            run: None,
             rule: rule.into(),
             task_pattern: None,
             call_id: None,
@@ -92,10 +93,16 @@ impl Question {
 
     /// Who asks, and why.
     pub fn origin(&self) -> String {
+        let run = self.run.map(|run| format!(" in {run}")).unwrap_or_default();
         if self.topic == Topic::Held {
-            return format!("Only the agent sees it so far, because of {}.", text::line(&self.rule));
+            return format!("Only the agent sees it so far, because of {}{run}.", text::line(&self.rule));
         }
-        format!("Asked by {} (pid {}), because {}.", text::line(&self.process), self.pid, text::line(&self.cause()))
+        format!(
+            "Asked by {} (pid {}){run}, because {}.",
+            text::line(&self.process),
+            self.pid,
+            text::line(&self.cause())
+        )
     }
 
     /// All of it, for a dialog.

@@ -32,7 +32,7 @@ impl Tally {
 #[derive(Default)]
 pub struct RepeatCounter {
     /// The refusals of this period. The key leaves out the pid, since a shell's loop has a new one each time round.
-    repeats: BTreeMap<[String; 5], Tally>,
+    repeats: BTreeMap<([String; 5], Option<crate::api::RunId>), Tally>,
     /// The refusals for which no budget was left, by rule.
     overflow: BTreeMap<Option<String>, Tally>,
     /// When the budget will be full again.
@@ -46,6 +46,7 @@ impl RepeatCounter {
         self.due.get_or_insert(now + PERIOD);
         let bytes = denied.path.path_bytes.clone().unwrap_or_default();
         let key = [denied.path.path.clone(), bytes, denied.op.clone(), denied.rule.clone(), denied.process.clone()];
+        let key = (key, denied.run);
         if let Some(tally) = self.repeats.get_mut(&key) {
             tally.count += 1;
             tally.latest.pid = denied.pid;

@@ -73,7 +73,7 @@ fn three_lines() -> (Vec<u8>, AuditHead) {
 
 fn denied(path: &str, pid: u32) -> Denied {
     let path = (&WsPath::new(path).unwrap()).into();
-    Denied { path, op: "read".into(), rule: "secret".into(), pid, process: "cat".into(), lift: None }
+    Denied { path, op: "read".into(), rule: "secret".into(), pid, process: "cat".into(), lift: None, run: None }
 }
 
 /// Takes `room` bytes, and is then full.

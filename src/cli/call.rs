@@ -10,7 +10,6 @@ use std::process::ExitCode;
 use serde_json::Value;
 
 use super::{Global, output, questions};
-use crate::control::Client;
 use crate::control::protocol::{self, Event, LIMITS};
 use crate::error::{Code, Context, Error, Failure, Result};
 
@@ -48,7 +47,7 @@ fn call(args: CallArgs, global: &Global) -> Result<Value> {
     let arguments = protocol::parse_line(&request)?.ok_or_else(|| {
         Error::new(Code::InvalidJson, "the request is empty", r#"Send one JSON object, such as {"action": "status"}."#)
     })?;
-    Client::connect_or_open(&global.workspace()?)?.call(arguments, &mut |event| {
+    global.client()?.call(arguments, &mut |event| {
         if let Event::Waiting { question } = event {
             questions::announce(&question);
         }

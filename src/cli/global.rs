@@ -7,7 +7,7 @@ use safe_workflow_fs::{Errno, WsPath};
 use serde::Serialize;
 
 use super::{output, questions};
-use crate::api::PathArgument;
+use crate::api::{PathArgument, RunId};
 use crate::control::Client;
 use crate::control::protocol::Op;
 use crate::error::{Code, Context, Error, Failure, Result};
@@ -22,6 +22,9 @@ pub struct Global {
     /// Print results and errors as JSON
     #[arg(long, global = true, display_order = 901)]
     pub json: bool,
+    /// Which of several runs side by side is meant
+    #[arg(id = "for", long = "for", global = true, display_order = 902, value_name = "RUN")]
+    pub run: Option<RunId>,
 }
 
 impl Global {
@@ -62,9 +65,14 @@ impl Global {
         })
     }
 
+    /// It works with or without a running guard.
+    pub fn client(&self) -> Result<Client> {
+        Ok(Client::connect_or_open(&self.workspace()?)?.for_run(self.run))
+    }
+
     /// Makes one request, with or without a running guard. A question that it raises is announced.
     pub fn send<O: Op>(&self, op: &O) -> Result<O::Reply> {
-        Client::connect_or_open(&self.workspace()?)?.send_with(op, &mut questions::on_event)
+        self.client()?.send_with(op, &mut questions::on_event)
     }
 
     /// Prints `result` as JSON if that was asked for, and otherwise leaves it to `for_people`.

@@ -160,7 +160,7 @@ fn explain_usage(fault: &clap::Error) -> ExitCode {
         let said = fault.to_string();
         let message = said.strip_prefix("error: ").and_then(|said| said.split("\n\n").next());
         let message = message.unwrap_or("arguments are missing").split_whitespace().collect::<Vec<_>>().join(" ");
-        return Global { directory: None, json: true }.fail(&Error::new(Code::Usage, message, "See --help."));
+        return Global { json: true, ..Global::default() }.fail(&Error::new(Code::Usage, message, "See --help."));
     }
     fault.print().ok();
     let is_stray_word = fault.kind() == ErrorKind::UnknownArgument

@@ -7,7 +7,6 @@ use jiff::Timestamp;
 
 use super::Global;
 use super::output::{self, note, say};
-use crate::control::Client;
 use crate::control::protocol::{Answer, AnswerReply, Event, Pending, PendingReply, Question, QuestionId, Topic};
 use crate::error::Result;
 use crate::text::{self, counted};
@@ -48,7 +47,7 @@ pub enum QuestionsCommand {
 }
 
 pub fn run(command: QuestionsCommand, global: &Global) -> Result<ExitCode> {
-    let mut client = Client::connect_or_open(&global.workspace()?)?;
+    let mut client = global.client()?;
     let answer = match command {
         QuestionsCommand::Pending => {
             global.show(&client.send(&Pending {})?, print_pending);

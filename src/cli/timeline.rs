@@ -86,6 +86,8 @@ fn heading(run: &RunInfo) -> String {
         words::run_ending(run),
         took.unwrap_or_default()
     );
+    let beside = Vec::from_iter(run.beside.iter().map(ToString::to_string)).join(", ");
+    let facts = if beside.is_empty() { facts } else { format!("{facts}, beside {beside}") };
     let command = text::line(&text::shorten(&run.command, COMMAND_WIDTH)).into_owned();
     format!(
         "{}  {}  {}  {}",
@@ -136,11 +138,12 @@ pub fn diff_of(id: &str) -> Diff {
     Diff { checkpoint_id: Some(id.into()), to, only_step, ..Diff::default() }
 }
 
-/// The first distinct ones that the log has between two times.
-pub fn refusals(workspace: &Path, from: Timestamp, to: Option<Timestamp>) -> Result<Vec<Denied>> {
+/// The first distinct ones that the log has between two times, less those of other runs.
+pub fn refusals(workspace: &Path, run: RunId, from: Timestamp, to: Option<Timestamp>) -> Result<Vec<Denied>> {
     let mut found = Vec::<Denied>::new();
     log::reader(workspace).read(|line| {
         if let Some(LogEvent::Denied(DeniedCount { latest, .. })) = parse_line(line)
+            && latest.run.is_none_or(|other| other == run)
             && parse_line(line).is_some_and(|line: LogLine| line.at >= from && to.is_none_or(|to| line.at <= to))
             && !found.iter().any(|it| (&it.path, &it.op, &it.process) == (&latest.path, &latest.op, &latest.process))
         {
@@ -166,7 +169,7 @@ fn show(id: &str, all: bool, workspace: &Path, global: &Global) -> Result<()> {
     let StepsReply { run, steps, .. } = global.send(&Steps { run: Some(id.into()), paths: Vec::new() })?;
     let run = run.ok_or_else(crate::guard::no_history)?;
     let at = steps.iter().position(|step| step.id == id);
-    if at.is_none() && id != run.id {
+    if at.is_none() && id != run.id.to_string() {
         return Err(Error::new(
             Code::UnknownCheckpoint,
             format!("{id} left no change behind"),
@@ -176,7 +179,7 @@ fn show(id: &str, all: bool, workspace: &Path, global: &Global) -> Result<()> {
     let (step, next) = (at.map(|at| &steps[at]), at.and_then(|at| steps.get(at + 1)));
     // A command's start is known to the tick.
     let start = |step: &Step| step.started_at - jiff::SignedDuration::from_millis(10);
-    let refusals = refusals(workspace, step.map_or(run.started_at, start), next.map(start).or(run.ended_at))?;
+    let refusals = refusals(workspace, run.id, step.map_or(run.started_at, start), next.map(start).or(run.ended_at))?;
     let diff = global.send(&Diff { source: !all, ..diff_of(id) })?;
     global.show(&Shown { run: &run, step, refusals, diff }, |shown| {
         say!("{}", heading(&run));

@@ -8,7 +8,6 @@ use console::style;
 
 use super::Global;
 use super::output::{self, say};
-use crate::control::Client;
 use crate::control::protocol::{Explanation, Permission, Why};
 use crate::error::Result;
 use crate::guard::views::why_with_no_store;
@@ -42,7 +41,7 @@ pub fn run(WhyCommand::Why(args): WhyCommand, global: &Global) -> Result<ExitCod
     let path = global.place(&workspace, &args.path)?;
     let is_dir = args.path.as_os_str().as_bytes().ends_with(b"/");
     let mut explanation = match args.rules == Overrides::default() {
-        true => Client::connect_or_open(&workspace)?.send(&Why { path, is_dir })?,
+        true => global.client()?.send(&Why { path, is_dir })?,
         false => why_with_no_store(&Settings::load(&workspace, &args.rules)?, &Why { path, is_dir })?,
     };
     explanation.operator_hint.take_if(|_| output::is_inside_run());

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
-use super::protocol::{self, Event, Op, Tag, Tagged};
+use super::protocol::{self, Event, Op, RunId, Tag, Tagged};
 use super::{locate, service};
 use crate::error::{Code, Error, Result};
 use crate::guard::no_guard;
@@ -21,6 +21,7 @@ pub struct Client {
     link: Option<BufReader<UnixStream>>,
     /// A subscription's events that arrived while a result was awaited.
     backlog: VecDeque<Event>,
+    run: Option<RunId>,
 }
 
 /// What tells an error, an event and a result apart. The rest of a line is skipped, and so takes no memory.
@@ -57,7 +58,12 @@ impl Client {
     /// With no guard, what needs one (`verify`, tool calls, `subscribe`, `stop`) fails with [`Code::NoGuard`].
     pub fn connect_or_open(workspace: &Path) -> Result<Self> {
         let link = locate::connect(workspace)?.map(BufReader::new);
-        Ok(Self { workspace: workspace.to_owned(), link, backlog: VecDeque::new() })
+        Ok(Self { workspace: workspace.to_owned(), link, backlog: VecDeque::new(), run: None })
+    }
+
+    /// Its requests say that they are for this run.
+    pub fn for_run(self, run: Option<RunId>) -> Self {
+        Self { run, ..self }
     }
 
     pub fn is_guarded(&self) -> bool {
@@ -74,7 +80,8 @@ impl Client {
 
     /// `on_event` gets this request's events. A subscription's are kept for [`Client::next_event`].
     pub fn send_with<O: Op>(&mut self, op: &O, on_event: &mut dyn FnMut(Event)) -> Result<O::Reply> {
-        let request = serde_json::to_value(Tagged { tag: Tag::Op(O::NAME), body: op }).map_err(garbled)?;
+        let mut request = serde_json::to_value(Tagged { tag: Tag::Op(O::NAME), body: op }).map_err(garbled)?;
+        self.run.into_iter().for_each(|run| request["for"] = run.to_string().into());
         serde_json::from_slice(&self.exchange(request, on_event)?).map_err(garbled)
     }
 

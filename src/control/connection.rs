@@ -22,8 +22,10 @@ use super::server::{Connections, STALL, SlotState};
 use super::service;
 use crate::error::{Code, Context, Error, Result};
 use crate::events::SessionId;
-use crate::guard::{Session, hosts};
+use crate::guard::runs::{self, Purpose, Runs};
+use crate::guard::{Run, Session, hosts, no_guard};
 use crate::process::Peer;
+use crate::settings::Settings;
 
 /// A socket whose lines are written whole, by any thread.
 pub struct Wire {
@@ -79,12 +81,20 @@ pub struct Connection {
     connections: Arc<Connections>,
     wire: Arc<Wire>,
     peer: Peer,
+    /// The run that the peer is a part of. The operator says with each request, or leaves it open.
+    run: Option<Arc<Run>>,
     is_subscribed: bool,
 }
 
 impl Connection {
-    pub fn new(id: SessionId, connections: Arc<Connections>, wire: Arc<Wire>, peer: Peer) -> Self {
-        Self { id, connections, wire, peer, is_subscribed: false }
+    pub fn new(
+        id: SessionId,
+        connections: Arc<Connections>,
+        wire: Arc<Wire>,
+        peer: Peer,
+        run: Option<Arc<Run>>,
+    ) -> Self {
+        Self { id, connections, wire, peer, run, is_subscribed: false }
     }
 
     pub fn serve(mut self) {
@@ -129,23 +139,44 @@ impl Connection {
 
     /// `None` for `stop`, whose result is sent when the guard has ended.
     fn handle(&mut self, message: Message) -> Result<Option<Reply>> {
+        let workspace = Arc::clone(self.connections.workspace());
+        let own = self.run.clone().filter(|_| message.run.is_none() || self.peer.role != Role::Operator);
+        if own.as_ref().is_some_and(|own| message.run.is_some_and(|named| Some(named) != own.id())) {
+            return Err(Error::new(Code::Denied, "only the operator can address another run", "Leave out `for`."));
+        }
+        if let Some(run) = own.map_or_else(|| addressee(workspace.runs(), &message), |own| Ok(Some(own)))? {
+            return self.handle_for(&run, message);
+        }
+        // As when no guard runs.
+        let any = workspace.runs().all().pop().ok_or_else(|| no_guard(workspace.path()))?;
+        workspace.runs().admitting(|| {
+            let purpose = message.run.map_or(Purpose::Work, Purpose::About);
+            let run = Arc::new(Run::new(&workspace, Settings::clone(&any.state().operator), purpose)?);
+            let result = self.handle_for(&run, message);
+            run.leave().and(result)
+        })
+    }
+
+    fn handle_for(&mut self, run: &Arc<Run>, message: Message) -> Result<Option<Reply>> {
         let (connections, wire, id) = (Arc::clone(&self.connections), Arc::clone(&self.wire), self.id);
-        let (run, emit) = (connections.run(), |event: Event| wire.send(&event));
+        let emit = |event: Event| wire.send(&event);
         let session = Session::new(run, id, self.peer.clone(), Some(wire.stream.as_fd()), &emit);
         let approvals = run.workspace().approvals();
         Ok(Some(match message.request {
             Request::Subscribe(op) => {
                 session.require_person("subscribe to the guard's questions")?;
-                self.forward(approvals.subscribe(id, &op))?;
+                self.forward(approvals.subscribe(id, session.only(), &op))?;
                 Reply::Subscribe(Done {})
             }
             Request::ClaimHost(op) => {
                 let ignored = hosts::claim(&session, op)?;
-                self.peer.role = Role::Host;
-                self.forward(approvals.subscribe(id, &Default::default()))?;
+                (self.peer.role, self.run) = (Role::Host, Some(Arc::clone(run)));
+                self.forward(approvals.subscribe(id, Some(run.key()), &Default::default()))?;
                 Reply::ClaimHost(ClaimHostReply { hello: service::hello(run, Role::Host), ignored })
             }
-            Request::Show(op) if self.is_subscribed => Reply::Show(approvals.show(id, &op).map(|()| Done {})?),
+            Request::Show(op) if self.is_subscribed => {
+                Reply::Show(approvals.show(id, session.only(), &op).map(|()| Done {})?)
+            }
             Request::Stop(_) => {
                 session.require_operator("stop the guard")?;
                 if run.mode() != Some(Mode::Mount) {
@@ -173,11 +204,26 @@ impl Connection {
 impl Drop for Connection {
     fn drop(&mut self) {
         if self.is_subscribed {
-            self.connections.run().workspace().approvals().unsubscribe(self.id);
-            hosts::release(self.connections.run(), self.id);
+            self.connections.workspace().approvals().unsubscribe(self.id);
+            self.run.iter().for_each(|run| hosts::release(run, self.id));
         }
         self.connections.free_slot(self.id);
     }
+}
+
+/// The run that a request of the operator's is for. `None` if that is not under way.
+fn addressee(runs: &Runs, message: &Message) -> Result<Option<Arc<Run>>> {
+    let mut working = runs.working();
+    match (message.run, &message.request) {
+        (Some(id), _) => return Ok(runs.find(id)),
+        (None, Request::Allow(_)) => working.sort_by_key(|run| run.reporter().refusals().latest()),
+        (None, request) if request.is_about_a_task() || message.is_the_agents() => {
+            let named = |run: &Arc<Run>| Some((run.id()?, run.start()?.agent.clone().unwrap_or("run".into())));
+            runs::ambiguous(working.iter().filter_map(named), |run| format!("`--for {run}`"))?;
+        }
+        _ => {}
+    }
+    Ok(working.pop())
 }
 
 /// Empty at the end of the stream. A last line needs no line feed, and one that is too long is cut just past the limit.

@@ -23,6 +23,11 @@ pub fn socket_name(workspace: &Path) -> String {
     format!("{}.sock", &blake3::hash(workspace.as_os_str().as_bytes()).to_hex()[..24])
 }
 
+/// Where another run asks the guard that listens on `socket` to take it in.
+pub fn door_of(socket: &Path) -> PathBuf {
+    socket.with_extension("join")
+}
+
 /// The first is preferred.
 fn dirs_of(uid: u32) -> [PathBuf; 2] {
     let first = if uid == 0 { ROOT_DIR.into() } else { format!("/run/user/{uid}/safe-workflow") };

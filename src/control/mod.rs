@@ -2,6 +2,7 @@
 
 mod client;
 mod connection;
+pub mod door;
 mod locate;
 mod peer;
 pub mod protocol;
@@ -11,4 +12,4 @@ mod service;
 
 pub use client::Client;
 pub use locate::runtime_dir;
-pub use running::{Running, StartOptions, Stopper, prepare};
+pub use running::{RunOptions, Running, StartOptions, Stopper, prepare, take_turn};

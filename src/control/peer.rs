@@ -11,7 +11,7 @@ use nix::sys::socket::{UnixCredentials, getsockopt, sockopt};
 use rustix::event::{PollFd, PollFlags, Timespec};
 
 use super::protocol::Role;
-use crate::guard::hosts::Hosts;
+use crate::guard::runs::Runs;
 use crate::process::{self, Peer, ProcessId};
 
 /// nix's, since rustix has no way to give the pid 0 of a peer outside this namespace.
@@ -19,18 +19,19 @@ pub fn credentials(stream: &UnixStream) -> io::Result<UnixCredentials> {
     Ok(getsockopt(stream, sockopt::PeerCredentials)?)
 }
 
-pub fn identify(stream: &UnixStream, hosts: &Hosts) -> io::Result<Peer> {
+pub fn identify(stream: &UnixStream, runs: &Runs) -> io::Result<Peer> {
     let credentials = credentials(stream)?;
     let (pid, uid) = (u32::try_from(credentials.pid()).unwrap_or(0), credentials.uid());
     let lineage: Vec<ProcessId> = process::lineage(pid).collect();
+    let is_host = |process: ProcessId| runs.all().iter().any(|run| run.hosts().includes(process));
     let depth = process::namespace_depth(pid);
     let could_be_host = (uid == 0 || uid == rustix::process::geteuid().as_raw())
         && depth.is_some()
         && depth == process::namespace_depth(std::process::id())
         && !lineage.is_empty()
-        && !lineage[1..].iter().any(|ancestor| ancestor.pid == std::process::id() || hosts.includes(*ancestor))
+        && !lineage[1..].iter().any(|ancestor| ancestor.pid == std::process::id() || is_host(*ancestor))
         && is_still_there(stream);
-    let is_operator = could_be_host && !hosts.includes(lineage[0]);
+    let is_operator = could_be_host && !is_host(lineage[0]);
     Ok(Peer {
         role: if is_operator { Role::Operator } else { Role::Agent },
         pid,

@@ -1,6 +1,8 @@
-//! Starts and ends a guard: from the checks before it mounts to the summary after it has unmounted.
+//! Starts and ends a guard and its runs: from the checks before it mounts to the summary after it has unmounted.
 
+use std::ffi::OsString;
 use std::fs::File;
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -8,48 +10,75 @@ use std::time::{Duration, Instant};
 use safe_workflow_fs::{Root, WsPath};
 use safe_workflow_fuse::{Mount, MountError, Options, Warden};
 
+use super::door::Door;
 use super::locate;
-use super::protocol::{Banner, ErrorReply, Mode, Question, Summary, Tag, Tagged};
+use super::protocol::{ErrorReply, Mode, Summary, Tag, Tagged};
 use super::server::ControlServer;
 use crate::error::{Code, Context, Error, Result};
-use crate::gate::{OuterGit, WithPlaceholders};
-use crate::guard::{Run, freshness, lifecycle, views};
+use crate::gate::{OuterGit, Router, WithPlaceholders};
+use crate::guard::runs::Purpose;
+use crate::guard::{Run, RunStart, Workspace, freshness, lifecycle};
 use crate::latch::Latch;
 use crate::sandbox::{OwnFiles, User};
 use crate::settings::Settings;
-use crate::text::{self, shorten};
 
 /// For another guard of this user to finish starting.
 const START_PATIENCE: Duration = Duration::from_secs(5);
-/// A terminal is told of this many questions in a burst, and then that there are more.
-const ANNOUNCED_BURST: usize = 5;
-const BURST_GAP: Duration = Duration::from_secs(2);
+
+/// What one run is started with, beside its settings.
+pub struct RunOptions {
+    pub agent: Option<String>,
+    /// What it is listed as. `None` for one that only shows the past.
+    pub command: Option<String>,
+    pub own_files: OwnFiles,
+    pub env: Vec<(OsString, OsString)>,
+    /// The process that starts its sandbox.
+    pub front: Option<u32>,
+}
 
 pub struct StartOptions {
     pub mode: Mode,
-    pub agent: Option<String>,
-    /// What the run is listed as. `None` for a guard that only shows the past.
-    pub command: Option<String>,
     pub allow_other: bool,
     pub single_id: bool,
-    pub own_files: OwnFiles,
     /// The socket's directory, from [`runtime_dir`](super::runtime_dir). Ask for it before entering a user namespace.
     pub runtime_dir: PathBuf,
+    pub first: RunOptions,
 }
 
 /// A guard that is mounted and listening. Dropping it ends it.
 pub struct Running {
-    run: Arc<Run>,
+    workspace: Arc<Workspace>,
+    /// Oldest first. The guard ends with the last.
+    runs: Vec<Arc<Run>>,
+    mode: Mode,
+    options: Options,
     socket: PathBuf,
     stopper: Stopper,
     server: Option<ControlServer>,
-    mount: Option<Mount>,
-    /// Over a git directory outside the workspace.
-    git_mount: Option<Mount>,
-    has_ended: bool,
+    door: Option<Door>,
+    /// Over the workspace, and over a git directory outside it.
+    mounts: Vec<Served>,
 }
 
-/// Makes [`Running::wait`] return, from any thread.
+struct Served {
+    at: PathBuf,
+    mount: Mount,
+    router: Arc<Router>,
+    placeholders: Arc<WithPlaceholders>,
+}
+
+impl RunOptions {
+    /// For a run that this process starts.
+    pub fn here(agent: Option<String>, command: Option<String>, own_files: OwnFiles) -> Self {
+        Self { agent, command, own_files, env: std::env::vars_os().collect(), front: Some(std::process::id()) }
+    }
+
+    fn purpose(&self) -> Purpose {
+        if self.command.is_some() { Purpose::Work } else { Purpose::Past }
+    }
+}
+
+/// Asks the guard to end, from any thread. So does the op `stop`, or an unmount from outside.
 #[derive(Clone)]
 pub struct Stopper(Arc<Latch>);
 
@@ -57,11 +86,16 @@ impl Stopper {
     pub fn stop(&self) {
         self.0.set();
     }
+
+    pub fn wait(&self) {
+        self.0.wait();
+    }
 }
 
 /// Refuses a second guard on, inside or around `workspace`, and clears what a dead one left. [`Running::start`] does
-/// this too; call it first where the mount table is about to change, as before entering a namespace.
-pub fn prepare(workspace: &Path) -> Result<()> {
+/// this too; call it first where the mount table is about to change, as before entering a namespace. One that `may_join`
+/// is not refused for a guard that `run` started on this very workspace.
+pub fn prepare(workspace: &Path, may_join: bool) -> Result<()> {
     let is_related = |other: &Path| other.starts_with(workspace) || workspace.starts_with(other);
     let mounts = || safe_workflow_fuse::mounts().cannot(|| "read the mount table");
     for mount in mounts()?.iter().filter(|mount| is_related(&mount.at)) {
@@ -71,7 +105,10 @@ pub fn prepare(workspace: &Path) -> Result<()> {
     let above = workspace.ancestors().find(|dir| !matches!(locate::connect(dir), Ok(None))).map(Path::to_owned);
     let mounted = mounts()?.into_iter().map(|mount| mount.at);
     let others = above.into_iter().chain(mounted).chain(std::iter::once_with(locate::guarded_workspaces).flatten());
-    let Some(other) = others.into_iter().find(|other| is_related(other)) else { return Ok(()) };
+    let may_join = may_join && safe_workflow_fuse::mounted_at(workspace).is_none();
+    let Some(other) = others.into_iter().find(|other| is_related(other) && !(may_join && other == workspace)) else {
+        return Ok(());
+    };
     let (here, there) = (workspace.display(), other.display());
     let message = match other == workspace {
         true => format!("{here} is guarded already"),
@@ -94,7 +131,7 @@ impl From<MountError> for Error {
 }
 
 /// Has this user's guards start one at a time, so that each sees those before it. It is no reason not to start.
-fn take_turn(runtime_dir: &Path) -> Option<File> {
+pub fn take_turn(runtime_dir: &Path) -> Option<File> {
     let (dir, deadline) = (File::open(runtime_dir).ok()?, Instant::now() + START_PATIENCE);
     while dir.try_lock().is_err() && Instant::now() < deadline {
         std::thread::sleep(Duration::from_millis(5));
@@ -103,97 +140,126 @@ fn take_turn(runtime_dir: &Path) -> Option<File> {
 }
 
 impl Running {
-    /// Returns once the guard serves.
-    pub fn start(workspace: &Path, settings: Settings, options: StartOptions) -> Result<Self> {
-        let StartOptions { mode, agent, command, allow_other, single_id, own_files, runtime_dir } = options;
-        let _turn = take_turn(&runtime_dir);
-        prepare(workspace)?;
-        let socket = runtime_dir.join(locate::socket_name(workspace));
-        let stopper = Stopper(Arc::new(Latch::new()?));
-        let run = lifecycle::open(settings)?;
-        let mut running = Self { run, socket, stopper, server: None, mount: None, git_mount: None, has_ended: false };
-        let Self { run, socket, stopper, .. } = &running;
-
-        let habits = own_files.habits;
-        run.begin(mode, (agent, command), socket.clone(), single_id, own_files)?;
-        freshness::refresh(run);
-        let approvals = Arc::clone(run.workspace().approvals());
-        std::thread::Builder::new()
-            .name("questions".into())
-            .spawn(move || approvals.keep_time())
-            .cannot(|| "start a thread")?;
-        let gate = Arc::clone(run.gate());
-        std::thread::Builder::new().name("survey".into()).spawn(move || gate.prepare()).cannot(|| "start a thread")?;
+    /// Returns once the guard serves. Call it in [turn](take_turn).
+    pub fn start(settings: Settings, options: StartOptions) -> Result<(Self, Arc<Run>)> {
+        let StartOptions { mode, allow_other, single_id, runtime_dir, first } = options;
+        prepare(&settings.workspace, false)?;
+        let socket = runtime_dir.join(locate::socket_name(&settings.workspace));
         let options = Options { source: socket.to_string_lossy().into_owned(), allow_other, single_id, is_view: false };
-        let mount = |warden: Arc<dyn Warden>, (root, at): (Arc<Root>, PathBuf), top: WsPath| {
-            let warden = WithPlaceholders::new(warden, root.clone(), top, run.workspace().store(), habits)?;
-            Result::<_>::Ok(Mount::new(root, &at, Arc::new(warden), options.clone())?)
-        };
-        let git = OuterGit::of(run.gate())?.filter(|_| mode == Mode::Run).map(Arc::new);
-        let git_mount = git.map(|git| mount(git.clone(), git.place(), WsPath::root().join(".git"))).transpose()?;
-        let mount = mount(run.gate().clone(), (run.workspace().root().clone(), workspace.into()), WsPath::root())?;
-        run.workspace().set_mounted(mount.caches());
-        (mode == Mode::Run).then(|| run.views().mount(run, User::current())).transpose()?;
-        let on_end = stopper.clone();
-        mount.on_end(move || on_end.stop()).cannot(|| "start a thread")?;
-        let server = ControlServer::start(socket, allow_other, Arc::clone(run), stopper.clone())?;
-        (running.server, running.mount, running.git_mount) = (Some(server), Some(mount), git_mount);
-        Ok(running)
+        let (stopper, run) = (Stopper(Arc::new(Latch::new()?)), lifecycle::open(settings, first.purpose())?);
+        let (workspace, runs, mounts) = (Arc::clone(run.workspace()), vec![Arc::clone(&run)], Vec::new());
+        let mut running = Self { workspace, runs, mode, options, socket, stopper, server: None, door: None, mounts };
+        let approvals = Arc::clone(running.workspace.approvals());
+        spawn("questions", move || approvals.keep_time())?;
+        running.serve(&run, first)?;
+        let Self { workspace, socket, stopper, .. } = &running;
+        running.server = Some(ControlServer::start(socket, allow_other, Arc::clone(workspace), stopper.clone())?);
+        Ok((running, run))
+    }
+
+    /// `admit` gets each process that wants to [join](Self::join), and its pid.
+    pub fn open_door(&mut self, admit: impl Fn(UnixStream, u32) + Send + 'static) -> Result<()> {
+        Door::open(&self.socket, Arc::clone(&self.workspace), admit).map(|door| self.door = Some(door))
+    }
+
+    /// Starts a further run.
+    pub fn join(&mut self, settings: Settings, options: RunOptions) -> Result<Arc<Run>> {
+        let (store, runs) = (self.workspace.store(), self.workspace.runs());
+        let is_elsewhere = settings.store_dir.as_ref().is_some_and(|dir| dir != store.path());
+        if is_elsewhere || settings.state_dir_name != store.state_dir_name() {
+            let message = format!("another run is using the history in {}", store.path().display());
+            return Err(Error::new(
+                Code::AlreadyGuarded,
+                message,
+                "Leave out --store-dir and stateDirName, or let that run end.",
+            ));
+        }
+        let run = Arc::new(runs.admitting(|| Run::new(&self.workspace, settings, options.purpose()))?);
+        runs.roster().share();
+        self.runs.push(Arc::clone(&run));
+        self.serve(&run, options).inspect_err(|_| drop(self.finish(&run, None))).map(|()| run)
+    }
+
+    fn serve(&mut self, run: &Arc<Run>, options: RunOptions) -> Result<()> {
+        let RunOptions { agent, command, own_files, env, front } = options;
+        let (mode, socket, single_id, habits) =
+            (self.mode, self.socket.clone(), self.options.single_id, own_files.habits);
+        run.begin(RunStart { mode, agent, socket, single_id, own_files, env }, command.as_deref())?;
+        freshness::refresh(run);
+        let (gate, workspace) = (Arc::clone(run.gate()), Arc::clone(&self.workspace));
+        spawn("survey", move || gate.prepare())?;
+        front.filter(|_| mode == Mode::Run).inspect(|front| workspace.runs().roster().enter(*front, run.key()));
+        if let Some(git) = OuterGit::of(run.gate())?.filter(|_| mode == Mode::Run).map(Arc::new) {
+            self.route(run, git.clone(), git.place(), WsPath::root().join(".git"))?;
+        }
+        self.route(run, run.gate().clone(), (workspace.root().clone(), workspace.path().into()), WsPath::root())?;
+        self.mounts.iter().try_for_each(|served| served.placeholders.expect(habits, workspace.store()))?;
+        (mode == Mode::Run).then(|| workspace.views().mount(run, User::current())).transpose()?;
+        workspace.runs().add(run);
+        Ok(())
+    }
+
+    /// Has `warden` judge what `run` does in `root`, which stands for `top` in the workspace and is mounted `at`.
+    fn route(
+        &mut self,
+        run: &Run,
+        warden: Arc<dyn Warden>,
+        (root, at): (Arc<Root>, PathBuf),
+        top: WsPath,
+    ) -> Result<()> {
+        if let Some(served) = self.mounts.iter().find(|served| served.at == at) {
+            served.router.add(run.key(), warden);
+            return Ok(());
+        }
+        let (workspace, is_workspace) = (&self.workspace, top.is_root());
+        let router = Arc::new(Router::new(Arc::clone(workspace.runs().roster()), run.key(), warden));
+        let placeholders = Arc::new(WithPlaceholders::new(router.clone(), root.clone(), top, workspace.store())?);
+        let mount = Mount::new(root, &at, placeholders.clone(), self.options.clone())?;
+        if is_workspace {
+            workspace.set_mounted(mount.caches());
+            let stopper = self.stopper.clone();
+            mount.on_end(move || stopper.stop()).cannot(|| "start a thread")?;
+        }
+        self.mounts.push(Served { at, mount, router, placeholders });
+        Ok(())
     }
 
     pub fn socket(&self) -> &Path {
         &self.socket
     }
 
-    pub fn banner(&self) -> Banner {
-        views::banner(&self.run)
-    }
-
-    /// `print` gets one escaped line, with no line break, for each question that no subscriber shows. It has a thread of
-    /// its own, so a terminal that is stopped holds up nothing.
-    pub fn on_unseen_question(&self, print: impl Fn(&str) + Send + Sync + 'static) {
-        let questions = self.run.workspace().approvals().unseen_questions();
-        let command = format!("safe-workflow -C {}", text::quoted(self.run.workspace().path()));
-        let announce = move || {
-            let (mut burst, mut latest) = (0, Instant::now());
-            for Question { id, summary, .. } in questions {
-                (burst, latest) = (if latest.elapsed() < BURST_GAP { burst + 1 } else { 1 }, Instant::now());
-                let line = match burst.cmp(&(ANNOUNCED_BURST + 1)) {
-                    std::cmp::Ordering::Less => format!(
-                        "question {id} waits: {}. Answer in another terminal: `{command} watch`, or `approve {id}` or `deny {id}`",
-                        shorten(summary.trim_end_matches('.'), 160)
-                    ),
-                    std::cmp::Ordering::Equal => format!("more questions wait. `{command} pending` lists them"),
-                    std::cmp::Ordering::Greater => continue,
-                };
-                print(&text::line(&line));
-            }
-        };
-        std::thread::Builder::new().name("announcer".into()).spawn(announce).ok();
-    }
-
-    /// Returns after [`Stopper::stop`], the op `stop`, or an unmount from outside.
-    pub fn wait(&self) {
-        self.stopper.0.wait();
-    }
-
     pub fn stopper(&self) -> Stopper {
         self.stopper.clone()
     }
 
-    /// Ends checks and questions, unmounts, and frees the store. `status` is that of the run's command.
-    pub fn finish(mut self, status: Option<u8>) -> Summary {
-        self.end(status)
+    pub fn has_runs(&self) -> bool {
+        !self.runs.is_empty()
     }
 
-    fn end(&mut self, status: Option<u8>) -> Summary {
-        self.has_ended = true;
-        self.run.workspace().interrupt();
+    /// Ends a run's checks and questions. After the last it unmounts, and frees the store. `status` is that of its command.
+    pub fn finish(&mut self, run: &Run, status: Option<u8>) -> Summary {
+        self.runs.retain(|other| other.key() != run.key());
+        run.interrupt();
+        if !self.has_runs() {
+            return self.end(run, status);
+        }
+        self.server.iter().for_each(|server| server.hang_up(Some(run.key())));
+        self.workspace.flush_mappings();
+        self.mounts.iter().for_each(|served| served.router.remove(run.key()));
+        self.workspace.views().remove(run);
+        self.workspace.runs().roster().strike(|_, other| other == run.key());
+        lifecycle::finish(run, status, false)
+    }
+
+    fn end(&mut self, run: &Run, status: Option<u8>) -> Summary {
+        self.workspace.interrupt();
         let stop_senders = self.server.take().map(|mut server| server.close()).unwrap_or_default();
-        self.run.views().unmount();
-        let fault = self.mount.take().and_then(|mount| mount.unmount().err()).map(Error::from);
-        self.git_mount = None;
-        let mut summary = lifecycle::finish(&self.run, status);
+        self.workspace.views().unmount();
+        let faults: Vec<_> = self.mounts.drain(..).rev().filter_map(|served| served.mount.unmount().err()).collect();
+        let fault = faults.into_iter().next().map(Error::from);
+        let mut summary = lifecycle::finish(run, status, true);
+        // Whoever has come to it meanwhile waits for this process to end, and then starts a guard of their own.
+        self.door = None;
         summary.warnings.extend(fault.as_ref().map(|fault| format!("{}. {}", fault.message, fault.hint)));
         let tag = Tag::Op("stop");
         stop_senders.iter().for_each(|wire| match fault.clone() {
@@ -206,8 +272,12 @@ impl Running {
 
 impl Drop for Running {
     fn drop(&mut self) {
-        if !self.has_ended {
-            self.end(None);
+        for run in self.runs.clone() {
+            self.finish(&run, None);
         }
     }
+}
+
+fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<()> {
+    std::thread::Builder::new().name(name.into()).spawn(work).map(drop).cannot(|| "start a thread")
 }

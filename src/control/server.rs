@@ -1,7 +1,7 @@
 //! Listens on the socket, and gives each connection a thread.
 //!
-//! The operator's connections and the agents' are counted apart, so that an agent cannot lock the operator out. When
-//! the agents' are used up, one that has long been silent makes room; otherwise the newcomer is refused at once.
+//! The operator's connections and each run's are counted apart, so that an agent cannot lock another out. When
+//! a run's are used up, one that has long been silent makes room; otherwise the newcomer is refused at once.
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::PermissionsExt;
@@ -19,8 +19,9 @@ use super::protocol::{ErrorReply, LIMITS, Role};
 use super::{Stopper, peer};
 use crate::error::{Code, Context, Error, Result};
 use crate::events::SessionId;
-use crate::guard::Run;
+use crate::guard::{Run, Workspace};
 use crate::latch::Latch;
+use crate::roster::RunKey;
 
 pub const STALL: Duration = Duration::from_secs(LIMITS.stall_seconds);
 
@@ -31,7 +32,7 @@ pub struct ControlServer {
 }
 
 pub struct Connections {
-    run: Arc<Run>,
+    workspace: Arc<Workspace>,
     stopper: Stopper,
     stop_senders: Mutex<Vec<Arc<Wire>>>,
     slots: Mutex<BTreeMap<SessionId, Slot>>,
@@ -41,7 +42,8 @@ pub struct Connections {
 
 struct Slot {
     wire: Arc<Wire>,
-    is_operator: bool,
+    /// `None` for the operator.
+    run: Option<RunKey>,
     state: SlotState,
 }
 
@@ -52,22 +54,27 @@ pub enum SlotState {
     Subscribed,
 }
 
+/// Replaces whatever is at `socket`.
+pub fn listen(socket: &Path, for_everyone: bool) -> Result<UnixListener> {
+    let doing = || format!("listen on {}", socket.display());
+    // Nobody can connect to it under this name before its mode is right.
+    let unpublished =
+        socket.with_extension(format!("{:x}", std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0)));
+    let listener = UnixListener::bind(&unpublished).cannot(doing)?;
+    let mode = PermissionsExt::from_mode(if for_everyone { 0o666 } else { 0o600 });
+    std::fs::set_permissions(&unpublished, mode).and_then(|()| std::fs::rename(&unpublished, socket)).cannot(doing)?;
+    Ok(listener)
+}
+
 impl ControlServer {
     /// The caller holds the store, so whatever is at `socket` is a dead guard's.
-    pub fn start(socket: &Path, for_everyone: bool, run: Arc<Run>, stopper: Stopper) -> Result<Self> {
+    pub fn start(socket: &Path, for_everyone: bool, workspace: Arc<Workspace>, stopper: Stopper) -> Result<Self> {
         let doing = || format!("listen on {}", socket.display());
-        // Nobody can connect to it under this name before its mode is right.
-        let unpublished =
-            socket.with_extension(format!("{:x}", std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0)));
-        let listener = UnixListener::bind(&unpublished).cannot(doing)?;
-        let mode = PermissionsExt::from_mode(if for_everyone { 0o666 } else { 0o600 });
-        std::fs::set_permissions(&unpublished, mode)
-            .and_then(|()| std::fs::rename(&unpublished, socket))
-            .cannot(doing)?;
+        let listener = listen(socket, for_everyone)?;
         listener.set_nonblocking(true).cannot(doing)?;
 
         let connections = Arc::new(Connections {
-            run,
+            workspace,
             stopper,
             stop_senders: Mutex::default(),
             slots: Mutex::default(),
@@ -85,18 +92,24 @@ impl ControlServer {
         self.connections.closing.set();
         acceptor.join().ok();
         std::fs::remove_file(&self.socket).ok();
-        let deadline = Instant::now() + STALL;
+        self.hang_up(None);
+        std::mem::take(&mut self.connections.stop_senders.lock())
+    }
+
+    /// Ends the connections of `only` one run, or else all, once their requests are answered.
+    pub fn hang_up(&self, only: Option<RunKey>) {
+        let (deadline, is_meant) = (Instant::now() + STALL, |slot: &&Slot| only.is_none() || slot.run == only);
         let mut slots = self.connections.slots.lock();
         loop {
-            for slot in slots.values().filter(|slot| slot.state != SlotState::Serving) {
+            for slot in slots.values().filter(is_meant).filter(|slot| slot.state != SlotState::Serving) {
                 slot.wire.hang_up();
             }
-            if slots.is_empty() || self.connections.slot_changed.wait_until(&mut slots, deadline).timed_out() {
+            let is_done = slots.values().find(is_meant).is_none();
+            if is_done || self.connections.slot_changed.wait_until(&mut slots, deadline).timed_out() {
                 break;
             }
         }
-        slots.values().for_each(|slot| slot.wire.hang_up());
-        std::mem::take(&mut self.connections.stop_senders.lock())
+        slots.values().filter(is_meant).for_each(|slot| slot.wire.hang_up());
     }
 }
 
@@ -107,8 +120,20 @@ impl Drop for ControlServer {
 }
 
 impl Connections {
-    pub fn run(&self) -> &Run {
-        &self.run
+    pub fn workspace(&self) -> &Arc<Workspace> {
+        &self.workspace
+    }
+
+    /// The run in which the process `pid` is, or for which it started the guard.
+    fn run_of(&self, pid: u32, is_operator: bool) -> Result<Option<Arc<Run>>> {
+        let runs = self.workspace.runs();
+        let only = || runs.all().pop().filter(|_| !runs.roster().is_shared() && !is_operator);
+        match only().or_else(|| runs.of_process(pid)) {
+            None if !is_operator => {
+                Err(Error::new(Code::Denied, "this process is in none of the guard's runs", "Send it from inside one."))
+            }
+            run => Ok(run),
+        }
     }
 
     /// `sender` is answered once the guard has ended.
@@ -134,21 +159,25 @@ impl Connections {
     }
 
     fn admit(self: &Arc<Self>, id: SessionId, stream: UnixStream) {
-        let Ok(peer) = peer::identify(&stream, self.run.hosts()) else { return };
+        let Ok(peer) = peer::identify(&stream, self.workspace.runs()) else { return };
         let Ok(wire) = Wire::new(stream).map(Arc::new) else { return };
-        if let Err(error) = self.take_slot(id, &wire, peer.role == Role::Operator) {
-            wire.send(&ErrorReply { error });
-            return;
-        }
-        let connection = Connection::new(id, Arc::clone(self), wire, peer);
+        let is_operator = peer.role == Role::Operator;
+        let take_slot = |run: Option<Arc<Run>>| {
+            self.take_slot(id, &wire, run.as_ref().filter(|_| !is_operator).map(|run| run.key())).map(|()| run)
+        };
+        let run = match self.run_of(peer.pid, is_operator).and_then(take_slot) {
+            Ok(run) => run,
+            Err(error) => return wire.send(&ErrorReply { error }),
+        };
+        let connection = Connection::new(id, Arc::clone(self), wire, peer, run);
         // If there is no thread, dropping the connection frees its slot.
         std::thread::Builder::new().name("client".into()).spawn(move || connection.serve()).ok();
     }
 
-    fn take_slot(&self, id: SessionId, wire: &Arc<Wire>, is_operator: bool) -> Result<()> {
-        let most = if is_operator { LIMITS.operator_connections } else { LIMITS.agent_connections };
+    fn take_slot(&self, id: SessionId, wire: &Arc<Wire>, run: Option<RunKey>) -> Result<()> {
+        let most = if run.is_none() { LIMITS.operator_connections } else { LIMITS.agent_connections };
         let mut slots = self.slots.lock();
-        let alike = || slots.iter().filter(|(_, slot)| slot.is_operator == is_operator);
+        let alike = || slots.iter().filter(|(_, slot)| slot.run == run);
         if alike().count() >= most {
             let has_stalled = |slot: &Slot| matches!(slot.state, SlotState::SilentSince(at) if at.elapsed() > STALL);
             let Some(oldest) = alike().find(|(_, slot)| has_stalled(slot)).map(|(id, _)| *id) else {
@@ -157,7 +186,7 @@ impl Connections {
             };
             slots.remove(&oldest).inspect(|slot| slot.wire.hang_up());
         }
-        slots.insert(id, Slot { wire: Arc::clone(wire), is_operator, state: SlotState::SilentSince(Instant::now()) });
+        slots.insert(id, Slot { wire: Arc::clone(wire), run, state: SlotState::SilentSince(Instant::now()) });
         Ok(())
     }
 

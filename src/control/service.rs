@@ -12,6 +12,7 @@ use crate::api::Checked;
 use crate::approvals;
 use crate::error::{Code, Error, Result};
 use crate::events::SessionId;
+use crate::guard::runs::Purpose;
 use crate::guard::{
     Run, Session, allow, amend, checkpoints, contract, fsck, held, lifecycle, no_contract, no_guard, no_history, past,
     restore, sign, timeline, tools, turns, verify, views,
@@ -21,6 +22,8 @@ use crate::settings::{Overrides, Settings};
 
 /// Serves what needs nothing of the connection itself.
 pub fn dispatch(session: &Session<'_>, message: Message) -> Result<Reply> {
+    let session = &session.naming_its_run(message.run.is_some());
+    message.run.map(|run| session.workspace().history().find(&run.to_string())).transpose()?;
     if !message.is_the_agents() {
         return handle(session, message.request);
     }
@@ -82,12 +85,12 @@ fn handle(session: &Session<'_>, request: Request) -> Result<Reply> {
         Request::Pending(_) => {
             session.require_person("list the questions that wait")?;
             Reply::Pending(PendingReply {
-                questions: [workspace.approvals().pending(), held::questions(run)?].concat(),
+                questions: [workspace.approvals().pending(session.only()), held::questions(run)?].concat(),
             })
         }
         Request::Answer(op) => {
             session.require_person("answer a question")?;
-            let queued = || workspace.approvals().answer(&op, session.peer(), workspace.path());
+            let queued = || workspace.approvals().answer(&op, (session.peer(), session.only()), workspace.path());
             Reply::Answer(held::answer(session, &op)?.map_or_else(queued, Ok)?)
         }
         Request::BeforeTool(op) => Reply::BeforeTool(tools::before_tool(session, op)?),
@@ -168,10 +171,11 @@ pub fn unguarded(workspace: &Path, message: Message, on_event: &mut dyn FnMut(Ev
     }
     let repaired =
         if matches!(&message.request, Fsck(op) if op.repair) { fsck::repair(&settings)? } else { Vec::new() };
-    let (run, on_event) = (lifecycle::open(settings)?, std::cell::RefCell::new(on_event));
+    let run = lifecycle::open(settings, message.run.map_or(Purpose::Work, Purpose::About))?;
+    let on_event = std::cell::RefCell::new(on_event);
     let emit = |event| on_event.borrow_mut()(event);
     let result = dispatch(&Session::new(&run, SessionId(0), Peer::this_process(), None, &emit), message);
-    let closed = run.close();
+    let closed = run.leave().and(run.workspace().close());
     result.and_then(|result| closed.map(|()| result)).map(|reply| match reply {
         Reply::Fsck(checked) => Reply::Fsck(Checked { repaired, ..checked }),
         other => other,

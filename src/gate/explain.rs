@@ -25,7 +25,7 @@ pub enum Place {
 pub fn explain_unguarded(rules: &Rules, place: &Place, is_dir_if_missing: bool) -> Result<Explanation> {
     let workspace = &rules.settings().workspace;
     let root = Root::new(workspace).cannot(|| format!("open {}", workspace.display()))?;
-    Ok(explain(rules, &Survey::new(Arc::new(root), rules, None)?, place, is_dir_if_missing))
+    Ok(explain(rules, &Survey::new(Arc::new(root), rules, None), place, is_dir_if_missing))
 }
 
 pub(super) fn explain(rules: &Rules, survey: &Survey, place: &Place, is_dir_if_missing: bool) -> Explanation {

@@ -26,6 +26,7 @@ pub mod refusals;
 mod rejection;
 mod reporter;
 pub mod resolve;
+mod router;
 mod scratch_dirs;
 mod staging;
 mod suggestions;
@@ -48,6 +49,7 @@ pub use outside::Outside;
 pub use own_state::OwnState;
 pub use placeholders::WithPlaceholders;
 pub use reporter::Reporter;
+pub use router::Router;
 
 use crate::api::{Explanation, Question};
 use crate::approvals::Grants;
@@ -63,6 +65,7 @@ use git_readers::GitReaders;
 use plan::Plan;
 use recent_files::RecentFiles;
 use rejection::{FileOp, Rejection};
+use scratch_dirs::ScratchDirs;
 use staging::Staging;
 use suggestions::Suggestions;
 use survey::Survey;
@@ -89,24 +92,40 @@ pub struct Gate {
     git_readers: GitReaders,
 }
 
+/// What the gates of all runs on a workspace have in common.
+pub struct Common {
+    root: Arc<Root>,
+    state: Arc<StoreDir>,
+    history: Arc<History>,
+    shadows: Arc<Shadows>,
+    scratch_dirs: Arc<ScratchDirs>,
+}
+
+impl Common {
+    pub fn new(root: Arc<Root>, store: &StoreDir, history: Arc<History>, shadows: Arc<Shadows>) -> Result<Self> {
+        let state = Arc::new(store.subdir(STATE_DIR)?);
+        Ok(Self { scratch_dirs: Arc::new(ScratchDirs::load(Arc::clone(&state))?), root, state, history, shadows })
+    }
+}
+
 impl Gate {
+    /// No two runs that are under way have the same `seat`.
     pub fn new(
-        root: Arc<Root>,
-        store: &StoreDir,
-        history: Arc<History>,
-        shadows: Arc<Shadows>,
+        common: &Common,
+        seat: usize,
         rules: Rules,
         grants: Arc<Grants>,
         reporter: Arc<Reporter>,
     ) -> Result<Self> {
-        let state = Arc::new(store.subdir(STATE_DIR)?);
+        let Common { root, state, history, shadows, scratch_dirs } = common;
+        let (history, shadows) = (Arc::clone(history), Arc::clone(shadows));
         Ok(Self {
-            excludes: Excludes::new(Arc::clone(&state)),
+            excludes: Excludes::new(Arc::clone(state)),
             foresight: Foresight::default(),
             git_readers: GitReaders::default(),
-            staging: Staging::load(Arc::clone(&state), &root)?,
-            links: Links::new(Arc::clone(&root)).skipping(WsPath::root().join(&rules.settings().state_dir_name)),
-            survey: Survey::new(root, &rules, Some((state, Arc::clone(&shadows))))?,
+            staging: Staging::load(Arc::clone(state), seat, root)?,
+            links: Links::new(Arc::clone(root)).skipping(WsPath::root().join(&rules.settings().state_dir_name)),
+            survey: Survey::new(Arc::clone(root), &rules, Some((Arc::clone(scratch_dirs), Arc::clone(&shadows)))),
             rules: RwLock::new(Arc::new(rules)),
             unlinked: RecentFiles::default(),
             parents: RecentFiles::default(),

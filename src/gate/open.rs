@@ -149,10 +149,10 @@ impl Gate {
         question: Question,
         then: impl FnOnce(Decision) -> Resume + Send + 'static,
     ) -> Admission {
-        let (reporter, grants) = (Arc::clone(&self.reporter), Arc::clone(&self.grants));
+        let reporter = Arc::clone(&self.reporter);
         Admission::Deferred(Box::new(move |resume| {
             let waiter: OnDecision = Box::new(move |decision| resume(then(decision)));
-            let waiter_id = reporter.ask(caller, question, &grants, Some(waiter));
+            let waiter_id = reporter.ask(caller, question, Some(waiter));
             Box::new(move || waiter_id.into_iter().for_each(|waiter_id| reporter.withdraw(waiter_id)))
         }))
     }

@@ -5,7 +5,7 @@
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use safe_workflow_fs::{Errno, Kind, Root, Stat, WsPath};
 use safe_workflow_fuse::{Access, Admission, Caller, Mutation, Retry, Shadow, Subject, Visibility, Warden};
@@ -18,6 +18,7 @@ use super::resolve::below;
 use super::survey::Survey;
 use crate::rules::{Basis, Reading, RuleKind, Rules, matches_shape, reading_by_name};
 use crate::sandbox::{Home, HomeEntry};
+use crate::shadows::Shadows;
 
 /// Where containers and services are given their secrets.
 const SYSTEM_SECRETS: [&str; 2] = ["/run/secrets", "/run/credentials"];
@@ -31,6 +32,8 @@ pub struct Outside {
     root: Arc<Root>,
     home: Option<Home>,
     own: Option<OwnState>,
+    /// The private copies of the settings of all agents, from the first run of one on.
+    copies: Arc<OnceLock<Arc<Shadows>>>,
     /// Nothing below these is shown: the workspace's real files, the stores, and the view itself.
     covered: Vec<WsPath>,
 }
@@ -40,10 +43,17 @@ impl Outside {
         gate: Arc<Gate>,
         root: Arc<Root>,
         home: Option<Home>,
-        own: Option<OwnState>,
+        (own, copies): (Option<OwnState>, Arc<OnceLock<Arc<Shadows>>>),
         covered: &[PathBuf],
     ) -> Self {
-        Self { gate, root, home, own, covered: covered.iter().filter_map(|path| below(Path::new("/"), path)).collect() }
+        Self {
+            gate,
+            root,
+            home,
+            own,
+            copies,
+            covered: covered.iter().filter_map(|path| below(Path::new("/"), path)).collect(),
+        }
     }
 
     fn reading<'a>(&self, rules: &'a Rules, name: &WsPath, file: &Stat) -> Reading<'a> {
@@ -167,10 +177,10 @@ impl Warden for Outside {
     }
 
     fn shadow(&self, path: &WsPath) -> Option<Shadow<'_>> {
-        self.own.as_ref()?.shadows().get(path)
+        self.copies.get()?.get(path)
     }
 
     fn shadowed_in(&self, dir: &WsPath) -> Vec<OsString> {
-        self.own.iter().flat_map(|own| own.shadows().names_in(dir)).collect()
+        self.copies.get().map(|copies| copies.names_in(dir)).unwrap_or_default()
     }
 }

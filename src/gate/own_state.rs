@@ -7,6 +7,7 @@ use std::ffi::OsStr;
 use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use safe_workflow_fs::{Errno, Kind, Root, WsPath, fd_path};
@@ -18,7 +19,6 @@ use crate::error::{Context, Result};
 use crate::rules::matches_shape;
 use crate::sandbox::{Care, Habits, OwnFiles, OwnPlace};
 use crate::shadows::{Diversion, Shadows, Step};
-use crate::store::StoreDir;
 
 const COPIES_DIR: &str = "copies";
 
@@ -26,7 +26,7 @@ pub struct OwnState {
     places: Vec<OwnPlace>,
     habits: Habits,
     /// The private copies of its settings.
-    shadows: Shadows,
+    shadows: Arc<Shadows>,
     /// The letters and digits of the workspace's path. Agents name a project's directory after it, each in its own way.
     project: Vec<u8>,
     /// The files that this run has made, and those of which it has kept a copy.
@@ -48,13 +48,19 @@ const RECORD: &str = "it is a record of other sessions";
 const LINKED: &str = "the file has another name";
 
 impl OwnState {
-    /// `root` is the machine's.
-    pub fn new(files: OwnFiles, dir: StoreDir, root: &Root, workspace: &Path, copy_limit: u64) -> Result<Self> {
-        let (OwnFiles { places, amendments, habits, .. }, shadows) = (files, Shadows::load(dir)?);
-        private_copies::refresh(&shadows, root, &amendments)?;
+    /// `root` is the machine's. If the run `joins` others, the copies of other agents' settings stay as they are.
+    pub fn new(
+        files: OwnFiles,
+        (shadows, joins): (Arc<Shadows>, bool),
+        root: &Root,
+        workspace: &Path,
+        copy_limit: u64,
+    ) -> Result<Self> {
+        let OwnFiles { places, amendments, habits, .. } = files;
         let (project, made, copied) =
             (letters(workspace.as_os_str().as_bytes()), Default::default(), Default::default());
         let own = Self { places, habits, shadows, project, made, copied, copy_limit };
+        private_copies::refresh(&own.shadows, root, &amendments, |path| !joins || own.care(path).is_some())?;
         for place in own.places.iter().filter(|place| place.with_care(Care::Shared).next().is_some()) {
             let files = place.dir.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
             for file in files.filter(|file| place.care(file) == Some(Care::Shared) && file.is_file()) {
@@ -69,10 +75,6 @@ impl OwnState {
         self.habits.dispensable.iter().any(|shape| matches_shape(shape, path.as_bytes()))
     }
 
-    pub fn shadows(&self) -> &Shadows {
-        &self.shadows
-    }
-
     /// `None` if `path` is no part of the agent's state.
     pub fn care(&self, path: &WsPath) -> Option<Care> {
         let path = Path::new("/").join(path.as_path());
@@ -84,7 +86,7 @@ impl OwnState {
 
     fn diversion<T>(&self, root: &Root, step: impl FnOnce(&Diversion<'_>) -> T) -> T {
         let wants_shadow = &|path: &WsPath| self.care(path) == Some(Care::Private);
-        step(&Diversion { shadows: &self.shadows, root, wants_shadow, is_masked: &|_| false })
+        step(&Diversion { shadows: &self.shadows, root, wants_shadow, is_masked: &|_| false, by: None })
     }
 
     pub fn open_for_writing(&self, root: &Root, file: &Subject<'_>) -> Result<(), Objection> {

@@ -16,8 +16,14 @@ use crate::sandbox::Amendment;
 use crate::shadows::{Content, Shadows};
 
 /// `root` is the machine's. Where the person's changes and the agent's conflict, the agent's are dropped.
-pub fn refresh(shadows: &Shadows, root: &Root, amendments: &[Amendment]) -> Result<()> {
-    let mut paths: BTreeMap<_, _> = shadows.below(&WsPath::root()).into_iter().map(|path| (path, None)).collect();
+pub fn refresh(
+    shadows: &Shadows,
+    root: &Root,
+    amendments: &[Amendment],
+    is_due: impl Fn(&WsPath) -> bool,
+) -> Result<()> {
+    let due = shadows.below(&WsPath::root()).into_iter().filter(is_due);
+    let mut paths: BTreeMap<_, _> = due.map(|path| (path, None)).collect();
     paths.extend(amendments.iter().filter_map(|it| Some((below(Path::new("/"), &it.file)?, Some(it)))));
     for (path, amendment) in paths {
         let Ok(real) = Content::real(root, &path) else { continue };

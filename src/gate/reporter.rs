@@ -31,6 +31,7 @@ const UNRECORDABLE: &str =
 pub struct Reporter {
     events: Arc<Events>,
     approvals: Arc<Approvals>,
+    grants: Arc<Grants>,
     checks: Checks,
     refusals: Refusals,
     /// How many checkpoints were merged, and how many dropped, to make room.
@@ -41,9 +42,9 @@ pub struct Reporter {
 }
 
 impl Reporter {
-    pub fn new(events: Arc<Events>, approvals: Arc<Approvals>) -> Self {
+    pub fn new(events: Arc<Events>, approvals: Arc<Approvals>, grants: Arc<Grants>) -> Self {
         let (checks, refusals, reclaimed, newly_held) = Default::default();
-        Self { events, approvals, checks, refusals, reclaimed, newly_held, authors: Authors::default() }
+        Self { events, approvals, grants, checks, refusals, reclaimed, newly_held, authors: Authors::default() }
     }
 
     pub fn author(&self, caller: Caller) -> Arc<Author> {
@@ -101,6 +102,7 @@ impl Reporter {
             pid,
             process: process.clone(),
             lift: lift.clone(),
+            run: self.grants.named_run(),
         });
         self.refusals.add(Refusal { path, op, rule, pid, process, count: 1, at, hint, operator_hint, lift }, false);
         errno
@@ -117,13 +119,21 @@ impl Reporter {
             to: from.map(|_| path.to_string()),
             pid: caller.pid,
             process: self.author(caller).name.clone(),
+            run: self.grants.named_run(),
         }));
     }
 
     /// `path` has got its shadow.
     pub(super) fn held(&self, caller: Caller, op: FileOp, path: &WsPath) {
-        let (op, process) = (op.name(), self.author(caller).name.clone());
-        self.events.log(LogEvent::Held(LoggedChange { path: path.into(), op, to: None, pid: caller.pid, process }));
+        let (op, process, run) = (op.name(), self.author(caller).name.clone(), self.grants.named_run());
+        self.events.log(LogEvent::Held(LoggedChange {
+            path: path.into(),
+            op,
+            to: None,
+            pid: caller.pid,
+            process,
+            run,
+        }));
         let mut newly_held = self.newly_held.lock();
         newly_held.truncate(MAX_NEWLY_HELD);
         newly_held.push(path.clone());
@@ -145,13 +155,7 @@ impl Reporter {
     }
 
     /// If a check's process asks, whoever started the check is told of the question too, and its clock stops while it waits.
-    pub(super) fn ask(
-        &self,
-        caller: Caller,
-        question: Question,
-        grants: &Arc<Grants>,
-        waiter: Option<OnDecision>,
-    ) -> Option<WaiterId> {
+    pub(super) fn ask(&self, caller: Caller, question: Question, waiter: Option<OnDecision>) -> Option<WaiterId> {
         let check = self.checks.of_process(caller.pid);
         let call_id = check.as_ref().and_then(|check| check.call_id());
         let question = Question { pid: caller.pid, process: process::name(caller.pid), call_id, ..question };
@@ -163,7 +167,7 @@ impl Reporter {
                 waiter(decision);
             })
         });
-        let (waiter_id, question) = self.approvals.ask(question, grants, waiter)?;
+        let (waiter_id, question) = self.approvals.ask(question, &self.grants, waiter)?;
         check.inspect(|check| check.tell(question));
         Some(waiter_id)
     }

@@ -16,6 +16,7 @@ use crate::store::StoreDir;
 /// Paths, each between two NULs, so that a torn one does not spoil the next.
 const FILE: &str = "anchors";
 
+#[derive(Default)]
 pub struct ScratchDirs {
     state: Option<Arc<StoreDir>>,
     is_scratch: RwLock<FxHashMap<Vec<u8>, bool>>,
@@ -23,8 +24,8 @@ pub struct ScratchDirs {
 
 impl ScratchDirs {
     /// A planted file can do no harm: an entry only ever keeps more in history.
-    pub fn load(state: Option<Arc<StoreDir>>) -> Result<Self> {
-        let stored = state.as_ref().map(|state| state.read(FILE)).transpose()?.flatten().unwrap_or_default();
+    pub fn load(state: Arc<StoreDir>) -> Result<Self> {
+        let (stored, state) = (state.read(FILE)?.unwrap_or_default(), Some(state));
         let recorded = stored.split(|&byte| byte == 0).filter(|dir| !dir.is_empty());
         Ok(Self { is_scratch: RwLock::new(recorded.map(|dir| (dir.to_vec(), false)).collect()), state })
     }

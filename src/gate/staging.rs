@@ -19,6 +19,7 @@ const MAX_LIVE: usize = 1024;
 
 pub struct Staging {
     state: Arc<StoreDir>,
+    name: String,
     /// The store's inode and birth time. A list that came with a clone lacks them, and so cannot open a file by naming it.
     identity: String,
     kept: Mutex<StagedPaths>,
@@ -34,15 +35,17 @@ struct StagedPaths {
 }
 
 impl Staging {
-    pub fn load(state: Arc<StoreDir>, root: &Root) -> Result<Self> {
+    pub fn load(state: Arc<StoreDir>, seat: usize, root: &Root) -> Result<Self> {
+        let name = if seat == 1 { FILE.into() } else { format!("{FILE}-{seat}") };
         let FileId { ino, birth, .. } = Stat::of(&*state).cannot(|| format!("read {}", state.path().display()))?.id;
         let identity = format!("{ino}:{birth}");
-        let stored = state.read(FILE)?.unwrap_or_default();
+        let stored = state.read(&name)?.unwrap_or_default();
         let mut entries = stored.split(|&byte| byte == 0).take_while(|entry| !entry.is_empty());
         let is_ours = entries.next() == Some(identity.as_bytes());
         let paths: BTreeSet<_> = entries.take(if is_ours { MAX_LIVE } else { 0 }).filter_map(WsPath::new).collect();
         let staging = Self {
             state,
+            name,
             identity,
             count: paths.len().into(),
             kept: Mutex::new(StagedPaths { paths, due: FxHashSet::default(), file: None }),
@@ -109,8 +112,8 @@ impl Staging {
         let content = entries.chain([&b"\0"[..]]).collect::<Vec<_>>().join(&0);
         let file = match &mut kept.file {
             Some(file) => file,
-            none => none.insert(self.state.create(FILE)?),
+            none => none.insert(self.state.create(&self.name)?),
         };
-        file.write_all_at(&content, 0).cannot(|| format!("write {}", self.state.path().join(FILE).display()))
+        file.write_all_at(&content, 0).cannot(|| format!("write {}", self.state.path().join(&self.name).display()))
     }
 }

@@ -13,11 +13,10 @@ use crate::rules::held::Hold;
 use crate::rules::{Basis, Facts, Marked, Reading, RuleKind, Rules, Verdict, marked_by, marked_in};
 use crate::settings::GitAccess;
 use crate::shadows::Shadows;
-use crate::store::StoreDir;
 
 pub struct Survey {
     root: Arc<Root>,
-    scratch_dirs: ScratchDirs,
+    scratch_dirs: Arc<ScratchDirs>,
     tracked: Tracked,
     aliases: Aliases,
     /// The files with secret names that git has checked out in this run.
@@ -27,11 +26,11 @@ pub struct Survey {
 
 impl Survey {
     /// With no `store`, nothing is read from one or kept in one.
-    pub fn new(root: Arc<Root>, rules: &Rules, store: Option<(Arc<StoreDir>, Arc<Shadows>)>) -> Result<Self> {
-        let ((state, shadows), aliases) = (store.unzip(), Aliases::new(Arc::clone(&root)));
+    pub fn new(root: Arc<Root>, rules: &Rules, store: Option<(Arc<ScratchDirs>, Arc<Shadows>)>) -> Self {
+        let ((scratch_dirs, shadows), aliases) = (store.unzip(), Aliases::new(Arc::clone(&root)));
         let survey = Self {
             root,
-            scratch_dirs: ScratchDirs::load(state)?,
+            scratch_dirs: scratch_dirs.unwrap_or_default(),
             tracked: Tracked::default(),
             aliases,
             checked_out: RecentFiles::default(),
@@ -41,7 +40,7 @@ impl Survey {
         if !rules.settings().unrecorded_git_dirs().is_empty() {
             survey.tracked.learn(&WsPath::root(), &survey.root, rules);
         }
-        Ok(survey)
+        survey
     }
 
     pub fn facts<'a>(&'a self, rules: &'a Rules) -> TreeFacts<'a> {

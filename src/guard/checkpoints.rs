@@ -9,7 +9,7 @@ use safe_workflow_fs::{Stat, WsPath};
 use super::{AGENT_PATHS, Run, Session, cap, legacy, no_history};
 use crate::api::{
     CheckpointKind, CheckpointReply, Checkpoints, CheckpointsReply, Contract, Diff, DiffReply, Difference, Event, Gc,
-    LogEvent, LogHeadReply, Reclaimed, TakeCheckpoint, Versions, VersionsReply,
+    LogEvent, LogHeadReply, Mode, Reclaimed, RunId, TakeCheckpoint, Versions, VersionsReply,
 };
 use crate::error::{Code, Error, Result};
 use crate::gate::Folds;
@@ -31,10 +31,10 @@ pub fn take(run: &Run, op: TakeCheckpoint) -> Result<CheckpointReply> {
     Ok(CheckpointReply { checkpoint })
 }
 
-/// The beginning of the open contract, else of the latest run.
+/// The beginning of the open contract, else of the run, else of the latest run.
 pub(super) fn start_id(run: &Run) -> Result<Option<String>> {
     let own = run.state().task.open().and_then(Contract::start_checkpoint).map(String::from);
-    match own.filter(|id| run.workspace().history().find(id).is_ok()) {
+    match own.filter(|id| run.workspace().history().find(id).is_ok()).or(run.id().map(RunId::checkpoint)) {
         Some(id) => Ok(Some(id)),
         None => Ok(run.workspace().history().latest_run()?.map(|checkpoint| checkpoint.id)),
     }
@@ -53,22 +53,38 @@ pub(super) fn resolve_id(run: &Run, id: &str) -> Result<String> {
     }
 }
 
+/// Says which paths count from `from` on: those that the run `whose` changed, if it had begun by then, and otherwise all.
+fn own_paths(run: &Run, whose: Option<RunId>, from: &str) -> Result<impl Fn(&WsPath) -> bool + use<>> {
+    let history = run.workspace().history();
+    let whose = whose.filter(|whose| history.checkpoint_at(from).is_ok_and(|at| at >= whose.0));
+    let is_own =
+        whose.map(|whose| history.timeline(Some(&whose.to_string()))).transpose()?.map(|it| it.changed_paths());
+    Ok(move |path: &WsPath| is_own.as_ref().is_none_or(|is_own| is_own(path)))
+}
+
 /// With `counted`, the lines of each text file are counted.
-pub(super) fn changes(run: &Run, from: &str, to: Option<&str>, counted: bool) -> Result<Vec<Difference>> {
+pub(super) fn changes(
+    run: &Run,
+    whose: Option<RunId>,
+    from: &str,
+    to: Option<&str>,
+    counted: bool,
+) -> Result<Vec<Difference>> {
     let (on_patch, is_scratch) =
         (counted.then_some::<&dyn Fn(_)>(&drop), &|path: &WsPath, is_dir| run.gate().is_scratch(path, is_dir));
+    run.workspace().flush_mappings();
+    let is_own = own_paths(run, whose, from)?;
     let request = DiffRequest {
         from,
         to,
         only_step: false,
-        is_chosen: &|_, _| true,
+        is_chosen: &|path, _| is_own(path),
         on_patch,
         binary: None,
         may_read: &|_| true,
         is_secret: &|_, _| false,
         is_scratch,
     };
-    run.workspace().flush_mappings();
     let mut changes = run.workspace().history().diff(&request)?;
     Folds::new(run.gate(), &run.gate().rules()).mark(&mut changes);
     Ok(changes)
@@ -107,8 +123,15 @@ pub fn diff(session: &Session<'_>, op: Diff) -> Result<DiffReply> {
     };
     let rules = run.gate().rules();
     let folds = RefCell::new(Folds::new(run.gate(), &rules));
+    let whose = match op.checkpoint_id.as_deref().map(str::trim) {
+        Some(id) if let Ok(named) = id.parse() => workspace.history().side_by_side(Some(named))?,
+        Some(id) if id != "start" && session.meant_run().is_none() => None,
+        _ => run.side_by_side()?,
+    };
+    let is_own = own_paths(run, whose.filter(|_| !op.only_step), &from)?;
     let is_chosen = &|path: &WsPath, is_dir| {
-        (paths.is_empty() || paths.iter().any(|top| path.starts_with(top)))
+        is_own(path)
+            && (paths.is_empty() || paths.iter().any(|top| path.starts_with(top)))
             && !(op.source && folds.borrow_mut().of(path, is_dir).is_some())
     };
     let only_step = op.only_step;
@@ -168,7 +191,11 @@ pub fn gc(session: &Session<'_>, op: Gc) -> Result<Reclaimed> {
     let workspace = session.workspace();
     session.require_operator("drop history")?;
     // First, since on a full disk this may be what makes room.
-    let (freed, is_in_use) = layers::clear(&workspace.store().path().join(layers::LAYERS_DIR));
+    let (freed, is_in_use) = match workspace.runs().all().iter().any(|run| run.mode() == Some(Mode::Run)) {
+        // They stay mounted for later runs, though the one that locked them has ended.
+        true => (0, true),
+        false => layers::clear(&workspace.store().path().join(layers::LAYERS_DIR)),
+    };
     let mut reclaimed = workspace.history().gc(op.all)?;
     reclaimed.freed_bytes += freed;
     reclaimed.notes.extend((freed > 0).then(|| "Cleared the agent's private caches and temporary files.".into()));

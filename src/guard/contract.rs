@@ -44,9 +44,9 @@ pub fn start(session: &Session<'_>, mut op: Start) -> Result<ContractReply> {
 
     let state = run.update(Some(&before.task), |state| {
         let (now, by) = (Timestamp::now(), session.actor());
-        contract.id = file::new_id(workspace.store(), state.task.contract.as_ref(), now)?;
+        contract.id = file::new_id(workspace.store(), run.seat(), state.task.contract.as_ref(), now)?;
         (contract.created_at, contract.updated_at) = (now, now);
-        let checkpoint_id = workspace.checkpoint(CheckpointKind::Contract, &format!("start of {title}"))?.id;
+        let checkpoint_id = run.mark(CheckpointKind::Contract, &format!("start of {title}"))?.id;
         contract.note_checkpoint(&checkpoint_id);
         let mut events = Vec::new();
         let checks = freshness::assess(run, state, None).checks;
@@ -103,7 +103,7 @@ pub fn close(session: &Session<'_>, op: Close) -> Result<ContractReply> {
     let state = run.update(Some(&before.task), |state| {
         judge(freshness::assess(run, state, None))?;
         let leftovers = lifecycle::remove_leftovers(run)?.len();
-        let checkpoint_id = run.workspace().checkpoint(CheckpointKind::Manual, &format!("end of {title}"))?.id;
+        let checkpoint_id = run.mark(CheckpointKind::Manual, &format!("end of {title}"))?.id;
         // The files were as checked before the checkpoint, and must be so after it too.
         let (outcome, checks) = judge(freshness::assess(run, state, None))?;
         let mut contract = state.task.open().ok_or_else(no_contract)?.clone();

@@ -17,6 +17,7 @@ use crate::error::Result;
 use crate::rules::{Relevance, Rules};
 use crate::settings::{ListedPattern, Pattern, Settings};
 use crate::task::evidence::{self, Assessment};
+use crate::task::file;
 
 /// The workspace as it was at one moment.
 pub struct Look {
@@ -77,7 +78,11 @@ impl Look {
         let patterns = settings.paths.scratch.iter().map(|listed| (listed.pattern.as_str().to_owned(), listed.source));
         let latest =
             |command: &String| contract.verifications.iter().rfind(|it| it.command == *command)?.fingerprint.as_deref();
-        let wanted: Vec<_> = contract.checks.iter().chain(&settings.checks).filter_map(latest).collect();
+        let mut wanted: Vec<_> = contract.checks.iter().chain(&settings.checks).filter_map(latest).collect();
+        let seated = file::seated(run.workspace().store());
+        let others = seated.iter().filter(|(seat, _)| *seat != run.seat()).filter_map(|(_, other)| other.as_ref());
+        let passes = others.filter(|other| other.is_open()).flat_map(|other| &other.verifications);
+        wanted.extend(passes.filter_map(|pass| pass.fingerprint.as_deref()));
         let stored = (&(settings.default_rules, patterns.collect()), &*self.fingerprint);
         if let Err(error) = run.workspace().fingerprints().keep(&self.digest, stored, &wanted) {
             tracing::warn!(%error, "the fingerprint of a pass is not kept");

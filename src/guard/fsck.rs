@@ -15,7 +15,7 @@ use crate::task::file;
 
 pub fn check(session: &Session<'_>, op: &Fsck) -> Result<Checked> {
     session.require_operator("check the store")?;
-    if op.repair && session.run().mode().is_some() {
+    if op.repair && session.workspace().caches().is_some() {
         let hint = "End the guard first. `safe-workflow fsck` alone works while it runs.";
         return Err(Error::new(Code::AlreadyGuarded, "the store cannot be repaired while a guard is using it", hint));
     }

@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use safe_workflow_fs::WsPath;
 
 use super::{Run, Session};
-use crate::api::{Answer, AnswerReply, Checkpoint, Decision, Question, QuestionId};
+use crate::api::{Answer, AnswerReply, Checkpoint, Decision, Question, QuestionId, RunId};
 use crate::approvals::Ruling;
 use crate::error::{Code, Context, Error, Result};
 use crate::held::{self, passing, wording};
@@ -131,13 +131,16 @@ fn copy_of(run: &Run, path: &WsPath) -> std::path::PathBuf {
 }
 
 fn question(run: &Run, id: QuestionId, change: &Change) -> Question {
+    let maker = run.workspace().held().shadows().maker(&change.path).and_then(|id| run.workspace().runs().find(id));
+    let run = maker.as_deref().unwrap_or(run);
     let rules = run.gate().rules();
     let rule = run.gate().hold(&rules, &change.path).map(|hold| rules.rule(hold.basis).to_string());
     let rule = rule.unwrap_or_else(|| {
         let is_gits = rules.in_git_dir(&change.path).is_some();
         if is_gits { "it can make git run a program" } else { "heldPaths, as they were then" }.into()
     });
-    wording::question(id, change, rule, &copy_of(run, &change.path), run.workspace().root())
+    let question = wording::question(id, change, rule, &copy_of(run, &change.path), run.workspace().root());
+    Question { run: maker.as_ref().and_then(|maker| maker.grants().named_run()), ..question }
 }
 
 pub fn questions(run: &Run) -> Result<Vec<Question>> {
@@ -194,16 +197,17 @@ fn is_among(path: &WsPath, paths: &[WsPath]) -> bool {
     paths.is_empty() || paths.iter().any(|top| path.starts_with(top))
 }
 
-/// Takes the held changes back with a restore to `target`. They are kept with its undo point, of which a dry run has none.
+/// Takes the held changes back with a restore to `target`: those of the run `whose`, or else all. They are kept with its undo point, of which a dry run has none.
 /// Returns sentences for the result.
 pub fn follow_restore(
     run: &Run,
-    target: &Checkpoint,
+    (target, whose): (&Checkpoint, Option<RunId>),
     undo_point: Option<&str>,
     paths: &[WsPath],
 ) -> Result<Vec<String>> {
-    let (workspace, going) = (run.workspace(), begun_after(run, target, paths));
+    let (workspace, mut going) = (run.workspace(), begun_after(run, target, paths));
     let (shadows, before) = (workspace.held().shadows(), workspace.held().changes()?);
+    going.retain(|path| whose.is_none() || shadows.maker(path) == whose);
     let mut coming = shadows.set_aside_at(&target.id)?;
     coming.retain(|path| is_among(path, paths));
     let moving = [&going[..], &coming].concat();

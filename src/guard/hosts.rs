@@ -100,7 +100,7 @@ pub fn claim(session: &Session<'_>, op: ClaimHost) -> Result<Vec<String>> {
 
 /// A session has ended. If it was a host's, its settings go, unless the rules no longer compile without them.
 pub fn release(run: &Run, session: SessionId) {
-    if run.state().hosts.contains_key(&session) && !run.workspace().ending().is_set() {
+    if run.state().hosts.contains_key(&session) && !run.ending().is_set() {
         let forget = |state: &mut super::run::RunState| {
             state.hosts.remove(&session);
             Ok(Vec::new())

@@ -19,6 +19,7 @@ mod outside;
 pub mod past;
 pub mod restore;
 mod run;
+pub mod runs;
 mod session;
 pub mod sign;
 pub mod timeline;
@@ -30,7 +31,7 @@ mod workspace;
 
 use std::path::Path;
 
-pub use run::Run;
+pub use run::{Run, RunStart};
 pub use session::Session;
 pub use workspace::Workspace;
 

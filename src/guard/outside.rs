@@ -2,29 +2,33 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
-use safe_workflow_fs::Root;
+use safe_workflow_fs::{Root, WsPath};
 use safe_workflow_fuse::{Mount, Options};
 
 use super::{Run, no_guard};
 use crate::error::{Context, Result};
-use crate::gate::{Outside, OwnState};
+use crate::gate::{Outside, OwnState, Router};
 use crate::sandbox::{Home, User, view_of};
+use crate::shadows::Shadows;
 use crate::store::AGENT_DIR;
 
-/// One for each user, since each has another home directory.
 #[derive(Default)]
-pub struct Views(Mutex<BTreeMap<PathBuf, Mount>>);
+pub struct Views {
+    /// One for each user, since each has another home directory. All runs share it.
+    mounts: Mutex<BTreeMap<PathBuf, (Mount, Arc<Router>)>>,
+    copies: Arc<OnceLock<Arc<Shadows>>>,
+}
 
 impl Views {
-    /// Mounts the view for `user`, unless it is there.
+    /// Has the view for `user` serve `run`, and mounts it unless it is there.
     pub fn mount(&self, run: &Run, user: User) -> Result<()> {
-        let (workspace, mut mounts) = (run.workspace(), self.0.lock());
+        let (workspace, mut mounts) = (run.workspace(), self.mounts.lock());
         let start = run.start().ok_or_else(|| no_guard(workspace.path()))?;
         let at = view_of(&start.socket, user);
-        if mounts.contains_key(&at) {
+        if mounts.get(&at).is_some_and(|(_, router)| router.has(run.key())) {
             return Ok(());
         }
         let mut covered = run.state().settings.known_stores.clone();
@@ -32,21 +36,38 @@ impl Views {
         covered.extend(at.parent().map(Path::to_owned));
         let root = Arc::new(Root::new(Path::new("/")).cannot(|| "open /")?);
         let own = || {
-            let (dir, limit) = (workspace.store().subdir(AGENT_DIR)?, run.state().settings.max_store_size / 8);
-            OwnState::new(start.own_files.clone(), dir, &root, workspace.path(), limit)
+            let load = || workspace.store().subdir(AGENT_DIR).and_then(Shadows::load).map(Arc::new);
+            let copies = self.copies.get().cloned().map_or_else(load, Ok)?;
+            let (joins, limit) = (self.copies.get().is_some(), run.state().settings.max_store_size / 8);
+            let own = OwnState::new(start.own_files.clone(), (copies.clone(), joins), &root, workspace.path(), limit);
+            own.inspect(|_| _ = self.copies.set(copies))
         };
+        let listed = || self.copies.get().map(|copies| copies.below(&WsPath::root())).unwrap_or_default();
+        let before = listed();
         let own = (user == User::current() && !start.own_files.places.is_empty()).then(own).transpose()?;
-        let warden = Arc::new(Outside::new(run.gate().clone(), root.clone(), Home::of(user), own, &covered));
+        let copies = if user == User::current() { Arc::clone(&self.copies) } else { Arc::default() };
+        let warden = Arc::new(Outside::new(run.gate().clone(), root.clone(), Home::of(user), (own, copies), &covered));
+        if let Some((mount, router)) = mounts.get(&at) {
+            router.add(run.key(), warden);
+            before.iter().chain(&listed()).for_each(|path| mount.caches().shadow_changed(path));
+            mount.caches().refresh();
+            return Ok(());
+        }
         safe_workflow_fuse::clear_dead(&at)?;
         std::fs::create_dir_all(&at).cannot(|| format!("create {}", at.display()))?;
         let allow_other = rustix::process::geteuid().is_root() && !start.single_id;
         let options = Options { source: "outside".into(), allow_other, single_id: start.single_id, is_view: true };
-        mounts.insert(at.clone(), Mount::new(root, &at, warden, options)?);
+        let router = Arc::new(Router::new(Arc::clone(workspace.runs().roster()), run.key(), warden));
+        mounts.insert(at.clone(), (Mount::new(root, &at, router.clone(), options)?, router));
         Ok(())
     }
 
+    pub fn remove(&self, run: &Run) {
+        self.mounts.lock().values().for_each(|(_, router)| router.remove(run.key()));
+    }
+
     pub fn unmount(&self) {
-        for (at, mount) in std::mem::take(&mut *self.0.lock()) {
+        for (at, mount) in std::mem::take(&mut *self.mounts.lock()) {
             drop(mount);
             std::fs::remove_dir(at).ok();
         }

@@ -41,8 +41,9 @@ pub fn bisect(session: &Session<'_>, op: Bisect) -> Result<BisectReply> {
     }
     op.run.as_ref().map(|_| session.require_operator("look at another run")).transpose()?;
     sandbox::available()?;
-    let timeline = session.workspace().history().timeline(op.run.as_deref())?;
-    let (steps, run) = (timeline::within_reach(session, &timeline), timeline.detailed_run().map_or("", |run| &run.id));
+    let timeline = timeline::read(session, op.run)?;
+    let steps = timeline::within_reach(session, &timeline);
+    let run = timeline.detailed_run().map(|run| run.id).unwrap_or_default();
     let nothing_found = |message: String, hint: &str| Error::new(Code::NothingToRestore, message, hint);
     if steps.is_empty() {
         return Err(nothing_found("there are no steps to search".into(), "`steps` lists them."));
@@ -82,7 +83,7 @@ pub fn bisect(session: &Session<'_>, op: Bisect) -> Result<BisectReply> {
 fn try_at(session: &Session<'_>, id: &str, command: &str, limit: Duration) -> Result<Option<String>> {
     let ((sandbox, _layer, _), checks) = (prepare(session, id)?, session.run().reporter().checks());
     let check = Check { command: command.into(), cwd: verify::directory(session), sandbox, confined: true };
-    let follow = |running: &_| checks.run(running, || check.spawn(), Instant::now() + limit, &session.audience());
+    let follow = |running: &_| verify::follow(session, running, &check, Instant::now() + limit);
     let (end, output) = checks.watch(&format!("at {id}: {command}"), session.call_id(), follow)?;
     let output = secrets::without_variables(&output);
     let lines: Vec<_> = output.lines().map(|line| text::shorten(line, 300)).collect();

@@ -12,15 +12,15 @@ use safe_workflow_fuse::Caches;
 
 use super::checkpoints::{changes, resolve_id};
 use super::consent::obtain;
-use super::{AGENT_PATHS, Run, Session, cap, held, legacy, no_history, timeline};
+use super::{AGENT_PATHS, Run, Session, cap, held, legacy, no_history, runs, timeline};
 use crate::api::{
     Actor, ChangeKind, Difference, Event, LAST_RUN, LAST_STEP, LogEvent, LoggedRestore, OnConflict, Permission,
-    Question, Restore, RestoreReply, Restored, Revert, Topic, checkpoint_number,
+    Question, Restore, RestoreReply, Restored, Revert, RunId, RunInfo, Topic, checkpoint_number,
 };
 use crate::approvals::wording;
 use crate::error::{Code, Error, Result};
 use crate::gate::Folds;
-use crate::history::{RestoreRequest, Target};
+use crate::history::{RestoreRequest, Target, Timeline};
 use crate::rules::RuleKind;
 use crate::task::{Consent, Task};
 use crate::text::{counted, shorten};
@@ -34,8 +34,11 @@ pub fn revert(session: &Session<'_>, op: Revert) -> Result<RestoreReply> {
         return Err(Error::new(Code::InvalidArgument, "ids is required for revert", "Use ids that `steps` gave."));
     }
     (!hunks.is_empty()).then(|| session.require_operator("drop hunks")).transpose()?;
-    let timeline = session.workspace().history().timeline(None)?;
-    let latest_run = timeline.detailed_run().map(|run| run.id.clone());
+    if ids.iter().any(|id| id.trim() == LAST_STEP) {
+        own_run(session, &|run| format!("`safe-workflow --for {run} undo --step`"))?;
+    }
+    let timeline = timeline::read(session, None)?;
+    let latest_run = timeline.detailed_run().map(|run| run.id.to_string());
     for id in &mut ids {
         let standing =
             || timeline::within_reach(session, &timeline).into_iter().rfind(|step| !timeline.describe(step).taken_back);
@@ -47,9 +50,36 @@ pub fn revert(session: &Session<'_>, op: Revert) -> Result<RestoreReply> {
             id => id.into(),
         };
     }
-    let is_restore = hunks.is_empty() && ids == latest_run.as_slice() && !timeline.is_restored_since_run();
+    if let Some(id) = ids.iter().find(|id| !session.is_operator() && is_anothers(session.run(), &timeline, id)) {
+        session.log_denied(None, "restore", &format!("{id} is another run's"));
+        let message = format!("{id} is the work of another run, and the agent can take out only its own");
+        return Err(Error::new(Code::Denied, message, "Use ids that the action steps gave, or tell the person."));
+    }
     let op = Restore { checkpoint_id: ids.join(" "), paths, dry_run, on_conflict };
-    go_back(session, op, (!is_restore).then_some(Target::Without(&ids, &hunks)))
+    let whole_run = op.checkpoint_id.parse().ok().and_then(|id| timeline.run(id)).filter(|_| hunks.is_empty());
+    let is_latest = |run: &RunInfo| timeline.runs.last().is_some_and(|last| last.id == run.id);
+    let target = match whole_run {
+        Some(run) if !run.beside.is_empty() => Target::OfRun(run.id, Some(&ids[0])),
+        Some(run) if is_latest(run) && !timeline.is_restored_since_run() => Target::Checkpoint(&run.id.checkpoint()),
+        _ => Target::Without(&ids, &hunks),
+    };
+    go_back(session, op, Some(target))
+}
+
+/// Whether `id` is, or lies in, a run that worked beside `run` or began later.
+fn is_anothers(run: &Run, timeline: &Timeline, id: &str) -> bool {
+    let (Some(own), Some(other)) = (run.id(), timeline.run_of(id)) else { return false };
+    other > own || timeline.run(own).is_some_and(|own| own.beside.contains(&other))
+}
+
+/// The run whose work alone goes back, where several have worked side by side. The operator has to name it.
+fn own_run(session: &Session<'_>, example: &dyn Fn(RunId) -> String) -> Result<Option<RunId>> {
+    let whose = session.run().side_by_side()?;
+    if let Some(id) = whose.filter(|_| session.meant_run().is_none()) {
+        let (runs, _) = timeline::company(session.run(), id)?;
+        runs::ambiguous(runs.into_iter().map(|run| (run.id, run.command)), example)?;
+    }
+    Ok(whose)
 }
 
 pub fn restore(session: &Session<'_>, op: Restore) -> Result<RestoreReply> {
@@ -72,11 +102,21 @@ fn go_back(session: &Session<'_>, op: Restore, target: Option<Target<'_>>) -> Re
         session.require_operator(if is_legacy { "restore a checkpoint of the old plugin" } else { "undo and redo" })?;
     }
     held::settle(run);
-    let (resolved, held_point) = (std::cell::OnceCell::new(), only_about_held(run, id));
-    let target = match id {
+    let whose = match id {
+        _ if target.is_some() || is_legacy || id == "redo" || id.starts_with("v-") => None,
+        "undo" => own_run(session, &|run| {
+            format!("`safe-workflow undo --run {run}`, or `safe-workflow --for {run} undo` for its latest prompt")
+        })?,
+        "start" => own_run(session, &|run| format!("`safe-workflow --for {run} restore start`"))?,
+        _ => session.meant_run().and(run.side_by_side()?),
+    };
+    let (resolved, held_point) = (std::cell::OnceCell::new(), only_about_held(run, id).filter(|_| whose.is_none()));
+    let target = match (id, whose) {
         _ if let Some(target) = target => target,
-        "undo" => held_point.as_deref().map_or(Target::Undo, Target::Checkpoint),
-        "redo" => held_point.as_deref().map_or(Target::Redo, Target::Checkpoint),
+        ("undo", Some(whose)) => Target::OfRun(whose, None),
+        (_, Some(whose)) => Target::OfRun(whose, Some(resolve_id(run, id).map(|id| resolved.get_or_init(|| id))?)),
+        ("undo", _) => held_point.as_deref().map_or(Target::Undo, Target::Checkpoint),
+        ("redo", _) => held_point.as_deref().map_or(Target::Redo, Target::Checkpoint),
         _ if id.starts_with("v-") => session.require_operator("restore a version").map(|()| Target::Version(id))?,
         _ if is_legacy => Target::Checkpoint(id),
         _ => Target::Checkpoint(resolve_id(run, id).map(|id| resolved.get_or_init(|| id))?),
@@ -101,7 +141,9 @@ fn go_back(session: &Session<'_>, op: Restore, target: Option<Target<'_>>) -> Re
     match target {
         _ if session.is_operator() => {}
         Target::Without(ids, _) => admit_restore(session, ("Take out", ids), &op, &|| attempt(true))?,
-        Target::Checkpoint(id) => admit_restore(session, ("Restore", &[id.into()]), &op, &|| attempt(true))?,
+        Target::Checkpoint(id) | Target::OfRun(_, Some(id)) => {
+            admit_restore(session, ("Restore", &[id.into()]), &op, &|| attempt(true))?
+        }
         _ => session.require_operator("go back there")?,
     }
     let restored = attempt(op.dry_run);
@@ -109,8 +151,16 @@ fn go_back(session: &Session<'_>, op: Restore, target: Option<Target<'_>>) -> Re
         after_restore(session, id, &restored);
     }
 
-    let Restored { mut checkpoint, undo_checkpoint_id, mut changes, mut conflicts, mut merged, mut notes } = restored?;
-    if id == "undo" {
+    let Restored {
+        mut checkpoint,
+        undo_checkpoint_id,
+        mut changes,
+        mut conflicts,
+        mut merged,
+        mut notes,
+        is_selective,
+    } = restored?;
+    if id == "undo" && !is_selective {
         let latest = workspace
             .history()
             .latest_run()?
@@ -122,7 +172,12 @@ fn go_back(session: &Session<'_>, op: Restore, target: Option<Target<'_>>) -> Re
     }
     Folds::new(run.gate(), &run.gate().rules()).mark(&mut changes);
     if !is_legacy && !matches!(target, Target::Version(_) | Target::Without(..)) {
-        notes.extend(held::follow_restore(run, &checkpoint, undo_checkpoint_id.as_deref(), paths)?);
+        // A `redo` that leaves later work alone leaves all held changes alone, which no run's id matches.
+        let whose = if let Target::OfRun(whose, _) = target { Some(whose) } else { is_selective.then(RunId::default) };
+        notes.extend(held::follow_restore(run, (&checkpoint, whose), undo_checkpoint_id.as_deref(), paths)?);
+    }
+    if !is_selective && !changes.is_empty() && paths.is_empty() && id != "redo" && run.side_by_side()?.is_some() {
+        notes.push("That covers the work of all runs. With `--for ID` it is only one run's.".into());
     }
     notes.extend(note_on_outside_commits(run, checkpoint.created_at).filter(|_| paths.is_empty()));
     let most = if session.is_operator() { usize::MAX } else { AGENT_PATHS };
@@ -156,7 +211,7 @@ fn only_about_held(run: &Run, id: &str) -> Option<String> {
         }
         _ => None,
     };
-    point.map(|point| point.id).filter(|id| changes(run, id, None, false).is_ok_and(|changes| changes.is_empty()))
+    point.map(|point| point.id).filter(|id| changes(run, None, id, None, false).is_ok_and(|changes| changes.is_empty()))
 }
 
 /// Says so if `HEAD` has moved since then, in a git directory that history does not cover.
@@ -169,7 +224,7 @@ fn note_on_outside_commits(run: &Run, since: Timestamp) -> Option<String> {
 }
 
 fn after_restore(session: &Session<'_>, asked_for: &str, restored: &Result<Restored>) {
-    let (run, workspace) = (session.run(), session.workspace());
+    let workspace = session.workspace();
     // These are refused before anything is touched. Any other failure may have come half way.
     let is_untouched =
         |error: &Error| matches!(error.code, Code::Conflict | Code::NothingToRestore | Code::UnknownCheckpoint);
@@ -180,7 +235,7 @@ fn after_restore(session: &Session<'_>, asked_for: &str, restored: &Result<Resto
             .take(AGENT_PATHS)
             .filter_map(|it| it.path.to_path())
             .collect();
-        run.reporter().checks().note_change(0, changed.iter());
+        workspace.runs().all().iter().for_each(|run| run.reporter().checks().note_change(0, changed.iter()));
         workspace.caches().map(Caches::refresh);
         workspace.events().log(log_event(Some(asked_for), session.actor().into(), restored));
     }
@@ -272,7 +327,7 @@ fn admit_restore(
 
 /// The start of the contract that binds it; with none, whatever is later: this run's start or the last task's end.
 pub(super) fn earliest_allowed(run: &Run, task: &Task) -> Option<u64> {
-    let run_start = run.start().and_then(|start| checkpoint_number(start.checkpoint_id.as_ref()?));
+    let run_start = run.id().map(|id| id.0);
     if let Some(contract) = task.binding() {
         return contract.start_checkpoint().and_then(checkpoint_number).or(run_start);
     }

@@ -4,6 +4,7 @@
 //! one lock, which the filesystem's threads never take and which is not held while a person or a check is waited for.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
@@ -11,15 +12,17 @@ use parking_lot::{Mutex, RwLock};
 use safe_workflow_fuse::Caches;
 
 use super::hosts::{HostSettings, Hosts};
-use super::outside::Views;
+use super::runs::Purpose;
 use super::turns::Turns;
 use super::{Workspace, held};
-use crate::api::{Actor, Checkpoint, CheckpointKind, Contract, ContractId, LogEvent, Mode};
+use crate::api::{Actor, Checkpoint, CheckpointKind, Contract, ContractId, LogEvent, Mode, RunId, checkpoint_number};
 use crate::approvals::Grants;
 use crate::authors::COMMAND_CHARACTERS;
 use crate::error::{Code, Error, Result};
 use crate::events::SessionId;
 use crate::gate::{Gate, Reporter};
+use crate::latch::Latch;
+use crate::roster::RunKey;
 use crate::rules::Rules;
 use crate::sandbox::OwnFiles;
 use crate::secrets;
@@ -30,16 +33,21 @@ use crate::text::shorten;
 
 pub struct Run {
     workspace: Arc<Workspace>,
+    seat: usize,
+    /// Set as it begins, unless it only shows the past. One that serves a single request has that of the run which it is about.
+    id: OnceLock<RunId>,
     gate: Arc<Gate>,
     reporter: Arc<Reporter>,
     grants: Arc<Grants>,
     hosts: Hosts,
     turns: Turns,
-    views: Views,
+    ending: Latch,
     /// Held through each change of `state`.
     contract_file: Mutex<ContractFile>,
     state: RwLock<Arc<RunState>>,
     start: OnceLock<RunStart>,
+    /// The contract that was closed before this run, and so is left out of its summary.
+    closed_before: Option<ContractId>,
 }
 
 #[derive(Clone)]
@@ -62,35 +70,92 @@ pub struct RunStart {
     /// The guard's user namespace names only its own user.
     pub single_id: bool,
     pub own_files: OwnFiles,
-    /// `None` if the guard only shows the past, and so is no run of history's.
-    pub checkpoint_id: Option<String>,
-    /// The contract that was closed before this run, and so is left out of its summary.
-    pub closed_before: Option<ContractId>,
+    /// That of the process that started it, which its checks get.
+    pub env: Vec<(OsString, OsString)>,
 }
 
 impl Run {
-    pub fn new(workspace: Arc<Workspace>, settings: Settings) -> Result<Self> {
-        let (store, history) = (workspace.store(), workspace.history());
-        let (file, contract, notes) = ContractFile::load(store.clone(), workspace.path(), workspace.is_new())?;
+    /// [`Run::leave`] must follow.
+    pub fn new(workspace: &Arc<Workspace>, settings: Settings, purpose: Purpose) -> Result<Self> {
+        let key = workspace.runs().roster().new_key();
+        let seat = workspace.runs().take_seat(key, purpose, workspace.store());
+        let run =
+            Self::seated(Arc::clone(workspace), settings, key, seat).inspect_err(|_| workspace.runs().remove(key))?;
+        if let Purpose::About(id) = purpose {
+            run.id.set(id).ok();
+        }
+        Ok(run)
+    }
+
+    fn seated(workspace: Arc<Workspace>, settings: Settings, key: RunKey, seat: usize) -> Result<Self> {
+        let (store, is_new) = (workspace.store(), seat > 0 && workspace.take_is_new());
+        let (file, contract, notes) = ContractFile::load(store.clone(), seat, workspace.path(), is_new)?;
+        let closed_before = contract.as_ref().filter(|old| !old.is_open()).map(|old| old.id.clone());
         let task = Task { contract, ..Task::default() };
         Rules::new(&settings, None)?;
         let rules = Rules::new(&settings, task.scope().as_ref()).map_err(|fault| file.unusable(fault))?;
-        store.correct_contract_copy();
-        history.pin(task.open().and_then(Contract::start_checkpoint));
-        workspace.approvals().set_timeout(settings.approval_timeout);
+        (seat == 1).then(|| store.correct_contract_copy());
 
-        let reporter = Arc::new(Reporter::new(workspace.events().clone(), workspace.approvals().clone()));
-        let (grants, hosts, turns, views, start): (Arc<Grants>, _, _, _, _) = Default::default();
-        let (root, shadows) = (workspace.root().clone(), workspace.held().shadows().clone());
-        let gate = Gate::new(root, store, history.clone(), shadows, rules, grants.clone(), reporter.clone())?;
-        let settings = Arc::new(settings);
+        let grants = Arc::new(Grants::of(key));
+        grants.set_timeout(settings.approval_timeout);
+        let reporter =
+            Arc::new(Reporter::new(workspace.events().clone(), workspace.approvals().clone(), grants.clone()));
+        let gate = Gate::new(workspace.common(), seat, rules, grants.clone(), reporter.clone())?;
+        let (settings, ending, (id, hosts, turns, start)) = (Arc::new(settings), Latch::new()?, Default::default());
         let state = RunState { operator: settings.clone(), hosts: BTreeMap::new(), settings, task, notes };
         let (gate, contract_file, state) = (Arc::new(gate), Mutex::new(file), RwLock::new(Arc::new(state)));
-        Ok(Self { workspace, gate, reporter, grants, hosts, turns, views, contract_file, state, start })
+        Ok(Self {
+            workspace,
+            seat,
+            id,
+            gate,
+            reporter,
+            grants,
+            hosts,
+            turns,
+            ending,
+            contract_file,
+            state,
+            start,
+            closed_before,
+        })
     }
 
-    pub fn workspace(&self) -> &Workspace {
+    pub fn workspace(&self) -> &Arc<Workspace> {
         &self.workspace
+    }
+
+    pub fn key(&self) -> RunKey {
+        self.grants.run()
+    }
+
+    pub fn id(&self) -> Option<RunId> {
+        self.id.get().copied()
+    }
+
+    pub fn seat(&self) -> usize {
+        self.seat
+    }
+
+    pub fn closed_before(&self) -> Option<&ContractId> {
+        self.closed_before.as_ref()
+    }
+
+    /// Another run is under way too.
+    pub(super) fn note_company(&self) {
+        self.id().into_iter().for_each(|id| self.grants.name_run(id));
+        let _file = self.contract_file.lock();
+        Arc::make_mut(&mut self.state.write())
+            .task
+            .open_mut()
+            .into_iter()
+            .for_each(|contract| contract.run = self.id());
+    }
+
+    /// Its id, if another run was under way at some time when it was. With no id of its own, it asks that of the latest run.
+    pub fn side_by_side(&self) -> Result<Option<RunId>> {
+        let is_working = self.start().is_some() && self.id().is_some();
+        if is_working { Ok(self.grants.named_run()) } else { self.workspace.history().side_by_side(self.id()) }
     }
 
     pub fn gate(&self) -> &Arc<Gate> {
@@ -113,8 +178,9 @@ impl Run {
         &self.turns
     }
 
-    pub fn views(&self) -> &Views {
-        &self.views
+    /// Set by [`Self::interrupt`].
+    pub fn ending(&self) -> &Latch {
+        &self.ending
     }
 
     pub fn state(&self) -> Arc<RunState> {
@@ -130,34 +196,26 @@ impl Run {
         self.start().map(|start| start.mode)
     }
 
-    /// Takes the run's checkpoint, and adopts an open contract. Mount next.
-    pub fn begin(
-        &self,
-        mode: Mode,
-        (agent, command): (Option<String>, Option<String>),
-        socket: PathBuf,
-        single_id: bool,
-        own_files: OwnFiles,
-    ) -> Result<()> {
+    /// Takes the run's checkpoint, and adopts an open contract. Mount next. With no `command` it only shows the past.
+    pub fn begin(&self, start: RunStart, command: Option<&str>) -> Result<()> {
+        secrets::learn(&start.env);
+        let RunStart { mode, agent, own_files, .. } = self.start.get_or_init(|| start);
+        let (Some(command), mode) = (command, *mode) else { return Ok(()) };
         let (mut file, workspace) = (self.contract_file.lock(), &self.workspace);
-        self.reporter.authors().start(mode == Mode::Run, own_files.known_agents.clone())?;
-        let Some(command) = command else {
-            self.start
-                .set(RunStart { mode, agent, socket, single_id, own_files, checkpoint_id: None, closed_before: None })
-                .ok();
-            return Ok(());
-        };
         let mut next = RunState::clone(&self.state());
         workspace.events().log(LogEvent::GuardStart { mode, agent: agent.clone(), rules: next.settings.describe() });
-        let label = match (mode, &agent) {
+        let label = match (mode, agent) {
             (Mode::Mount, _) => "mount".into(),
             (Mode::Run, agent) => agent.as_ref().map_or("run".into(), |agent| format!("run {agent}")),
         };
-        let checkpoint_id = workspace.checkpoint(CheckpointKind::Run, &label)?.id;
-        workspace.history().begin_run(shorten(&secrets::redact(&command), COMMAND_CHARACTERS).into())?;
+        let checkpoint_id = workspace.checkpoint(None, CheckpointKind::Run, &label)?.id;
+        let id = RunId(checkpoint_number(&checkpoint_id).unwrap_or_default());
+        workspace.history().begin_run(id, shorten(&secrets::redact(command), COMMAND_CHARACTERS).into())?;
+        self.id.set(id).ok();
+        self.reporter.authors().start(id, mode == Mode::Run, own_files.known_agents.clone())?;
         workspace.held().learn_commits(&next.settings);
-        let closed_before = next.task.contract.as_ref().filter(|old| !old.is_open()).map(|old| old.id.clone());
         if let Some(contract) = next.task.open_mut() {
+            contract.run = None;
             // If this history does not have the contract's start, the contract begins here.
             let start = contract.start_checkpoint().and_then(|id| workspace.history().find(id).ok());
             if !start.is_some_and(|start| !file.is_foreign() || start.kind == CheckpointKind::Contract) {
@@ -169,17 +227,6 @@ impl Run {
                 file.save(contract)?;
             }
         }
-        self.start
-            .set(RunStart {
-                mode,
-                agent,
-                socket,
-                single_id,
-                own_files,
-                checkpoint_id: Some(checkpoint_id),
-                closed_before,
-            })
-            .ok();
         self.apply(&mut file, next).map(drop)
     }
 
@@ -210,10 +257,11 @@ impl Run {
             next.settings = Arc::new(next.hosts.values().fold(Settings::clone(&next.operator), HostSettings::tighten));
             rules = Some(Rules::new(&next.settings, scope.as_ref())?);
         }
+        next.task.open_mut().into_iter().for_each(|contract| contract.run = self.grants.named_run().or(contract.run));
         next.task.contract.iter().try_for_each(|contract| file.save_if_changed(contract))?;
-        workspace.history().pin(next.task.open().and_then(Contract::start_checkpoint));
+        workspace.history().pin(self.seat, next.task.open().and_then(Contract::start_checkpoint));
         if let Some(rules) = rules {
-            workspace.approvals().set_timeout(next.settings.approval_timeout);
+            self.grants.set_timeout(next.settings.approval_timeout);
             // Pages that were dirtied under the old rules must not be refused under the new.
             workspace.flush_mappings();
             self.gate.set_rules(rules);
@@ -228,11 +276,16 @@ impl Run {
         Ok(self.state())
     }
 
+    /// Takes a checkpoint of this run's.
+    pub fn mark(&self, kind: CheckpointKind, label: &str) -> Result<Checkpoint> {
+        self.workspace.checkpoint(self.id(), kind, label)
+    }
+
     /// Takes a checkpoint, and notes it in the open contract.
     pub fn checkpoint(&self, kind: CheckpointKind, label: &str) -> Result<Checkpoint> {
         held::settle(self);
         let mut file = self.contract_file.lock();
-        let checkpoint = self.workspace.checkpoint(kind, label)?;
+        let checkpoint = self.mark(kind, label)?;
         if let Some(contract) = Arc::make_mut(&mut self.state.write()).task.open_mut().filter(|_| !file.is_foreign()) {
             contract.note_checkpoint(&checkpoint.id);
             contract.updated_at = checkpoint.created_at;
@@ -253,11 +306,18 @@ impl Run {
         }
     }
 
-    /// Stores the automatic checkpoints that the contract's file lacks, and frees the store.
-    pub fn close(&self) -> Result<()> {
-        self.workspace.interrupt();
+    /// Ends its checks, and makes each of its questions a no.
+    pub fn interrupt(&self) {
+        self.ending.set();
+        self.workspace.approvals().end_run(&self.grants);
+    }
+
+    /// Stores the automatic checkpoints that the contract's file lacks, and leaves that file to the next run.
+    pub fn leave(&self) -> Result<()> {
+        self.interrupt();
         let mut file = self.contract_file.lock();
         let saved = self.state().task.contract.iter().try_for_each(|contract| file.save_if_changed(contract));
-        saved.and(self.workspace.close())
+        self.workspace.runs().remove(self.key());
+        saved
     }
 }

@@ -5,11 +5,12 @@ use std::os::fd::BorrowedFd;
 use safe_workflow_fs::WsPath;
 
 use super::{Run, Workspace};
-use crate::api::{Denied, Event, PathArgument, Role};
+use crate::api::{Denied, Event, PathArgument, Role, RunId};
 use crate::checks::Audience;
 use crate::error::{Code, Error, Result};
 use crate::events::SessionId;
 use crate::process::Peer;
+use crate::roster::RunKey;
 use crate::text::JsonPath;
 
 const OUTSIDE: &str =
@@ -24,6 +25,8 @@ pub struct Session<'a> {
     emit: &'a dyn Fn(Event),
     /// The host's id of the tool call that makes the request.
     call_id: Option<String>,
+    /// Whether the request said which run it is for.
+    names_its_run: bool,
 }
 
 impl<'a> Session<'a> {
@@ -34,7 +37,21 @@ impl<'a> Session<'a> {
         socket: Option<BorrowedFd<'a>>,
         emit: &'a dyn Fn(Event),
     ) -> Self {
-        Self { run, id, peer, socket, emit, call_id: None }
+        Self { run, id, peer, socket, emit, call_id: None, names_its_run: false }
+    }
+
+    pub fn naming_its_run(&self, names_its_run: bool) -> Self {
+        Self { names_its_run, peer: self.peer.clone(), call_id: self.call_id(), ..*self }
+    }
+
+    /// The run that is meant, unless the operator has left that open.
+    pub fn meant_run(&self) -> Option<RunId> {
+        self.run.id().filter(|_| self.names_its_run || !self.is_operator())
+    }
+
+    /// The one run whose questions the sender sees, unless it is the operator, who sees all.
+    pub fn only(&self) -> Option<RunKey> {
+        (!self.is_operator()).then(|| self.run.key())
     }
 
     /// The same session, for a request that is the agent's whoever sends it.
@@ -67,7 +84,7 @@ impl<'a> Session<'a> {
     }
 
     pub fn audience(&self) -> Audience<'a> {
-        Audience { socket: self.socket, guard_ending: self.workspace().ending(), emit: self.emit }
+        Audience { socket: self.socket, guard_ending: self.run.ending(), emit: self.emit }
     }
 
     pub fn is_operator(&self) -> bool {
@@ -96,6 +113,7 @@ impl<'a> Session<'a> {
     /// Logs that the request was refused, over `path` if it is about one.
     pub fn log_denied(&self, path: Option<JsonPath>, op: &str, rule: &str) {
         let (path, Peer { pid, process, .. }) = (path.unwrap_or((&WsPath::root()).into()), self.peer.clone());
-        self.workspace().events().log(Denied { path, op: op.into(), rule: rule.into(), pid, process, lift: None });
+        let run = self.run.grants().named_run();
+        self.workspace().events().log(Denied { path, op: op.into(), rule: rule.into(), pid, process, lift: None, run });
     }
 }

@@ -4,7 +4,7 @@ use safe_workflow_fs::WsPath;
 
 use super::restore::earliest_allowed;
 use super::{AGENT_PATHS, Run, Session, cap};
-use crate::api::{Blame, BlameReply, Fold, RunsReply, Step, Steps, StepsReply};
+use crate::api::{Blame, BlameReply, Fold, RunId, RunInfo, RunsReply, SharedPath, Step, Steps, StepsReply};
 use crate::error::Result;
 use crate::gate::Folds;
 use crate::history::{StepEntry, Timeline};
@@ -16,6 +16,21 @@ pub fn runs(session: &Session<'_>) -> Result<RunsReply> {
     Ok(RunsReply { runs: session.workspace().history().timeline(None)?.runs })
 }
 
+/// With the paths of the run that `id` names or lies in; else of the run that is meant; else of the latest.
+pub(super) fn read(session: &Session<'_>, id: Option<String>) -> Result<Timeline> {
+    session.workspace().history().timeline(id.or(session.meant_run().map(String::from)).as_deref())
+}
+
+/// The run `id` with those that worked beside it, and the files that several of them changed.
+pub(super) fn company(run: &Run, id: RunId) -> Result<(Vec<RunInfo>, Vec<SharedPath>)> {
+    let (timeline, rules) = (run.workspace().history().timeline(Some(&id.to_string()))?, run.gate().rules());
+    let mut folds = Folds::new(run.gate(), &rules);
+    let is_dir = |path: &WsPath| run.workspace().root().stat(path).is_ok_and(|it| it.is_some_and(|it| it.is_dir()));
+    let shared = timeline.shared_paths().filter(|(path, _)| folds.of(path, false).is_none() && !is_dir(path));
+    let shared = shared.take(AGENT_PATHS).map(|(path, runs)| SharedPath { path: path.into(), runs }).collect();
+    Ok((timeline.runs.iter().filter(|it| it.id == id || it.beside.contains(&id)).cloned().collect(), shared))
+}
+
 /// The steps of the timeline's run. For the agent, those of its own task.
 pub(super) fn within_reach<'t>(session: &Session<'_>, timeline: &'t Timeline) -> Vec<&'t StepEntry> {
     let earliest = (!session.is_operator()).then(|| earliest_allowed(session.run(), &session.run().state().task));
@@ -24,7 +39,7 @@ pub(super) fn within_reach<'t>(session: &Session<'_>, timeline: &'t Timeline) ->
 
 pub fn steps(session: &Session<'_>, op: Steps) -> Result<StepsReply> {
     op.run.as_ref().map(|_| session.require_operator("look at another run")).transpose()?;
-    let (paths, timeline) = (session.paths(&op.paths)?, session.workspace().history().timeline(op.run.as_deref())?);
+    let (paths, timeline) = (session.paths(&op.paths)?, read(session, op.run)?);
     let is_named =
         |path: &WsPath| paths.is_empty() || paths.iter().any(|top| path.starts_with(top) || top.starts_with(path));
     let mut chosen = within_reach(session, &timeline);

@@ -175,7 +175,7 @@ fn admit_ask_path(
 pub fn after_tool(run: &Run) -> AfterToolReply {
     run.workspace().flush_mappings();
     let (refusals, refusals_omitted) = run.reporter().refusals().take_unreported(REPORTED_REFUSALS);
-    let waiting = run.workspace().approvals().pending_count();
+    let waiting = run.workspace().approvals().pending(Some(run.key())).len();
     let text = refusals::explain(&refusals, refusals_omitted).map(|text| match waiting {
         0 => text,
         _ => format!("{text}\nWaiting for a person's answer: {}.", counted(waiting, "question")),

@@ -1,5 +1,6 @@
 //! `verify`: the guard starts the command and sees its result, so evidence is never the agent's word.
 
+use std::cell::Cell;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -73,12 +74,28 @@ pub(super) fn time_limit(timeout_ms: Option<u64>) -> Result<Duration> {
 /// The one in which the sender's checks run.
 pub(super) fn sandbox_for(session: &Session<'_>, confined: bool) -> Result<sandbox::Sandbox> {
     let (run, workspace) = (session.run(), session.workspace());
-    let socket = run.start().ok_or_else(|| no_guard(workspace.path()))?.socket.clone();
+    let start = run.start().ok_or_else(|| no_guard(workspace.path()))?;
+    let socket = start.socket.clone();
     let user = User { uid: session.peer().uid, gid: session.peer().gid };
-    confined.then(|| run.views().mount(run, user)).transpose()?;
-    let openings = sandbox::Openings::new(&run.state().settings, workspace.store().path(), &socket, &[]);
+    confined.then(|| workspace.views().mount(run, user)).transpose()?;
+    let openings = sandbox::Openings::new(&run.state().settings, workspace.store().path(), &socket, &start.env, &[]);
     let (own_dirs, env, binds, past) = Default::default();
     Ok(sandbox::Sandbox { workspace: workspace.path().into(), socket, user, openings, own_dirs, env, binds, past })
+}
+
+/// Runs `check` as a part of the sender's run.
+pub(super) fn follow(
+    session: &Session<'_>,
+    running: &Arc<RunningCheck>,
+    check: &Check,
+    deadline: Instant,
+) -> Result<(CheckEnd, String)> {
+    let (run, roster, helper) = (session.run(), session.workspace().runs().roster(), Cell::new(0));
+    let env = run.start().map_or(&[][..], |start| &start.env);
+    let spawn = || check.spawn(env, &|pid| (helper.set(pid), roster.enter(pid, run.key())).1);
+    let followed = run.reporter().checks().run(running, spawn, deadline, &session.audience());
+    roster.strike(|pid, _| pid == helper.get());
+    followed
 }
 
 pub(super) fn directory(session: &Session<'_>) -> PathBuf {
@@ -165,7 +182,7 @@ fn observe(
     let before = Look::take(run)?;
     catch_up();
     let (started, refused) = (Instant::now(), run.reporter().refusals().cursor());
-    let (end, output) = run.reporter().checks().run(running, || check.spawn(), started + limit, &session.audience())?;
+    let (end, output) = follow(session, running, check, started + limit)?;
     if end == CheckEnd::Cancelled {
         events.log(LogEvent::VerificationCancelled { command, by: session.actor().into() });
         let message = "the verification was cancelled: its caller or the guard went away";

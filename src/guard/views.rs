@@ -10,7 +10,8 @@ use super::freshness;
 use super::workspace::place_of;
 use super::{AGENT_PATHS, Run, Session, cap, no_contract, timeline};
 use crate::api::{
-    Banner, Contract, Difference, Explanation, Fold, Mode, Report, ReportReply, StatusReply, Why, checkpoint_number,
+    Banner, Contract, Difference, Explanation, Fold, Mode, Report, ReportReply, RunInfo, SideRun, StatusReply, Why,
+    checkpoint_number,
 };
 use crate::error::{Code, Error, Result};
 use crate::gate::explain_unguarded;
@@ -43,7 +44,20 @@ pub fn status(session: &Session<'_>) -> Result<StatusReply> {
     let (state, Assessment { checks, closing }) = freshness::refresh(run);
     let since = start_id(run)?;
     workspace.events().audit().bring_back_copies();
-    let mut changes = since.as_deref().map(|from| changes(run, from, None, false)).transpose()?.unwrap_or_default();
+    let whose = run.side_by_side()?;
+    let (mut runs, shared) = whose.map(|id| timeline::company(run, id)).transpose()?.unwrap_or_default();
+    runs.retain(|_| session.is_operator());
+    let describe = |info: RunInfo| {
+        let other = workspace.runs().find(info.id);
+        let task = other.as_ref().and_then(|other| Some(other.state().task.open()?.title.clone()));
+        SideRun {
+            info,
+            task,
+            pending_questions: other.map_or(0, |it| workspace.approvals().pending(Some(it.key())).len()),
+        }
+    };
+    let mut changes =
+        since.as_deref().map(|from| changes(run, whose, from, None, false)).transpose()?.unwrap_or_default();
     let (paths, refusals) =
         if session.is_operator() { (OPERATOR_PATHS, usize::MAX) } else { (AGENT_PATHS, AGENT_REFUSALS) };
     let changes_omitted = cap(&mut changes, paths);
@@ -60,11 +74,14 @@ pub fn status(session: &Session<'_>) -> Result<StatusReply> {
         refusals_omitted,
         checks,
         blockers,
-        pending_questions: workspace.approvals().pending_count(),
+        pending_questions: workspace.approvals().pending(session.only()).len(),
         held: held.iter().take(paths).map(Into::into).collect(),
         warning: run.reporter().history_warning().filter(|_| session.is_operator()),
         store_dir: Some(workspace.store().path().to_string_lossy().into_owned()),
         requests: workspace.caches().filter(|_| session.is_operator()).map(Caches::requests),
+        run: whose,
+        shared,
+        runs: runs.into_iter().map(describe).collect(),
     })
 }
 
@@ -84,7 +101,7 @@ pub fn report(run: &Run, op: Report) -> Result<ReportReply> {
         None if contract.is_open() => (assessment.checks, None),
         None => (Vec::new(), None),
     };
-    let changes = match contract.start_checkpoint().map(|from| changes(run, from, to, true)) {
+    let changes = match contract.start_checkpoint().map(|from| changes(run, contract.run, from, to, true)) {
         Some(Err(error)) if error.code == Code::UnknownCheckpoint => None,
         other => other.transpose()?,
     };
@@ -101,9 +118,11 @@ pub fn report(run: &Run, op: Report) -> Result<ReportReply> {
     let test_and_build_files = changes.iter().flatten().filter(bears_on_checks).cloned().collect();
     let timeline = run.workspace().history().timeline(None)?;
     let end = to.and_then(checkpoint_number).unwrap_or(u64::MAX);
-    let last_run = timeline.runs.iter().rfind(|run| run.id[2..].parse().is_ok_and(|start: u64| start < end));
-    let timeline =
-        last_run.map(|last| run.workspace().history().timeline(Some(&last.id))).transpose()?.unwrap_or_default();
+    let last_run = timeline.runs.iter().rfind(|run| contract.run.map_or(run.id.0 < end, |own| own == run.id));
+    let timeline = last_run
+        .map(|last| run.workspace().history().timeline(Some(&last.id.to_string())))
+        .transpose()?
+        .unwrap_or_default();
     let during = timeline.detailed_steps(contract.start_checkpoint().and_then(checkpoint_number).unwrap_or(0));
     let steps = timeline::with_paths(run, &timeline, &Vec::from_iter(during.filter(|step| step.start.after.0 < end)));
     // A report is made to be published.
@@ -133,6 +152,11 @@ pub fn banner(run: &Run) -> Banner {
     banner.contract = state.task.open().map(Contract::abridged);
     banner.forbidden_files = run.gate().forbidden_in_root().iter().map(ToString::to_string).collect();
     banner.notes.extend_from_slice(&state.notes);
+    let others = run.workspace().runs().working().into_iter().filter_map(|other| other.id());
+    let others: Vec<_> = others.filter(|other| Some(*other) != run.id()).map(String::from).collect();
+    if let Some(id) = run.id().filter(|_| !others.is_empty()) {
+        banner.notes.push(format!("this is {id}, beside {}: they see each other's changes at once", others.join(", ")));
+    }
     let store = run.workspace().store();
     banner.store_dir = Some(store.path().to_string_lossy().into_owned());
     if store.is_in_workspace() {

@@ -1,24 +1,28 @@
 //! What all runs on a workspace share: its store, history, log, questions and mount.
 
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use safe_workflow_fs::{Root, WsPath};
 use safe_workflow_fuse::Caches;
 
-use crate::api::{Checkpoint, CheckpointKind, LogEvent, PathArgument};
+use super::outside::Views;
+use super::runs::Runs;
+use crate::api::{Checkpoint, CheckpointKind, LogEvent, PathArgument, RunId};
 use crate::approvals::Approvals;
 use crate::audit::Audit;
 use crate::checks::Fingerprints;
 use crate::error::{Code, Context, Error, Result};
 use crate::events::Events;
-use crate::gate::Place;
+use crate::gate::{Common, Place};
 use crate::held::Held;
 use crate::history::History;
 use crate::latch::Latch;
 use crate::secrets;
 use crate::settings::Settings;
 use crate::store::Store;
+use crate::task::file;
 use crate::text::shorten;
 
 const LABEL_CHARACTERS: usize = 200;
@@ -27,13 +31,15 @@ pub struct Workspace {
     path: Box<Path>,
     root: Arc<Root>,
     store: Arc<Store>,
-    /// Whether no guard had used the store before.
-    is_new: bool,
+    is_new: AtomicBool,
     history: Arc<History>,
     events: Arc<Events>,
     approvals: Arc<Approvals>,
     held: Held,
     fingerprints: Fingerprints,
+    common: Common,
+    runs: Runs,
+    views: Views,
     /// The kernel's, once mounted.
     caches: OnceLock<Caches>,
     ending: Latch,
@@ -45,16 +51,36 @@ impl Workspace {
         let path = settings.workspace.as_path();
         let root = Arc::new(Root::new(path).cannot(|| format!("open {}", path.display()))?);
         let store = Arc::new(Store::acquire(&root, settings)?);
-        let is_new = !History::exists(&store);
+        let is_new = AtomicBool::new(!History::exists(&store));
         let history = Arc::new(History::open(Arc::clone(&root), &store, settings.max_store_size)?);
         history.count_elsewhere(store.reserved_size());
         let events = Arc::new(Events::new(Audit::open(&store)?));
         history.audit_head()?.inspect(|head| events.audit().confirm(head));
+        for (seat, contract) in file::seated(&store) {
+            history.pin(seat, contract.as_ref().filter(|it| it.is_open()).and_then(|it| it.start_checkpoint()));
+        }
         let held = Held::load(&store)?;
         let approvals = Arc::new(Approvals::new(Arc::clone(&events), held.latest_number()));
         let fingerprints = Fingerprints::new(Arc::clone(&store));
         let (path, caches, ending) = (path.into(), OnceLock::new(), Latch::new()?);
-        Ok(Arc::new(Self { path, root, store, is_new, history, events, approvals, held, fingerprints, caches, ending }))
+        let common = Common::new(Arc::clone(&root), &store, Arc::clone(&history), Arc::clone(held.shadows()))?;
+        let (runs, views) = Default::default();
+        Ok(Arc::new(Self {
+            path,
+            root,
+            store,
+            is_new,
+            history,
+            events,
+            approvals,
+            held,
+            fingerprints,
+            common,
+            runs,
+            views,
+            caches,
+            ending,
+        }))
     }
 
     pub fn path(&self) -> &Path {
@@ -69,8 +95,21 @@ impl Workspace {
         &self.store
     }
 
-    pub fn is_new(&self) -> bool {
-        self.is_new
+    /// Whether no run had used the store before. Only the first to ask is told so.
+    pub fn take_is_new(&self) -> bool {
+        self.is_new.swap(false, Ordering::Relaxed)
+    }
+
+    pub fn common(&self) -> &Common {
+        &self.common
+    }
+
+    pub fn runs(&self) -> &Runs {
+        &self.runs
+    }
+
+    pub fn views(&self) -> &Views {
+        &self.views
     }
 
     pub fn history(&self) -> &Arc<History> {
@@ -108,11 +147,11 @@ impl Workspace {
     }
 
     /// Takes a checkpoint and logs it.
-    pub fn checkpoint(&self, kind: CheckpointKind, label: &str) -> Result<Checkpoint> {
+    pub fn checkpoint(&self, run: Option<RunId>, kind: CheckpointKind, label: &str) -> Result<Checkpoint> {
         self.flush_mappings();
         let label = secrets::redact(label);
         let checkpoint =
-            self.history.checkpoint(kind, &shorten(&label, LABEL_CHARACTERS), self.events.audit().head())?;
+            self.history.checkpoint(run, kind, &shorten(&label, LABEL_CHARACTERS), self.events.audit().head())?;
         let (id, label) = (checkpoint.id.clone(), checkpoint.label.clone());
         let paths = checkpoint.entries.iter().map(|entry| entry.path.path.clone()).collect();
         self.events.log(LogEvent::Checkpoint { id, label, kind: Some(kind), paths });
@@ -124,7 +163,7 @@ impl Workspace {
         &self.ending
     }
 
-    /// Ends every check, and makes every question a no.
+    /// Call it once the last run has been interrupted.
     pub fn interrupt(&self) {
         self.ending.set();
         self.approvals.close();

@@ -58,7 +58,7 @@ fn reply(timeline: &Timeline, text: &[u8], writers: &[Option<Writer>]) -> BlameR
     let line = |(index, (text, writer)): (usize, (&[u8], &Option<Writer>))| {
         let step = match writer {
             Some(Writer::Inside(Owner::Step(id))) => (steps.insert(*id), id.to_string()).1,
-            Some(Writer::Inside(Owner::Run(id))) => id.as_run(),
+            Some(Writer::Inside(Owner::Run(id))) => id.as_run().to_string(),
             Some(Writer::Outside) => OUTSIDE.into(),
             _ => BEFORE.into(),
         };

@@ -29,7 +29,7 @@ use parking_lot::Mutex;
 pub use request::*;
 use restore::Applier;
 pub use restore::merge_lines;
-use safe_workflow_fs::{Root, Stat, Time, WsPath};
+use safe_workflow_fs::{Root, Stat, WsPath};
 use safe_workflow_fuse::{Caches, Exclusion, Retry};
 pub use timeline::{StepEntry, Timeline};
 use tree::Tree;
@@ -109,26 +109,38 @@ impl History {
     }
 
     /// Returns once it is on the disk.
-    pub fn checkpoint(&self, kind: CheckpointKind, label: &str, audit: AuditHead) -> Result<Checkpoint> {
+    pub fn checkpoint(
+        &self,
+        run: Option<RunId>,
+        kind: CheckpointKind,
+        label: &str,
+        audit: AuditHead,
+    ) -> Result<Checkpoint> {
         // A run must be able to begin, since it may be the one that undoes the last.
         if kind != CheckpointKind::Run {
             self.writer.admit_marker()?;
         }
-        Ok(self.writer.in_turn(|| self.writer.mark(kind, label, &audit, |_| None))?.checkpoint())
+        Ok(self.writer.in_turn(|| self.writer.mark(run, kind, label, &audit, |_| None))?.checkpoint())
     }
 
     /// Call it after the run's checkpoint, and before its first change.
-    pub fn begin_run(&self, command: String) -> Result<()> {
+    pub fn begin_run(&self, run: RunId, command: String) -> Result<()> {
         let latest = self.writer.view().latest_step()?;
-        self.writer.begin_run(command, latest)
+        self.writer.begin_run(run, command, latest)
     }
 
-    /// `status` is that of its command, if that ended by itself.
-    pub fn end_run(&self, status: Option<u8>) -> Result<()> {
-        self.writer.note(Record::RunEnded { at: Time::now(), status })
+    /// `status` is that of its command, if that ended by itself. Says whether other runs go on: a checkpoint must then
+    /// follow, to stand for its end.
+    pub fn end_run(&self, run: RunId, status: Option<u8>) -> Result<bool> {
+        self.writer.end_run(run, status)
     }
 
-    /// It has the paths of the steps in one run: that of `id`, or the latest.
+    /// `run` or else the latest, if another run was under way at some time when it was.
+    pub fn side_by_side(&self, run: Option<RunId>) -> Result<Option<RunId>> {
+        self.writer.view().side_by_side(run)
+    }
+
+    /// It has the paths of the steps in one run, that of `id` or the latest, and in those beside it.
     pub fn timeline(&self, id: Option<&str>) -> Result<Timeline> {
         Timeline::read(&self.writer.view(), id)
     }
@@ -168,9 +180,9 @@ impl History {
         Ok(self.writer.view().find_marker(|_| true)?.map(|marker| marker.audit))
     }
 
-    /// Keeps the open contract's start from being reclaimed.
-    pub fn pin(&self, id: Option<&str>) {
-        self.writer.pin(id.and_then(CheckpointId::parse));
+    /// Keeps the start of the open contract in `seat` from being reclaimed.
+    pub fn pin(&self, seat: usize, id: Option<&str>) {
+        self.writer.pin(seat, id.and_then(CheckpointId::parse));
     }
 
     /// Sorted by path. It works on a full disk too.

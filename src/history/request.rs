@@ -5,7 +5,7 @@ use std::os::fd::BorrowedFd;
 use safe_workflow_fs::{Errno, WsPath};
 use safe_workflow_fuse::Edit;
 
-use crate::api::{AuditHead, Hunk, OnConflict, Reclaimed};
+use crate::api::{AuditHead, Hunk, OnConflict, Reclaimed, RunId};
 use crate::error::Error;
 use crate::shadows::Content;
 
@@ -103,6 +103,8 @@ pub enum Target<'a> {
     Checkpoint(&'a str),
     /// As it is now, without what these steps and runs did, and without these hunks.
     Without(&'a [String], &'a [Hunk]),
+    /// As it is now, without what this run did after the moment with this id. With none, after its latest stop.
+    OfRun(RunId, Option<&'a str>),
     /// One file, as someone else had saved it before the guard replaced it.
     Version(&'a str),
     /// The latest checkpoint that differs from now, and further back each time.

@@ -1,14 +1,19 @@
 //! A forked child and the channel to it. Either side learns of the other's death when the channel closes.
 
-use std::io::{Read, Write};
+use std::io::{IoSlice, IoSliceMut, Read, Write};
+use std::mem::MaybeUninit;
 use std::net::Shutdown;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Duration;
 
 use nix::sys::signal::Signal;
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use rustix::event::{PollFd, PollFlags, poll};
+use rustix::net::{
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
+};
 use rustix::process::{Pid, WaitOptions, WaitStatus, waitpid};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -36,9 +41,38 @@ impl Channel {
         serde_json::from_slice(&json).ok()
     }
 
+    /// Hands over a copy of `file`.
+    pub fn send_file(&self, file: BorrowedFd<'_>) {
+        let (files, mut space) = ([file], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))]);
+        let mut control = SendAncillaryBuffer::new(&mut space);
+        control.push(SendAncillaryMessage::ScmRights(&files));
+        rustix::net::sendmsg(&self.0, &[IoSlice::new(&[0])], &mut control, SendFlags::NOSIGNAL).ok();
+    }
+
+    pub fn receive_file(&self) -> Option<OwnedFd> {
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut control = RecvAncillaryBuffer::new(&mut space);
+        rustix::net::recvmsg(&self.0, &mut [IoSliceMut::new(&mut [0])], &mut control, RecvFlags::CMSG_CLOEXEC).ok()?;
+        control.drain().find_map(|message| match message {
+            RecvAncillaryMessage::ScmRights(mut files) => files.next(),
+            _ => None,
+        })
+    }
+
+    /// A peer that stalls for this long counts as gone.
+    pub fn set_patience(&self, patience: Option<Duration>) {
+        self.0.set_read_timeout(patience).and_then(|()| self.0.set_write_timeout(patience)).ok();
+    }
+
     /// To the peer this looks like our death, but it can still answer.
     pub fn hang_up(&self) {
         self.0.shutdown(Shutdown::Write).ok();
+    }
+}
+
+impl From<UnixStream> for Channel {
+    fn from(stream: UnixStream) -> Self {
+        Self(stream)
     }
 }
 

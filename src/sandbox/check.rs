@@ -2,6 +2,7 @@
 //!
 //! The guard has threads and cannot fork, so it starts this program again as a helper, which acts as the front.
 
+use std::ffi::OsString;
 use std::io::Write;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
@@ -41,12 +42,15 @@ enum HelperRequest {
 impl Check {
     /// The child's `stdout` carries both output streams. Every process of the command descends from the child, and
     /// all end when it is killed, or when the thread that called this ends.
-    pub fn spawn(&self) -> Result<Child> {
+    ///
+    /// `env` is that of its run. `on_start` is told the child's pid before that does anything.
+    pub fn spawn(&self, env: &[(OsString, OsString)], on_start: &dyn Fn(u32)) -> Result<Child> {
         let (mut helper, user) = (Command::new("/proc/self/exe"), self.sandbox.user);
-        for (name, _) in std::env::vars_os() {
+        helper.env_clear();
+        for (name, value) in env {
             let names_roots_directory = user.is_another() && name.as_encoded_bytes().starts_with(b"XDG_");
-            if names_roots_directory || self.sandbox.openings.withheld.contains(&name) {
-                helper.env_remove(name);
+            if !names_roots_directory && !self.sandbox.openings.withheld.contains(name) {
+                helper.env(name, value);
             }
         }
         if user.is_another() {
@@ -55,7 +59,8 @@ impl Check {
         }
         // The guard has raised its limit on open files beyond what `select` can take, so the check gets the original.
         let file_limit = safe_workflow_fuse::original_file_limit().current;
-        start(helper, &HelperRequest::Check { check: Box::new(self.clone()), guard: std::process::id(), file_limit })
+        let request = HelperRequest::Check { check: Box::new(self.clone()), guard: std::process::id(), file_limit };
+        start(helper, &request, on_start)
     }
 
     /// Runs in the helper.
@@ -77,10 +82,11 @@ impl Check {
     }
 }
 
-fn start(mut helper: Command, request: &HelperRequest) -> Result<Child> {
+fn start(mut helper: Command, request: &HelperRequest, on_start: &dyn Fn(u32)) -> Result<Child> {
     let request = serde_json::to_vec(request).cannot(|| "describe the check")?;
     helper.arg0("safe-workflow").arg(HELPER_ARG).current_dir("/").stdin(Stdio::piped()).stdout(Stdio::piped());
     let mut child = helper.spawn().cannot(|| "start the check")?;
+    on_start(child.id());
     // If the helper has died, its exit status says so.
     child.stdin.take().map(|mut input| input.write_all(&request));
     Ok(child)
@@ -98,7 +104,7 @@ pub fn available() -> Result<()> {
 
 /// Seals a set of namespaces, with no command in them, to see whether that works.
 pub fn probe() -> Result<ProcMount> {
-    let output = start(Command::new("/proc/self/exe"), &HelperRequest::Probe)?.wait_with_output();
+    let output = start(Command::new("/proc/self/exe"), &HelperRequest::Probe, &drop)?.wait_with_output();
     let output = output.cannot(|| "try the namespaces")?;
     serde_json::from_slice(&output.stdout).unwrap_or_else(|_| {
         let message = format!("the process that tried the namespaces ended with {}", output.status);

@@ -87,12 +87,18 @@ pub struct Openings {
 
 impl Openings {
     /// `store` is the workspace's own. `keys` are the variables that the agent needs, beside those of the settings.
-    pub fn new(settings: &Settings, store: &Path, socket: &Path, keys: &[String]) -> Self {
+    pub fn new(
+        settings: &Settings,
+        store: &Path,
+        socket: &Path,
+        env: &[(OsString, OsString)],
+        keys: &[String],
+    ) -> Self {
         let mut openings = Self { git_is_read_only: settings.git == GitAccess::ReadOnly, ..Self::default() };
         openings.stores = [store::directories(settings), vec![store.to_owned()]].concat();
         openings.forbidden.extend(settings.paths.forbidden.iter().filter_map(|listed| listed.pattern.top_outside()));
         openings.forbidden.extend_from_slice(&settings.linked_secrets);
-        openings.withheld = secrets::withheld(settings.pass_env.iter().chain(keys).map(String::as_str));
+        openings.withheld = secrets::withheld(env, settings.pass_env.iter().chain(keys).map(String::as_str));
         // A store in the workspace lies beneath the mount, where no overlay can reach it.
         let is_beneath = store.starts_with(&settings.workspace);
         openings.layers = if is_beneath { socket.with_extension(LAYERS_DIR) } else { store.join(LAYERS_DIR) };

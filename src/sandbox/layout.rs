@@ -95,7 +95,7 @@ impl Layout {
         layout.claim_all(Exposure::Hidden, places::secrets_in_cache(home));
         layout.claim_all(Exposure::Hidden, sandbox.socket.parent());
         layout.claim_all(Exposure::Device, places::devices());
-        layout.add_layers(sandbox, home, &mounts)?;
+        layout.add_layers(sandbox, home)?;
         layout.add_view(sandbox, &mounts);
         layout.own_ssh_settings(sandbox)?;
         layout.adapt_bwrap(sandbox)?;

@@ -2,6 +2,7 @@
 //! the places that the guard's view serves.
 
 use std::collections::BTreeSet;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use safe_workflow_fs::MountEntry;
@@ -17,8 +18,12 @@ impl Layout {
         matches!(self.exposure(path), Exposure::ReadOnly | Exposure::Native | Exposure::Writable)
     }
 
-    pub(super) fn add_layers(&mut self, sandbox: &Sandbox, home: Option<&Path>, mounts: &[MountEntry]) -> Result<()> {
+    pub(super) fn add_layers(&mut self, sandbox: &Sandbox, home: Option<&Path>) -> Result<()> {
         let Openings { taken_back, layers, .. } = &sandbox.openings;
+        // Runs side by side share the layers, which whoever comes first mounts.
+        let turn = std::fs::create_dir_all(layers).and_then(|()| File::open(layers));
+        let _turn = turn.and_then(|turn| turn.lock().map(|()| turn));
+        let mounts = &safe_workflow_fs::mount_table().cannot(|| "read the mount table")?;
         let places =
             [places::layered(home, sandbox.user, &sandbox.workspace), sandbox.own_dirs.layered.clone()].concat();
         let (closed, open): (Vec<_>, Vec<_>) =

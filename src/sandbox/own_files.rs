@@ -20,7 +20,7 @@ pub struct OwnFiles {
 }
 
 /// A directory that holds state of the agent's own.
-#[derive(Clone)]
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
 pub struct OwnPlace {
     /// It has no symlink in it.
     pub dir: PathBuf,
@@ -31,7 +31,7 @@ pub struct OwnPlace {
 }
 
 /// What the agent can do to a part of its own state. It can read all of it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Care {
     Free,
     /// Nothing: later sessions, unguarded ones too, run what is there.

@@ -3,10 +3,13 @@
 mod mask;
 mod values;
 
+use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
+
+use parking_lot::RwLock;
 
 pub use mask::{mask, masked_file, without_padding};
 pub use values::{stand_in, values_in};
@@ -85,18 +88,30 @@ fn is_secret_value(value: &[u8]) -> bool {
     !matches!(value, b"" | b"0" | b"1" | b"true" | b"false") && !is_path()
 }
 
-fn secret_variables() -> impl Iterator<Item = (OsString, OsString)> {
-    std::env::vars_os().filter(|(name, value)| {
+fn secret_variables(env: &[(OsString, OsString)]) -> impl Iterator<Item = &(OsString, OsString)> {
+    env.iter().filter(|(name, value)| {
         (is_secret_name(name.as_bytes()) && is_secret_value(value.as_bytes())) || mask::has_login(value.as_bytes())
     })
 }
 
-/// The names of this process's variables that look like secrets, less those that a shape in `passed` matches. Sorted.
-pub fn withheld<'a>(passed: impl Iterator<Item = &'a str> + Clone) -> Vec<OsString> {
+/// The names in `env` that look like secrets, less those that a shape in `passed` matches. Sorted.
+pub fn withheld<'a>(env: &[(OsString, OsString)], passed: impl Iterator<Item = &'a str> + Clone) -> Vec<OsString> {
     let is_passed = |name: &OsString| passed.clone().any(|shape| matches_shape(shape, name.as_bytes()));
-    let mut names: Vec<_> = secret_variables().map(|(name, _)| name).filter(|name| !is_passed(name)).collect();
+    let mut names: Vec<_> = secret_variables(env).map(|(name, _)| name.clone()).filter(|it| !is_passed(it)).collect();
     names.sort();
     names
+}
+
+/// The values of the secret variables of this process, and of the runs that it guards.
+static KNOWN: LazyLock<RwLock<BTreeSet<String>>> =
+    LazyLock::new(|| RwLock::new(secret_values(&Vec::from_iter(std::env::vars_os()))));
+
+fn secret_values(env: &[(OsString, OsString)]) -> BTreeSet<String> {
+    secret_variables(env).filter_map(|(_, value)| Some(value.to_str()?.to_owned())).collect()
+}
+
+pub fn learn(env: &[(OsString, OsString)]) {
+    KNOWN.write().extend(secret_values(env));
 }
 
 /// A command, a label or a question, as the log may hold it.
@@ -104,11 +119,10 @@ pub fn redact(text: &str) -> String {
     String::from_utf8_lossy(&mask(without_variables(text).as_bytes(), b"***")).into_owned()
 }
 
-/// `text` without the values of this process's secret variables.
+/// `text` without the values of secret variables.
 pub fn without_variables(text: &str) -> String {
-    static KNOWN: LazyLock<Vec<String>> =
-        LazyLock::new(|| secret_variables().filter_map(|(_, value)| value.into_string().ok()).collect());
-    without(KNOWN.iter().map(String::as_str), text)
+    // Of two that begin alike, the longer goes first.
+    without(KNOWN.read().iter().rev().map(String::as_str), text)
 }
 
 /// `text` without the secrets that the file of settings `source` holds.

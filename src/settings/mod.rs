@@ -96,7 +96,7 @@ impl Source {
 }
 
 /// A pattern in a list.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ListedPattern {
     pub pattern: Pattern,
     pub source: Source,
@@ -105,7 +105,7 @@ pub struct ListedPattern {
 }
 
 /// The path lists, without the defaults, lowest source first.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct PathLists {
     pub allowed: Vec<ListedPattern>,
     pub forbidden: Vec<ListedPattern>,
@@ -115,14 +115,14 @@ pub struct PathLists {
     pub held: Vec<ListedPattern>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct WritableDir {
     pub path: PathBuf,
     /// Written with a leading `!`: it closes a directory that a default or an earlier entry opens.
     pub taken_back: bool,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Settings {
     pub workspace: PathBuf,
     pub paths: PathLists,

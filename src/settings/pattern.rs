@@ -15,7 +15,7 @@ use crate::error::{Code, Error, Result};
 const MAX_LENGTH: usize = 512;
 const WILDCARDS: [char; 5] = ['*', '?', '[', '{', '\\'];
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Pattern {
     /// As written.
     text: String,

@@ -14,7 +14,7 @@ use crate::git::settings::{self as git_settings, Setting};
 const MAX_INCLUDES: usize = 64;
 
 /// The three directories' paths are absolute and free of symlinks.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Repository {
     /// The workspace, or a directory above it.
     pub work_tree: PathBuf,

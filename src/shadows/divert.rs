@@ -18,6 +18,7 @@ pub struct Diversion<'a> {
     pub wants_shadow: &'a dyn Fn(&WsPath) -> bool,
     /// Whether the agent is shown it without its tokens.
     pub is_masked: &'a dyn Fn(&WsPath) -> bool,
+    pub by: Option<crate::api::RunId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -119,7 +120,7 @@ impl Diversion<'_> {
         if let Some(base) = base.as_mut().filter(|_| (self.is_masked)(path)) {
             base.bytes = secrets::mask(&base.bytes, b"");
         }
-        self.shadows.begin(path, base.as_ref()).map(|()| Step::Restart)
+        self.shadows.begin(path, base.as_ref(), self.by).map(|()| Step::Restart)
     }
 
     fn directory_comes(&self, path: &WsPath) -> Result<Step> {
@@ -142,7 +143,7 @@ impl Diversion<'_> {
             Ok(Step::Proceed)
         } else {
             let base = Content::real(self.root, path).cannot(|| format!("read {path}"))?;
-            self.shadows.begin(path, base.as_ref()).map(|()| Step::Restart)
+            self.shadows.begin(path, base.as_ref(), self.by).map(|()| Step::Restart)
         }
     }
 }

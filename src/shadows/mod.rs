@@ -22,6 +22,7 @@ use serde::{Deserialize, Serialize};
 pub use content::{Content, MAX_SIZE};
 pub use divert::{Diversion, Step};
 
+use crate::api::RunId;
 use crate::error::{Code, Context, Error, Result};
 use crate::store::StoreDir;
 use crate::text::JsonPath;
@@ -36,6 +37,9 @@ struct Record {
     #[serde(flatten)]
     path: JsonPath,
     since: Timestamp,
+    /// The run that made it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    by: Option<RunId>,
     /// It is out of use, until the checkpoint of this id is restored.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     set_aside_at: Option<String>,
@@ -50,10 +54,13 @@ pub struct Change {
     pub own: Option<Content>,
 }
 
+/// A shadow's number, when it began, and the run that made it.
+type InUse = (u32, Timestamp, Option<RunId>);
+
 pub struct Shadows {
     dir: StoreDir,
-    /// Those in use, with their numbers. Nothing is waited for under it.
-    in_use: RwLock<BTreeMap<WsPath, (u32, Timestamp)>>,
+    /// Nothing is waited for under it.
+    in_use: RwLock<BTreeMap<WsPath, InUse>>,
     /// The highest number so far. While it is 0, as it nearly always is, the lock is spared.
     latest: AtomicU32,
 }
@@ -70,7 +77,7 @@ impl Shadows {
             }
         }
         let in_use = records.into_iter().filter(|(.., record)| record.set_aside_at.is_none());
-        shadows.in_use.write().extend(in_use.map(|(number, path, record)| (path, (number, record.since))));
+        shadows.in_use.write().extend(in_use.map(|(number, path, record)| (path, (number, record.since, record.by))));
         Ok(shadows)
     }
 
@@ -90,7 +97,7 @@ impl Shadows {
 
     pub fn get(&self, path: &WsPath) -> Option<Shadow<'_>> {
         let has_any = self.latest.load(Ordering::Acquire) > 0;
-        let (number, _) = *has_any.then(|| self.in_use.read())?.get(path)?;
+        let (number, ..) = *has_any.then(|| self.in_use.read())?.get(path)?;
         Some(Shadow { dir: self.dir.as_fd(), number })
     }
 
@@ -100,7 +107,11 @@ impl Shadows {
     }
 
     pub fn since(&self, path: &WsPath) -> Option<Timestamp> {
-        self.in_use.read().get(path).map(|(_, since)| *since)
+        self.in_use.read().get(path).map(|(_, since, _)| *since)
+    }
+
+    pub fn maker(&self, path: &WsPath) -> Option<RunId> {
+        self.in_use.read().get(path)?.2
     }
 
     fn is_at(&self, path: &WsPath, file: FileId) -> bool {
@@ -124,7 +135,7 @@ impl Shadows {
     }
 
     /// Gives `path` a shadow that begins as `base`. The caller keeps others away from that path meanwhile.
-    fn begin(&self, path: &WsPath, base: Option<&Content>) -> Result<()> {
+    fn begin(&self, path: &WsPath, base: Option<&Content>, by: Option<RunId>) -> Result<()> {
         if self.in_use.read().len() >= MAX_SHADOWS {
             let message = format!("{MAX_SHADOWS} changes are held already");
             return Err(Error::new(Code::StoreFull, message, "Ask the person to answer some.")
@@ -134,8 +145,8 @@ impl Shadows {
         for (base, name) in base.iter().flat_map(|base| ["", BASE].map(|ending| (base, format!("{number}{ending}")))) {
             base.write(&self.dir, &name).cannot(|| format!("keep a copy of {path}"))?;
         }
-        self.write_record(number, &Record { path: path.into(), since, set_aside_at: None })?;
-        self.in_use.write().insert(path.clone(), (number, since));
+        self.write_record(number, &Record { path: path.into(), since, by, set_aside_at: None })?;
+        self.in_use.write().insert(path.clone(), (number, since, by));
         Ok(())
     }
 
@@ -157,7 +168,7 @@ impl Shadows {
 
     /// Replaces a shadow with one that began as `base` and is now `own`. No mount may be serving it.
     pub fn rebase(&self, path: &WsPath, base: Option<&Content>, own: &Content) -> Result<()> {
-        self.end(path).and_then(|()| self.begin(path, base))?;
+        self.end(path).and_then(|()| self.begin(path, base, None))?;
         let name = self.get(path).map(|shadow| shadow.number.to_string()).unwrap_or_default();
         own.write(&self.dir, &format!("{name}.new")).cannot(|| format!("keep a copy of {path}"))?;
         self.dir.rename(&format!("{name}.new"), &name)
@@ -165,7 +176,7 @@ impl Shadows {
 
     /// `None` if `path` has no shadow.
     pub fn change(&self, path: &WsPath) -> Result<Option<Change>> {
-        let Some((number, since)) = self.in_use.read().get(path).copied() else { return Ok(None) };
+        let Some((number, since, _)) = self.in_use.read().get(path).copied() else { return Ok(None) };
         let read = |ending| {
             let name = format!("{number}{ending}");
             let content = match Content::read(&self.dir, &name) {
@@ -189,8 +200,8 @@ impl Shadows {
 
     /// Takes a shadow out of use, as of the checkpoint `id`.
     pub fn set_aside(&self, path: &WsPath, id: &str) -> Result<()> {
-        let Some((number, since)) = self.in_use.read().get(path).copied() else { return Ok(()) };
-        self.write_record(number, &Record { path: path.into(), since, set_aside_at: Some(id.into()) })?;
+        let Some((number, since, by)) = self.in_use.read().get(path).copied() else { return Ok(()) };
+        self.write_record(number, &Record { path: path.into(), since, by, set_aside_at: Some(id.into()) })?;
         self.in_use.write().remove(path);
         Ok(())
     }
@@ -205,7 +216,7 @@ impl Shadows {
         for (number, path, record) in self.records()? {
             if record.set_aside_at.as_deref() == Some(id) && paths.contains(&path) && self.get(&path).is_none() {
                 self.write_record(number, &Record { set_aside_at: None, ..record.clone() })?;
-                self.in_use.write().insert(path, (number, record.since));
+                self.in_use.write().insert(path, (number, record.since, record.by));
             }
         }
         Ok(())

@@ -31,6 +31,7 @@ use crate::settings::Settings;
 pub const CONTRACT_FILE: &str = "contract.json";
 pub const LOG_FILE: &str = "audit.jsonl";
 pub const CONTRACTS_DIR: &str = "contracts";
+pub const SIDE_DIR: &str = "side";
 pub const EVIDENCE_DIR: &str = "evidence";
 pub const GATE_DIR: &str = "gate";
 pub const HELD_DIR: &str = "held";
@@ -39,12 +40,13 @@ const HISTORY_DIR: &str = "checkpoints";
 const SET_ASIDE_DIR: &str = "set-aside";
 
 /// All that a store holds.
-const LAYOUT: [(&str, Kind); 10] = [
+const LAYOUT: [(&str, Kind); 11] = [
     (HELD_DIR, Kind::Directory),
     (AGENT_DIR, Kind::Directory),
     (SET_ASIDE_DIR, Kind::Directory),
     (HISTORY_DIR, Kind::Directory),
     (CONTRACTS_DIR, Kind::Directory),
+    (SIDE_DIR, Kind::Directory),
     (EVIDENCE_DIR, Kind::Directory),
     (GATE_DIR, Kind::Directory),
     (BINDING_FILE, Kind::File),

@@ -1,4 +1,5 @@
-//! `contract.json`, and the earlier contracts beside it in `contracts/`.
+//! `contract.json`, and the earlier contracts beside it in `contracts/`. A run that works beside the one with that file keeps
+//! its open contract in `side/`, under the number of its seat.
 //!
 //! What a contract says a person wrote or approved lets commands run unasked, and a file can arrive with a clone. So
 //! the file carries the store's seal. One with no such seal still narrows the rules, but vouches for nothing.
@@ -14,7 +15,7 @@ use crate::api::{Contract, ContractId};
 use crate::error::{Code, Context, Error, Result};
 use crate::rules::Rules;
 use crate::settings::{Pattern, Settings};
-use crate::store::{CONTRACT_FILE as FILE, CONTRACTS_DIR as ARCHIVE, Store, StoreDir};
+use crate::store::{CONTRACT_FILE as FILE, CONTRACTS_DIR as ARCHIVE, SIDE_DIR, Store, StoreDir};
 
 #[derive(Serialize, Deserialize)]
 struct SealedContract<C> {
@@ -26,6 +27,8 @@ struct SealedContract<C> {
 
 pub struct ContractFile {
     store: Arc<Store>,
+    /// 1 is `contract.json`. With 0 the run can have no contract.
+    seat: usize,
     /// What the file holds, as far as it need not be written again.
     saved: Option<Contract>,
     is_foreign: bool,
@@ -33,18 +36,24 @@ pub struct ContractFile {
 
 impl ContractFile {
     /// Also gives the contract, and sentences about what was found. No file is trusted in a store that `is_new`.
-    pub fn load(store: Arc<Store>, workspace: &Path, is_new: bool) -> Result<(Self, Option<Contract>, Vec<String>)> {
+    pub fn load(
+        store: Arc<Store>,
+        seat: usize,
+        workspace: &Path,
+        is_new: bool,
+    ) -> Result<(Self, Option<Contract>, Vec<String>)> {
         // A store with no contract takes the one that an earlier release, or a clone, left in the workspace.
-        if !store.has(FILE)
+        if seat == 1
+            && !store.has(FILE)
             && let Ok(state_dir) = store.state_dir()
             && read(&state_dir, FILE)?.is_some()
         {
             store.adopt(FILE)?;
         }
-        let (mut saved, seal) = read(&store, FILE)?.map(|sealed| (sealed.contract, sealed.seal)).unzip();
+        let (mut saved, seal) = read_seat(&store, seat)?.map(|sealed| (sealed.contract, sealed.seal)).unzip();
         let is_foreign = seal.is_some() && (is_new || seal.as_deref() != Some(store.seal()));
         let notes = saved.as_mut().filter(|_| is_foreign).map(|contract| make_harmless(contract, workspace));
-        Ok((Self { store, saved: saved.clone(), is_foreign }, saved, notes.unwrap_or_default()))
+        Ok((Self { store, seat, saved: saved.clone(), is_foreign }, saved, notes.unwrap_or_default()))
     }
 
     /// Whether the file is one that no guard wrote in this store.
@@ -58,17 +67,54 @@ impl ContractFile {
 
     /// The very bytes of a foreign file are kept in the archive first.
     pub fn save(&mut self, contract: &Contract) -> Result<()> {
-        if let Some(bytes) = self.is_foreign.then(|| self.store.read(FILE)).transpose()?.flatten() {
-            self.store.keep_original(&bytes)?;
+        let (store, name) = (&self.store, seat_name(self.seat));
+        match self.seat {
+            0 => {
+                return Err(Error::new(
+                    Code::NoContract,
+                    "there is no run here to hold a contract",
+                    "Begin it in a run.",
+                ));
+            }
+            1 => {
+                if let Some(bytes) = self.is_foreign.then(|| store.read(FILE)).transpose()?.flatten() {
+                    store.keep_original(&bytes)?;
+                }
+                store.write_contract(&encode(store, contract)?)?;
+            }
+            _ if contract.is_open() => store.subdir(SIDE_DIR)?.replace(&name, &encode(store, contract)?)?,
+            _ => archive(store, contract).and_then(|()| store.subdir(SIDE_DIR)?.remove(&name))?,
         }
-        self.store.write_contract(&encode(&self.store, contract)?)?;
         (self.saved, self.is_foreign) = (Some(contract.clone()), false);
         Ok(())
     }
 
     pub fn unusable(&self, fault: impl std::fmt::Display) -> Error {
-        unusable(&self.store, FILE, fault)
+        let name = if self.seat == 1 { FILE.into() } else { format!("{SIDE_DIR}/{}", seat_name(self.seat)) };
+        unusable(&self.store, &name, fault)
     }
+}
+
+fn seat_name(seat: usize) -> String {
+    format!("{seat}.json")
+}
+
+fn read_seat(store: &Store, seat: usize) -> Result<Option<SealedContract<Contract>>> {
+    match seat {
+        0 => Ok(None),
+        1 => read(store, FILE),
+        _ => store.existing_subdir(SIDE_DIR)?.map_or(Ok(None), |side| read(&side, &seat_name(seat))),
+    }
+}
+
+/// The seats whose file holds a contract, with that, lowest first. One that cannot be read fails when it is loaded.
+pub fn seated(store: &Store) -> Vec<(usize, Option<Contract>)> {
+    let side = store.existing_subdir(SIDE_DIR).ok().flatten().and_then(|side| side.list().ok()).unwrap_or_default();
+    let mut seats: Vec<usize> = side.iter().filter_map(|name| name.strip_suffix(".json")?.parse().ok()).collect();
+    seats.retain(|seat| *seat > 1);
+    seats.sort();
+    let stored = [1].into_iter().chain(seats).filter_map(|seat| Some((seat, read_seat(store, seat).transpose()?)));
+    stored.map(|(seat, found)| (seat, found.ok().map(|sealed| sealed.contract))).collect()
 }
 
 /// Takes from a foreign contract its approvals, and the patterns that do not parse. Returns notes for the person.
@@ -101,9 +147,12 @@ pub fn archive(store: &Store, contract: &Contract) -> Result<()> {
     store.archive(&file_name(&contract.id), &encode(store, contract)?)
 }
 
+/// One that is not the run's own: an earlier one, or another run's.
 pub fn earlier(store: &Store, id: &str) -> Result<Option<Contract>> {
-    let Some(archive) = store.existing_subdir(ARCHIVE)? else { return Ok(None) };
-    let Some(SealedContract { mut contract, seal }) = read(&archive, &file_name(id))? else { return Ok(None) };
+    let seat = seated(store).into_iter().find(|(_, contract)| contract.as_ref().is_some_and(|it| *it.id == *id));
+    let archived = || store.existing_subdir(ARCHIVE)?.map_or(Ok(None), |archive| read(&archive, &file_name(id)));
+    let found = seat.map_or_else(archived, |(seat, _)| read_seat(store, seat))?;
+    let Some(SealedContract { mut contract, seal }) = found else { return Ok(None) };
     if seal != store.seal() {
         contract.distrust();
     }
@@ -118,11 +167,12 @@ pub fn earlier_ids(store: &Store) -> Result<Vec<String>> {
     Ok(ids)
 }
 
-/// The time, as the old plugin's ids have it, and a count if that is taken.
-pub fn new_id(store: &Store, current: Option<&Contract>, now: Timestamp) -> Result<ContractId> {
+/// The time, as the old plugin's ids have it, with any seat but the first, and a count if that is taken.
+pub fn new_id(store: &Store, seat: usize, current: Option<&Contract>, now: Timestamp) -> Result<ContractId> {
     let mut taken = earlier_ids(store)?;
     taken.extend(current.map(|contract| contract.id.0.clone()));
-    let plain = format!("wf-{}", now.strftime("%Y%m%d%H%M%S"));
+    let side = if seat > 1 { format!("-side{seat}") } else { String::new() };
+    let plain = format!("wf-{}{side}", now.strftime("%Y%m%d%H%M%S"));
     let mut candidates = std::iter::once(plain.clone()).chain((2..).map(|count| format!("{plain}-{count}")));
     Ok(ContractId(candidates.find(|id| !taken.contains(id)).unwrap_or_default()))
 }
@@ -146,6 +196,9 @@ pub fn repair(store: &Store, settings: &Settings) -> Result<Vec<String>> {
     if let Some(archive) = store.existing_subdir(ARCHIVE)? {
         let names = earlier_ids(store)?.into_iter().map(|id| format!("{id}.json"));
         names.filter(|name| read(&archive, name).is_err()).try_for_each(|name| set_aside(&archive, &name))?;
+    }
+    if let Some(side) = store.existing_subdir(SIDE_DIR)? {
+        side.list()?.iter().filter(|name| read(&side, name).is_err()).try_for_each(|name| set_aside(&side, name))?;
     }
     let compiles = |SealedContract { mut contract, seal }| {
         if seal != store.seal() {

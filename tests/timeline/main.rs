@@ -8,6 +8,7 @@ mod property;
 mod reading;
 mod revert;
 mod review;
+mod side_by_side;
 mod steps;
 
 use serde_json::Value;

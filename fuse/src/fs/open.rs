@@ -143,7 +143,9 @@ fn open_admitted(
     // Copying what is only written into the page cache costs time, and a request for the file's capabilities.
     // The kernel does not honour `O_SYNC` on that path.
     let streams = access == OFlags::WRONLY && is_only && !request.flags.intersects(OFlags::SYNC | OFlags::DSYNC);
-    let direct = status.is_uncached || (streams && fs.notices().direct_writes_invalidate());
+    // Whoever was given a substitute could map the pages that this handle reads.
+    let is_withheld = !is_only && fs.handles().any(id, |other| other.substitute().is_some());
+    let direct = status.is_uncached || is_withheld || (streams && fs.notices().direct_writes_invalidate());
     let note_opened = |cached: &mut Cached| {
         let (current, had_pages) = (cached.is_current(&file.stat), cached.may_have_pages());
         // The kernel drops its pages at this open, unless they are current and the open does not truncate.

@@ -12,7 +12,6 @@ use console::{Style, measure_text_width, style};
 use crate::api::{ChangeKind, Difference, Event};
 use crate::cli::output::{self, note, say};
 use crate::cli::{Global, words};
-use crate::control::Client;
 use crate::control::protocol::{Diff, DiffReply};
 use crate::error::Result;
 use crate::text::{self, counted};
@@ -57,7 +56,7 @@ pub fn run(args: DiffArgs, global: &Global) -> Result<ExitCode> {
             parts.push(BASE64_STANDARD.decode(bytes).unwrap_or_default());
         }
     };
-    let reply = Client::connect_or_open(&workspace)?.send_with(&request, on_event).map_err(|error| {
+    let reply = global.client()?.send_with(&request, on_event).map_err(|error| {
         let last = request.to.as_ref().or(request.checkpoint_id.as_ref()).map_or("", String::as_str);
         super::mistaken_path(error, last, &format!("diff -- {last}"))
     })?;

@@ -11,7 +11,6 @@ use indicatif::{ProgressBar, ProgressStyle};
 use crate::api::{OnConflict, Sides};
 use crate::cli::output::{self, say};
 use crate::cli::{Global, words};
-use crate::control::Client;
 use crate::control::protocol::{Event, LAST_RUN, LAST_STEP, Op, Restore, RestoreReply, Revert};
 use crate::error::Result;
 use crate::text::{self, counted};
@@ -107,7 +106,7 @@ pub fn take_out(request: &Revert, global: &Global) -> Result<ExitCode> {
 
 fn send(request: &impl Op<Reply = RestoreReply>, global: &Global) -> Result<RestoreReply> {
     let (began, mut bar) = (Instant::now(), None);
-    let reply = Client::connect_or_open(&global.workspace()?)?.send_with(request, &mut |event| match event {
+    let reply = global.client()?.send_with(request, &mut |event| match event {
         Event::Progress { done, total } if began.elapsed() > BAR_DELAY => {
             let look = ProgressStyle::with_template("Restoring {wide_bar} {percent:>3}%")
                 .unwrap_or(ProgressStyle::default_bar());

@@ -6,7 +6,7 @@
 use serde_json::Value;
 
 use crate::api::{Actor, AnswerScope, DeniedCount, LogEvent, LoggedAmendment, LoggedAnswer, ToolDecision};
-use crate::api::{Decision, Verification};
+use crate::api::{Decision, RunId, Verification};
 use crate::audit::LogLine;
 use crate::cli::words::Tone;
 use crate::text::{self, JsonPath, counted};
@@ -28,8 +28,8 @@ fn in_words(event: LogEvent) -> Option<(String, Tone)> {
     use LogEvent::*;
     use Tone::{Attention, Bad, Plain, Quiet};
     Some(match event {
-        Change(it) => (operation(&it.op, &it.path, it.to.as_deref(), &it.process), Plain),
-        Held(it) => (operation(&it.op, &it.path, None, &it.process), Attention),
+        Change(it) => (operation(&it.op, &it.path, it.to.as_deref(), &it.process, it.run), Plain),
+        Held(it) => (operation(&it.op, &it.path, None, &it.process, it.run), Attention),
         Denied(denied) => (refusal(&denied), Bad),
         Verification { result, .. } if !result.command.is_empty() => verification(&result),
         Question(question) => (format!("#{} {}", question.id, question.summary), Attention),
@@ -83,14 +83,15 @@ pub fn by(actor: Actor) -> String {
     if matches!(actor, Actor::Nobody | Actor::Found) { String::new() } else { format!(" by the {}", json_name(actor)) }
 }
 
-fn operation(op: &str, path: &JsonPath, to: Option<&str>, process: &str) -> String {
+fn operation(op: &str, path: &JsonPath, to: Option<&str>, process: &str, run: Option<RunId>) -> String {
     // A request on the socket is about no path.
     let path = (path.path != ".").then_some(&path.path);
-    format!("{op}{}{}{}", after(" ", path), after(" to ", to), after(" by ", [process]))
+    format!("{op}{}{}{}{}", after(" ", path), after(" to ", to), after(" by ", [process]), after(" in ", run))
 }
 
 fn refusal(DeniedCount { latest, count, various }: &DeniedCount) -> String {
-    let (what, rule) = (operation(&latest.op, &latest.path, None, &latest.process), after(": ", [&latest.rule]));
+    let (what, rule) =
+        (operation(&latest.op, &latest.path, None, &latest.process, latest.run), after(": ", [&latest.rule]));
     match *count {
         None => format!("{what}{rule}"),
         Some(count) if *various => format!("{count} more, the last of them {what}{rule}"),

@@ -11,7 +11,6 @@ use serde::Serialize;
 use self::trail::Trail;
 use super::{Global, log, output, timeline};
 use crate::api::{Denied, Diff, Difference, RunInfo, Step, Steps, StepsReply};
-use crate::control::Client;
 use crate::control::protocol::{self, ReportReply};
 use crate::error::{Code, Result};
 use crate::guard::no_history;
@@ -35,7 +34,7 @@ pub fn run(args: ReportArgs, global: &Global) -> Result<ExitCode> {
     if args.task.as_deref().is_some_and(|id| id.starts_with("r-")) {
         return of_run(args.task, global)?.ok_or_else(no_history);
     }
-    let task = match Client::connect_or_open(&workspace)?.send(&protocol::Report { contract_id: args.task.clone() }) {
+    let task = match global.client()?.send(&protocol::Report { contract_id: args.task.clone() }) {
         Err(error) if error.code == Code::NoContract && args.task.is_none() => {
             return of_run(None, global)?.ok_or(error);
         }
@@ -66,8 +65,8 @@ fn of_run(id: Option<String>, global: &Global) -> Result<Option<ExitCode>> {
     let StepsReply { run: Some(run), steps, .. } = global.send(&Steps { run: id, paths: Vec::new() })? else {
         return Ok(None);
     };
-    let changes = global.send(&Diff { stat: true, ..timeline::diff_of(&run.id) })?.changes;
-    let refusals = timeline::refusals(&global.workspace()?, run.started_at, run.ended_at)?;
+    let changes = global.send(&Diff { stat: true, ..timeline::diff_of(&run.id.to_string()) })?.changes;
+    let refusals = timeline::refusals(&global.workspace()?, run.id, run.started_at, run.ended_at)?;
     global.show(&RunReport { run, steps, changes, refusals }, |report| {
         output::bytes(markdown::render_run(report).as_bytes())
     });

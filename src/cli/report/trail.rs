@@ -70,6 +70,10 @@ impl Trail {
             match parse_line(line) {
                 Some(LogEvent::ContractStart { id, .. }) if id == contract.id => trail.logged = true,
                 _ if !trail.logged => {}
+                // Those of the runs beside its own.
+                Some(LogEvent::ContractStart { .. }) if contract.run.is_some() && !is_closed => {}
+                Some(LogEvent::ContractClose { id, .. }) if id != contract.id => {}
+                Some(LogEvent::Denied(it)) if it.latest.run.zip(contract.run).is_some_and(|(its, own)| its != own) => {}
                 Some(LogEvent::ContractStart { .. }) => (is_closed, has_successor) = (true, true),
                 Some(LogEvent::ContractClose { .. }) => is_closed = true,
                 // A later task's restores to its own checkpoints leave this one's work alone.

@@ -58,7 +58,7 @@ impl Review {
         let StepsReply { run, steps, .. } = global.send(&Steps { run: id, paths: Vec::new() })?;
         let run = run.ok_or_else(no_history)?;
         let is_latest = global.send(&Runs {})?.runs.last().is_some_and(|last| last.id == run.id);
-        let mut span = timeline::diff_of(&run.id);
+        let mut span = timeline::diff_of(&run.id.to_string());
         span.to.take_if(|_| is_latest);
         let changes = global.send(&Diff { stat: true, ..span.clone() })?.changes;
         let ((single, folds), parents) = (words::fold(changes.iter()), words::parent_directories(&changes));
@@ -191,7 +191,7 @@ impl Review {
         // The last first, so that the others are still where they were seen.
         let parts = self.files.iter().flat_map(|file| file.parts.iter().rev());
         let hunks: Vec<_> = parts.filter(is_dropped).filter_map(|part| part.hunk.clone()).collect();
-        let ids = Vec::from_iter((!paths.is_empty()).then(|| self.run.id.clone()));
+        let ids = Vec::from_iter((!paths.is_empty()).then(|| self.run.id.to_string()));
         (!ids.is_empty() || !hunks.is_empty()).then(|| Revert { ids, paths, hunks, ..Revert::default() })
     }
 }

@@ -5,20 +5,19 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::ExitCode;
-use std::sync::Arc;
 
 use serde::Serialize;
 
 use super::banner::GuardBanner;
-use super::serve;
+use super::join::{Guarded, NewRun};
 use super::summary;
 use crate::agents::{Agent, AgentState};
 use crate::cli::global::{self, Global};
 use crate::cli::output::{self, note};
-use crate::control::protocol::{Mode, Summary};
-use crate::control::{self, StartOptions};
+use crate::control;
+use crate::control::protocol::Summary;
 use crate::error::{Code, Context, Error, Result};
-use crate::sandbox::{self, Bind, CommandEnd, Confined, Invocation, MappedIds, Openings, ProcMount, Sandbox, User};
+use crate::sandbox::{self, Bind, CommandEnd, Confined, Invocation, Openings, ProcMount, Sandbox, User};
 use crate::settings::{GitAccess, Overrides, with_tilde};
 use crate::store::layers;
 use crate::text;
@@ -51,7 +50,7 @@ pub fn run(args: Args, global: &Global) -> ExitCode {
 fn run_confined(Args { agent, no_attach, mut command, rules }: Args, global: &Global) -> Result<u8> {
     sandbox::close_inherited(true)?;
     let cwd = global::current_directory()?;
-    let (mut settings, idle) = super::settings(&rules, global)?;
+    let (mut settings, idle) = super::settings(&rules, global, true)?;
     if command.is_empty() {
         command.push(std::env::var_os("SHELL").filter(|shell| !shell.is_empty()).unwrap_or("/bin/sh".into()));
     }
@@ -66,38 +65,20 @@ fn run_confined(Args { agent, no_attach, mut command, rules }: Args, global: &Gl
     let attached = agent.filter(|agent| *agent != Agent::Other).map(|_| state.attachment());
     let (user, is_machine_root) = (User::current(), sandbox::is_machine_root());
 
-    let single_id = sandbox::enter_mount_namespace()? == MappedIds::Own;
-    let name = agent.map(|agent| agent.to_string());
     let (own_dirs, own_files) = (state.dirs(), state.files);
-    let options = StartOptions {
-        mode: Mode::Run,
-        agent: name,
-        command: Some(text::command_line(&command)),
-        allow_other: false,
-        single_id,
-        own_files,
-        runtime_dir,
-    };
-    let (guard, serving) = serve::fork(&settings, options, |running, front| {
-        let front = Arc::new(front);
-        let (line, (tell, status)) = (Arc::clone(&front), crossbeam_channel::bounded(1));
-        serve::stop_after(running.stopper(), move || line.receive::<u8>().map(|status| tell.send(status)))?;
-        serve::announce_questions(&running);
-        running.wait();
-        front.send(&running.finish(status.try_recv().ok()));
-        // The front removes it too, but may have been killed.
-        std::fs::remove_dir_all(&private).ok();
-        Ok(())
-    })?;
+    let run =
+        NewRun { agent, command: Some(text::command_line(&command)), own_files, private_dir: Some(private.path()) };
+    let guard = Guarded::begin(&settings, runtime_dir, run)?;
+    let serving = &guard.serving;
 
     let mut binds = vec![Bind { source: private.path().into(), target: private.path().into(), writable: false }];
     binds.extend(state.binds);
     let (workspace, socket) = (settings.workspace.clone(), serving.socket.clone());
     let store = serving.banner.store_dir.as_deref().unwrap_or_default();
-    let openings = Openings::new(&settings, store.as_ref(), &socket, &state.keys);
+    let openings = Openings::new(&settings, store.as_ref(), &socket, &Vec::from_iter(std::env::vars_os()), &state.keys);
     let sandbox = Sandbox { workspace, socket, user, openings, own_dirs, env: state.env, binds, past: None };
-    let ending = Confined::prepare(&sandbox, &Invocation { command, cwd }).and_then(|confined| {
-        let mut banner = GuardBanner::new(&settings, &serving, idle);
+    let ending = Confined::prepare(&sandbox, &Invocation { command, cwd: cwd.clone() }).and_then(|confined| {
+        let mut banner = GuardBanner::new(&settings, serving, idle);
         banner.agent = agent.map(|agent| agent.to_string());
         banner.attached = attached;
         banner.notes.extend(worktree.map(|option| format!("{option} needs git to write, so it implies --git commit")));
@@ -108,16 +89,15 @@ fn run_confined(Args { agent, no_attach, mut command, rules }: Args, global: &Gl
         note!("{}", if global.json { text::json(&banner) } else { banner.render(true) });
         confined.run(Some(guard.channel.as_fd()))
     });
-    if let Ok(CommandEnd::Exited(status)) = ending {
-        guard.channel.send(&status);
-    }
-    guard.channel.hang_up();
-    let mut summary: Option<Summary> = guard.channel.receive();
-    guard.reap();
-    if layers::keep_within(&sandbox.openings.layers, settings.max_store_size) {
+    let parting = guard.end(if let Ok(CommandEnd::Exited(status)) = ending { Some(status) } else { None });
+    let was_last = parting.as_ref().is_none_or(|parting| parting.was_last);
+    let mut summary = parting.map(|parting| parting.summary);
+    if was_last && layers::keep_within(&sandbox.openings.layers, settings.max_store_size) {
         let warning = "The agent's private caches and temporary files outgrew --max-store-size, and were cleared.";
         summary.iter_mut().for_each(|summary| summary.warnings.push(warning.into()));
     }
+    // Joining a guard's namespace has left it, and the commands in the summary are spelled for it.
+    std::env::set_current_dir(cwd).ok();
     Ok(conclude(&settings.workspace, ending?, summary, global.json))
 }
 

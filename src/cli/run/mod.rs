@@ -1,9 +1,11 @@
 //! The commands that start and stop a guard, and the one that says whether they can.
 
+mod attend;
 mod banner;
 mod confined;
 mod doctor;
 mod insiders;
+mod join;
 mod mount;
 mod past;
 mod serve;
@@ -24,7 +26,7 @@ pub enum RunCommand {
     ///
     /// The command and all that it starts see the workspace through the guard, and everything else read-only, except
     /// for temporary directories, caches and --writable. Your own editor goes on using the real directory. It needs no
-    /// root.
+    /// root. Several runs can work side by side in one workspace, each with its own rules.
     ///
     /// The exit status is the command's: 128 plus the signal if one ended it, 126 or 127 if it could not be run, and
     /// 125 if the guard could not start. What run itself has to say goes to standard error.
@@ -75,7 +77,7 @@ pub fn run(command: RunCommand, global: &Global) -> Result<ExitCode> {
 }
 
 /// The settings of a workspace that is fit to be guarded, and free. Also the patterns that match nothing in it.
-fn settings(rules: &Overrides, global: &Global) -> Result<(Settings, Vec<String>)> {
+fn settings(rules: &Overrides, global: &Global, may_join: bool) -> Result<(Settings, Vec<String>)> {
     let workspace = global.workspace()?;
     if workspace.parent().is_none() {
         return Err(Error::new(
@@ -92,7 +94,7 @@ fn settings(rules: &Overrides, global: &Global) -> Result<(Settings, Vec<String>
             "Go to the project first. If you do mean it, say -C ~.",
         ));
     }
-    control::prepare(&workspace)?;
+    control::prepare(&workspace, may_join)?;
     let settings = Settings::load(&workspace, rules)?;
     let root = Root::new(&workspace).cannot(|| format!("open {}", workspace.display()))?;
     settings.check_file_name(&root)?;

@@ -12,7 +12,7 @@ use super::summary;
 use crate::cli::Global;
 use crate::cli::output::{self, say};
 use crate::control::protocol::{Hello, Mode, Stop, Summary};
-use crate::control::{self, Client, StartOptions};
+use crate::control::{self, Client, RunOptions, StartOptions};
 use crate::error::{Code, Error, Result};
 use crate::sandbox;
 use crate::settings::Overrides;
@@ -52,18 +52,12 @@ struct ClearedReply<'a> {
 }
 
 pub fn mount(args: &MountArgs, global: &Global) -> Result<ExitCode> {
-    let (settings, idle) = super::settings(&args.rules, global)?;
+    let (settings, idle) = super::settings(&args.rules, global, false)?;
     let insiders = insiders::of(&settings.workspace);
     let (allow_other, runtime_dir) = (args.allow_other, control::runtime_dir()?);
-    let options = StartOptions {
-        mode: Mode::Mount,
-        agent: None,
-        command: Some("mount".into()),
-        allow_other,
-        single_id: false,
-        own_files: crate::agents::Agent::own_files(),
-        runtime_dir,
-    };
+    let first = RunOptions::here(None, Some("mount".into()), crate::agents::Agent::own_files());
+    let turn = control::take_turn(&runtime_dir);
+    let options = StartOptions { mode: Mode::Mount, allow_other, single_id: false, runtime_dir, first };
     let announce = |serving: &StartedGuard| {
         let banner = GuardBanner::new(&settings, serving, idle.clone());
         global.show(&MountReply { banner: &banner, bypassing: &insiders }, |_| {
@@ -74,16 +68,17 @@ pub fn mount(args: &MountArgs, global: &Global) -> Result<ExitCode> {
 
     if args.foreground {
         let typed = summary::Typed::new(&settings.workspace);
-        let running = serve::start(&settings, options)?;
-        serve::announce_questions(&running);
-        announce(&StartedGuard::of(&running));
-        running.wait();
-        show_unmounted(&settings.workspace, &typed, &running.finish(None), &[], global);
+        let (mut running, run) = serve::start(&settings, options)?;
+        drop(turn);
+        serve::announce_questions(&run, serve::own_terminal()?)?;
+        announce(&StartedGuard::of(&running, &run));
+        running.stopper().wait();
+        show_unmounted(&settings.workspace, &typed, &running.finish(&run, None), &[], global);
     } else {
-        let (_, serving) = serve::fork(&settings, options, |running, _| {
+        let (_, serving) = serve::fork(&settings, (options, turn), |mut running, run, _| {
             sandbox::silence(3)?;
-            running.wait();
-            running.finish(None);
+            running.stopper().wait();
+            running.finish(&run, None);
             Ok(())
         })?;
         announce(&serving);

@@ -1,19 +1,18 @@
-//! `at` and `bisect`. The past lies over a guard's mount, so where no guard runs one is started for the while.
+//! `at` and `bisect`. The past lies over a guard's mount, so each is a run that history does not list.
 
 use std::ffi::OsString;
 use std::os::fd::AsFd;
 use std::process::ExitCode;
-use std::sync::Arc;
 
-use super::serve;
-use crate::api::{Bisect, BisectReply, Event, LayOut, LayOutReply, Mode};
+use super::join::{Guarded, NewRun};
+use crate::api::{Bisect, BisectReply, Event, LayOut, LayOutReply};
 use crate::cli::output::{self, note, say};
 use crate::cli::words::Tone;
 use crate::cli::{Global, global, questions, timeline};
-use crate::control::{self, Client, StartOptions};
+use crate::control::{self, Client};
 use crate::error::Result;
 use crate::guard::no_history;
-use crate::sandbox::{self, CommandEnd, Confined, Forked, Invocation, MappedIds, PastLayer};
+use crate::sandbox::{self, CommandEnd, Confined, Invocation, PastLayer};
 use crate::settings::{Overrides, Settings};
 use crate::text;
 
@@ -39,39 +38,27 @@ pub struct BisectArgs {
     command: Vec<OsString>,
 }
 
-/// A guard that records no run, and ends with this.
-struct PassingGuard(Forked);
+struct PassingRun(Guarded);
 
-impl Drop for PassingGuard {
+impl Drop for PassingRun {
     fn drop(&mut self) {
-        self.0.channel.hang_up();
-        self.0.reap();
+        self.0.end(None);
     }
 }
 
-fn connect(global: &Global) -> Result<(Client, Option<PassingGuard>)> {
-    let workspace = global.workspace()?;
+/// A guard that `mount` started takes no further run, and lends its own.
+fn connect(global: &Global) -> Result<(Client, Option<PassingRun>)> {
+    let (workspace, runtime_dir) = (global.workspace()?, control::runtime_dir());
     let client = Client::connect_or_open(&workspace)?;
-    if client.is_guarded() {
+    if client.is_guarded() && !runtime_dir.as_ref().is_ok_and(|dir| control::door::knock(dir, &workspace).is_some()) {
         return Ok((client, None));
     }
-    control::prepare(&workspace)?;
-    let (settings, runtime_dir) = (Settings::load(&workspace, &Overrides::default())?, control::runtime_dir()?);
+    control::prepare(&workspace, true)?;
+    let settings = Settings::load(&workspace, &Overrides::default())?;
     crate::store::find(&settings).ok_or_else(no_history)?;
-    let single_id = sandbox::enter_mount_namespace()? == MappedIds::Own;
-    let (agent, command, own_files) = Default::default();
-    let options =
-        StartOptions { mode: Mode::Run, agent, command, allow_other: false, single_id, own_files, runtime_dir };
-    let (guard, _) = serve::fork(&settings, options, |running, front| {
-        let front = Arc::new(front);
-        let line = Arc::clone(&front);
-        serve::stop_after(running.stopper(), move || line.receive::<()>())?;
-        running.wait();
-        running.finish(None);
-        Ok(())
-    })?;
-    let guard = PassingGuard(guard);
-    Ok((Client::connect(&workspace)?, Some(guard)))
+    let (agent, command, own_files, private_dir) = Default::default();
+    let run = PassingRun(Guarded::begin(&settings, runtime_dir?, NewRun { agent, command, own_files, private_dir })?);
+    Ok((Client::connect(&workspace)?, Some(run)))
 }
 
 pub fn at(args: AtArgs, global: &Global) -> ExitCode {
@@ -100,6 +87,7 @@ fn run_at(AtArgs { id, command }: AtArgs, global: &Global) -> Result<u8> {
 pub fn bisect(BisectArgs { run, timeout, command }: BisectArgs, global: &Global) -> Result<ExitCode> {
     let command =
         if let [line] = &command[..] { line.to_string_lossy().into_owned() } else { text::command_line(&command) };
+    let run = run.or(global.run.map(String::from));
     let request = Bisect { run, command, timeout_ms: timeout.map(|seconds| seconds.saturating_mul(1000)) };
     let (mut client, _guard) = connect(global)?;
     let reply = client.send_with(&request, &mut |event| match event {

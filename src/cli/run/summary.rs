@@ -30,7 +30,7 @@ impl Typed {
 pub fn render(typed: &Typed, summary: &Summary, for_stderr: bool) -> String {
     let Typed { program, speller } = typed;
     let heading = |text: String| style_for(for_stderr).bold().apply_to(text).to_string();
-    let start = &summary.checkpoint_id;
+    let start = summary.run.map_or_else(|| summary.checkpoint_id.clone(), String::from);
     let mut lines = Vec::new();
 
     if summary.changes.is_empty() {
@@ -44,6 +44,8 @@ pub fn render(typed: &Typed, summary: &Summary, for_stderr: bool) -> String {
         lines.extend(words::remainder(items.len(), 0, gits).map(|rest| format!("  {rest}")));
         lines.extend(more(omitted, &format!("{program} diff {start} --stat")));
     }
+    let shared = summary.shared.iter().filter(|it| summary.run.is_some_and(|run| it.runs.contains(&run)));
+    lines.extend(shared.take(SHOWN).map(words::shared));
 
     if let Some(first) = summary.held.first() {
         lines.push(heading(format!("Held {} for you", counted(summary.held.len(), "change"))));
@@ -93,7 +95,11 @@ pub fn render(typed: &Typed, summary: &Summary, for_stderr: bool) -> String {
     }
     let warning = style_for(for_stderr).yellow().bold().apply_to("warning:");
     lines.extend(summary.warnings.iter().map(|line| format!("{warning} {}", text::line(line))));
-    if !summary.changes.is_empty() {
+    if let Some(run) = summary.run.filter(|_| !summary.changes.is_empty()) {
+        lines.push(format!("To review:  {program} review {run}"));
+        lines.push(format!("To see it:  {program} show {run}"));
+        lines.push(format!("To undo it: {program} undo --run {run}"));
+    } else if !summary.changes.is_empty() {
         lines.push(format!("To review:  {program} review"));
         lines.push(format!("To see it:  {program} diff {start}"));
         lines.push(format!("To undo it: {program} restore {start}"));

@@ -17,6 +17,12 @@ pub fn print(status: &StatusReply, workspace: &Path) {
     let speller = AllowSpeller::new(workspace, status.guarded);
     let guard = if status.guarded { Tone::Good.paint("running") } else { Tone::Attention.paint("not running") };
     print_section("Guard", [guard]);
+    let mark = |run: &crate::api::SideRun| if Some(run.info.id) == status.run { "  <- shown below" } else { "" };
+    print_section("Runs", status.runs.iter().map(|run| words::side_run(run) + mark(run)));
+    print_section(
+        "Shared",
+        status.shared.iter().take(SHOWN_CHANGES).map(|it| Tone::Attention.paint(words::shared(it))),
+    );
     match &status.contract {
         Some(contract) => print_contract(contract),
         None => print_section("Task", ["none"]),

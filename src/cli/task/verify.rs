@@ -27,14 +27,15 @@ pub struct VerifyArgs {
 pub fn run(args: VerifyArgs, global: &Global) -> Result<ExitCode> {
     let verify = Verify { command: args.command, timeout_ms: args.timeout.map(|seconds| seconds.saturating_mul(1000)) };
     let mut transcript = Transcript::default();
-    let reply = Client::connect(&global.workspace()?)?.send_with(&verify, &mut |event| match event {
-        Event::Running { command } if !global.json => {
-            transcript.end_line();
-            say!("{}", style(format!("$ {}", text::line(&command))).bold());
-        }
-        Event::Output { text } if !global.json => transcript.print(&text),
-        other => questions::on_event(other),
-    });
+    let reply =
+        Client::connect(&global.workspace()?)?.for_run(global.run).send_with(&verify, &mut |event| match event {
+            Event::Running { command } if !global.json => {
+                transcript.end_line();
+                say!("{}", style(format!("$ {}", text::line(&command))).bold());
+            }
+            Event::Output { text } if !global.json => transcript.print(&text),
+            other => questions::on_event(other),
+        });
     transcript.end_line();
     let reply = reply?;
     let all =

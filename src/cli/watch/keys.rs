@@ -119,6 +119,12 @@ fn on_overview(model: &mut Model, code: KeyCode) -> Option<Action> {
         KeyCode::Char('q') => return Some(Action::Quit),
         KeyCode::Down | KeyCode::Char('j') => model.chosen = Some(id(index + 1)?),
         KeyCode::Up | KeyCode::Char('k') => model.chosen = id(index.checked_sub(1)?).filter(|_| index > 1),
+        KeyCode::Left | KeyCode::Right => {
+            let status = model.status.as_ref()?;
+            let (at, count) = (status.runs.iter().position(|run| Some(run.info.id) == status.run)?, status.runs.len());
+            let next = (at + if code == KeyCode::Right { 1 } else { count - 1 }) % count;
+            return Some(Action::Work(WorkerJob::Choose(status.runs[next].info.id)));
+        }
         KeyCode::PageUp => model.feed_back += model.visible_lines,
         KeyCode::PageDown | KeyCode::Char(' ') => model.feed_back = model.feed_back.saturating_sub(model.visible_lines),
         KeyCode::Home => model.feed_back = model.feed.len(),

@@ -55,7 +55,7 @@ pub fn run(global: &Global) -> Result<ExitCode> {
     // First, so that the other threads inherit its signal mask.
     sources::signals(to_screen.clone())?;
     sources::guard(subscription, workspace.clone(), to_screen.clone(), to_worker.clone())?;
-    worker::start(workspace.clone(), log::reader(&workspace), jobs, to_screen.clone())?;
+    worker::start(workspace.clone(), log::reader(&workspace), global.run, jobs, to_screen.clone())?;
 
     let mut screen = Screen::take()?;
     sources::keyboard(to_screen)?;

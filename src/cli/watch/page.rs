@@ -96,6 +96,7 @@ v          read the whole question
 Tab        the next question
 l  L       allow what was last refused: for this run, or for later ones too
 
+← →        choose among runs side by side
 ↑ ↓  k j   choose a checkpoint, or scroll a page
 Enter      what has changed since that checkpoint
 s          what changed in the step that led to it

@@ -141,7 +141,31 @@ fn draw_page(frame: &mut Frame, area: Rect, page: &mut Page) -> usize {
     height
 }
 
+/// Returns the room that is left.
+fn draw_runs(frame: &mut Frame, area: Rect, model: &Model) -> Rect {
+    let Some(status) = model.status.as_ref().filter(|status| !status.runs.is_empty()) else { return area };
+    let room = usize::from(area.height / 3).max(2);
+    let chosen = status.runs.iter().position(|run| Some(run.info.id) == status.run).unwrap_or(0);
+    let line = |(at, run)| match at == chosen {
+        true => Line::from(format!("› {}", words::side_run(run)).cyan().bold()),
+        false => Line::from(format!("  {}", words::side_run(run))),
+    };
+    let shown = status.runs.iter().enumerate().skip((chosen + 2).saturating_sub(room)).take(room - 1);
+    let mut lines: Vec<_> = shown.map(line).collect();
+    let shared = status.shared.iter().take(room - lines.len());
+    lines.extend(shared.map(|path| Line::from(toned(format!("  {}", words::shared(path)), Tone::Attention))));
+    let [top, rest] = Layout::vertical([Length(lines.len() as u16 + 1), Fill(1)]).areas(area);
+    let shared = if status.shared.is_empty() {
+        String::new()
+    } else {
+        format!("{}, ", counted(status.shared.len(), "shared file"))
+    };
+    section(frame, top, "Runs".into(), &format!("{shared}←→ chooses"), lines);
+    rest
+}
+
 fn draw_overview(frame: &mut Frame, area: Rect, model: &mut Model) {
+    let area = draw_runs(frame, area, model);
     let (task_title, task_remark, mut task) = task_lines(model);
     let room = usize::from(area.height * 2 / 5).max(1);
     if task.len() > room {

@@ -14,7 +14,7 @@ use crate::api::{LogEvent, OnConflict};
 use crate::audit::{LogLine, LogReader, parse_line};
 use crate::cli::words::Tone;
 use crate::control::Client;
-use crate::control::protocol::{Allow, Checkpoints, Diff, Pending, Restore, Status};
+use crate::control::protocol::{Allow, Checkpoints, Diff, Pending, Restore, RunId, Status};
 use crate::error::Result;
 use crate::text::{self, counted};
 
@@ -27,6 +27,8 @@ const CHECKPOINTS: usize = 200;
 
 pub enum WorkerJob {
     Refresh,
+    /// From here on, the task and the restores are this run's.
+    Choose(RunId),
     /// `to` is `None` for now.
     Diff {
         from: String,
@@ -43,6 +45,7 @@ pub enum WorkerJob {
 pub fn start(
     workspace: std::path::PathBuf,
     mut log: LogReader,
+    mut chosen: Option<RunId>,
     jobs: Receiver<WorkerJob>,
     screen: Sender<ScreenInput>,
 ) -> Result<()> {
@@ -52,19 +55,24 @@ pub fn start(
             let news = news.unwrap_or_else(|error| News::Notice(text::line(&error.message).into_owned(), Tone::Bad));
             screen.send(ScreenInput::News(news)).ok();
         };
-        // Anew each time, since a guard may have started.
-        let client = || Client::connect_or_open(&workspace);
         let (mut is_outdated, mut rested_at) = (true, Instant::now());
         loop {
+            // Anew each time, since a guard may have started.
+            let client = |run| Client::connect_or_open(&workspace).map(|client| client.for_run(run));
             let records = new_records(&mut log);
             if !records.is_empty() {
                 tell(Ok(News::Logged(records)));
             }
             let started = Instant::now();
             if started >= rested_at + if is_outdated { Duration::ZERO } else { IDLE_REFRESH } {
-                tell(client().and_then(|mut client| refresh(&mut client)));
+                let state = client(chosen).and_then(|mut client| refresh(&mut client));
+                if let Ok(News::State(status, _)) = &state {
+                    // What the keys act on must not change unasked.
+                    chosen = chosen.or(status.run);
+                }
+                tell(state);
                 tell(
-                    client()
+                    client(None)
                         .and_then(|mut client| client.send(&Pending {}))
                         .map(|pending| News::Held(pending.questions)),
                 );
@@ -73,7 +81,10 @@ pub fn start(
             match jobs.recv_timeout(TICK) {
                 Ok(job) => {
                     is_outdated = true;
-                    client().and_then(|mut client| work(&mut client, job)).transpose().map(tell);
+                    if let WorkerJob::Choose(run) = job {
+                        chosen = Some(run);
+                    }
+                    client(chosen).and_then(|mut client| work(&mut client, job)).transpose().map(tell);
                 }
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => return,
@@ -100,7 +111,7 @@ fn refresh(client: &mut Client) -> Result<News> {
 
 fn work(client: &mut Client, job: WorkerJob) -> Result<Option<News>> {
     Ok(Some(match job {
-        WorkerJob::Refresh => return Ok(None),
+        WorkerJob::Refresh | WorkerJob::Choose(_) => return Ok(None),
         WorkerJob::Diff { from, to } => {
             News::Page(Page::diff(&client.send(&Diff { checkpoint_id: Some(from), to, ..Diff::default() })?))
         }

@@ -105,6 +105,11 @@ ops! {
 }
 
 impl Request {
+    /// Whether it would change a run's task or rules, so that it cannot be left open which run it is for.
+    pub fn is_about_a_task(&self) -> bool {
+        matches!(self, Self::Start(_) | Self::Close(_) | Self::Amend(_) | Self::Verify(_))
+    }
+
     /// Whether serving it can take memory in proportion to all that has changed.
     pub fn reads_history(&self) -> bool {
         use Request::*;
@@ -119,6 +124,8 @@ pub struct Message {
     pub request: Request,
     /// Present for a `safe_workflow` call, which `request` is then the action of.
     pub call: Option<CallContext>,
+    /// The run that it is for, if it says.
+    pub run: Option<RunId>,
 }
 
 #[derive(Debug, Default)]

@@ -33,12 +33,13 @@ pub fn parse_line(line: &[u8]) -> Result<Option<Value>> {
 pub fn parse_value(value: Value) -> Result<Message> {
     let mut fields = object(value)?;
     if fields.contains_key("action") || !fields.contains_key("op") {
-        return Ok(Message { request: action(fields)?, call: Some(CallContext::default()) });
+        return Ok(Message { request: action(fields)?, call: Some(CallContext::default()), run: None });
     }
     let name = match fields.remove("op") {
         Some(Value::String(name)) => name,
         _ => return Err(Error::new(Code::InvalidArgument, "op: expected a string", one_of(Request::NAMES))),
     };
+    let run = fields.remove("for").map(typed).transpose()?;
     // A call's arguments are measured as an action's.
     fields.iter().filter(|(key, _)| *key != "arguments").try_for_each(|(key, value)| measure(&name, key, value))?;
     let unknown = || Error::new(Code::UnknownAction, quoted(format!("unknown op {name:?}")), one_of(Request::NAMES));
@@ -46,8 +47,9 @@ pub fn parse_value(value: Value) -> Result<Message> {
         Request::Call(Call { arguments, call_id, read_only }) => Ok(Message {
             request: action(object(arguments)?)?,
             call: Some(CallContext { call_id, read_only, wants_events: true }),
+            run,
         }),
-        request => Ok(Message { request, call: None }),
+        request => Ok(Message { request, call: None, run }),
     }
 }
 

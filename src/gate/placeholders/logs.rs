@@ -3,8 +3,9 @@
 
 use std::fs::File;
 use std::os::fd::AsFd;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
+use parking_lot::RwLock;
 use rustix::fs::OFlags;
 use safe_workflow_fs::{Kind, Root, WsPath};
 use safe_workflow_fuse::Shadow;
@@ -18,18 +19,22 @@ const DIR: &str = "logs";
 
 pub struct Logs {
     real: Arc<Root>,
-    habits: Habits,
-    /// `None` if the agent keeps none.
-    dir: Option<StoreDir>,
+    habits: RwLock<Vec<Habits>>,
+    /// Made for the first agent that keeps any.
+    dir: OnceLock<StoreDir>,
 }
 
 impl Logs {
+    pub fn new(real: Arc<Root>) -> Self {
+        Self { real, habits: RwLock::default(), dir: OnceLock::new() }
+    }
+
     /// A log in the workspace's root goes on from the real one.
-    pub fn new(real: Arc<Root>, store: &StoreDir, habits: Habits) -> Result<Self> {
+    pub fn expect(&self, habits: Habits, store: &StoreDir) -> Result<()> {
         if habits.logs.is_empty() && habits.by_products.is_empty() {
-            return Ok(Self { real, habits, dir: None });
+            return Ok(());
         }
-        let dir = store.subdir(AGENT_DIR)?.subdir(DIR)?;
+        let (real, dir) = (&self.real, store.subdir(AGENT_DIR)?.subdir(DIR)?);
         for path in habits.logs.iter().filter_map(|name| WsPath::new(*name)) {
             let name = number_of(path.as_bytes()).to_string();
             // With another name it could be a secret.
@@ -38,12 +43,14 @@ impl Logs {
                 std::io::copy(&mut File::from(source), &mut dir.create(&name)?).cannot(|| format!("copy {path}"))?;
             }
         }
-        Ok(Self { real, habits, dir: Some(dir) })
+        self.dir.get_or_init(|| dir);
+        self.habits.write().push(habits);
+        Ok(())
     }
 
     /// The log that `path` is or lies in, and where its name ends in `path`.
     fn find(&self, path: &WsPath) -> Option<(Shadow<'_>, usize)> {
-        let (dir, bytes) = (self.dir.as_ref()?, path.as_bytes());
+        let (dir, bytes) = (self.dir.get()?, path.as_bytes());
         let starts = (0..bytes.len()).filter(|&at| bytes[at] == b'.' && (at == 0 || bytes[at - 1] == b'/'));
         let end_of = |shapes: &[&str]| {
             starts
@@ -52,7 +59,8 @@ impl Logs {
         };
         let is_missing =
             |end: &usize| WsPath::new(&bytes[..*end]).is_some_and(|top| matches!(self.real.stat(&top), Ok(None)));
-        let end = end_of(self.habits.logs).or_else(|| end_of(self.habits.by_products).filter(is_missing))?;
+        let end_by = |habits: &Habits| end_of(habits.logs).or_else(|| end_of(habits.by_products).filter(is_missing));
+        let end = self.habits.read().iter().find_map(end_by)?;
         Some((Shadow { dir: dir.as_fd(), number: number_of(&bytes[..end]) }, end))
     }
 

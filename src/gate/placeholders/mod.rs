@@ -27,15 +27,14 @@ pub struct WithPlaceholders {
 
 impl WithPlaceholders {
     /// `real` is the directory that `warden` serves, and `top` is the path that it stands for in the workspace.
-    pub fn new(
-        warden: Arc<dyn Warden>,
-        real: Arc<Root>,
-        top: WsPath,
-        store: &StoreDir,
-        habits: Habits,
-    ) -> Result<Self> {
-        let logs = Logs::new(Arc::clone(&real), store, if top.is_root() { habits } else { Habits::NONE })?;
-        Ok(Self { warden, mount_points: MountPoints::new(real, top, store, habits)?, logs })
+    pub fn new(warden: Arc<dyn Warden>, real: Arc<Root>, top: WsPath, store: &StoreDir) -> Result<Self> {
+        Ok(Self { warden, logs: Logs::new(Arc::clone(&real)), mount_points: MountPoints::new(real, top, store)? })
+    }
+
+    /// Call it before an agent with these habits starts. They hold for as long as the mount does.
+    pub fn expect(&self, habits: Habits, store: &StoreDir) -> Result<()> {
+        self.mount_points.expect(habits);
+        if self.mount_points.serves_the_workspace() { self.logs.expect(habits, store) } else { Ok(()) }
     }
 
     fn own_shadow(&self, path: &WsPath) -> Option<Shadow<'_>> {
@@ -44,7 +43,7 @@ impl WithPlaceholders {
 }
 
 /// The paths that `mutation` changes.
-fn paths_of<'a>(mutation: &Mutation<'a>) -> impl Iterator<Item = &'a WsPath> + Clone + use<'a> {
+pub(super) fn paths_of<'a>(mutation: &Mutation<'a>) -> impl Iterator<Item = &'a WsPath> + Clone + use<'a> {
     let (names, other) = match *mutation {
         Mutation::Create { path, .. } | Mutation::Remove { path, .. } => (&[][..], Some(path)),
         Mutation::Link { ref file, to } => (file.names, Some(to)),

@@ -30,7 +30,7 @@ const SANDBOX: &str = "bwrap";
 pub struct MountPoints {
     real: Arc<Root>,
     top: WsPath,
-    habits: Habits,
+    habits: RwLock<Vec<Habits>>,
     /// Where `dir` is made, and its name.
     place: (StoreDir, String),
     /// Made when it is first needed, since an undo must work on a full disk.
@@ -43,10 +43,18 @@ pub struct MountPoints {
 }
 
 impl MountPoints {
-    pub fn new(real: Arc<Root>, top: WsPath, store: &StoreDir, habits: Habits) -> crate::error::Result<Self> {
+    pub fn new(real: Arc<Root>, top: WsPath, store: &StoreDir) -> crate::error::Result<Self> {
         let place = (store.subdir(STATE_DIR)?, format!("mount-points{}", top.name().display()));
-        let (dir, numbers, latest) = Default::default();
+        let (habits, dir, numbers, latest) = Default::default();
         Ok(Self { real, top, habits, place, dir, numbers, latest, sandboxes: PidCache::new(Duration::from_millis(20)) })
+    }
+
+    pub fn expect(&self, habits: Habits) {
+        self.habits.write().extend((!habits.mount_points.is_empty()).then_some(habits));
+    }
+
+    pub fn serves_the_workspace(&self) -> bool {
+        self.top.is_root()
     }
 
     fn are_any(&self) -> bool {
@@ -91,14 +99,14 @@ impl MountPoints {
         };
         let is_hidden =
             || self.top.components().chain(path.components()).any(|it| it.as_encoded_bytes().starts_with(b"."));
-        let is_named = || {
+        let is_named = |habits: &Habits| {
             let end: &[u8] = if kind == Kind::Directory { b"/" } else { b"" };
             let name = [self.top.as_bytes(), b"/", path.as_bytes(), end].concat();
-            self.habits.mount_points.iter().any(|shape| matches_shape(shape, &name))
+            habits.mount_points.iter().any(|shape| matches_shape(shape, &name))
         };
         (mode & 0o222 == 0 || is_hidden())
             && (self.sandboxes.get(caller.pid, || process::name(caller.pid) == SANDBOX)
-                || (!rewrites && is_named() && self.habits.is_own_process(caller.pid)))
+                || (!rewrites && self.habits.read().iter().any(|it| is_named(it) && it.is_own_process(caller.pid))))
     }
 
     pub fn mutate(

@@ -57,7 +57,7 @@ fn use_consent(plan: &Plan<'_>, caller: Caller, mutation: &Mutation<'_>, retry: 
     let question = if has_consent { question } else { question.for_retry().showing(preview(plan, mutation)) };
     if !has_consent && !grants.take_once(&question) {
         if plan.rules.approval_mode() != ApprovalMode::Deny {
-            plan.gate.reporter.ask(caller, question, grants, None);
+            plan.gate.reporter.ask(caller, question, None);
         }
         return Err(rejection);
     }

@@ -76,6 +76,7 @@ impl<'a> Plan<'a> {
             root: gate.survey.root(),
             wants_shadow: &|path| held.contains(path),
             is_masked: &|path| rules.is_masked(path, &judge.facts()),
+            by: gate.reporter.authors().run(),
         });
         for path in new.into_iter().filter(|path| gate.shadows.get(path).is_some()) {
             gate.reporter.held(caller, self.op, path);

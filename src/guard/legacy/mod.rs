@@ -90,7 +90,15 @@ pub fn restore(
         .iter()
         .map(|change| ChangedPath { path: change.path.clone(), exists: change.status != ChangeKind::Deleted });
     let checkpoint = checkpoint(id, manifest.label(), manifest.created_at, entries);
-    Ok(Restored { checkpoint, undo_checkpoint_id, changes, conflicts, merged: Vec::new(), notes: Vec::new() })
+    Ok(Restored {
+        is_selective: false,
+        checkpoint,
+        undo_checkpoint_id,
+        changes,
+        conflicts,
+        merged: Vec::new(),
+        notes: Vec::new(),
+    })
 }
 
 fn directory_of(store: &StoreDir, id: &str) -> Option<StoreDir> {

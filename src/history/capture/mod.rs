@@ -18,6 +18,7 @@ mod recorder;
 mod save;
 mod tracked;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -37,7 +38,7 @@ use super::journal::{Disk, Head, Journal, MARKER_BYTES, Packing, Reclaimer, View
 use super::request::{Intent, RecordError, Recorded};
 use super::snapshot::{Followers, Snapshot};
 use super::tree::Tree;
-use crate::api::{AuditHead, CheckpointKind, Reclaimed};
+use crate::api::{AuditHead, CheckpointKind, Reclaimed, RunId};
 use crate::authors::Author;
 use crate::error::{Code, Error, Result};
 
@@ -62,8 +63,8 @@ pub struct Writer {
     change_count: AtomicU64,
     is_asleep: AtomicBool,
     is_closed: AtomicBool,
-    /// The open contract's start, or 0.
-    pinned: AtomicU64,
+    /// The starts of the open contracts, by their seats.
+    pinned: Mutex<BTreeMap<usize, CheckpointId>>,
     /// Nothing more can be reclaimed until there is another checkpoint or step.
     is_exhausted: AtomicBool,
 }
@@ -82,7 +83,7 @@ impl Writer {
             change_count: AtomicU64::new(0),
             is_asleep: AtomicBool::new(false),
             is_closed: AtomicBool::new(false),
-            pinned: AtomicU64::new(0),
+            pinned: Mutex::default(),
             is_exhausted: AtomicBool::new(false),
             tree,
         })
@@ -171,13 +172,16 @@ impl Writer {
             let end = end();
             self.sync().map(|()| end)
         };
-        let pinned = || Some(CheckpointId(self.pinned.load(Relaxed))).filter(|id| id.0 > 0);
+        let pinned = || self.pinned.lock().values().copied().collect();
         self.in_turn(|| work(&mut Reclaimer::new(&self.disk, end(), &seal, pinned())))
     }
 
-    /// Keeps a checkpoint from being reclaimed, in place of the one that was pinned before.
-    pub fn pin(&self, id: Option<CheckpointId>) {
-        self.pinned.store(id.unwrap_or_default().0, Relaxed);
+    /// Keeps a checkpoint from being reclaimed, in place of the one that was pinned for `seat` before.
+    pub fn pin(&self, seat: usize, id: Option<CheckpointId>) {
+        match id {
+            Some(id) => self.pinned.lock().insert(seat, id),
+            None => self.pinned.lock().remove(&seat),
+        };
         self.is_exhausted.store(false, Relaxed);
     }
 
@@ -190,18 +194,24 @@ impl Writer {
     /// Call it in turn. `note` is given the new checkpoint's id.
     pub fn mark(
         &self,
+        run: Option<RunId>,
         kind: CheckpointKind,
         label: &str,
         audit: &AuditHead,
         note: impl FnOnce(CheckpointId) -> Option<RestoreNote>,
     ) -> Result<Marker> {
         self.is_exhausted.store(false, Relaxed);
-        self.with_files_synced(|recorder| recorder.mark(kind, label, audit, note))
+        self.with_files_synced(|recorder| recorder.mark(run, kind, label, audit, note))
     }
 
     /// Call it in turn, after the run's marker and before its first change.
-    pub fn begin_run(&self, command: String, latest: StepId) -> Result<()> {
-        self.recorder.lock().begin_run(command, latest)
+    pub fn begin_run(&self, run: RunId, command: String, latest: StepId) -> Result<()> {
+        self.recorder.lock().begin_run(run, command, latest)
+    }
+
+    /// Says whether other runs go on.
+    pub fn end_run(&self, run: RunId, status: Option<u8>) -> Result<bool> {
+        self.recorder.lock().end_run(run, status)
     }
 
     /// Call it in turn.

@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 use safe_workflow_fs::{Time, WsPath};
 use safe_workflow_fuse::Edit;
 
+use crate::api::RunId;
 use crate::authors::{Author, Command, CommandKind, Work};
 use crate::error::Result;
 use crate::history::journal::record::{CheckpointId, Record, StepId, StepStart};
@@ -30,12 +31,21 @@ pub struct Turn {
 pub struct Origins {
     /// That of the latest change.
     turn: Turn,
-    /// The process in the journal's latest `Origin` record.
-    announced: Option<(u32, String)>,
+    /// The run and the process in the journal's latest `Origin` record.
+    announced: Option<(Option<RunId>, u32, String)>,
     commands: FxHashMap<ProcessId, KnownCommand>,
-    own: Option<OwnStep>,
+    runs: FxHashMap<Option<RunId>, RunSteps>,
     /// Of the change that is being made.
     pending: Pending,
+}
+
+/// Where one run stands, whatever others have done since.
+#[derive(Default)]
+struct RunSteps {
+    /// That of its latest change, and its newest.
+    current: Option<StepId>,
+    newest: StepId,
+    own: Option<OwnStep>,
 }
 
 struct KnownCommand {
@@ -55,6 +65,7 @@ struct OwnStep {
 
 #[derive(Default)]
 struct Pending {
+    run: Option<RunId>,
     turn: Turn,
     record: Option<Record>,
     command: Option<(ProcessId, KnownCommand)>,
@@ -71,17 +82,21 @@ impl Origins {
         self.turn.latest
     }
 
-    /// A checkpoint ends a driver's own step, and one whose command is not known.
-    pub fn pass_marker(&mut self) {
-        (self.own, self.turn.step, self.announced) = (None, None, None);
+    /// A checkpoint ends a driver's own step, and one whose command is not known. One of no `run` does so in all.
+    pub fn pass_marker(&mut self, run: Option<RunId>) {
+        (self.turn.step, self.announced) = (None, None);
+        self.runs.retain(|other, _| run.is_some() && *other != run);
     }
 
     /// Finds the step of the change that begins with `intent`. Nothing is kept of that before [`Origins::commit`].
     pub fn enter(&mut self, author: &Author, intent: &Intent<'_>, after: CheckpointId) -> Turn {
-        self.pending = Pending::default();
+        self.pending = Pending { run: author.run, ..Pending::default() };
         let step = match &author.work {
             Work::Restore => None,
-            Work::Unknown => self.turn.step.or_else(|| Some(self.begin(&author.name, Time::now(), after))),
+            Work::Unknown => {
+                let current = self.runs.get(&author.run).and_then(|run| run.current);
+                current.or_else(|| Some(self.begin(&author.name, Time::now(), after)))
+            }
             Work::Command(command) => Some(match command.kind {
                 CommandKind::Program | CommandKind::Forked => self.step_of_command(command, intent, after),
                 // A shell becomes the last program of its script.
@@ -95,8 +110,9 @@ impl Origins {
 
     fn begin(&mut self, command: &str, started: Time, after: CheckpointId) -> StepId {
         let (id, at) = (StepId(self.turn.latest.0.saturating_add(1)), Time::now());
+        let run = self.pending.run.unwrap_or_default().into();
         self.pending.record =
-            Some(Record::Step(StepStart { id, after, command: command.into(), started: started.min(at), at }));
+            Some(Record::Step(StepStart { id, run, after, command: command.into(), started: started.min(at), at }));
         id
     }
 
@@ -134,7 +150,8 @@ impl Origins {
     }
 
     fn latest_own(&self) -> Option<&OwnStep> {
-        self.own.as_ref().filter(|own| own.step == self.turn.latest)
+        let run = self.runs.get(&self.pending.run)?;
+        run.own.as_ref().filter(|own| own.step >= run.newest)
     }
 
     /// Call it before each record of a change. What it appends belongs to that change's group.
@@ -142,11 +159,12 @@ impl Origins {
         self.pending.record.take().map(|record| journal.append(record, Saved::Nothing, true)).transpose()?;
         let is_same_step =
             std::mem::replace(&mut self.pending.is_announced, true) || self.pending.turn.step == self.turn.step;
-        if !is_same_step || self.announced.as_ref().is_none_or(|(pid, name)| (*pid, name) != (author.pid, &author.name))
-        {
-            let origin = Record::Origin { step: self.pending.turn.step, pid: author.pid, name: author.name.clone() };
+        let Author { run, pid, name, .. } = author;
+        if !is_same_step || self.announced.as_ref().is_none_or(|it| (&it.0, &it.1, &it.2) != (run, pid, name)) {
+            let step = self.pending.turn.step;
+            let origin = Record::Origin { run: run.map(Into::into), step, pid: *pid, name: name.clone() };
             journal.append(origin, Saved::Nothing, true)?;
-            self.announced = Some((author.pid, author.name.clone()));
+            self.announced = Some((*run, *pid, name.clone()));
         }
         Ok(())
     }
@@ -159,18 +177,20 @@ impl Origins {
 
     /// The open group stands.
     pub fn commit(&mut self) {
+        let run = self.runs.entry(self.pending.run).or_default();
         // A write that its file's latest record serves for leaves no trace.
         if self.pending.is_announced {
             self.turn = self.pending.turn;
+            (run.current, run.newest) = (self.turn.step, run.newest.max(self.turn.step.unwrap_or_default()));
         }
         if let Some((process, known)) = self.pending.command.take().filter(|_| self.pending.record.is_none()) {
-            self.own.take_if(|own| own.step == known.step);
+            run.own.take_if(|own| own.step == known.step);
             self.commands.insert(process, known);
         }
         if self.commands.len() as u64 > 2 * REMEMBERED {
             self.commands.retain(|_, known| known.last_seen.0.saturating_add(REMEMBERED) > self.turn.latest.0);
         }
-        self.own = self.pending.own.take().or(self.own.take());
+        run.own = self.pending.own.take().or(run.own.take());
     }
 
     /// The open group was cut off, and the latest `Origin` may have been in it.

@@ -8,11 +8,11 @@ use super::epoch::Epoch;
 use super::origins::Origins;
 use super::save::{Captured, Saver, Witness};
 use super::tracked::TrackedFiles;
-use crate::api::{AuditHead, CheckpointKind};
+use crate::api::{AuditHead, CheckpointKind, RunId};
 use crate::authors::Author;
 use crate::error::Result;
 use crate::history::journal::record::{CheckpointId, Marker, Record, RestoreNote, Seq, StepId};
-use crate::history::journal::{Journal, Touched};
+use crate::history::journal::{Journal, Saved, Touched};
 use crate::history::request::Intent;
 use crate::history::tree::Tree;
 
@@ -25,14 +25,17 @@ pub struct Recorder {
     drafts: Drafts,
     epoch: Epoch,
     origins: Origins,
+    /// The runs that are under way, and the one that began last.
+    live: Vec<CheckpointId>,
+    latest_run: Option<RunId>,
     /// A restore's closing marker, which could not be written then. It goes before any other record.
     owed_marker: Option<(RestoreNote, AuditHead)>,
 }
 
 impl Recorder {
     pub fn new(tree: Tree, journal: Journal) -> Self {
-        let (tracked, drafts, epoch, origins) = Default::default();
-        Self { tree, journal, tracked, drafts, epoch, origins, owed_marker: None }
+        let (tracked, drafts, epoch, origins, live) = Default::default();
+        Self { tree, journal, tracked, drafts, epoch, origins, live, latest_run: None, owed_marker: None }
     }
 
     pub fn journal(&mut self) -> &mut Journal {
@@ -162,6 +165,7 @@ impl Recorder {
     /// `note` is given the new checkpoint's id.
     pub fn mark(
         &mut self,
+        run: Option<RunId>,
         kind: CheckpointKind,
         label: &str,
         audit: &AuditHead,
@@ -169,7 +173,8 @@ impl Recorder {
     ) -> Result<Marker> {
         self.settle()?;
         let latest = self.journal.end().latest;
-        if kind == CheckpointKind::Run && latest > CheckpointId(0) {
+        let joins = kind == CheckpointKind::Run && !self.live.is_empty();
+        if kind == CheckpointKind::Run && latest > CheckpointId(0) && !joins {
             self.journal.roll()?;
         }
         let used_up = || self.journal.disk().damaged("its numbers are used up");
@@ -177,21 +182,39 @@ impl Recorder {
         let (entries, entries_omitted) = self.epoch.entries();
         let (label, audit) = (label.chars().take(MAX_LABEL_CHARS).collect(), audit.clone());
         let marker = Marker { id, kind, label, at: Time::now(), audit, entries, entries_omitted, restore: note(id) };
+        let whose = match run.filter(|_| run != self.latest_run) {
+            _ if joins => Some(Record::Joining { run: id, beside: self.live.clone() }),
+            run => run.map(|run| Record::MarkedFor { marker: id, run: run.into() }),
+        };
+        let announced = whose.map(|record| self.journal.append(record, Saved::Nothing, true)).transpose();
+        announced.inspect_err(|_| self.journal.roll_back())?;
         self.journal.write(Record::Marker(marker.clone()))?;
         (self.tracked, self.epoch) = Default::default();
-        self.origins.pass_marker();
+        self.origins.pass_marker(if joins { Some(id.as_run()) } else { run });
         Ok(marker)
     }
 
     /// Follows a run's marker. `latest` is the newest step of the runs before.
-    pub fn begin_run(&mut self, command: String, latest: StepId) -> Result<()> {
-        self.origins = Origins::after(latest);
-        self.journal.write(Record::RunBegan { command, latest })
+    pub fn begin_run(&mut self, run: RunId, command: String, latest: StepId) -> Result<()> {
+        if self.live.is_empty() {
+            self.origins = Origins::after(latest);
+        }
+        self.journal.write(Record::RunBegan { command, latest: self.origins.latest() })?;
+        self.live.push(run.into());
+        self.latest_run = Some(run);
+        Ok(())
+    }
+
+    /// Says whether other runs go on.
+    pub fn end_run(&mut self, run: RunId, status: Option<u8>) -> Result<bool> {
+        self.live.retain(|other| other.as_run() != run);
+        let ended = self.journal.write(Record::RunEnded { run: run.into(), at: Time::now(), status });
+        ended.map(|()| !self.live.is_empty())
     }
 
     /// Ends a restore. If the marker cannot be written now, it is written as soon as anything can be.
     pub fn mark_restored(&mut self, note: RestoreNote, audit: AuditHead) -> Result<()> {
-        let marked = self.mark(CheckpointKind::AfterRestore, "after restore", &audit, |_| Some(note.clone()));
+        let marked = self.mark(None, CheckpointKind::AfterRestore, "after restore", &audit, |_| Some(note.clone()));
         marked.map(drop).inspect_err(|_| self.owed_marker = Some((note, audit)))
     }
 

@@ -65,12 +65,12 @@ fn record_a_history(ws: &Path) {
     let path = |text: &str| WsPath::new(text).unwrap();
     let change = |intent: Intent<'_>, act: &dyn Fn() -> std::io::Result<()>| {
         history
-            .record(&crate::authors::Author::restore(), &[intent], &mut Default::default(), &mut || {
+            .record(&crate::authors::Author::restore(None), &[intent], &mut Default::default(), &mut || {
                 act().or(Err(Errno::IO))
             })
             .unwrap();
     };
-    let mark = |kind| history.checkpoint(kind, "", AuditHead::default()).unwrap();
+    let mark = |kind| history.checkpoint(None, kind, "", AuditHead::default()).unwrap();
     mark(CheckpointKind::Run);
     let file = fs::File::options().write(true).open(ws.join("b/a")).unwrap();
     change(
@@ -147,7 +147,7 @@ fn exercise(ws: &Path) -> Result<()> {
 fn repair(ws: &Path) -> Result<Checked> {
     History::repair(&store_in(ws))?;
     let (history, _store) = open(ws)?;
-    history.checkpoint(CheckpointKind::Run, "", AuditHead::default()).and_then(|_| history.fsck())
+    history.checkpoint(None, CheckpointKind::Run, "", AuditHead::default()).and_then(|_| history.fsck())
 }
 
 #[test]

@@ -4,10 +4,11 @@ use safe_workflow_fs::Time;
 
 use super::record::{CheckpointId, Marker, Record, Seq, StepId, StepStart, timestamp};
 use super::view::{View, unknown_checkpoint};
-use crate::api::{Checkpoint, CheckpointKind, END_OF_RUN};
+use crate::api::{Checkpoint, CheckpointKind, END_OF_RUN, RunId};
 use crate::error::Result;
 
 /// Just before the record `seq`. History knows every file as it was then.
+#[derive(Clone)]
 pub struct Moment {
     pub seq: Seq,
     pub at: Time,
@@ -42,8 +43,8 @@ impl View<'_> {
         let checkpoint = run.or(CheckpointId::parse(typed)).filter(|id| *id <= self.end().latest);
         let now =
             || Moment::between(self.end().next_seq, Time::now(), self.end().latest, typed.trim().into(), "now".into());
-        // A run ends at the first checkpoint after its guard did.
-        let (mut later, mut end) = (None, None);
+        // A run ends at the first checkpoint after it or its guard did, and at the latest where one begins alone.
+        let (mut next, mut end, mut end_before, mut own_end) = (None::<Moment>, None, None, None);
         for located in self.backward().take_while(|_| checkpoint.is_some() || step.is_some()) {
             let located = located?;
             match &located.record {
@@ -53,23 +54,44 @@ impl View<'_> {
                     if Some(marker.id) < checkpoint || (run.is_some() && marker.kind != CheckpointKind::Run) {
                         break;
                     }
-                    return Ok(if is_end { end.unwrap_or_else(now) } else { Moment::of_marker(located.seq, marker) });
+                    let end = || own_end.or(end).unwrap_or_else(now);
+                    return Ok(if is_end { end() } else { Moment::of_marker(located.seq, marker) });
                 }
                 Record::Marker(marker) if is_end => {
-                    let is_run = marker.kind == CheckpointKind::Run;
-                    *(if is_run { &mut end } else { &mut later }) = Some(Moment::of_marker(located.seq, marker));
-                    later.take_if(|_| is_run);
+                    next = Some(Moment::of_marker(located.seq, marker));
+                    if marker.kind == CheckpointKind::Run {
+                        end_before = std::mem::replace(&mut end, next.clone());
+                    }
                 }
-                Record::Closed | Record::Crashed { .. } => end = later.take().or(end),
+                Record::Joining { .. } => end = end_before.take(),
+                Record::Closed | Record::Crashed { .. } => end = next.clone(),
                 // What was edited between its end and that checkpoint came after it.
-                Record::RunEnded { at, .. } if is_end => {
-                    let next = end.take().unwrap_or_else(now);
-                    end = Some(Moment::between(next.seq, *at, next.latest, typed.trim().into(), "its end".into()));
+                Record::RunEnded { run: ended, at, .. } if is_end && Some(*ended) == run => {
+                    let Moment { seq, latest, .. } = next.clone().unwrap_or_else(now);
+                    own_end = Some(Moment::between(seq, *at, latest, typed.trim().into(), "its end".into()));
                 }
                 _ => {}
             }
         }
         Err(unknown_checkpoint(typed))
+    }
+
+    /// `run` or else the latest, if another run was under way at some time when it was.
+    pub fn side_by_side(&self, run: Option<RunId>) -> Result<Option<RunId>> {
+        let (mut wanted, mut has_begun) = (run.map(CheckpointId::from), false);
+        for located in self.backward() {
+            match located?.record {
+                Record::Joining { run, beside } if wanted.is_some_and(|it| it == run || beside.contains(&it)) => {
+                    return Ok(wanted.map(CheckpointId::as_run));
+                }
+                _ if has_begun => break,
+                Record::Marker(Marker { id, kind: CheckpointKind::Run, .. }) => {
+                    has_begun = id <= *wanted.get_or_insert(id)
+                }
+                _ => {}
+            }
+        }
+        Ok(None)
     }
 
     /// The newest step that was ever made.

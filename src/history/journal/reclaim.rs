@@ -26,9 +26,9 @@ const WORTH_SEALING: u64 = 256 << 10;
 /// The checkpoints that never go.
 #[derive(Default)]
 struct Protected {
-    /// The starts of the latest two runs, newest first.
+    /// The starts of the latest two runs, newest first. Runs that worked side by side count as one.
     runs: Vec<CheckpointId>,
-    /// The markers around the latest restore, and the open contract's start.
+    /// The markers around the latest restore, and the starts of the open contracts.
     others: Vec<CheckpointId>,
 }
 
@@ -44,12 +44,12 @@ pub struct Reclaimer<'a> {
     end: End,
     /// Seals the active segment, and syncs the journal.
     seal: &'a dyn Fn() -> Result<End>,
-    /// The open contract's start.
-    pinned: Option<CheckpointId>,
+    /// The starts of the open contracts.
+    pinned: Vec<CheckpointId>,
 }
 
 impl<'a> Reclaimer<'a> {
-    pub fn new(disk: &'a Disk, end: End, seal: &'a dyn Fn() -> Result<End>, pinned: Option<CheckpointId>) -> Self {
+    pub fn new(disk: &'a Disk, end: End, seal: &'a dyn Fn() -> Result<End>, pinned: Vec<CheckpointId>) -> Self {
         Self { disk, end, seal, pinned }
     }
 
@@ -131,9 +131,16 @@ impl<'a> Reclaimer<'a> {
 
     fn protected(&self) -> Result<Protected> {
         let mut protected = Protected::default();
-        for marker in self.view().markers() {
-            let marker = marker?;
-            if marker.kind == CheckpointKind::Run && protected.runs.len() < 2 {
+        for located in self.view().backward() {
+            let marker = match located?.record {
+                Record::Marker(marker) => marker,
+                Record::Joining { run, .. } => {
+                    protected.runs.pop_if(|start| *start == run);
+                    continue;
+                }
+                _ => continue,
+            };
+            if marker.kind == CheckpointKind::Run {
                 protected.runs.push(marker.id);
             }
             if let Some(RestoreNote::Ended { undo_point, .. }) = marker.restore.filter(|_| protected.others.is_empty())
@@ -141,7 +148,8 @@ impl<'a> Reclaimer<'a> {
                 protected.others.extend([undo_point, marker.id]);
             }
         }
-        protected.others.extend(self.pinned);
+        protected.runs.truncate(2);
+        protected.others.extend(&self.pinned);
         Ok(protected)
     }
 
@@ -204,6 +212,8 @@ impl<'a> Reclaimer<'a> {
         self.end = (self.seal)()?;
         // What the packs will give up in the sweep that follows.
         let (mut span, mut unswept, mut has_steps) = (Span::default(), 0, false);
+        // Among runs side by side: whose changes these are, and whether they are a restore's.
+        let mut turn = None;
         let segments = self.view().segments();
         for id in segments.take_while(|id| *id < self.end.segment) {
             let mut frames = self.view().read(id)?;
@@ -220,7 +230,19 @@ impl<'a> Reclaimer<'a> {
                     span = Span::default();
                     true
                 }
+                Record::Joining { run, .. } => {
+                    (turn, frame.entry.more) = (Some((Some(*run), false)), false);
+                    true
+                }
+                // Its marker may go.
+                Record::MarkedFor { .. } => (frame.entry.more = false, true).1,
+                // So does each of those runs.
+                Record::Origin { run, step, .. } if turn.is_some_and(|turn| turn != (*run, step.is_none())) => {
+                    (span, turn) = (Span::default(), Some((*run, step.is_none())));
+                    true
+                }
                 record => {
+                    turn.take_if(|_| matches!(record, Record::Closed | Record::Crashed { .. }));
                     if let Some(extent) = span.absorb(frame.entry.seq, record) {
                         size = size.saturating_sub(self.packed_cost(frame.entry.seq, &extent).unwrap_or(extent.length));
                         unused.push((frame.entry.seq, extent));

@@ -6,7 +6,7 @@ use std::ops::Range;
 use safe_workflow_fs::{FileId, Kind, Stat, Time, WsPath};
 use serde::{Deserialize, Serialize};
 
-use crate::api::{AuditHead, ChangedPath, Checkpoint, CheckpointKind};
+use crate::api::{AuditHead, ChangedPath, Checkpoint, CheckpointKind, RunId};
 
 /// A record's place in the journal. It never changes, also when records before it are dropped.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -27,13 +27,18 @@ impl CheckpointId {
         id.trim().strip_prefix("cp-")?.parse().ok().map(Self)
     }
 
-    /// A run has the number of the checkpoint with which it began.
     pub fn of_run(id: &str) -> Option<Self> {
-        id.trim().strip_prefix("r-")?.parse().ok().map(Self)
+        id.parse::<RunId>().ok().map(Self::from)
     }
 
-    pub fn as_run(self) -> String {
-        format!("r-{}", self.0)
+    pub fn as_run(self) -> RunId {
+        RunId(self.0)
+    }
+}
+
+impl From<RunId> for CheckpointId {
+    fn from(run: RunId) -> Self {
+        Self(run.0)
     }
 }
 
@@ -117,6 +122,8 @@ pub enum Record {
     /// Who makes the changes from here to the next such record. A restore is no step. What has no record was done from
     /// outside.
     Origin {
+        /// A restore has one if it takes back only what that run did.
+        run: Option<CheckpointId>,
         step: Option<StepId>,
         pid: u32,
         name: String,
@@ -135,16 +142,30 @@ pub enum Record {
     },
     /// `status` is that of the run's command, if it had one and that ended by itself.
     RunEnded {
+        run: CheckpointId,
         at: Time,
         status: Option<u8>,
     },
     /// The restore that is under way has taken these steps out.
     Reverted(Vec<StepId>),
+    /// It has put these back.
+    Reinstated(Vec<StepId>),
+    /// Comes just before the marker of a run that begins while others are under way.
+    Joining {
+        run: CheckpointId,
+        beside: Vec<CheckpointId>,
+    },
+    /// Comes just before a marker that is not the latest run's.
+    MarkedFor {
+        marker: CheckpointId,
+        run: CheckpointId,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct StepStart {
     pub id: StepId,
+    pub run: CheckpointId,
     /// The latest checkpoint.
     pub after: CheckpointId,
     pub command: String,

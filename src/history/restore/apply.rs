@@ -51,8 +51,13 @@ impl<'a> Applier<'a> {
             room,
             unfinished: None,
             watch: Watch::default(),
-            author: Author::restore(),
+            author: Author::restore(None),
         }
+    }
+
+    /// Its changes count as that run's.
+    pub fn for_run(self, run: Option<crate::api::RunId>) -> Self {
+        Self { author: Author::restore(run), ..self }
     }
 
     /// On a full disk, what `redo` needs of these paths may be given up.

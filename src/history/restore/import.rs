@@ -28,7 +28,8 @@ pub fn import(
     audit: &AuditHead,
 ) -> Result<Restored> {
     exclusion.extend([WsPath::root()]);
-    let before = writer.mark(CheckpointKind::BeforeRestore, &format!("before restore to {label}"), audit, |_| None)?;
+    let before =
+        writer.mark(None, CheckpointKind::BeforeRestore, &format!("before restore to {label}"), audit, |_| None)?;
     let (view, mut changes) = (writer.view(), Vec::new());
     let applier = Applier::new(writer, exclusion, &view);
     let applied = files.iter().try_for_each(|Imported { path, exists }| {
@@ -48,6 +49,7 @@ pub fn import(
     let checkpoint = super::with_entries(before.checkpoint(), &changes);
     let undo_checkpoint_id = Some(before.id.to_string());
     Ok(Restored {
+        is_selective: false,
         checkpoint,
         undo_checkpoint_id,
         changes,

@@ -71,16 +71,17 @@ pub fn restore(
     if !request.dry_run {
         writer.release_reserve();
     }
-    let (view, (target, steps), operations, planned_for, mut restored) = loop {
+    let (view, course, operations, planned_for, mut restored) = loop {
         writer.store_drafts(true);
         let (snapshot, settled) = writer.snapshot();
         settled?;
         let mut rewinder = snapshot.rewinder(request.is_scratch)?.noting_outside();
-        let target::Course { moment, scope, steps } = target::rewind_to(snapshot.view(), &mut rewinder, request)?;
+        let course = target::rewind_to(snapshot.view(), &mut rewinder, request)?;
+        let scope = &course.scope;
         let past = &mut rewinder.into_past();
         let planned_for = scope.now_at.keys().filter_map(|id| Some(past.real_stamp(*id)?.content_id())).collect();
-        let operations = plan::operations(&scope, past, snapshot.view().end().next_seq)?;
-        let restored = outcome(moment.shown.clone(), &scope);
+        let operations = plan::operations(scope, past, snapshot.view().end().next_seq)?;
+        let restored = Restored { is_selective: course.is_selective, ..outcome(course.moment.shown.clone(), scope) };
         if request.dry_run {
             return Ok(restored);
         }
@@ -91,33 +92,36 @@ pub fn restore(
         let paths = || changed.clone().map(|(pair, _)| &pair.path).chain(operations.iter().flat_map(|it| it.paths()));
         exclusion.extend(paths().cloned());
         if !snapshot.is_outdated_at(paths()) {
-            break (snapshot.into_view(), (moment, steps), operations, planned_for, restored);
+            break (snapshot.into_view(), course, operations, planned_for, restored);
         }
         plans += 1;
         exclusion.extend((plans >= MAX_PLANS).then(WsPath::root));
     };
+    let target::Course { moment: target, scope, steps, reinstated, is_selective, run } = course;
+    drop(scope);
 
     let version = if let Target::Version(id) = request.target { Some(id) } else { None };
     let label = match request.target {
         Target::Without([], _) => "before dropping hunks".into(),
         Target::Without(ids, _) => format!("before revert of {}", ids.join(" ")),
+        Target::OfRun(run, _) => format!("before restore of {run} to {}", target.shown.id),
         _ => format!("before restore to {}", version.unwrap_or(&target.shown.id)),
     };
-    let checkpoint =
-        Some(target.latest).filter(|_| target.is_checkpoint && !matches!(request.target, Target::Without(..)));
-    let steps = Some(steps).filter(|steps| !steps.is_empty() && request.paths.is_empty());
+    let checkpoint = Some(target.latest).filter(|_| target.is_checkpoint && !is_selective);
+    let whole = |steps: Vec<_>| Some(steps).filter(|steps| !steps.is_empty() && request.paths.is_empty());
+    let notes = [whole(steps).map(Record::Reverted), whole(reinstated).map(Record::Reinstated)];
     let audit = &request.audit_head;
     // An `undo` or `redo` with nothing to do is still recorded, so that the next one goes further.
     if operations.is_empty()
         && resumed.is_none()
-        && steps.is_none()
+        && notes.iter().all(Option::is_none)
         && !matches!(request.target, Target::Undo | Target::Redo)
     {
-        let here = writer.mark(CheckpointKind::BeforeRestore, &label, audit, |_| None)?;
+        let here = writer.mark(run, CheckpointKind::BeforeRestore, &label, audit, |_| None)?;
         return unless_incomplete(request, Restored { undo_checkpoint_id: Some(here.id.to_string()), ..restored });
     }
     let origin = |here| resumed.unwrap_or((here, matches!(request.target, Target::Redo)));
-    let began = writer.mark(CheckpointKind::BeforeRestore, &label, audit, |here| {
+    let began = writer.mark(run, CheckpointKind::BeforeRestore, &label, audit, |here| {
         let (undo_point, redo) = origin(here);
         // What leads to no checkpoint cannot be finished after a crash, and is taken back.
         let (target, paths) = checkpoint.map_or((here, Vec::new()), |target| (target, request.paths.to_vec()));
@@ -128,7 +132,8 @@ pub fn restore(
     let theirs = restored.conflicts.iter().map(|conflict| &conflict.path).chain(&restored.merged);
     let theirs: FxHashSet<_> = theirs.filter_map(text::JsonPath::to_path).collect();
     let is_expendable = |path: &WsPath| version.is_none() && !theirs.contains(path);
-    let mut applier = Applier::new(writer, exclusion, &view).expending(&is_expendable).changing_only(planned_for);
+    let mut applier =
+        Applier::new(writer, exclusion, &view).expending(&is_expendable).changing_only(planned_for).for_run(run);
     let apply = |(done, operation)| {
         (request.progress)(done, operations.len());
         applier.apply(operation, request.is_scratch)
@@ -136,7 +141,7 @@ pub fn restore(
     // With its marker on the disk, a restore that a power failure cuts short is finished at the next start.
     let applied = writer.sync().and_then(|()| operations.iter().enumerate().try_for_each(apply));
     (request.progress)(operations.len(), operations.len());
-    let applied = applied.and_then(|()| steps.map_or(Ok(()), |steps| writer.note(Record::Reverted(steps))));
+    let applied = applied.and_then(|()| notes.into_iter().flatten().try_for_each(|note| writer.note(note)));
     let same_as = checkpoint.filter(|_| applied.is_ok() && request.paths.is_empty() && version.is_none());
     end(writer, applied, RestoreNote::Ended { undo_point, same_as, redo }, audit)?;
     for path in applier.left_alone().iter().map(text::JsonPath::from) {
@@ -176,6 +181,7 @@ fn outcome(checkpoint: Checkpoint, scope: &Scope) -> Restored {
         conflicts: scope.conflicts.clone(),
         merged: scope.merged.clone(),
         notes: scope.notes.clone(),
+        is_selective: false,
     }
 }
 

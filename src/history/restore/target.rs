@@ -1,8 +1,9 @@
 //! Which checkpoint an id, `undo` or `redo` means.
 
+use super::revert::{self, Choice};
 use super::scope::Scope;
 use crate::api::CheckpointKind::{Auto, Prompt, Run};
-use crate::api::OnConflict;
+use crate::api::{OnConflict, RunId};
 use crate::error::{Code, Error, Result};
 use crate::history::Timeline;
 use crate::history::journal::record::{CheckpointId, Marker, Record, RestoreNote, Seq, StepId};
@@ -17,26 +18,43 @@ pub struct Course {
     pub scope: Scope,
     /// The steps that it takes back, unless its checkpoint says so.
     pub steps: Vec<StepId>,
+    /// Those that it puts back, likewise.
+    pub reinstated: Vec<StepId>,
+    /// Whether it takes out only some of what came after `moment`, and if that is all one run's, which.
+    pub is_selective: bool,
+    pub run: Option<RunId>,
+}
+
+impl Course {
+    fn back_to(moment: Moment, scope: Scope, steps: Vec<StepId>) -> Self {
+        Self { moment, scope, steps, reinstated: Vec::new(), is_selective: false, run: None }
+    }
 }
 
 /// Rewinds to the request's target.
 pub fn rewind_to(view: &View<'_>, rewinder: &mut Rewinder<'_>, request: &RestoreRequest<'_>) -> Result<Course> {
-    let of_marker = |(marker, scope)| Course { moment: Moment::of_marker(Seq(0), &marker), scope, steps: Vec::new() };
+    let of_marker = |(marker, scope)| Course::back_to(Moment::of_marker(Seq(0), &marker), scope, Vec::new());
     let moment = match request.target {
         Target::Undo => return rewind_for_undo(view, rewinder, request).map(of_marker),
         Target::Version(id) => return rewind_to_version(view, rewinder, id).map(of_marker),
-        Target::Without(ids, hunks) => return super::revert::course(view, rewinder, ids, hunks, request),
-        Target::Redo => view.moment(&redo_point(view)?.to_string())?,
+        Target::Without(ids, hunks) => {
+            return revert::course(view, rewinder, Choice::named(view, ids)?, hunks, request);
+        }
+        Target::OfRun(run, id) => return revert::course(view, rewinder, Choice::of_run(view, run, id)?, &[], request),
+        Target::Redo => {
+            let moment = view.moment(&redo_point(view)?.to_string())?;
+            match Choice::of_restore(view, &moment)? {
+                Some(choice) => return revert::course(view, rewinder, choice, &[], request),
+                None => moment,
+            }
+        }
         Target::Checkpoint(id) => view.moment(id)?,
     };
     rewinder.go_before(moment.seq)?;
     let all = (!moment.is_checkpoint).then(|| Timeline::read(view, None)).transpose()?.unwrap_or_default().steps;
     let steps = all.iter().filter(|step| step.seq >= moment.seq).map(|step| step.start.id).collect();
-    Scope::new(rewinder, Some(moment.at), request.paths, request.on_conflict).map(|scope| Course {
-        moment,
-        scope,
-        steps,
-    })
+    Scope::new(rewinder, Some(moment.at), request.paths, request.on_conflict)
+        .map(|scope| Course::back_to(moment, scope, steps))
 }
 
 /// The marker is the last one before the version.
@@ -128,6 +146,6 @@ fn run_changed_nothing(run: CheckpointId, earlier: &Marker) -> Error {
     Error::new(Code::NothingToRestore, message, hint)
 }
 
-fn nothing_to(verb: &str, why: &str) -> Error {
+pub fn nothing_to(verb: &str, why: &str) -> Error {
     Error::new(Code::NothingToRestore, format!("there is nothing to {verb}"), why)
 }

@@ -1,6 +1,7 @@
 //! A project with one agent pointed at the scripted model, and that model's side of the talk.
 
 use std::path::PathBuf;
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
@@ -53,7 +54,9 @@ impl Kind {
 }
 
 pub struct Agent {
-    pub s: Scratch,
+    pub s: Rc<Scratch>,
+    /// The file of its variables.
+    env: PathBuf,
     pub kind: Kind,
     pub model: Model,
     process: Option<Process>,
@@ -68,6 +71,17 @@ impl Agent {
         let s = project(Who::User);
         support::go_offline();
         s.sh("git init -q -b main && git add src README.md && git commit -qm first").ok();
+        Self::on(Rc::new(s), kind, "env")
+    }
+
+    /// Another agent on the same project and home, with a model of its own.
+    pub fn beside(&self, kind: Kind) -> Self {
+        let agent = Self::on(Rc::clone(&self.s), kind, "other-env");
+        agent.configure(true, json!({}));
+        agent
+    }
+
+    fn on(s: Rc<Scratch>, kind: Kind, env: &str) -> Self {
         let programs = support::tools().join("agents/node_modules/.bin");
         assert!(programs.exists(), "run tests/setup/agents.sh first");
         let model = Model::start();
@@ -78,8 +92,9 @@ impl Agent {
             programs.display(),
             url = model.url
         );
-        s.write(s.base.join("env"), variables);
-        Self { s, kind, model, process: None, turn: None, calls: 0 }
+        let env = s.base.join(env);
+        s.write(&env, variables);
+        Self { s, env, kind, model, process: None, turn: None, calls: 0 }
     }
 
     /// With the settings that point it at the model, and its own sandbox on or off.
@@ -120,7 +135,7 @@ impl Agent {
 
     /// A shell's line that runs `command` with the agent's variables.
     pub fn line(&self, command: &str) -> String {
-        format!(". {}/env; {command}", self.s.base.display())
+        format!(". {}; {command}", self.env.display())
     }
 
     pub fn sh(&self, command: &str) -> Output {

@@ -19,5 +19,6 @@ mod daemons;
 mod driver;
 mod placeholders;
 mod sessions;
+mod side_by_side;
 mod terminal;
 mod whole_task;
