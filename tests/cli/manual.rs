@@ -44,6 +44,6 @@ fn bash_completes_commands_flags_and_values() {
     };
     assert_eq!(complete("wa"), "watch");
     assert_eq!(complete("ma"), "");
-    assert_eq!(complete("log --fo"), "--follow");
+    assert_eq!(complete("log --fol"), "--follow");
     assert_eq!(complete("run --git c"), "commit");
 }

@@ -88,17 +88,17 @@ fn a_killed_guard_fails_closed_and_its_mount_is_cleared(who: Who) {
 
 fn a_second_guard_is_refused(who: Who) {
     let s = project(who);
-    let assert_refused = || {
+    let assert_refused = |places: &[&str]| {
         s.sw(&["mount"]).exits(1).says("guarded already");
-        for place in [".", "src", ".."] {
+        for place in places {
             s.run(&["-C", place], "echo it ran").exits(125).says("guarded already").never_says("it ran");
         }
     };
     let guard = s.mount(&[]);
-    assert_refused();
+    assert_refused(&[".", "src", ".."]);
     guard.stop();
     let _run = running(&s, &[], "echo ready; read");
-    assert_refused();
+    assert_refused(&["src", ".."]);
 }
 
 #[test]

@@ -12,19 +12,21 @@ fn second_guards(p: &Project) -> [Output; 3] {
 
 fn a_second_guard_is_refused_with_the_reason(who: Who) {
     let mut p = Project::unguarded(who);
-    let check = |p: &Project| {
-        for (output, reason) in second_guards(p).into_iter().zip(["is guarded already", "is inside", "holds"]) {
+    let check = |p: &Project, joins: usize| {
+        let reasons = ["is guarded already", "is inside", "holds"];
+        for (output, reason) in second_guards(p).into_iter().zip(reasons).skip(joins) {
             output.exits(125).says(reason).never_says("started");
         }
         assert!(!p.exists("src/.dsh-safe-workflow") && !p.base.join(".dsh-safe-workflow").exists());
     };
     let mut first = p.confined(&[], "echo ready; read").start();
     first.wait_for("ready");
-    check(&p);
+    // A second run in the same workspace joins the first.
+    check(&p, 1);
     first.send_line("");
     first.wait().ok();
     p.restart(&[]);
-    check(&p);
+    check(&p, 0);
     p.sh("echo b > src/a.txt").ok();
 }
 

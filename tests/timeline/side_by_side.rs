@@ -146,7 +146,9 @@ fn runs_that_start_and_end_together_all_work() {
 fn a_killed_guard_ends_them_all_and_each_can_still_be_undone() {
     let s = project();
     let (mut a, mut b) = (Shell::start(&s, &[]), Shell::start(&s, &[]));
-    (a.say("echo a > a"), b.say("echo b > b"), a.say("echo a >> dir/b.txt"));
+    a.say("echo a > a");
+    b.say("echo b > b");
+    a.say("echo a >> dir/b.txt");
     let guard = s.sh(&format!("pgrep -P {} -o", a.process.pid())).ok().stdout.trim().parse().unwrap();
     kill_process(Pid::from_raw(guard).unwrap(), Signal::KILL).unwrap();
     b.process.wait_for("the guard died");
@@ -163,7 +165,9 @@ fn each_way_back_takes_one_runs_work_and_leaves_the_others() {
     a.say("sed -i s/1/one/ a.txt; echo '{}' > .mcp.json");
     b.say("sed -i s/9/nine/ a.txt; mkdir .vscode; echo '{}' > .vscode/tasks.json");
     let middle = a.call(json!({"action": "checkpoint"}))["checkpoint"]["id"].clone();
-    (a.say("touch a2"), b.say("touch b2"), a.say("touch a3"));
+    a.say("touch a2");
+    b.say("touch b2");
+    a.say("touch a3");
     let has = || ["a2", "a3", "b2", "b3"].map(|name| s.exists(name));
 
     s.sw(&["undo"]).exits(1).says("r-1 (bash), r-2 (bash)").says("undo --run r-1");
@@ -210,11 +214,15 @@ fn gc_keeps_their_work_apart() {
     let s = project();
     let (mut a, mut b) = pair(&s, &[], &[]);
     for (one, other) in [(1, 7), (2, 8), (3, 9)] {
-        (a.say(&format!("sed -i s/{one}/a/ a.txt")), b.say(&format!("sed -i s/{other}/b/ a.txt")));
+        a.say(&format!("sed -i s/{one}/a/ a.txt"));
+        b.say(&format!("sed -i s/{other}/b/ a.txt"));
     }
     s.sw(&["gc"]).ok();
     assert_eq!(steps(&s, &["--run", "r-1"]).len(), 3);
-    (a.end().ok(), b.end().ok(), s.run(&[], "touch later").ok(), s.sw(&["gc"]).ok());
+    a.end().ok();
+    b.end().ok();
+    s.run(&[], "touch later").ok();
+    s.sw(&["gc"]).ok();
     assert_eq!(steps(&s, &["--run", "r-1"]).len(), 0);
     s.sw(&["undo", "--run", "r-1"]).ok();
     assert_eq!((s.read("a.txt").as_str(), s.exists("later")), ("1\n2\n3\n4\n5\n6\nb\nb\nb\n", true));
@@ -242,7 +250,8 @@ fn each_has_its_own_contract_checks_and_variables() {
 
     // Both contracts outlast their runs.
     let id = b.id.clone();
-    (a.end().ok().says("First"), b.end().ok().says("Second"));
+    a.end().ok().says("First");
+    b.end().ok().says("Second");
     s.sw(&["--for", &id, "close", "--abandon"]).ok().says("Second");
     s.sw(&["report", ids[1]["contract"]["id"].as_str().unwrap()]).ok().says("dir/x").never_says("echo more");
     s.run(&[], "true").ok().says("\"First\" is still open");
@@ -258,7 +267,8 @@ fn each_has_its_own_questions_and_watch_shows_them_all() {
     assert!(b.process.stderr().contains("question 2 waits") && !a.process.stderr().contains("question 2"));
     s.sw(&["pending"]).ok().says("in r-1").never_says("in r-2");
     s.sw(&["approve", "1", "--task"]).ok();
-    (a.say("echo a >> a.txt"), b.say("sed -i s/1/b/ a.txt; touch only-b"));
+    a.say("echo a >> a.txt");
+    b.say("sed -i s/1/b/ a.txt; touch only-b");
 
     let terminal = Terminal::new(&s, 80, 24);
     terminal.enter("safe-workflow watch");

@@ -184,7 +184,7 @@ fn commands_that_only_read_work_by_default() {
         let hooks =
             "repos: [{repo: local, hooks: [{id: a, name: a, entry: grep -H '', language: system, verbose: false}]}]";
         s.write(".pre-commit-config.yaml", hooks).write("big.bin", "large\n");
-        s.sh("git lfs install && git lfs track '*.bin' && git add . && echo two | tee -a src/a big.bin && touch README.md").ok();
+        s.sh("git lfs install && git lfs track '*.bin' && git add . && echo two | tee -a src/a big.bin && touch -d yesterday README.md").ok();
         s
     };
     let script = "git lfs status; git lfs ls-files; pre-commit run | sed s/patch.*//; pre-commit run -a; git write-tree; git describe --always --dirty
