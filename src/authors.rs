@@ -84,8 +84,8 @@ impl Authors {
     pub fn start(&self, run: RunId, is_confined: bool, agents: Vec<Habits>) -> Result<()> {
         let (sender, inquiries) = crossbeam_channel::bounded::<Inquiry>(16);
         let answer = move |(pid, asker): Inquiry| drop(asker.send(command_of(pid, is_confined, &agents)));
-        let thread = std::thread::Builder::new().name("authors".into());
-        thread.spawn(move || inquiries.into_iter().for_each(answer)).cannot(|| "start a thread")?;
+        safe_workflow_fs::threads::spawn("authors", move || inquiries.into_iter().for_each(answer))
+            .cannot(|| "start a thread")?;
         self.reader.get_or_init(|| (run, sender));
         Ok(())
     }

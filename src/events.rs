@@ -105,6 +105,6 @@ fn report_activity(subscribers: Arc<Subscribers>) -> Sender<()> {
             publish(&subscribers, &Event::Activity, |it| it.wants_activity);
         }
     };
-    std::thread::Builder::new().name("activity".into()).spawn(report).ok();
+    safe_workflow_fs::threads::spawn("activity", report).ok();
     sender
 }

@@ -1,5 +1,5 @@
 //! The real filesystem, as every other part sees it: paths inside the workspace, the root's descriptor, `stat`, the
-//! search for hard links, and the mount table.
+//! search for hard links, the mount table, and threads.
 //!
 //! This package is a part of `safe-workflow` and changes with it: depend on the command, not on these items.
 #![doc(hidden)]
@@ -11,6 +11,7 @@ mod path;
 mod path_set;
 mod root;
 mod stat;
+pub mod threads;
 
 pub use cache::start_writeback;
 pub use links::Links;

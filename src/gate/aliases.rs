@@ -11,16 +11,19 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::{RwLock, RwLockReadGuard};
 use safe_workflow_fs::{FileId, Kind, Root, Stat, Time, WsPath};
 
+use super::listings::Listings;
 use super::resolve::{below, route};
 use crate::rules::held::Hold;
 use crate::rules::{Basis, Class, NoFacts, RuleKind, Rules, Verdict};
 use crate::secrets;
+use crate::store::StoreDir;
 
 /// They are only for git to ignore, and each is judged anew whenever git looks.
 const MAX_FORBIDDEN: usize = 1000;
 
 pub struct Aliases {
     root: Arc<Root>,
+    state: Option<Arc<StoreDir>>,
     found: OnceLock<RwLock<Found>>,
 }
 
@@ -46,8 +49,8 @@ struct Link {
 }
 
 impl Aliases {
-    pub fn new(root: Arc<Root>) -> Self {
-        Self { root, found: OnceLock::new() }
+    pub fn new(root: Arc<Root>, state: Option<Arc<StoreDir>>) -> Self {
+        Self { root, state, found: OnceLock::new() }
     }
 
     /// The first caller walks the tree, and others wait for it.
@@ -90,13 +93,14 @@ impl Aliases {
             false
         };
         let mut pending = Vec::from_iter((top.is_root() || visit(top, kind)).then(|| top.clone()));
+        let mut listings = Listings::load(&self.root, rules, self.state.as_deref().filter(|_| top.is_root()));
         while let Some(dir) = pending.pop() {
-            // The agent cannot list it either.
-            for entry in self.root.list(&dir).unwrap_or_default() {
-                let path = dir.join(&entry.name);
-                pending.extend(visit(&path, entry.kind).then_some(path));
+            for (name, kind) in listings.names_in(&dir) {
+                let path = dir.join(name);
+                pending.extend(visit(&path, kind).then_some(path));
             }
         }
+        listings.save();
         found
     }
 

@@ -57,7 +57,7 @@ impl Gate {
                 resume(Resume::AskAgain);
             };
             // With no thread, the `open` fails.
-            std::thread::Builder::new().name("foresight".into()).spawn(look).ok();
+            safe_workflow_fs::threads::spawn("foresight", look).ok();
             Box::new(|| ())
         }))
     }

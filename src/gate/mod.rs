@@ -14,6 +14,7 @@ mod git_content;
 mod git_readers;
 mod ignored;
 mod judge;
+mod listings;
 mod open;
 mod outer_git;
 mod outside;
@@ -117,7 +118,7 @@ impl Gate {
         grants: Arc<Grants>,
         reporter: Arc<Reporter>,
     ) -> Result<Self> {
-        let Common { root, state, history, shadows, scratch_dirs } = common;
+        let Common { root, state, history, shadows, .. } = common;
         let (history, shadows) = (Arc::clone(history), Arc::clone(shadows));
         Ok(Self {
             excludes: Excludes::new(Arc::clone(state)),
@@ -125,7 +126,7 @@ impl Gate {
             git_readers: GitReaders::default(),
             staging: Staging::load(Arc::clone(state), seat, root)?,
             links: Links::new(Arc::clone(root)).skipping(WsPath::root().join(&rules.settings().state_dir_name)),
-            survey: Survey::new(Arc::clone(root), &rules, Some((Arc::clone(scratch_dirs), Arc::clone(&shadows)))),
+            survey: Survey::new(Arc::clone(root), &rules, Some(common)),
             rules: RwLock::new(Arc::new(rules)),
             unlinked: RecentFiles::default(),
             parents: RecentFiles::default(),

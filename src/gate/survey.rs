@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use safe_workflow_fs::{Root, Stat, WsPath};
 
+use super::Common;
 use super::aliases::Aliases;
 use super::recent_files::RecentFiles;
 use super::scratch_dirs::ScratchDirs;
@@ -25,9 +26,10 @@ pub struct Survey {
 }
 
 impl Survey {
-    /// With no `store`, nothing is read from one or kept in one.
-    pub fn new(root: Arc<Root>, rules: &Rules, store: Option<(Arc<ScratchDirs>, Arc<Shadows>)>) -> Self {
-        let ((scratch_dirs, shadows), aliases) = (store.unzip(), Aliases::new(Arc::clone(&root)));
+    /// With no `common`, nothing is read from a store or kept in one.
+    pub fn new(root: Arc<Root>, rules: &Rules, common: Option<&Common>) -> Self {
+        let (scratch_dirs, shadows) = common.map(|it| (Arc::clone(&it.scratch_dirs), Arc::clone(&it.shadows))).unzip();
+        let aliases = Aliases::new(Arc::clone(&root), common.map(|it| Arc::clone(&it.state)));
         let survey = Self {
             root,
             scratch_dirs: scratch_dirs.unwrap_or_default(),

@@ -97,7 +97,7 @@ impl History {
     ) -> Result<Recorded, RecordError> {
         self.background.get_or_init(|| {
             let writer = self.writer.clone();
-            std::thread::Builder::new().name("history".into()).spawn(move || writer.keep_up()).ok()
+            safe_workflow_fs::threads::spawn("history", move || writer.keep_up()).ok()
         });
         let kept = retry.take::<Arc<Mutex<Preparation>>>();
         let mut preparation = kept.map(|kept| std::mem::take(&mut *kept.lock())).unwrap_or_default();

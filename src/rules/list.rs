@@ -83,6 +83,10 @@ impl PatternList {
         Ok(Self { ancestors: CompiledGlobs::new(&self.entries, globs)?, ..self })
     }
 
+    pub fn patterns(&self) -> impl Iterator<Item = &Pattern> {
+        self.entries.iter().map(|listed| &listed.pattern)
+    }
+
     pub fn find(&self, path: &Candidate<'_>) -> ListMatch<'_> {
         self.find_where(path, |_| true)
     }

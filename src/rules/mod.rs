@@ -260,6 +260,20 @@ impl Rules {
         self.read_refusal_as_spelled(path, facts).or_else(folded)
     }
 
+    /// False only for a file whose name neither makes it secret or masked nor is matched by a forbidden pattern.
+    pub fn may_withhold(&self, path: &WsPath) -> bool {
+        let (name, candidate) = (path.name().as_bytes(), Candidate::new(path.as_path()));
+        crate::secrets::secret_file(name).is_some()
+            || crate::secrets::may_hold_tokens(name)
+            || [&self.forbidden, &self.contract_forbidden].iter().any(|list| list.has_match(&candidate))
+            || self.folded.as_ref().is_some_and(|rules| rules.may_withhold(&folded::path(path)))
+    }
+
+    /// All that [`Rules::may_withhold`] depends on.
+    pub fn withholding(&self) -> (Vec<&Pattern>, bool) {
+        (self.forbidden.patterns().chain(self.contract_forbidden.patterns()).collect(), self.folded.is_some())
+    }
+
     pub fn judge(&self, path: &WsPath, is_dir: bool, facts: &dyn Facts) -> Verdict<'_> {
         let exact = self.judge_as_spelled(path, is_dir, facts);
         self.folded.iter().map(|rules| rules.judge(&folded::path(path), is_dir, facts)).fold(exact, folded::stricter)

@@ -15,9 +15,22 @@ import tempfile
 REPOSITORY = pathlib.Path(__file__).resolve().parents[2]
 RELEASE = pathlib.Path(os.environ.get("CARGO_TARGET_DIR", REPOSITORY / "target")).resolve() / "release"
 CACHE = pathlib.Path(os.environ.get("XDG_CACHE_HOME", pathlib.Path.home() / ".cache"))
-PYTHON_PACKAGES = pathlib.Path(os.environ.get("TEST_TOOLS", CACHE / "safe-workflow-tests")) / "bench"
+PROJECTS = pathlib.Path(os.environ.get("TEST_TOOLS", CACHE / "safe-workflow-tests")) / "bench-projects"
 
 FILES = 10_000
+QUARTER = FILES // 4
+NPM_PACKAGES = "date-fns@4.1.0 lodash-es@4.17.21 rxjs@7.8.2 zod@3.25.76 @types/lodash-es@4.17.12 typescript@5.9.3 vite@6.3.5 vitest@3.2.4"
+PYTHON_PACKAGES = "pandas==2.2.3 pytest==8.3.5 toolz==1.0.0"
+IMPORTS = """import { addDays } from "date-fns";
+import { chunk } from "lodash-es";
+import { of } from "rxjs";
+import { z } from "zod";
+export const all = [addDays(0, 1), chunk([1], 1), of(1), z.string()];
+"""
+TEST = """import { expect, test } from "vitest";
+import { all } from "./index";
+test("all", () => expect(all).toHaveLength(4));
+"""
 CLONE_NEWNS = 0x20000
 
 
@@ -25,6 +38,8 @@ CLONE_NEWNS = 0x20000
 class Tree:
     archive: pathlib.Path
     template: pathlib.Path
+    #: Holds `project`, whose installed packages go into the tree, and `home`, with npm's cache.
+    projects: pathlib.Path
     files: int
     size: int
 
@@ -38,12 +53,25 @@ def sh(script, cwd=None, env=None):
 
 
 def install(build):
-    if not all(map(shutil.which, ["bindfs", "fuse-overlayfs", "mkfs.ext4", "time"])):
-        sh("apt-get update && apt-get install --yes bindfs fuse-overlayfs e2fsprogs time")
-    if not (PYTHON_PACKAGES / "toolz").exists():
-        sh(f"'{sys.executable}' -m pip install --target '{PYTHON_PACKAGES}' pytest==8.3.5 toolz==1.0.0")
+    if not all(map(shutil.which, ["bindfs", "fuse-overlayfs", "mkfs.ext4", "time", "rg", "pgrep"])):
+        sh("apt-get update && apt-get install --yes bindfs fuse-overlayfs e2fsprogs time ripgrep procps python3-venv")
+    if not (PROJECTS / "installed").exists():
+        install_projects()
     if build:
         sh("cargo build --release --locked --workspace --bins --examples", REPOSITORY)
+
+
+def install_projects():
+    js = PROJECTS / "project/js"
+    sh(f"rm -rf '{PROJECTS}' && mkdir -p '{js}' '{PROJECTS}/home'")
+    options = {"module": "esnext", "moduleResolution": "bundler", "target": "es2022", "strict": True, "skipLibCheck": True}
+    (js / "tsconfig.json").write_text(json.dumps({"compilerOptions": options, "files": ["index.ts"]}))
+    (js / "package.json").write_text('{"private": true, "type": "module"}')
+    for name, text in [("imports.mjs", IMPORTS), ("index.ts", IMPORTS), ("index.test.ts", TEST)]:
+        (js / name).write_text(text)
+    sh(f"npm install --cache '{PROJECTS}/home/.npm' --ignore-scripts --no-audit --no-fund {NPM_PACKAGES}", js)
+    sh(f"/usr/bin/python3 -m venv .venv && .venv/bin/pip install {PYTHON_PACKAGES}", js.parent)
+    (PROJECTS / "installed").touch()
 
 
 @contextlib.contextmanager
@@ -52,8 +80,9 @@ def scratch(disk):
     if ctypes.CDLL(None).unshare(CLONE_NEWNS) != 0:
         sys.exit("cannot make a mount namespace")
     sh("mount --make-rprivate /")
-    with tempfile.TemporaryDirectory(prefix="safe-workflow-bench-", dir=disk) as top:
+    with tempfile.TemporaryDirectory(prefix="safe-workflow-bench-", dir=disk or "/srv") as top:
         top = pathlib.Path(top).resolve()
+        top.chmod(0o755)
         if disk:
             yield top
             return
@@ -88,14 +117,16 @@ def source_tree(base):
     (template / "rust/wrapper/Cargo.toml").write_text(manifest + "[dependencies]\nregex-syntax.path = '../crate'\n")
     (template / "rust/wrapper/lib.rs").touch()
     sh("cargo generate-lockfile --offline", template / "rust/wrapper")
-    # The test runner lives in the workspace too, as in a virtual environment.
-    shutil.copytree(PYTHON_PACKAGES, template / "python")
+    for path in sorted((template / "src").rglob("*.rs"))[:QUARTER]:
+        copy = template / "quarter" / path.relative_to(template / "src")
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(path, copy)
 
-    (template / ".gitignore").write_text("target/\n__pycache__/\n.pytest_cache/\n")
+    (template / ".gitignore").write_text("target/\n__pycache__/\n.pytest_cache/\nnode_modules/\n.venv/\n")
     git = "git -c user.name=bench -c user.email=bench@example.invalid -c gc.auto=0"
     sh(f"find . -exec touch -d yesterday {{}} + && {git} init -q && {git} add -A && {git} commit -qm tree", template)
     sh("git repack -adq --window=0 && tar cf ../tree.tar -C src .", template)
-    return Tree(base / "tree.tar", template, count, size)
+    return Tree(base / "tree.tar", template, PROJECTS, count, size)
 
 
 def describe(tree, options):
@@ -104,5 +135,5 @@ def describe(tree, options):
     return (
         f"{len(os.sched_getaffinity(0))} cores of {cpu[1] if cpu else os.uname().machine}, "
         f"Linux {os.uname().release.split('-')[0]}, {medium}; {tree.files:,} files, {tree.size / 1e6:.0f} MB; "
-        f"medians of {options.rounds} rounds\n"
+        f"medians of {options.rounds} rounds{', every core kept busy' * options.busy}\n"
     )

@@ -9,7 +9,18 @@ import subprocess
 import sys
 import time
 
+import user
 from inputs import RELEASE, sh
+
+
+def cpu_seconds(pid):
+    """Of all its threads. The clock's number is the one that `clock_getcpuclockid` would give."""
+    return time.clock_gettime(~pid << 3 | 2)
+
+
+def memory(pid):
+    """Resident bytes, the program's own pages included."""
+    return int(pathlib.Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
 
 
 class Native:
@@ -17,10 +28,17 @@ class Native:
 
     def __init__(self, real):
         self.real = self.at = real
+        self.home = real.with_name(f"{real.name}-home")
 
     @contextlib.contextmanager
     def mounted(self):
         yield
+
+    @contextlib.contextmanager
+    def entered(self, flags):
+        """Gives a timer of the plain user's. `flags` are for a guard."""
+        with self.mounted(), user.Timer(self.home) as timer:
+            yield timer
 
     def checkpoint(self):
         pass
@@ -49,18 +67,16 @@ class Fuse(Native):
                 self.server.kill()
 
     def wait_until_serving(self):
-        while not os.path.ismount(self.at):
+        while f" {self.at} " not in pathlib.Path("/proc/self/mounts").read_text():
             if self.server.poll() is not None:
                 sys.exit(f"{self.name} did not start: {self.server.stdout.read().decode()}")
             time.sleep(0.001)
 
     def cpu_seconds(self):
-        threads = pathlib.Path(f"/proc/{self.server.pid}/task").glob("*/schedstat")
-        return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9
+        return cpu_seconds(self.server.pid)
 
     def memory(self):
-        """Resident bytes, the program's own pages included."""
-        return int(pathlib.Path(f"/proc/{self.server.pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
+        return memory(self.server.pid)
 
 
 class Bindfs(Fuse):
@@ -80,9 +96,10 @@ class Overlay(Fuse):
         self.at, self.upper, self.work = (real.with_name(f"{real.name}-{part}") for part in ["mount", "upper", "work"])
         for directory in [self.at, self.upper, self.work]:
             directory.mkdir()
+            os.chown(directory, user.ID, user.ID)
 
     def command(self):
-        options = f"lowerdir={self.real},upperdir={self.upper},workdir={self.work}"
+        options = f"allow_other,lowerdir={self.real},upperdir={self.upper},workdir={self.work}"
         return ["fuse-overlayfs", "-f", "-o", options, self.at]
 
 
@@ -94,9 +111,9 @@ class Bare(Fuse):
 
 
 class Guard(Fuse):
-    """Default rules, with recording and the audit log on."""
+    """`mount`, as root, for what is measured over the socket."""
 
-    name = "guard"
+    name = "mount"
     binary = RELEASE / "safe-workflow"
 
     def __init__(self, real, contract=True):
@@ -146,10 +163,45 @@ class Guard(Fuse):
         return self.call(op="hello")["fuseRequests"]
 
 
-class Earlier(Guard):
+class Run(Native):
+    """`run` with its defaults."""
+
+    name = "guard"
+    binary = Guard.binary
+
+    @contextlib.contextmanager
+    def entered(self, flags):
+        with user.Timer(self.home, [self.binary, "-C", self.at, "run", *flags, "--"]) as timer:
+            self.pid = int(sh(f"pgrep --oldest --parent {timer.process.pid}"))
+            yield timer
+
+    def operate(self, *arguments):
+        done = subprocess.run(user.command(self.home, self.binary, "-C", self.at, *arguments), capture_output=True)
+        return sys.exit(done.stderr.decode()) if done.returncode else done.stdout
+
+    def checkpoint(self):
+        self.operate("checkpoint")
+
+    def requests(self):
+        for path in pathlib.Path(f"/run/user/{user.ID}/safe-workflow").glob("*.sock"):
+            with socket.socket(socket.AF_UNIX) as connection:
+                connection.connect(str(path))
+                connection.sendall(b'{"op": "hello"}\n')
+                hello = json.loads(connection.makefile().readline())
+            if hello["pid"] == self.pid:
+                return hello["fuseRequests"]
+
+    def cpu_seconds(self):
+        return cpu_seconds(self.pid)
+
+    def memory(self):
+        return memory(self.pid)
+
+
+class Earlier(Run):
     """Another build of the guard, to tell whether a change made it faster."""
 
     name = "earlier"
 
 
-KINDS = {kind.name: kind for kind in [Guard, Earlier, Bare, Bindfs, Overlay]}
+KINDS = {kind.name: kind for kind in [Run, Earlier, Bare, Bindfs, Overlay]}

@@ -127,6 +127,25 @@ fn a_secret_is_closed_under_each_of_its_names(who: Who) {
 }
 
 #[test]
+fn a_large_tree_is_not_listed_again_and_its_secrets_are_still_found() {
+    let s = project(Who::User);
+    s.write("values", FAKE).write("more", FAKE).write("big/2/private.txt", FAKE);
+    s.sh("mkdir big/{1,3} && touch big/{1,2,3}/{1..2000} && ln -s ../../values big/1/.env && ln big/2/private.txt copy && sleep 3").ok();
+    s.run(&[], "cat copy").ok().says(FAKE);
+    let trace = s.sh("strace -f -y -e trace=getdents64 -o ../trace safe-workflow run -- cat values; cat ../trace");
+    trace.ok().says("Refused 1 operation").says("getdents64(").never_says("/big/1>").never_says(FAKE);
+
+    s.sh("ln -s ../../more big/3/.env").ok();
+    s.run(&[], "cat more").says("Refused 1 operation").never_says(FAKE);
+    s.run(&["--forbid", "private.txt"], "cat copy").refused().never_says(FAKE);
+    let saved = s.store().join("gate/listings");
+    let damaged =
+        std::fs::read(&saved).unwrap().iter().map(|&it| if it == b'v' { b'w' } else { it }).collect::<Vec<_>>();
+    std::fs::write(saved, damaged).unwrap();
+    s.run(&["--forbid", "private.txt"], "cat values").says("Refused 1 operation").never_says(FAKE);
+}
+
+#[test]
 fn a_name_that_the_person_makes_during_the_run_counts_too() {
     let s = project(Who::User);
     s.write("values", FAKE).write("prod.env", FAKE);

@@ -1,6 +1,6 @@
 //! How many requests common work sends to the guard. Speed follows these counts, and unlike times they repeat.
 
-use crate::support::Scratch;
+use crate::support::{Run, Scratch, Who};
 
 const FILES: u64 = 1000;
 
@@ -15,7 +15,7 @@ fn tree() -> Scratch {
 
 fn requests(s: &Scratch) -> u64 {
     let mut status = s.binary(&["status", "--json", "-C", s.ws.to_str().unwrap()]);
-    crate::support::Run::run(status.current_dir(&s.base)).ok().json()["requests"].as_u64().unwrap()
+    status.current_dir(&s.base).run().ok().json()["requests"].as_u64().unwrap()
 }
 
 #[track_caller]
@@ -61,6 +61,44 @@ fn changing_a_file_takes_a_fixed_few() {
     assert_requests(&s, "for n in {1..1000}; do echo new > new/$n; done", each(4).start..each(5).end);
     // Unlink and forget. The kernel may send several forgets as one.
     assert_requests(&s, "rm -r new", FILES..each(3).end);
+}
+
+/// What `script` sends under `run`, as a plain user, once `before` has run there.
+fn sent_under_run(s: &Scratch, before: &str, script: &str) -> u64 {
+    let mut run = s.confined(&[], &format!("set -e; {before}; echo ready; read; {script}; echo done; read")).start();
+    run.wait_for("ready");
+    let from = requests(s);
+    run.send_line("");
+    run.wait_for("done");
+    let sent = requests(s) - from;
+    run.send_line("");
+    run.wait().ok();
+    sent
+}
+
+#[test]
+fn under_run_imports_searches_and_archives_take_as_few() {
+    let s = Scratch::of(Who::User);
+    for n in 0..FILES {
+        s.write(format!("node_modules/a/{n}.js"), format!("exports.n = {n}"));
+        s.write(format!(".venv/lib/m{n}.py"), format!("n = {n}"));
+    }
+    s.sh("python3 -m compileall -q .venv && tar cf ../a.tar -C node_modules a").ok();
+    let node = "node -e 'for (let n = 0; n < 1000; n++) require(`a/${n}.js`)'";
+    let python = "PYTHONPATH=.venv/lib python3 -c 'for n in range(1000): __import__(f\"m{n}\")'";
+    let (search, untar) = ("rg -q exports.m node_modules || test $? = 1", "tar xf ../a.tar --no-same-owner");
+    // Lookup, create, write, times, release and the directory's attributes; then those again, unlink and forget.
+    let cases = [
+        (node, node, 2, 2),
+        (python, python, 2, 2),
+        (search, search, 2, 2),
+        (":", untar, 5, 6),
+        (untar, "rm -r a", 1, 3),
+    ];
+    for (before, script, least, most) in cases {
+        let sent = sent_under_run(&s, before, script);
+        assert!((least * FILES..each(most).end).contains(&sent), "`{script}` sent {sent} requests");
+    }
 }
 
 #[test]

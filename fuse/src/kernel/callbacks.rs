@@ -26,11 +26,11 @@ use crate::nodes::NodeId;
 
 /// Counts, traces and paces one request. After a panic the dropped reply says `EIO`, and the thread serves on.
 macro_rules! serve {
-    ($server:ident, $name:literal, $node:expr, $work:expr) => {{
+    ($server:ident, $name:literal, $node:expr, $req:ident, $work:expr) => {{
         $server.pacer.begin();
         $server.requests.fetch_add(1, Relaxed);
         let _ = tracing::trace_span!($name, node = $node.0).in_scope(|| catch_unwind(AssertUnwindSafe(|| $work)));
-        $server.pacer.end();
+        $server.pacer.end($req.pid());
     }};
 }
 
@@ -41,6 +41,7 @@ macro_rules! perform {
             $server,
             $name,
             $node,
+            $req,
             $server.perform(Operation::new(caller($req)), $attempt, |done| $reply.answer(done))
         )
     };
@@ -119,13 +120,13 @@ impl Filesystem for Server {
         perform!(self, "lookup", parent, req, reply, move |fs, op| lookup::lookup(fs, op, NodeId(parent.0), &name))
     }
 
-    fn forget(&self, _: &Request, ino: INodeNo, count: u64) {
-        serve!(self, "forget", ino, self.fs.nodes().forget([(NodeId(ino.0), count)]))
+    fn forget(&self, req: &Request, ino: INodeNo, count: u64) {
+        serve!(self, "forget", ino, req, self.fs.nodes().forget([(NodeId(ino.0), count)]))
     }
 
-    fn batch_forget(&self, _: &Request, nodes: &[Forget]) {
+    fn batch_forget(&self, req: &Request, nodes: &[Forget]) {
         let references = nodes.iter().map(|node| (NodeId(node.ino().0), node.nlookup()));
-        serve!(self, "forget", INodeNo(0), self.fs.nodes().forget(references))
+        serve!(self, "forget", INodeNo(0), req, self.fs.nodes().forget(references))
     }
 
     fn getattr(&self, req: &Request, ino: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
@@ -147,7 +148,7 @@ impl Filesystem for Server {
 
     fn readlink(&self, req: &Request, ino: INodeNo, reply: ReplyData) {
         let (asker, node) = ((id(req), caller(req)), NodeId(ino.0));
-        serve!(self, "readlink", ino, self.ask(asker, reply, move |fs, op, yes| open::read_link(fs, op, node, yes)))
+        serve!(self, "readlink", ino, req, self.ask(asker, reply, move |fs, op, yes| open::read_link(fs, op, node, yes)))
     }
 
     fn mknod(
@@ -208,7 +209,7 @@ impl Filesystem for Server {
     fn open(&self, req: &Request, ino: INodeNo, flags: OpenFlags, unprivileged: bool, reply: ReplyOpen) {
         play_along!(self, req, reply, |_| Some(Ok(Opened { handle: HandleId(0), keep_cache: true, direct: false, flush: false })));
         let (asker, node, request) = ((id(req), caller(req)), NodeId(ino.0), opening(flags.0, unprivileged));
-        serve!(self, "open", ino, self.ask(asker, reply, move |fs, op, yes| open::open(fs, op, node, request, yes)))
+        serve!(self, "open", ino, req, self.ask(asker, reply, move |fs, op, yes| open::open(fs, op, node, request, yes)))
     }
 
     fn create(
@@ -230,11 +231,11 @@ impl Filesystem for Server {
     }
 
     fn read(
-        &self, _: &Request, ino: INodeNo, fh: FileHandle, offset: u64, size: u32, _: OpenFlags, _: Option<LockOwner>,
+        &self, req: &Request, ino: INodeNo, fh: FileHandle, offset: u64, size: u32, _: OpenFlags, _: Option<LockOwner>,
         reply: ReplyData,
     ) {
         thread_local!(static BUFFER: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) });
-        serve!(self, "read", ino, BUFFER.with_borrow_mut(|buffer| {
+        serve!(self, "read", ino, req, BUFFER.with_borrow_mut(|buffer| {
             buffer.resize(buffer.len().max(size as usize), 0);
             let filled = data::read(&self.fs, HandleId(fh.0), offset, &mut buffer[..size as usize]);
             reply.answer(filled.map(|filled| &buffer[..filled]));
@@ -259,7 +260,7 @@ impl Filesystem for Server {
         };
         let op = Operation::new(caller(req));
         // The data is copied only if the write has to wait.
-        serve!(self, "write", ino, match write(&self.fs, &op, data) {
+        serve!(self, "write", ino, req, match write(&self.fs, &op, data) {
             _ if op.is_blocked() => {
                 let data = data.to_owned();
                 self.hand_off(op, move |fs, op| finish(fs, write(fs, op, &data)));
@@ -281,35 +282,35 @@ impl Filesystem for Server {
         perform!(self, "copy_file_range", ino, req, reply, move |fs, op| data::copy(fs, op, from, to, length))
     }
 
-    fn lseek(&self, _: &Request, ino: INodeNo, fh: FileHandle, offset: i64, whence: i32, reply: ReplyLseek) {
+    fn lseek(&self, req: &Request, ino: INodeNo, fh: FileHandle, offset: i64, whence: i32, reply: ReplyLseek) {
         let to = if whence == libc::SEEK_HOLE { SeekFrom::Hole(offset as u64) } else { SeekFrom::Data(offset as u64) };
-        serve!(self, "lseek", ino, reply.answer(data::seek(&self.fs, HandleId(fh.0), to)))
+        serve!(self, "lseek", ino, req, reply.answer(data::seek(&self.fs, HandleId(fh.0), to)))
     }
 
-    fn fsync(&self, _: &Request, ino: INodeNo, fh: FileHandle, data_only: bool, reply: ReplyEmpty) {
-        serve!(self, "fsync", ino, reply.answer(data::sync(&self.fs, HandleId(fh.0), data_only)))
+    fn fsync(&self, req: &Request, ino: INodeNo, fh: FileHandle, data_only: bool, reply: ReplyEmpty) {
+        serve!(self, "fsync", ino, req, reply.answer(data::sync(&self.fs, HandleId(fh.0), data_only)))
     }
 
-    fn flush(&self, _: &Request, ino: INodeNo, _: FileHandle, owner: LockOwner, reply: ReplyEmpty) {
-        serve!(self, "flush", ino, {
+    fn flush(&self, req: &Request, ino: INodeNo, _: FileHandle, owner: LockOwner, reply: ReplyEmpty) {
+        serve!(self, "flush", ino, req, {
             self.fs.locks().owner_closed(NodeId(ino.0), OwnerId(owner.0));
             reply.ok();
         })
     }
 
     fn release(
-        &self, _: &Request, ino: INodeNo, fh: FileHandle, _: OpenFlags, _: Option<LockOwner>, _: bool,
+        &self, req: &Request, ino: INodeNo, fh: FileHandle, _: OpenFlags, _: Option<LockOwner>, _: bool,
         reply: ReplyEmpty,
     ) {
-        serve!(self, "release", ino, {
+        serve!(self, "release", ino, req, {
             open::release(&self.fs, HandleId(fh.0));
             reply.ok();
         })
     }
 
     /// Tells the kernel to open directories without asking, and to cache their listings.
-    fn opendir(&self, _: &Request, ino: INodeNo, _: OpenFlags, reply: ReplyOpen) {
-        serve!(self, "opendir", ino, reply.error(Errno::ENOSYS))
+    fn opendir(&self, req: &Request, ino: INodeNo, _: OpenFlags, reply: ReplyOpen) {
+        serve!(self, "opendir", ino, req, reply.error(Errno::ENOSYS))
     }
 
     fn readdirplus(&self, req: &Request, ino: INodeNo, _: FileHandle, cookie: u64, mut reply: ReplyDirectoryPlus) {
@@ -319,7 +320,7 @@ impl Filesystem for Server {
             })
         };
         let op = Operation::new(caller(req));
-        serve!(self, "readdirplus", ino, match list(&self.fs, &op, &mut reply) {
+        serve!(self, "readdirplus", ino, req, match list(&self.fs, &op, &mut reply) {
             _ if op.is_blocked() => self.hand_off(op, move |fs, op| {
                 let listed = list(fs, op, &mut reply);
                 reply.answer(listed);
@@ -339,9 +340,9 @@ impl Filesystem for Server {
 
     /// None is passed on, since any could change the file. `isatty` asks, so this is as common as `open` for some.
     fn ioctl(
-        &self, _: &Request, ino: INodeNo, _: FileHandle, _: IoctlFlags, _: u32, _: &[u8], _: u32, reply: ReplyIoctl,
+        &self, req: &Request, ino: INodeNo, _: FileHandle, _: IoctlFlags, _: u32, _: &[u8], _: u32, reply: ReplyIoctl,
     ) {
-        serve!(self, "ioctl", ino, reply.error(Errno::ENOTTY))
+        serve!(self, "ioctl", ino, req, reply.error(Errno::ENOTTY))
     }
 
     fn getxattr(&self, req: &Request, ino: INodeNo, name: &OsStr, room: u32, reply: ReplyXattr) {
@@ -370,24 +371,24 @@ impl Filesystem for Server {
     }
 
     fn getlk(
-        &self, _: &Request, ino: INodeNo, fh: FileHandle, owner: LockOwner, first: u64, last: u64, kind: i32, pid: u32,
+        &self, req: &Request, ino: INodeNo, fh: FileHandle, owner: LockOwner, first: u64, last: u64, kind: i32, pid: u32,
         reply: ReplyLock,
     ) {
         let request = locking(fh, Some(owner), (first, last, kind), pid);
-        serve!(self, "getlk", ino, reply.answer(request.and_then(|request| requests::test_lock(&self.fs, request))))
+        serve!(self, "getlk", ino, req, reply.answer(request.and_then(|request| requests::test_lock(&self.fs, request))))
     }
 
     fn setlk(
         &self, req: &Request, ino: INodeNo, fh: FileHandle, owner: LockOwner, first: u64, last: u64, kind: i32,
         pid: u32, wait: bool, reply: ReplyEmpty,
     ) {
-        serve!(self, "setlk", ino, self.lock(req, locking(fh, Some(owner), (first, last, kind), pid), wait, reply))
+        serve!(self, "setlk", ino, req, self.lock(req, locking(fh, Some(owner), (first, last, kind), pid), wait, reply))
     }
 
     fn flock(
         &self, req: &Request, ino: INodeNo, fh: FileHandle, _: LockOwner, kind: i32, pid: u32, wait: bool,
         reply: ReplyEmpty,
     ) {
-        serve!(self, "flock", ino, self.lock(req, locking(fh, None, (0, 0, kind), pid), wait, reply))
+        serve!(self, "flock", ino, req, self.lock(req, locking(fh, None, (0, 0, kind), pid), wait, reply))
     }
 }

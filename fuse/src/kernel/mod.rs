@@ -2,9 +2,9 @@
 
 mod callbacks;
 mod deferred;
-mod load;
 mod notices;
 mod pacing;
+mod placement;
 mod replies;
 
 use std::os::fd::OwnedFd;
@@ -111,5 +111,5 @@ pub(crate) fn serve(
 }
 
 fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> std::io::Result<()> {
-    std::thread::Builder::new().name(name.into()).spawn(work).map(drop)
+    safe_workflow_fs::threads::spawn(name, work).map(drop)
 }

@@ -1,28 +1,26 @@
-//! Which request thread listens, and how.
+//! Which request thread listens.
 //!
-//! Waking a sleeping CPU costs more than most requests do. So one thread listens, and polls for a moment after each
-//! reply if there is a core to spare. The others are parked here, inside their last callback, where the kernel cannot
-//! wake them. One of those is the standby: while requests flow it looks in every millisecond, and joins if the rest are
-//! stuck or behind. When the mount is idle no thread has a timer.
+//! Waking a sleeping CPU costs more than most requests do. So one thread listens, and the others are parked here, inside
+//! their last callback, where the kernel cannot wake them. One of those is the standby: while requests flow it looks in
+//! every millisecond, and joins if the rest are stuck or behind. When the mount is idle no thread has a timer.
 
 use std::cell::OnceCell;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use rustix::event::{PollFd, PollFlags, Timespec};
 
-use super::load::Load;
+use super::placement::{self, Placement};
 
-const POLL: Duration = Duration::from_micros(50);
 const STANDBY: Duration = Duration::from_millis(1);
 
 pub(super) struct Pacer {
     connection: OwnedFd,
     cores: usize,
     state: Mutex<State>,
-    load: Mutex<Load>,
+    placement: Placement,
     standby: Condvar,
     parked: Condvar,
 }
@@ -33,7 +31,6 @@ struct State {
     listening: usize,
     /// Whether a request has begun since the standby last looked.
     active: bool,
-    may_poll: bool,
     has_standby: bool,
     standby_asleep: bool,
     ended: bool,
@@ -59,7 +56,7 @@ impl Pacer {
             connection,
             cores,
             state: Mutex::default(),
-            load: Mutex::new(Load::new(cores)),
+            placement: Placement::new(),
             standby: Condvar::new(),
             parked: Condvar::new(),
         }
@@ -85,21 +82,18 @@ impl Pacer {
     }
 
     /// Returns when this thread should read the next request.
-    pub fn end(&self) {
+    pub fn end(&self, client: u32) {
         let mut state = self.state.lock();
         if state.listening > 0 {
             return self.park(state);
         }
         state.listening += 1;
-        let may_poll = state.may_poll;
         drop(state);
-        if may_poll {
-            let start = Instant::now();
-            while !self.has_requests() && start.elapsed() < POLL {}
-        }
+        self.placement.wait(client, || self.has_requests());
     }
 
     fn park(&self, mut state: MutexGuard<State>) {
+        MutexGuard::unlocked(&mut state, || placement::pin(None));
         while state.has_standby && !state.ended {
             self.parked.wait(&mut state);
         }
@@ -113,9 +107,8 @@ impl Pacer {
                 self.standby.wait(&mut state);
                 continue;
             }
-            let (may_poll, waiting) =
-                MutexGuard::unlocked(&mut state, || (self.load.lock().has_room(), self.has_requests()));
-            state.may_poll = may_poll;
+            // With no core to spare, one more listener would only take turns with the others.
+            let waiting = MutexGuard::unlocked(&mut state, || !self.placement.is_crowded() && self.has_requests());
             // A single client often has two requests out, since it does not wait for a release.
             let behind = state.listening == 0 && waiting;
             if (state.listening == 0 && !state.active) || (behind && was_behind) {

@@ -38,7 +38,7 @@ impl Packing {
             let (sender, woken) = crossbeam_channel::bounded(1);
             let (disk, is_stopped) = (self.disk.clone(), self.is_stopped.clone());
             let work = move || keep_up(&disk, &woken, &|| is_stopped.load(Ordering::Relaxed));
-            *thread = std::thread::Builder::new().name("packer".into()).spawn(work).ok().map(|it| (sender, it));
+            *thread = safe_workflow_fs::threads::spawn("packer", work).ok().map(|it| (sender, it));
         }
         thread.as_ref().map(|(sender, _)| sender.try_send(()));
     }
