@@ -207,6 +207,9 @@ pub struct RestoreReply {
     /// The changed paths in which edits from outside were kept.
     pub merged: Vec<JsonPath>,
     pub notes: Vec<String>,
+    /// Some steps were taken out, and what others did since stays.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_selective: bool,
 }
 
 /// Sends [`Event::Running`] and [`Event::Output`].

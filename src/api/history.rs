@@ -161,10 +161,11 @@ pub struct Sides {
 }
 
 impl Sides {
-    /// One under the other, for a person.
-    pub fn lines(&self) -> Vec<String> {
+    /// One under the other, for a person. After a step that is taken out, other steps may have made `yours`.
+    pub fn lines(&self, is_selective: bool) -> Vec<String> {
+        let found = if is_selective { "since then" } else { "yours" };
         let sides =
-            [("yours", Some(&self.yours)), ("the agent's", self.agents.as_ref()), ("restored", Some(&self.restored))];
+            [(found, Some(&self.yours)), ("the agent's", self.agents.as_ref()), ("restored", Some(&self.restored))];
         let mut shown = Vec::new();
         for (mut label, lines) in sides.into_iter().filter_map(|(label, lines)| Some((label, lines?))) {
             let lines = lines.iter().map(String::as_str).chain(lines.is_empty().then_some("(nothing)"));

@@ -27,6 +27,9 @@ pub enum LogEvent {
     GuardStop {
         /// How many paths changed during the run.
         changed: usize,
+        /// If others worked beside it.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        run: Option<super::RunId>,
     },
     /// The DSH plugin connected.
     Host {

@@ -174,6 +174,9 @@ pub struct AllowReply {
     pub flags: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub remembered_in: Option<String>,
+    /// If others work beside it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run: Option<super::RunId>,
 }
 
 /// A commit or a tag, to be signed with the person's key.

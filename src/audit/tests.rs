@@ -51,7 +51,7 @@ impl TestLog {
 }
 
 fn stop(changed: usize) -> LogEvent {
-    LogEvent::GuardStop { changed }
+    LogEvent::GuardStop { changed, run: None }
 }
 
 fn titled(title: &str) -> LogEvent {

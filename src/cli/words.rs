@@ -143,23 +143,23 @@ pub fn parent_directories(changes: &[Difference]) -> HashSet<&str> {
     parents
 }
 
-/// "Bash: cargo fmt", on one line.
 /// Escaped.
 pub fn shared(crate::api::SharedPath { path, runs }: &crate::api::SharedPath) -> String {
     format!("{path} was changed by {}", Vec::from_iter(runs.iter().map(ToString::to_string)).join(" and by "))
 }
 
-/// Escaped.
-pub fn side_run(crate::api::SideRun { info, task, pending_questions }: &crate::api::SideRun) -> String {
+/// Escaped. `width` is for its command.
+pub fn side_run(crate::api::SideRun { info, task, pending_questions }: &crate::api::SideRun, width: usize) -> String {
     let facts = [
         Some(format!("{}, {}", run_ending(info), counted(info.paths, "path"))),
         (*pending_questions > 0).then(|| format!("{} waiting", counted(*pending_questions, "question"))),
         task.as_ref().map(|title| format!("task \"{}\"", text::shorten(title, 60))),
     ];
     let facts = Vec::from_iter(facts.into_iter().flatten()).join(", ");
-    text::line(&format!("{}  {}  {facts}", info.id, text::shorten(&info.command, 24))).into_owned()
+    text::line(&format!("{}  {}  {facts}", info.id, text::shorten(&info.command, width))).into_owned()
 }
 
+/// "Bash: cargo fmt", on one line.
 pub fn step_command(step: &Step) -> String {
     let tool =
         step.tool.as_ref().filter(|tool| **tool != step.command).map(|tool| format!("{tool}: ")).unwrap_or_default();

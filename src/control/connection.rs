@@ -216,10 +216,13 @@ fn addressee(runs: &Runs, message: &Message) -> Result<Option<Arc<Run>>> {
     let mut working = runs.working();
     match (message.run, &message.request) {
         (Some(id), _) => return Ok(runs.find(id)),
-        (None, Request::Allow(_)) => working.sort_by_key(|run| run.reporter().refusals().latest()),
+        (None, Request::Allow(op)) => working.sort_by_cached_key(|run| crate::guard::allow::concern(run, op)),
         (None, request) if request.is_about_a_task() || message.is_the_agents() => {
-            let named = |run: &Arc<Run>| Some((run.id()?, run.start()?.agent.clone().unwrap_or("run".into())));
-            runs::ambiguous(working.iter().filter_map(named), |run| format!("`--for {run}`"))?;
+            if let [first, _, ..] = &working[..] {
+                let all = first.workspace().history().timeline(None)?.runs.into_iter();
+                let named = all.filter(|it| runs.find(it.id).is_some()).map(|it| (it.id, it.command));
+                runs::ambiguous(named, |run| format!("`--for {run}`"))?;
+            }
         }
         _ => {}
     }

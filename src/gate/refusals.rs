@@ -38,10 +38,6 @@ struct KeptRefusal {
 }
 
 impl Refusals {
-    pub fn latest(&self) -> Option<jiff::Timestamp> {
-        self.since(RefusalCursor::default(), 1, Role::Operator).0.pop().map(|refusal| refusal.at)
-    }
-
     /// `is_told` if the refusal is the answer to a request, so that no later result need repeat it.
     pub fn add(&self, mut refusal: Refusal, mut is_told: bool) {
         let RefusalList { kept, now, reported } = &mut *self.0.lock();

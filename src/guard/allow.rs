@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 use std::path::Path;
 
 use super::workspace::place_of;
-use super::{Session, amend, no_guard};
+use super::{Run, Session, amend, no_guard};
 use crate::api::{Allow, AllowReply, Denied, Lift, LogEvent, Opening, Permission, Role};
 use crate::audit::{LogLine, LogReader, parse_line};
 use crate::error::{Code, Error, Result};
@@ -49,7 +49,22 @@ pub fn allow(session: &Session<'_>, op: Allow) -> Result<AllowReply> {
         remembered_in = Some(with_tilde(personal.remembered_in()));
     }
     run.mode().map(|_| amend::change_rules(session, &flags)).transpose()?;
-    Ok(AllowReply { opened, flags: spelled(&flags), remembered_in })
+    Ok(AllowReply { opened, flags: spelled(&flags), remembered_in, run: run.grants().named_run() })
+}
+
+/// Of runs side by side, `op` is for the one with the most: the latest to be refused at its paths, else one whose rules
+/// would refuse them.
+pub fn concern(run: &Run, op: &Allow) -> (Option<jiff::Timestamp>, bool) {
+    let workspace = run.workspace().path();
+    let named = op.paths.iter().filter_map(|path| place_of(path, workspace).ok());
+    let places: Vec<_> = named.chain(op.lift.iter().map(place_in)).collect();
+    let is_named = |lift: &Lift| {
+        places.iter().any(|top| absolute(&place_in(lift), workspace).starts_with(absolute(top, workspace)))
+    };
+    let (refusals, _) = run.reporter().refusals().since(RefusalCursor::default(), usize::MAX, Role::Operator);
+    let latest = refusals.iter().rfind(|it| places.is_empty() || it.lift.as_ref().is_some_and(is_named));
+    let mut verdicts = places.iter().map(|place| run.gate().explain_place(place, false));
+    (latest.map(|it| it.at), verdicts.any(|it| !it.read || it.change == Permission::Refused))
 }
 
 /// Those of the running guard, or else of the latest run. Oldest first.

@@ -65,7 +65,9 @@ pub fn finish(run: &Run, status: Option<u8>, is_last: bool) -> Summary {
         if run.workspace().history().end_run(id, status).is_ok_and(|others_go_on| others_go_on) {
             run.mark(CheckpointKind::Auto, &format!("end of {id}")).ok();
         }
-        run.workspace().events().log(LogEvent::GuardStop { changed: summary.changes.len() });
+        run.workspace()
+            .events()
+            .log(LogEvent::GuardStop { changed: summary.changes.len(), run: run.grants().named_run() });
     }
     faults.extend(run.leave().err());
     faults.extend(is_last.then(|| run.workspace().close().err()).flatten());

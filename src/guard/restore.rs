@@ -37,6 +37,9 @@ pub fn revert(session: &Session<'_>, op: Revert) -> Result<RestoreReply> {
     if ids.iter().any(|id| id.trim() == LAST_STEP) {
         own_run(session, &|run| format!("`safe-workflow --for {run} undo --step`"))?;
     }
+    if ids.iter().any(|id| id.trim() == LAST_RUN) {
+        own_run(session, &|run| format!("`safe-workflow undo --run {run}`"))?;
+    }
     let timeline = timeline::read(session, None)?;
     let latest_run = timeline.detailed_run().map(|run| run.id.to_string());
     for id in &mut ids {
@@ -198,6 +201,7 @@ fn go_back(session: &Session<'_>, op: Restore, target: Option<Target<'_>>) -> Re
         conflicts_omitted,
         merged,
         notes,
+        is_selective,
     })
 }
 

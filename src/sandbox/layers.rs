@@ -15,9 +15,7 @@ use rustix::mount::{MountFlags, mount};
 use safe_workflow_fs::{MountEntry, fd_path};
 
 use super::User;
-
-pub const MERGED: &str = "merged";
-pub const MEMORY: &str = "memory";
+use crate::store::layers::{MEMORY, MERGED};
 
 pub struct Layer {
     /// What is to appear at the place.
@@ -41,13 +39,13 @@ impl Layer {
         let dir = layers.join(format!("{}-{}", user.uid, &key[..16]));
         let (upper, merged) = (dir.join("upper"), dir.join(MERGED));
         if mounts.iter().any(|mount| mount.at == merged) {
-            return Ok(Self { source: merged, _lock: None });
+            return Ok(Self::sharing(merged, File::open(&dir).ok()));
         }
         fs::create_dir_all(&dir)?;
         let lock = File::open(&dir).ok().filter(|lock| lock.try_lock().is_ok());
         make_upper(&upper, place, user)?;
         if !place.is_dir() {
-            return Ok(Self { source: upper, _lock: lock });
+            return Ok(Self::sharing(upper, lock.or_else(|| File::open(&dir).ok())));
         }
         if yields && lock.is_some() {
             yield_to_newer(&upper, place);
@@ -59,7 +57,12 @@ impl Layer {
             make_upper(&memory.join("upper"), place, user).and_then(|()| overlay(&[lower], &memory, &merged))
         };
         let is_mounted = (lock.is_some() && overlay(&[lower], &dir, &merged).is_ok()) || in_memory().is_ok();
-        Ok(Self { source: if is_mounted { merged } else { upper }, _lock: lock })
+        Ok(Self::sharing(if is_mounted { merged } else { upper }, lock))
+    }
+
+    /// Runs side by side use one layer, and any of them may end first.
+    fn sharing(source: PathBuf, dir: Option<File>) -> Self {
+        Self { source, _lock: dir.filter(|dir| dir.try_lock_shared().is_ok()) }
     }
 }
 

@@ -8,12 +8,12 @@ use std::os::unix::fs::{MetadataExt, lchown};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, FileType, Mode};
-use rustix::mount::{UnmountFlags, unmount};
 use safe_workflow_fs::WsPath;
 
 use super::User;
-use super::layers::{self, MEMORY, MERGED};
+use super::layers;
 use crate::error::{Context, Result};
+use crate::store::layers::{MERGED, remove_layer};
 
 const FILES: &str = "files";
 /// The paths that were not there yet, each ended by a zero byte.
@@ -62,8 +62,7 @@ impl PastLayer {
 impl Drop for PastLayer {
     fn drop(&mut self) {
         if self.lock.is_some() {
-            [MERGED, MEMORY].into_iter().for_each(|name| _ = unmount(self.dir.join(name), UnmountFlags::DETACH));
-            crate::store::layers::remove(&self.dir);
+            remove_layer(&self.dir);
         }
     }
 }

@@ -4,14 +4,19 @@ use std::fs::{self, File, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+use rustix::mount::{UnmountFlags, unmount};
+
 pub const LAYERS_DIR: &str = "layers";
+/// The mount points in a layer's directory.
+pub const MERGED: &str = "merged";
+pub const MEMORY: &str = "memory";
 
 /// Removes the layers in `layers` that nothing is using. Returns the bytes freed, and whether any was in use.
 pub fn clear(layers: &Path) -> (u64, bool) {
     let (mut freed, mut is_in_use) = (0, false);
     for layer in entries(layers) {
         match File::open(&layer).ok().filter(|lock| lock.try_lock().is_ok()) {
-            Some(_lock) => freed += remove(&layer),
+            Some(_lock) => freed += remove_layer(&layer),
             None => is_in_use = true,
         }
     }
@@ -26,6 +31,14 @@ pub fn keep_within(layers: &Path, limit: u64) -> bool {
 
 fn entries(dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+/// Returns the bytes freed.
+pub fn remove_layer(layer: &Path) -> u64 {
+    for name in [MERGED, MEMORY] {
+        unmount(layer.join(name), UnmountFlags::DETACH | UnmountFlags::NOFOLLOW).ok();
+    }
+    remove(layer)
 }
 
 /// Go makes the directories of its cache read-only, and the kernel closes one of an overlay's own.

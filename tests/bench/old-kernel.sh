@@ -5,8 +5,8 @@ set -euo pipefail
 
 checkout=$(realpath "$(dirname "$0")/../..")
 tools=${TEST_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/safe-workflow-tests}
-[ $# -gt 0 ] || set -- containment:layers:: containment:outside:: containment:secrets:: \
-    containment:ways_out:: timeline:past:: timeline:side_by_side:: filesystem:outside::
+[ $# -gt 0 ] || set -- containment:layers:: containment:outside::temporary containment:secrets::the_home \
+    containment:ways_out:: timeline:past:: timeline:side_by_side::each_ filesystem:outside::
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
@@ -28,11 +28,12 @@ for module in virtio_pci virtio_blk 9pnet_virtio 9p ext4 crc32c_generic fuse ove
 done | cat - <(echo "lib/modules/$version/modules.dep") | sort -u | (cd "$tools/old-kernel" && cpio -pd --quiet "$work/initrd")
 
 {
-    printf 'export PATH=%q HOME=%q TEST_TOOLS=%q RUST_BACKTRACE=0\n' "$checkout/target/debug:/usr/bin:/bin:/usr/sbin" "$HOME" "$tools"
+    printf 'export PATH=%q HOME=%q TEST_TOOLS=%q RUST_BACKTRACE=0\n' "$checkout/target/debug:$PATH" "$HOME" "$tools"
     printf 'set -e; uname -r; install -D %q /tmp/bin/safe-workflow\n' "$checkout/target/debug/safe-workflow"
+    echo 'echo plain:x:4242:4242::/tmp/home:/bin/sh | cat /etc/passwd - >/run/passwd; mount --bind /run/passwd /etc/passwd'
     echo 'install -d -o 4242 -g 4242 /tmp/home; chown 4242 /srv; cd /srv'
     printf 'setpriv --reuid 4242 --regid 4242 --clear-groups env HOME=/tmp/home PATH=/tmp/bin:/usr/bin:/bin bash -c %q\n' "$(<"$checkout/tests/install/job.sh")"
-    echo 'echo the job holds; chown 0 /srv; failed='
+    echo 'echo the job holds; umount /etc/passwd; chown 0 /srv; failed='
     for chosen in "$@"; do
         suite=$(cd "$checkout" && cargo test --locked --workspace --test "${chosen%%:*}" --no-run 2>&1 | sed -n 's/.*Executable .* (\(.*\))/\1/p')
         printf 'cd %q; %q %q || failed=1\n' "$checkout" "$suite" "${chosen#*:}"

@@ -40,6 +40,7 @@ fn gc_and_the_size_limit_clear_the_layers(who: Who) {
     s.run(&[], "test -e /tmp/a/b/c").ok();
     assert!(s.sw(&["gc", "--json"]).ok().json()["freedBytes"].as_u64() >= Some(3 << 20));
     s.run(&["--max-store-size", "2MiB"], "! test -e /tmp/a && head -c 3M /dev/zero > /tmp/d").ok().says("were cleared");
+    assert!(!s.store().join("layers").exists());
     s.run(&[], "! test -e /tmp/d").ok();
 }
 

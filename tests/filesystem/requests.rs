@@ -87,10 +87,10 @@ fn under_run_imports_searches_and_archives_take_as_few() {
     let node = "node -e 'for (let n = 0; n < 1000; n++) require(`a/${n}.js`)'";
     let python = "PYTHONPATH=.venv/lib python3 -c 'for n in range(1000): __import__(f\"m{n}\")'";
     let (search, untar) = ("rg -q exports.m node_modules || test $? = 1", "tar xf ../a.tar --no-same-owner");
-    // Lookup, create, write, times, release and the directory's attributes; then those again, unlink and forget.
+    // Python also asks whether each file is a terminal. tar sets its times, and older kernels ask about its directory.
     let cases = [
         (node, node, 2, 2),
-        (python, python, 2, 2),
+        (python, python, 3, 3),
         (search, search, 2, 2),
         (":", untar, 5, 6),
         (untar, "rm -r a", 1, 3),

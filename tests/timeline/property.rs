@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::side_by_side::pair;
 use crate::support::{Scratch, Who};
 use crate::{agent, steps, texts};
 
@@ -123,9 +124,67 @@ fn try_seed(seed: u64) {
 }
 
 /// `SEEDS=FROM..TO` tries others.
+fn seeds(usual: &str) -> std::ops::Range<u64> {
+    let seeds = std::env::var("SEEDS").unwrap_or(usual.into());
+    let (from, to) = seeds.split_once("..").unwrap();
+    from.parse().unwrap()..to.parse().unwrap()
+}
+
 #[test]
 fn reverting_steps_equals_replaying_the_others() {
-    let seeds = std::env::var("SEEDS").unwrap_or("0..20".into());
-    let (from, to) = seeds.split_once("..").unwrap();
-    (from.parse().unwrap()..to.parse().unwrap()).for_each(try_seed);
+    seeds("0..20").for_each(try_seed);
+}
+
+/// Each step makes one file, whose name begins with its run's number.
+fn try_side_by_side(seed: u64) {
+    let (s, mut dice) = (Scratch::of(Who::User), Dice(seed));
+    let mut shells = <[_; 2]>::from(pair(&s, &[], &[]));
+    let (mut files, mut marks, mut undone) = (BTreeSet::<String>::new(), Vec::new(), None);
+    for turn in 10..40 {
+        let (number, before) = (dice.below(2), files.clone());
+        let (run, is_own) = (format!("r-{}", number + 1), |file: &String| file.starts_with(&number.to_string()));
+        let mark = marks.get(dice.below(marks.len().max(1))).cloned();
+        let latest: Option<String> = files.iter().rfind(|file| is_own(file)).cloned();
+        let command = match (dice.below(10), mark, latest, undone.take()) {
+            (0..5, _, _, Some(earlier)) => (files = earlier, "redo".into()).1,
+            (0, ..) => {
+                let id = s.sw(&["checkpoint", "--json"]).ok().json()["checkpoint"]["id"].clone();
+                println!("seed {seed}: checkpoint {id}");
+                marks.push((id.as_str().unwrap().to_owned(), files.clone()));
+                continue;
+            }
+            (1 | 5, _, Some(_), _) => (files.retain(|file| !is_own(file)), format!("undo --run {run}")).1,
+            (2, _, Some(latest), _) => (files.remove(&latest), format!("--for {run} undo --step")).1,
+            (3, Some((id, then)), ..) => (files = then, format!("restore {id}")).1,
+            (4 | 6, Some((id, then)), ..) => {
+                files.retain(|file| !is_own(file));
+                files.extend(then.into_iter().filter(is_own));
+                format!("--for {run} restore {id}")
+            }
+            (.., earlier) => {
+                let file = format!("{number}-{turn}");
+                shells[number].say(&format!("touch {file}"));
+                undone = earlier.map(|earlier: BTreeSet<_>| &earlier | &[file.clone()].into());
+                println!("seed {seed}: touch {file}");
+                files.insert(file);
+                continue;
+            }
+        };
+        println!("seed {seed}: {command}");
+        let output = s.sw(&Vec::from_iter(command.split(' ')));
+        match output.stderr.contains("a restore of all runs came after") {
+            true => files.clone_from(&before),
+            false => _ = output.ok(),
+        }
+        assert_eq!(BTreeSet::from_iter(s.sh("ls").stdout.lines().map(String::from)), files);
+        let all = ["r-1", "r-2"].into_iter().flat_map(|run| steps(&s, &["--run", run]));
+        let standing = all.filter(|step| step["takenBack"] != true).map(|step| step["paths"][0].clone());
+        assert_eq!(BTreeSet::from_iter(standing.map(|path| path.as_str().unwrap().to_owned())), files, "standing");
+        undone = Some(before).filter(|before| command != "redo" && *before != files);
+    }
+}
+
+#[test]
+fn ways_back_among_runs_side_by_side_match_a_model() {
+    seeds("0..4").for_each(try_side_by_side);
 }

@@ -7,7 +7,7 @@ use crate::support::{Output, Process, Run, Scratch, Terminal, eventually};
 use crate::{project, steps, texts};
 
 /// A run of a shell that is told one command at a time.
-struct Shell {
+pub struct Shell {
     process: Process,
     id: String,
     told: usize,
@@ -26,7 +26,7 @@ impl Shell {
 
     /// Returns what it printed.
     #[track_caller]
-    fn say(&mut self, command: &str) -> String {
+    pub fn say(&mut self, command: &str) -> String {
         let before = self.process.stdout().len();
         self.told += 1;
         self.process.send_line(&format!("{{ {command}; }} 2>&1; echo done {}", self.told));
@@ -46,7 +46,7 @@ impl Shell {
     }
 }
 
-fn pair(s: &Scratch, first: &[&str], second: &[&str]) -> (Shell, Shell) {
+pub fn pair(s: &Scratch, first: &[&str], second: &[&str]) -> (Shell, Shell) {
     (Shell::start(s, first), Shell::start(s, second))
 }
 
@@ -207,6 +207,58 @@ fn each_way_back_takes_one_runs_work_and_leaves_the_others() {
     b.end().ok();
     s.sw(&["restore", "cp-1"]).ok().says("the work of all runs");
     assert_eq!(has(), [false; 4]);
+}
+
+#[test]
+fn a_run_can_be_undone_again_however_its_undo_was_taken_back() {
+    let s = project();
+    let (mut a, mut b) = pair(&s, &[], &[]);
+    a.say("touch a1; sed -i s/1/one/ a.txt");
+    b.say("touch b1; sed -i s/9/nine/ a.txt");
+    let (both, mark) = (s.tree(), s.sw(&["checkpoint", "--json"]).ok().json()["checkpoint"]["id"].clone());
+    s.sw(&["undo", "--run"]).exits(1).says("undo --run r-1");
+    let by_hand = format!("undo --run r-2; restore {}", mark.as_str().unwrap());
+    for back in ["redo", "redo", &by_hand, "undo --run r-2; redo; redo", "redo"] {
+        s.sw(&["undo", "--run", "r-1"]).ok();
+        assert_eq!(s.sh("ls a1 b1; grep -c one a.txt; grep nine a.txt").stdout, "b1\n0\nnine\n", "before {back}");
+        back.split("; ").for_each(|command| _ = s.sw(&Vec::from_iter(command.split(' '))).ok());
+        assert!(s.exists("a1"), "after {back}");
+        s.tree().assert_same(&both);
+        s.sw(&["steps", "--run", "r-1"]).ok().never_says("[taken back]");
+    }
+}
+
+#[test]
+fn review_shows_and_drops_only_its_own_lines_of_a_shared_file() {
+    let s = project();
+    s.sh("seq 30 > a.txt").ok();
+    let (mut a, mut b) = pair(&s, &[], &[]);
+    a.say("sed -i s/^2$/two/ a.txt");
+    b.say("sed -i -e s/^15$/theirs/ -e /^20$/d a.txt");
+    a.say("sed -i s/^28$/late/ a.txt");
+    let terminal = Terminal::new(&s, 80, 40);
+    terminal.enter("safe-workflow review r-1; echo status $?");
+    let screen = terminal.wait_for("+late");
+    assert!(screen.contains("r-2 changed this file too") && screen.contains("+two"), "{screen}");
+    assert!(!screen.contains("theirs") && !screen.contains("-20"), "{screen}");
+    ["D", "Enter"].into_iter().for_each(|key| terminal.press(key));
+    terminal.wait_for("status 0");
+    s.sh("seq 30 | sed -e s/^15$/theirs/ -e /^20$/d | cmp - a.txt").ok();
+}
+
+#[test]
+fn allow_finds_the_run_by_its_path_and_gc_spares_the_one_that_goes_on() {
+    let s = project();
+    let (mut a, mut b) = pair(&s, &["--allow", "dir/**"], &["--allow", "*.txt"]);
+    assert!(b.say("touch dir/new").contains(REFUSED) && a.say("touch a.txt").contains(REFUSED));
+    s.sw(&["allow", "dir/new"]).ok().says("for r-2");
+    s.sw(&["allow", "untried.txt"]).ok().says("for r-1");
+    assert_eq!(b.say("touch dir/new; echo kept > ~/.cache/file") + &a.say("touch untried.txt"), "");
+    a.end().ok();
+    s.sw(&["--for", "r-1", "status"]).ok().never_says("not running");
+    s.sw(&["log"]).ok().says("r-1 ended with");
+    s.sw(&["gc"]).ok();
+    assert_eq!(b.say("cat ~/.cache/file"), "kept\n");
 }
 
 #[test]

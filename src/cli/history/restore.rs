@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use console::style;
 use indicatif::{ProgressBar, ProgressStyle};
 
-use crate::api::{OnConflict, Sides};
+use crate::api::OnConflict;
 use crate::cli::output::{self, say};
 use crate::cli::{Global, words};
 use crate::control::protocol::{Event, LAST_RUN, LAST_STEP, Op, Restore, RestoreReply, Revert};
@@ -153,7 +153,7 @@ fn show(reply: &RestoreReply, asked_for: &str, taken_out: Option<&str>, is_parti
     let more = shown.len() + reply.changes_omitted - items.iter().map(|item| item.paths).sum::<usize>();
     output::lines(words::remainder(shown.len(), more, gits).map(|rest| format!("  {rest}")));
     let merge = style("merge     ").cyan();
-    let whose = if taken_out.is_some() { "the other" } else { "your" };
+    let whose = if reply.is_selective { "the other" } else { "your" };
     output::lines(reply.merged.iter().map(|path| format!("  {merge}  {path}: {whose} edits in it stay")));
     output::lines(conflicts.iter().map(|conflict| {
         let outcome = match conflict.kept {
@@ -161,7 +161,11 @@ fn show(reply: &RestoreReply, asked_for: &str, taken_out: Option<&str>, is_parti
             true => "keep      ",
             false => "overwrite ",
         };
-        let sides = conflict.sides.iter().flat_map(Sides::lines).map(|line| format!("\n    {}", text::line(&line)));
+        let sides = conflict
+            .sides
+            .iter()
+            .flat_map(|sides| sides.lines(reply.is_selective))
+            .map(|line| format!("\n    {}", text::line(&line)));
         format!("  {}  {}: {}{}", style(outcome).magenta(), conflict.path, conflict.reason, sides.collect::<String>())
     }));
     reply.notes.iter().for_each(|note| say!("{}", text::line(note)));

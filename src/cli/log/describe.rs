@@ -62,7 +62,10 @@ fn in_words(event: LogEvent) -> Option<(String, Tone)> {
         }
         Session(it) if !it.event.is_empty() => (it.event, Quiet),
         GuardStart { mode, agent, .. } => (format!("began: {}{}", json_name(mode), after(" ", agent)), Quiet),
-        GuardStop { changed } => (format!("ended with {} changed", counted(changed, "path")), Quiet),
+        GuardStop { changed, run } => {
+            let whose = run.map(|run| format!("{run} ")).unwrap_or_default();
+            (format!("{whose}ended with {} changed", counted(changed, "path")), Quiet)
+        }
         AuditBroken { .. } => ("the log had been cut off or rewritten".into(), Bad),
         AuditLost { count } => (format!("{} could not be written", counted(count as usize, "line")), Bad),
         AuditContinued { .. } => ("the lines before this one are gone".into(), Quiet),

@@ -132,21 +132,16 @@ fn story(page: &mut MarkdownPage, steps: &[Step]) {
     steps.first().inspect(|_| page.add("### Steps"));
     for turn in steps.chunk_by(|a, b| (&a.run, &a.prompt) == (&b.run, &b.prompt)).take(LISTED) {
         turn[0].prompt.iter().for_each(|prompt| page.add(format!("Prompt: {}", prose(prompt))));
-        page.list(turn.iter().map(|step| {
-            let more = step
-                .outline
-                .len()
-                .checked_sub(PATHS_OF_A_STEP)
-                .filter(|more| *more > 0)
-                .map(|more| format!(" and {more} more"));
-            let paths =
-                codes(step.outline.iter().take(PATHS_OF_A_STEP).map(String::as_str)) + &more.unwrap_or_default();
-            format!(
-                "{} {}: {paths}{}",
-                step.id,
-                code(&words::step_command(step)),
-                if step.taken_back { " (taken back)" } else { "" }
-            )
+        let is_repeat = |a: &Step, b: &Step| (&a.command, &a.tool, a.taken_back) == (&b.command, &b.tool, b.taken_back);
+        page.list(turn.chunk_by(is_repeat).collect::<Vec<_>>().into_iter().map(|same| {
+            let mut seen = std::collections::BTreeSet::new();
+            let outline: Vec<_> = same.iter().flat_map(|step| &step.outline).filter(|it| seen.insert(*it)).collect();
+            let more = outline.len().checked_sub(PATHS_OF_A_STEP).filter(|more| *more > 0);
+            let paths = codes(outline.into_iter().take(PATHS_OF_A_STEP).map(String::as_str))
+                + &more.map(|more| format!(" and {more} more")).unwrap_or_default();
+            let (first, last) = (&same[0], same[1..].last().map(|last| format!(" to {}", last.id)));
+            let state = if first.taken_back { " (taken back)" } else { "" };
+            format!("{}{} {}: {paths}{state}", first.id, last.unwrap_or_default(), code(&words::step_command(first)))
         }));
     }
 }

@@ -9,6 +9,9 @@ use crate::error::Result;
 use crate::guard::no_history;
 use crate::text::{self, JsonPath};
 
+/// The most whose patches are shown for a file that several runs changed.
+const STEPS_OF_A_FILE: usize = 100;
+
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Choice {
     #[default]
@@ -41,6 +44,8 @@ pub struct File {
 pub struct Review {
     pub run: RunInfo,
     steps: Vec<Step>,
+    /// Those of the runs that worked beside it.
+    others: Vec<Step>,
     /// From the run's start to its end, or to now if it is the latest.
     span: Diff,
     /// The directories that came or went with their files.
@@ -57,6 +62,10 @@ impl Review {
     pub fn load(id: Option<String>, global: &Global) -> Result<Self> {
         let StepsReply { run, steps, .. } = global.send(&Steps { run: id, paths: Vec::new() })?;
         let run = run.ok_or_else(no_history)?;
+        let mut others = Vec::new();
+        for other in &run.beside {
+            others.extend(global.send(&Steps { run: Some(other.to_string()), paths: Vec::new() })?.steps);
+        }
         let is_latest = global.send(&Runs {})?.runs.last().is_some_and(|last| last.id == run.id);
         let mut span = timeline::diff_of(&run.id.to_string());
         span.to.take_if(|_| is_latest);
@@ -99,7 +108,7 @@ impl Review {
             files.push(File { letter, name, parts, paths, change: None, held: None });
         }
         let directories = directories.into_iter().map(|change| change.path.clone()).collect();
-        Ok(Self { run, steps, span, directories, files, file: 0, part: 0, scroll: 0, page: 1 })
+        Ok(Self { run, steps, others, span, directories, files, file: 0, part: 0, scroll: 0, page: 1 })
     }
 
     /// Gets the hunks of the file that is to be shown.
@@ -108,6 +117,17 @@ impl Review {
         let Some(change) = file.change.take() else { return Ok(()) };
         let touching: Vec<_> = self.steps.iter().filter(|step| step.paths.contains(&change.path.path)).collect();
         let (path, by) = (PathArgument::Exact(change.path.clone()), makers(touching.iter().copied()));
+        let sharing = self.others.iter().filter(|step| step.paths.contains(&change.path.path));
+        if let Some(other) = sharing.map(|step| step.run).next() {
+            // The file's diff would have both runs' lines. Dropping the run from it leaves the other's.
+            let mut lines = vec![(format!("{other} changed this file too, and that stays."), Tone::Attention)];
+            for step in touching.iter().filter(|step| !step.taken_back).take(STEPS_OF_A_FILE) {
+                let patch = global.send(&Diff { paths: vec![path.clone()], ..timeline::diff_of(&step.id) })?.patch;
+                lines.extend(patch.lines().skip_while(|line| !line.starts_with("@@ ")).map(watch::patch_line));
+            }
+            file.parts = vec![Part { by, lines, ..Part::default() }];
+            return Ok(());
+        }
         let diff = change
             .insertions
             .map(|_| global.send(&Diff { paths: vec![path.clone()], ..self.span.clone() }))

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use console::style;
 
+use crate::api::RunEnding;
 use crate::cli::allow::AllowSpeller;
 use crate::cli::output::{self, say};
 use crate::cli::words::{self, Tone};
@@ -15,10 +16,11 @@ const SHOWN_CHANGES: usize = 20;
 
 pub fn print(status: &StatusReply, workspace: &Path) {
     let speller = AllowSpeller::new(workspace, status.guarded);
-    let guard = if status.guarded { Tone::Good.paint("running") } else { Tone::Attention.paint("not running") };
+    let is_serving = status.guarded || status.runs.iter().any(|run| run.info.state == RunEnding::Running);
+    let guard = if is_serving { Tone::Good.paint("running") } else { Tone::Attention.paint("not running") };
     print_section("Guard", [guard]);
     let mark = |run: &crate::api::SideRun| if Some(run.info.id) == status.run { "  <- shown below" } else { "" };
-    print_section("Runs", status.runs.iter().map(|run| words::side_run(run) + mark(run)));
+    print_section("Runs", status.runs.iter().map(|run| words::side_run(run, 60) + mark(run)));
     print_section(
         "Shared",
         status.shared.iter().take(SHOWN_CHANGES).map(|it| Tone::Attention.paint(words::shared(it))),

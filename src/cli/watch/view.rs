@@ -146,9 +146,10 @@ fn draw_runs(frame: &mut Frame, area: Rect, model: &Model) -> Rect {
     let Some(status) = model.status.as_ref().filter(|status| !status.runs.is_empty()) else { return area };
     let room = usize::from(area.height / 3).max(2);
     let chosen = status.runs.iter().position(|run| Some(run.info.id) == status.run).unwrap_or(0);
+    let width = usize::from(area.width).saturating_sub(56).clamp(24, 100);
     let line = |(at, run)| match at == chosen {
-        true => Line::from(format!("› {}", words::side_run(run)).cyan().bold()),
-        false => Line::from(format!("  {}", words::side_run(run))),
+        true => Line::from(format!("› {}", words::side_run(run, width)).cyan().bold()),
+        false => Line::from(format!("  {}", words::side_run(run, width))),
     };
     let shown = status.runs.iter().enumerate().skip((chosen + 2).saturating_sub(room)).take(room - 1);
     let mut lines: Vec<_> = shown.map(line).collect();

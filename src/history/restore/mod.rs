@@ -86,7 +86,7 @@ pub fn restore(
             return Ok(restored);
         }
         if request.on_conflict == OnConflict::Refuse && restored.conflicts.iter().any(|it| it.reason != DAMAGED) {
-            return Err(conflict_error(&restored.conflicts));
+            return Err(conflict_error(&restored));
         }
         let changed = scope.pairs.iter().zip(&scope.fates).filter(|(_, fate)| **fate != Fate::Stay);
         let paths = || changed.clone().map(|(pair, _)| &pair.path).chain(operations.iter().flat_map(|it| it.paths()));
@@ -192,7 +192,7 @@ fn with_entries(checkpoint: Checkpoint, changes: &[Difference]) -> Checkpoint {
     Checkpoint { entries_omitted: changes.len() - entries.len(), entries, ..checkpoint }
 }
 
-fn conflict_error(conflicts: &[Conflict]) -> Error {
+fn conflict_error(Restored { conflicts, is_selective, .. }: &Restored) -> Error {
     let mut named: Vec<_> =
         conflicts.iter().take(CONFLICTS_NAMED).map(|it| format!("{} ({})", it.path, it.reason)).collect();
     named.extend(
@@ -209,7 +209,9 @@ fn conflict_error(conflicts: &[Conflict]) -> Error {
         "Add `--on-conflict keep` to restore all but these, or `--on-conflict overwrite` to restore them too \
          (`redo` brings them back)."
     };
-    let shown = |it: &Conflict| Some(format!("\n  {}\n    {}", it.path, it.sides.as_ref()?.lines().join("\n    ")));
+    let shown = |it: &Conflict| {
+        Some(format!("\n  {}\n    {}", it.path, it.sides.as_ref()?.lines(*is_selective).join("\n    ")))
+    };
     let sides: String = conflicts.iter().take(CONFLICTS_NAMED).filter_map(shown).collect();
     Error::new(Code::Conflict, message, "Restore the other files with `paths`, or ask the person.")
         .for_operator(format!("{fix}{sides}"))

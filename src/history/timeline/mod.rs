@@ -3,6 +3,7 @@
 mod pass;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::rc::Rc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -56,6 +57,8 @@ pub struct Timeline {
     /// The run in which the paths of steps are known, as they are in those that worked side by side with it.
     detailed: Option<CheckpointId>,
     latest_run: Seq,
+    /// For each restore of everything: from its checkpoint to its end.
+    rewinds: Vec<Range<Seq>>,
 }
 
 impl Timeline {
@@ -111,8 +114,22 @@ impl Timeline {
         self.origins_since(seq).find(|origin| origin.owner == Owner::Restore)?.run
     }
 
-    pub fn latest_restore_of(&self, run: Option<CheckpointId>) -> Option<Seq> {
-        self.origins.iter().rfind(|origin| origin.owner == Owner::Restore && origin.run == run).map(|origin| origin.seq)
+    /// The spans after `seq` that a restore of everything has cancelled, itself included. Newest first.
+    pub fn cancelled_since(&self, seq: Seq) -> Vec<Range<Seq>> {
+        let mut spans = Vec::<Range<Seq>>::new();
+        for span in self.rewinds.iter().rev() {
+            if spans.last().is_none_or(|later| span.end <= later.start) {
+                spans.push(span.clone());
+            }
+        }
+        spans.retain(|span| span.start >= seq);
+        spans
+    }
+
+    /// Where each of its restores began, newest first.
+    pub fn restores_of(&self, run: Option<CheckpointId>) -> impl Iterator<Item = Seq> {
+        let own = self.origins.iter().rev().filter(move |origin| origin.owner == Owner::Restore && origin.run == run);
+        own.map(|origin| origin.seq)
     }
 
     pub fn taken_back_at(&self, checkpoint: CheckpointId) -> Rc<BTreeSet<StepId>> {

@@ -28,6 +28,9 @@ struct Pass {
     /// What the latest `Joining` and `MarkedFor` say of the marker after them.
     joining: Option<(CheckpointId, Vec<CheckpointId>)>,
     marked_for: Option<(CheckpointId, CheckpointId)>,
+    markers: FxHashMap<CheckpointId, Seq>,
+    /// The ends of the restores that `redo` has not taken back.
+    restores: Vec<Seq>,
 }
 
 /// What has to be remembered of one run.
@@ -135,11 +138,21 @@ impl Pass {
 
     fn take_marker(&mut self, seq: Seq, Marker { id, kind, label, at, restore, .. }: Marker) {
         let timeline = &mut self.timeline;
+        match restore {
+            Some(RestoreNote::Ended { redo: false, .. }) => self.restores.push(seq),
+            Some(RestoreNote::Ended { same_as, .. }) => {
+                let taken_out = self.restores.pop().filter(|_| same_as.is_none());
+                timeline.rewinds.retain(|span| Some(span.end) != taken_out);
+            }
+            _ => {}
+        }
         if let Some(RestoreNote::Ended { same_as: Some(target), .. }) = restore {
+            timeline.rewinds.extend(self.markers.get(&target).map(|&start| start..seq));
             timeline.taken_back = timeline.taken_back_at(target);
             let later = timeline.steps.iter().rev().take_while(|step| step.start.after >= target);
             Rc::make_mut(&mut timeline.taken_back).extend(later.map(|step| step.start.id));
         }
+        self.markers.insert(id, seq);
         timeline.taken_back_at.insert(id, timeline.taken_back.clone());
         if kind == CheckpointKind::Run {
             return self.begin_run(seq, id, label, at);

@@ -7,7 +7,7 @@ use crate::error::{Code, Error, Result};
 use crate::history::journal::record::{CheckpointId, Seq, StepId};
 use crate::history::journal::{Moment, View, unknown_checkpoint};
 use crate::history::restore::target::nothing_to;
-use crate::history::timeline::{Owner, Timeline};
+use crate::history::timeline::{Owner, StepEntry, Timeline};
 
 pub struct Choice {
     /// None of them came before this.
@@ -68,7 +68,18 @@ impl Choice {
             stop.map(|stop| stop.to_string()).ok_or_else(|| nothing_to("undo", &format!("No step of {run} is left.")))
         };
         let first = view.moment(&id.map_or_else(stop, |id| Ok(id.into()))?)?;
-        Ok(Self::since(timeline, Some(run.into()), first))
+        let (cancelled, then) = (timeline.cancelled_since(first.seq), timeline.taken_back_at(first.latest));
+        let counts = |seq: Seq| seq >= first.seq && !cancelled.iter().any(|span| span.contains(&seq));
+        let has_turned = |step: &StepEntry| {
+            step.seq < first.seq && then.contains(&step.start.id) != timeline.taken_back.contains(&step.start.id)
+        };
+        if timeline.restores_of(None).any(counts) && timeline.detailed_steps(0).any(has_turned) {
+            let id = &first.shown.id;
+            let message = format!("a restore of all runs came after {id}, and cannot be taken back for {run} alone");
+            return Err(Error::new(Code::Conflict, message, "Tell the person.")
+                .for_operator(format!("`safe-workflow restore {id}` takes all runs there.")));
+        }
+        Ok(Self::since(timeline, Some(run.into()), first, false))
     }
 
     /// For `redo`. `None` unless runs side by side have gone on since `undo_point`, and would lose that work.
@@ -76,23 +87,33 @@ impl Choice {
         let timeline = view.side_by_side(None)?.map(|_| Timeline::read(view, None)).transpose()?;
         Ok(timeline.filter(|timeline| timeline.is_changed_since(undo_point.seq)).map(|timeline| {
             let run = timeline.run_of_restore_after(undo_point.seq);
-            Self::since(timeline, run, undo_point.clone())
+            Self::since(timeline, run, undo_point.clone(), true)
         }))
     }
 
     /// With no `run`, the restores that are no run's.
-    fn since(timeline: Timeline, run: Option<CheckpointId>, first: Moment) -> Self {
-        let own = || timeline.steps.iter().filter(|step| run.is_none() || Some(step.start.run) == run);
+    fn since(timeline: Timeline, run: Option<CheckpointId>, first: Moment, keeps_steps: bool) -> Self {
         let (start, then) = (first.seq, timeline.taken_back_at(first.latest));
-        let later = own().filter(|step| run.is_some() && step.seq >= start).map(|step| step.start.id);
-        let steps = later.filter(|id| !timeline.taken_back.contains(id)).collect();
-        let earlier = own().filter(|step| step.seq < start).map(|step| step.start.id);
-        let reinstated = earlier.filter(|id| timeline.taken_back.contains(id) && !then.contains(id)).collect();
+        let (mut steps, mut reinstated) = (Vec::new(), Vec::new());
+        for step in timeline.steps.iter().filter(|step| run.is_none() || Some(step.start.run) == run) {
+            let (id, is_gone) = (step.start.id, timeline.taken_back.contains(&step.start.id));
+            match if step.seq < start { then.contains(&id) } else { is_gone || !keeps_steps } {
+                true => steps.extend((!is_gone).then_some(id)),
+                false => reinstated.extend(is_gone.then_some(id)),
+            }
+        }
+        // A restore that reaches further back has taken all of a run's later work too.
+        let cancelled = timeline.cancelled_since(if run.is_some() { Seq(0) } else { start });
+        let counts = move |seq: &Seq| *seq >= start && !cancelled.iter().any(|span| span.contains(seq));
         // A step and the restore that took it back go together, or both stay.
-        let latest_restore = timeline.latest_restore_of(run);
+        let latest_restore = timeline.restores_of(run).find(&counts);
         let is_chosen = Box::new(move |seq| {
-            let is_gone = matches!(timeline.owner(seq), Some(Owner::Step(id)) if timeline.taken_back.contains(&id));
-            seq >= start && timeline.run_at(seq) == run && (!is_gone || Some(seq) < latest_restore)
+            let goes = match timeline.owner(seq) {
+                Some(Owner::Step(id)) if timeline.taken_back.contains(&id) => Some(seq) < latest_restore,
+                Some(Owner::Restore) => true,
+                _ => !keeps_steps,
+            };
+            goes && counts(&seq) && timeline.run_at(seq) == run
         });
         Self { first: Some(first), is_chosen, steps, reinstated, run: run.map(CheckpointId::as_run) }
     }
