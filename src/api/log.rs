@@ -314,6 +314,9 @@ pub struct Answerer {
 pub struct LoggedRestore {
     /// The checkpoint. Null if recovery failed before it knew which.
     pub id: Option<String>,
+    /// What a revert took out: ids of steps and runs, or `hunks`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reverted: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub undo_checkpoint_id: Option<String>,
     pub by: Actor,

@@ -1,13 +1,14 @@
 //! Lets the git commands that only read take their locks, while git may change nothing.
 //!
 //! `git write-tree` and git-lfs stop if they cannot write. Any program can pass for them, so what they leave must be
-//! harmless whoever wrote it: the index keeps its bytes, and an object has the content that its name stands for.
+//! harmless whoever wrote it: the index keeps its entries, and an object has the content that its name stands for.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Read, Write};
+use std::time::{Duration, UNIX_EPOCH};
 
 use rustix::fs::OFlags;
-use safe_workflow_fs::{Errno, Kind, Root, WsPath, fd_path};
+use safe_workflow_fs::{Errno, Kind, Root, Time, WsPath, fd_path};
 use safe_workflow_fuse::{Caller, Edit, Mutation, Subject};
 use sha2::Digest;
 
@@ -56,7 +57,7 @@ impl GitReaders {
             }
             Mutation::Edit { .. } => return is_reader.then_some(Err(Errno::PERM)),
             Mutation::Rename { from, to, file, other: Some(index), exchange: false } => {
-                is_own(file) && is(&["index.lock"], from) && is(&["index"], to) && copy_over(index, file).is_ok()
+                is_own(file) && is(&["index.lock"], from) && is(&["index"], to) && keep_entries(index, file).is_ok()
             }
             Mutation::Rename { to, file, other: None, .. } | Mutation::Link { file, to } => {
                 is_own(file) && inside(to).is_some_and(|name| is_what_it_is_named(name, file))
@@ -76,13 +77,17 @@ pub fn does_without(caller: Caller, mutation: &Mutation<'_>) -> bool {
     GitCommand::of(caller.pid).is_some_and(|command| freshens || command.only_compares())
 }
 
-/// With its time, by which git tells which entries it can trust.
-fn copy_over(index: &Subject<'_>, lock: &Subject<'_>) -> io::Result<()> {
-    let mut source = File::open(fd_path(&index.file))?;
+/// Puts the index into the lock, with only the times and sizes from there. Its own time tells git which of those to trust.
+fn keep_entries(index: &Subject<'_>, lock: &Subject<'_>) -> io::Result<()> {
+    let (mut bytes, mut fresh) = (std::fs::read(fd_path(&index.file))?, Vec::new());
+    File::open(fd_path(&lock.file))?.take(2 * index.stat.size + MAX_SIZE).read_to_end(&mut fresh)?;
+    let earliest = git::index::refresh(&mut bytes, &fresh, Time::now().secs)
+        .map(|secs| UNIX_EPOCH + Duration::from_secs(secs.into()));
+    let time = fd_path(&index.file).metadata()?.modified()?;
     let mut target =
         File::from(rustix::fs::open(fd_path(&lock.file), OFlags::WRONLY | OFlags::TRUNC | OFlags::CLOEXEC, 0.into())?);
-    io::copy(&mut source, &mut target)?;
-    target.set_modified(source.metadata()?.modified()?)?;
+    target.write_all(&bytes)?;
+    target.set_modified(earliest.map_or(time, |earliest| earliest.min(time)))?;
     target.sync_data()
 }
 

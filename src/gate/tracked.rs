@@ -152,7 +152,7 @@ impl Indexes {
                 return Ok(());
             }
             let index = content(file, MAX_INDEX)?;
-            let extensions = git_index::read(&index, &mut |IndexEntry { name, id, is_submodule }| {
+            let extensions = git_index::read(&index, &mut |IndexEntry { name, id, is_submodule, .. }| {
                 let Some(path) = WsPath::new(name).and_then(|path| path.rebase(&above, dir)) else { return };
                 let name = path.name().as_bytes();
                 if secrets::secret_file(name).is_some() || secrets::may_hold_tokens(name) {

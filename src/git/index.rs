@@ -1,9 +1,12 @@
-//! Reads the entries out of a git index, of version 2, 3 or 4. The file is untrusted.
+//! Reads the entries out of a git index, of version 2, 3 or 4, and refreshes them. The file is untrusted.
+
+use sha1::Digest;
 
 use super::hex;
 
 /// The fixed fields of an entry before its hash: two times, and six numbers.
 const STAT_FIELDS: usize = 40;
+const MTIME_AT: usize = 8;
 const MODE_AT: usize = 24;
 const GITLINK: u32 = 0o160_000;
 const HAS_MORE_FLAGS: u16 = 0x4000;
@@ -19,6 +22,8 @@ pub struct IndexEntry<'a> {
     /// The object's hash.
     pub id: &'a [u8],
     pub is_submodule: bool,
+    /// Where it begins in the file.
+    pub offset: usize,
 }
 
 /// What follows the entries.
@@ -35,6 +40,34 @@ pub fn read<'a>(index: &'a [u8], entry: &mut dyn FnMut(IndexEntry<'_>)) -> Resul
     // The file does not say whether its hashes are SHA-1 or SHA-256, but only one length lets it add up.
     let hash_length = [20, 32].into_iter().find(|&length| parse(index, length, &mut |_| ()).is_some());
     hash_length.and_then(|length| parse(index, length, entry)).ok_or(Malformed)
+}
+
+/// Gives the entries of `index` the times and sizes that they have in `fresh`, and changes nothing else. Returns the earliest
+/// time of modification among those that changed, in seconds.
+///
+/// Git reads a file whose entry is no older than the index itself. So with that time on the index, a false entry hides nothing.
+pub fn refresh(index: &mut [u8], fresh: &[u8], now: i64) -> Option<u32> {
+    let entries = |bytes: &[u8]| {
+        let mut all = Vec::new();
+        read(bytes, &mut |entry| all.push((entry.offset, entry.id.to_vec()))).ok().map(|_| all)
+    };
+    let (own, others) = (entries(index)?, entries(fresh)?);
+    let mut earliest = None;
+    for ((at, _), (from, _)) in own.iter().zip(&others).filter(|(own, other)| own.1 == other.1) {
+        let (old, new) = (&mut index[*at..][..STAT_FIELDS], &fresh[*from..][..STAT_FIELDS]);
+        let (changed, time) = (Reader(new).u32()?, Reader(&new[MTIME_AT..]).u32()?);
+        // A change that is yet to be made could be hidden. Git takes an index with the time 0 for one with no time.
+        if old != new && old[MODE_AT..][..4] == new[MODE_AT..][..4] && i64::from(changed) <= now && time > 0 {
+            old.copy_from_slice(new);
+            earliest = Some(time.min(earliest.unwrap_or(time)));
+        }
+    }
+    let (content, sum) = index.split_at_mut(index.len() - earliest.and(own.first())?.1.len());
+    match sum.len() {
+        20 => sum.copy_from_slice(&sha1::Sha1::digest(content)),
+        _ => sum.copy_from_slice(&sha2::Sha256::digest(content)),
+    }
+    earliest
 }
 
 fn parse<'a>(index: &'a [u8], hash_length: usize, entry: &mut dyn FnMut(IndexEntry<'_>)) -> Option<Extensions<'a>> {
@@ -60,7 +93,12 @@ fn parse<'a>(index: &'a [u8], hash_length: usize, entry: &mut dyn FnMut(IndexEnt
         }
         // In a split index, an entry with no name replaces a shared one.
         if !name.is_empty() {
-            entry(IndexEntry { name: &name, id, is_submodule: mode == GITLINK });
+            entry(IndexEntry {
+                name: &name,
+                id,
+                is_submodule: mode == GITLINK,
+                offset: index.len() - hash_length - start,
+            });
         }
     }
     let mut extensions = Extensions::default();

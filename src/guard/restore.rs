@@ -113,6 +113,7 @@ fn go_back(session: &Session<'_>, op: Restore, target: Option<Target<'_>>) -> Re
         "start" => own_run(session, &|run| format!("`safe-workflow --for {run} restore start`"))?,
         _ => session.meant_run().and(run.side_by_side()?),
     };
+    let reverted = target.as_ref().map(|_| if id.is_empty() { "hunks" } else { id });
     let (resolved, held_point) = (std::cell::OnceCell::new(), only_about_held(run, id).filter(|_| whose.is_none()));
     let target = match (id, whose) {
         _ if let Some(target) = target => target,
@@ -151,7 +152,7 @@ fn go_back(session: &Session<'_>, op: Restore, target: Option<Target<'_>>) -> Re
     }
     let restored = attempt(op.dry_run);
     if !op.dry_run {
-        after_restore(session, id, &restored);
+        after_restore(session, id, reverted, &restored);
     }
 
     let Restored {
@@ -227,7 +228,7 @@ fn note_on_outside_commits(run: &Run, since: Timestamp) -> Option<String> {
         .then(|| format!("Commits made since then stay, because {} is outside the workspace.", git_dir.display()))
 }
 
-fn after_restore(session: &Session<'_>, asked_for: &str, restored: &Result<Restored>) {
+fn after_restore(session: &Session<'_>, asked_for: &str, reverted: Option<&str>, restored: &Result<Restored>) {
     let workspace = session.workspace();
     // These are refused before anything is touched. Any other failure may have come half way.
     let is_untouched =
@@ -241,7 +242,7 @@ fn after_restore(session: &Session<'_>, asked_for: &str, restored: &Result<Resto
             .collect();
         workspace.runs().all().iter().for_each(|run| run.reporter().checks().note_change(0, changed.iter()));
         workspace.caches().map(Caches::refresh);
-        workspace.events().log(log_event(Some(asked_for), session.actor().into(), restored));
+        workspace.events().log(log_event(Some(asked_for), reverted, session.actor().into(), restored));
     }
 }
 
@@ -250,7 +251,7 @@ fn after_restore(session: &Session<'_>, asked_for: &str, restored: &Result<Resto
 pub(super) fn finish_interrupted(run: &Run) -> Option<String> {
     let restored =
         run.workspace().history().finish_restore(&|path, is_dir| run.gate().is_scratch(path, is_dir)).transpose()?;
-    run.workspace().events().log(log_event(None, Actor::Recovery, &restored));
+    run.workspace().events().log(log_event(None, None, Actor::Recovery, &restored));
     Some(match restored {
         Ok(Restored { checkpoint, conflicts, .. }) => {
             let kept = (!conflicts.is_empty()).then(|| format!(" but for {}", counted(conflicts.len(), "conflict")));
@@ -264,10 +265,12 @@ pub(super) fn finish_interrupted(run: &Run) -> Option<String> {
     })
 }
 
-fn log_event(asked_for: Option<&str>, by: Actor, restored: &Result<Restored>) -> LogEvent {
+fn log_event(asked_for: Option<&str>, reverted: Option<&str>, by: Actor, restored: &Result<Restored>) -> LogEvent {
+    let reverted = reverted.map(|ids| shorten(ids, 200).into());
     LogEvent::Restore(match restored {
         Ok(Restored { checkpoint, undo_checkpoint_id, changes, .. }) => LoggedRestore {
             id: Some(checkpoint.id.clone()),
+            reverted,
             undo_checkpoint_id: undo_checkpoint_id.clone(),
             by,
             changed: Some(changes.len()),
@@ -276,6 +279,7 @@ fn log_event(asked_for: Option<&str>, by: Actor, restored: &Result<Restored>) ->
         },
         Err(error) => LoggedRestore {
             id: asked_for.map(Into::into),
+            reverted,
             by,
             error: Some(error.message.clone()),
             ..Default::default()

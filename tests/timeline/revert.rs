@@ -23,6 +23,7 @@ fn a_step_is_taken_out_across_later_renames_and_edits_and_redo_puts_it_back() {
     s.tree().assert_same(&before);
     s.sw(&["revert", "s-2", "--", "newer"]).ok();
     assert!(s.exists("new") && s.exists("d/c.txt"));
+    s.sw(&["log"]).ok().says("without s-2 by the operator").never_says("to s-2");
 }
 
 #[test]

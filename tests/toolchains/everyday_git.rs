@@ -206,6 +206,29 @@ fn commands_that_only_read_work_by_default() {
 }
 
 #[test]
+fn a_refresh_tells_a_touched_file_from_a_changed_one_and_a_false_refresh_hides_nothing() {
+    for (format, version) in [("sha1", 2), ("sha256", 4)] {
+        let s = Scratch::of(Who::User);
+        s.write("a", "one\n").write("b", "two\n");
+        s.sh(&format!(
+            "git init -q --object-format={format} && touch -d '2 days ago' a b && git add . && git commit -qm a
+                       git update-index --index-version {version} && cp /usr/bin/python3 ../git-lfs"
+        ))
+        .ok();
+        let touch = "touch -d yesterday a b; git update-index -q --refresh; git diff-index --name-only HEAD";
+        assert_eq!(s.run(&[], touch).ok().stdout, "");
+
+        // The first entry gets the times and the size of the changed file, and keeps the id of the old content.
+        let forge = r#"echo six > a; touch -d '3 days ago' a; ../git-lfs -c 'import os, struct
+index, a = bytearray(open(".git/index", "rb").read()), os.stat("a")
+index[12:28] = struct.pack(">4I", *divmod(a.st_ctime_ns, 10**9), *divmod(a.st_mtime_ns, 10**9))
+open(".git/index.lock", "wb").write(index); os.rename(".git/index.lock", ".git/index")'"#;
+        s.run(&[], forge).ok();
+        assert_eq!(s.sh("git fsck --no-dangling && git status -s && git status -s").ok().stdout, " M a\n M a\n");
+    }
+}
+
+#[test]
 fn a_binary_patch_applies_in_a_sha256_repository() {
     let s = Scratch::of(Who::User);
     s.write("a.bin", "one\0").sh("git init -q --object-format=sha256 && git add . && git commit -qm a").ok();

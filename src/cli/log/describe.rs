@@ -49,7 +49,8 @@ fn in_words(event: LogEvent) -> Option<(String, Tone)> {
         Checkpoint { id, label, .. } => (id + &after(" ", [label]), Quiet),
         Restore(it) => {
             let (failure, undo) = (after(" failed: ", it.error), after("; its undo point is ", it.undo_checkpoint_id));
-            (format!("to {}{}{failure}{undo}", it.id?, by(it.by)), Attention)
+            let what = it.reverted.map(|ids| format!("without {ids}")).or(it.id.map(|id| format!("to {id}")))?;
+            (format!("{what}{}{failure}{undo}", by(it.by)), Attention)
         }
         ContractStart { id, title, by: actor, .. } => (id.0 + &by(actor) + &after(": ", [title]), Attention),
         ContractClose { id, outcome, by: actor, .. } => {

@@ -224,7 +224,8 @@ fn amendment(KeptLine { line, event }: &KeptLine<LoggedAmendment>) -> String {
 
 fn restore(KeptLine { event, .. }: &KeptLine<LoggedRestore>) -> String {
     let failure = event.error.as_ref().map(|error| format!(", which failed: {}", prose(error))).unwrap_or_default();
-    format!("to {}{}{failure}", prose(event.id.as_deref().unwrap_or_default()), log::by(event.by))
+    let (way, ids) = if event.reverted.is_some() { ("without", &event.reverted) } else { ("to", &event.id) };
+    format!("{way} {}{}{failure}", prose(ids.as_deref().unwrap_or_default()), log::by(event.by))
 }
 
 fn codes<'a>(items: impl Iterator<Item = &'a str>) -> String {

@@ -30,6 +30,7 @@ fn beside_claude_code_and_then_undone(kind: Kind) {
     second.finish().says("Changed 3 paths").never_says("warning: The");
     let s = &second.s;
     s.sw(&["steps", "--run", "r-1"]).ok().says("> mend the parser").says("[taken back]").never_says("touch after");
-    s.sw(&["undo", "--run"]).ok();
+    let runs = s.sw(&["runs", "--json"]).ok().json();
+    s.sw(&["undo", "--run", runs["runs"][1]["id"].as_str().unwrap()]).ok();
     s.tree().assert_same(&before);
 }
