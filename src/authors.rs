@@ -16,6 +16,7 @@ use crate::process::{self, PidCache, ProcessId};
 use crate::sandbox::Habits;
 use crate::{secrets, text};
 
+/// A process can become another program at any time.
 const LIFETIME: Duration = Duration::from_millis(20);
 /// `/proc` can wait for a process that waits for the mount. So it is read on another thread, for no longer than this.
 const PATIENCE: Duration = Duration::from_millis(200);
@@ -69,13 +70,15 @@ impl Author {
 type Inquiry = (u32, Sender<Option<Command>>);
 
 pub struct Authors {
+    /// Each thread's process.
+    processes: PidCache<u32>,
     known: PidCache<Arc<Author>>,
     reader: OnceLock<(RunId, Sender<Inquiry>)>,
 }
 
 impl Default for Authors {
     fn default() -> Self {
-        Self { known: PidCache::new(LIFETIME), reader: OnceLock::new() }
+        Self { processes: PidCache::new(5 * LIFETIME), known: PidCache::new(LIFETIME), reader: OnceLock::new() }
     }
 }
 
@@ -95,18 +98,19 @@ impl Authors {
     }
 
     pub fn of(&self, thread: u32) -> Arc<Author> {
-        let author = self.known.get(thread, || self.find(thread));
+        let pid = self.processes.get(thread, || process::of_thread(thread));
+        let author = self.known.get(pid, || self.find(pid));
         let is_forked =
             matches!(&author.work, Work::Command(it) if it.kind == CommandKind::Forked && it.process.pid == thread);
         if is_forked && process::name(thread) != author.name {
             self.known.forget();
-            return self.known.get(thread, || self.find(thread));
+            return self.known.get(pid, || self.find(pid));
         }
         author
     }
 
-    fn find(&self, thread: u32) -> Arc<Author> {
-        let (pid, name) = (process::of_thread(thread), process::name(thread));
+    fn find(&self, pid: u32) -> Arc<Author> {
+        let name = process::name(pid);
         let (asker, answer) = crossbeam_channel::bounded(1);
         let asked = self.reader.get().filter(|_| pid != 0).and_then(|(_, reader)| reader.try_send((pid, asker)).ok());
         let command = asked.and_then(|()| answer.recv_timeout(PATIENCE).ok());

@@ -20,7 +20,7 @@ impl WsPath {
     /// Accepts only the normal form.
     pub fn new(bytes: impl Into<Vec<u8>>) -> Option<Self> {
         let bytes = bytes.into();
-        (bytes.is_empty() || bytes.split(|&b| b == b'/').all(is_name)).then_some(Self(bytes))
+        (bytes.is_empty() || (!bytes.contains(&0) && bytes.split(|&b| b == b'/').all(is_name))).then_some(Self(bytes))
     }
 
     /// Reads a path as people type it: with `./`, `..` or a trailing slash, and absolute or relative to `base`.
@@ -39,7 +39,7 @@ impl WsPath {
     /// `name` is one directory entry, as the kernel or a listing gives it.
     pub fn join(&self, name: impl AsRef<OsStr>) -> Self {
         let name = name.as_ref().as_bytes();
-        debug_assert!(is_name(name) && !name.contains(&b'/'));
+        debug_assert!(is_name(name) && !name.contains(&b'/') && !name.contains(&0));
         self.append(name)
     }
 
@@ -67,7 +67,7 @@ impl WsPath {
 
     /// The last component; empty for the root.
     pub fn name(&self) -> &OsStr {
-        self.components().next_back().unwrap_or_default()
+        OsStr::from_bytes(&self.0[self.0.iter().rposition(|&b| b == b'/').map_or(0, |slash| slash + 1)..])
     }
 
     pub fn components(&self) -> impl DoubleEndedIterator<Item = &OsStr> {
@@ -96,7 +96,7 @@ impl WsPath {
 }
 
 fn is_name(name: &[u8]) -> bool {
-    !matches!(name, b"" | b"." | b"..") && !name.contains(&0)
+    !matches!(name, b"" | b"." | b"..")
 }
 
 /// As bytes, for the journal.

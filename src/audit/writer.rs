@@ -101,7 +101,8 @@ impl Audit {
         use LogEvent::*;
         match event.into() {
             Denied(denied) => self.denied(denied.latest),
-            event @ (Change(_) | Session(_)) => self.write_soon(&EncodedEvent::new(&event)),
+            Change(change) => self.write_soon(&EncodedEvent::of_change(change)),
+            event @ Session(_) => self.write_soon(&EncodedEvent::new(&event)),
             event => {
                 let is_boundary = matches!(
                     event,

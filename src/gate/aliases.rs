@@ -67,7 +67,7 @@ impl Aliases {
         let mut visit = |path: &WsPath, kind| {
             let is_refused = || rules.read_refusal(path, &NoFacts).is_some_and(|it| it.kind == RuleKind::Forbidden);
             let has_secret_name = || secrets::secret_file(path.name().as_bytes()).is_some();
-            let is_held = || rules.hold(path, &rules.judge(path, false, &NoFacts), &NoFacts).is_some();
+            let is_held = || rules.hold(path, &NoFacts).is_some();
             match kind {
                 Kind::Directory => return !rules.is_foreign_ground(path),
                 Kind::File if has_secret_name() => found.secrets.push((path.clone(), None)),
@@ -187,7 +187,7 @@ impl Aliases {
             inside if inside.starts_with(path) => Some(link.name.clone()),
             inside => path.rebase(inside, &link.name).filter(|_| link.is_target),
         };
-        let hold = |name: WsPath| rules.hold(&name, &rules.judge(&name, false, &NoFacts), &NoFacts);
+        let hold = |name: WsPath| rules.hold(&name, &NoFacts);
         let hold = self.found(rules).read().links.iter().filter_map(known_as).find_map(hold)?;
         Some(Hold { anchor: 0, ..hold })
     }

@@ -78,8 +78,7 @@ fn explain_inside(rules: &Rules, survey: &Survey, path: &WsPath, is_dir_if_missi
     if let (true, false, Reading::Refused(basis)) = (verdict.read, is_dir, facts.reading(path, stat.as_ref())) {
         verdict = Verdict { read: false, class: Class::Closed, basis };
     }
-    let hold =
-        facts.hold(path, &verdict).filter(|_| !is_dir && matches!(verdict.class, Class::Recorded | Class::Scratch));
+    let hold = facts.hold(path).filter(|_| !is_dir && matches!(verdict.class, Class::Recorded | Class::Scratch));
     let rule = rules.rule(hold.map_or(verdict.basis, |hold| hold.basis));
     Explanation {
         path: path.into(),

@@ -182,8 +182,7 @@ impl Gate {
 
     /// Why changes to a file at `path` are held, if they are.
     pub fn hold<'r>(&'r self, rules: &'r Rules, path: &WsPath) -> Option<Hold<'r>> {
-        let facts = self.survey.facts(rules);
-        facts.hold(path, &rules.judge(path, false, &facts))
+        self.survey.facts(rules).hold(path)
     }
 
     /// Does ahead of time what the first access would have to wait for.

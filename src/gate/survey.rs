@@ -143,9 +143,9 @@ impl<'a> TreeFacts<'a> {
     }
 
     /// Why changes to the file at `path` are held, by that name or another.
-    pub fn hold(&self, path: &WsPath, verdict: &Verdict<'_>) -> Option<Hold<'a>> {
+    pub fn hold(&self, path: &WsPath) -> Option<Hold<'a>> {
         let by_alias = || self.survey.aliases.hold(self.rules, path).filter(|_| !self.rules.exemptions(path).hold);
-        self.rules.hold(path, verdict, self).or_else(by_alias)
+        self.rules.hold(path, self).or_else(by_alias)
     }
 
     /// If `path` is itself a source of facts, reads them before it changes. So no change turns a path into scratch.

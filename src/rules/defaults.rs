@@ -74,8 +74,16 @@ pub fn parent(path: &[u8]) -> &[u8] {
 }
 
 /// Matches one name against a built-in shape, where `*` is any run of bytes and `?` is one letter or digit.
+#[inline]
 pub fn matches_shape(shape: &str, name: &[u8]) -> bool {
-    let shape = shape.as_bytes();
+    // Every write tries dozens of shapes, and nearly all of them fail at one end.
+    let (shape, fits) = (shape.as_bytes(), |wanted, byte| wanted == byte || matches!(wanted, Some(b'*' | b'?')));
+    fits(shape.first().copied(), name.first().copied())
+        && fits(shape.last().copied(), name.last().copied())
+        && matches_whole(shape, name)
+}
+
+fn matches_whole(shape: &[u8], name: &[u8]) -> bool {
     let (mut in_shape, mut in_name) = (0, 0);
     // Where to go on from if the latest `*` must take one byte more.
     let mut retry = None;

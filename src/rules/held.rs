@@ -7,7 +7,7 @@ use safe_workflow_fs::WsPath;
 
 use super::defaults::{Zone, matches_shape, names};
 use super::list::ListMatch;
-use super::{Basis, Facts, RuleKind, Rules, Verdict, folded};
+use super::{Basis, Facts, RuleKind, Rules, folded};
 use crate::settings::Source;
 
 /// Each is held at any depth, with all that is below it.
@@ -52,13 +52,15 @@ pub struct Hold<'a> {
 }
 
 impl Rules {
-    /// Why a change to the file at `path` is held, if it is. `verdict` is on that path, and lets it change.
-    pub fn hold(&self, path: &WsPath, verdict: &Verdict<'_>, facts: &dyn Facts) -> Option<Hold<'_>> {
-        let folded = || self.folded.as_ref()?.hold_as_spelled(&folded::path(path), verdict, facts);
-        self.hold_as_spelled(path, verdict, facts).or_else(folded)
+    /// Why a change to the file at `path` is held, if it is, given that the rules let it change.
+    pub fn hold(&self, path: &WsPath, facts: &dyn Facts) -> Option<Hold<'_>> {
+        let basis = &|| self.judge(path, false, facts).basis;
+        let folded = || self.folded.as_ref()?.hold_as_spelled(&folded::path(path), basis, facts);
+        self.hold_as_spelled(path, basis, facts).or_else(folded)
     }
 
-    fn hold_as_spelled(&self, path: &WsPath, verdict: &Verdict<'_>, facts: &dyn Facts) -> Option<Hold<'_>> {
+    /// `basis` gives that of the verdict on the path, which few paths need.
+    fn hold_as_spelled<'b>(&self, path: &WsPath, basis: &dyn Fn() -> Basis<'b>, facts: &dyn Facts) -> Option<Hold<'_>> {
         let (candidate, bytes) = (Candidate::new(path.as_path()), path.as_bytes());
         let by_default = |(pattern, anchor)| Hold { basis: Basis::built_in(RuleKind::Held, Some(pattern)), anchor };
         match self.held.find(&candidate) {
@@ -67,20 +69,17 @@ impl Rules {
             ListMatch::Nothing if self.held.is_reached_through(&candidate) => {
                 return Some(by_default(("it stands where held files would be", 0)));
             }
-            ListMatch::Nothing if !self.settings.default_rules || verdict.basis.kind == RuleKind::Git => return None,
+            ListMatch::Nothing if !self.settings.default_rules => return None,
             ListMatch::Nothing => {}
         }
-        // Nobody opens build output or an installed package as a project. But a prompt runs git wherever the person goes.
-        let is_output = verdict.basis.kind == RuleKind::Scratch && verdict.basis.source != Source::WorkspaceFile;
-        let is_named = !is_output && self.zone(path) == Zone::Plain;
-        let is_run_by_git = self
-            .run_by_git
-            .iter()
-            .filter(|program| self.zone(program) == Zone::Plain)
-            .any(|program| path.starts_with(program) || program.starts_with(path));
+        let is_run_by_git = self.run_by_git.iter().any(|program| {
+            (path.starts_with(program) || program.starts_with(path)) && self.zone(program) == Zone::Plain
+        });
         let by_git = || is_run_by_git.then_some(0).or_else(|| in_repository(bytes, self.folds_case, facts));
-        let named = is_named.then(|| by_name(bytes, self.folds_case)).flatten();
-        named.or_else(|| Some((BY_GIT, by_git()?))).map(by_default)
+        // Nobody opens build output or an installed package as a project. But a prompt runs git wherever the person goes.
+        let is_output = |basis: Basis<'_>| basis.kind == RuleKind::Scratch && basis.source != Source::WorkspaceFile;
+        let named = by_name(bytes, self.folds_case).filter(|_| self.zone(path) == Zone::Plain && !is_output(basis()));
+        named.or_else(|| Some((BY_GIT, by_git()?))).filter(|_| basis().kind != RuleKind::Git).map(by_default)
     }
 }
 
@@ -94,7 +93,7 @@ fn by_name(path: &[u8], folds_case: bool) -> Option<(&'static str, usize)> {
             |pattern: &&&str| pattern.split('/').zip(names(&path[start..])).all(|(shape, (name, _))| fits(shape, name));
         let patterns = if name.starts_with(b".") { DEFAULTS } else { &[] };
         let files = if end == path.len() { DEFAULT_FILES } else { &[] };
-        Some((*patterns.iter().chain(files).find(is_match)?, start))
+        Some((*patterns.iter().find(is_match).or_else(|| files.iter().find(|shape| fits(shape, name)))?, start))
     })
 }
 

@@ -70,9 +70,7 @@ impl Rules {
             return false;
         }
         let (candidate, verdict) = (Candidate::new(path.as_path()), self.judge(path, false, facts));
-        (verdict.class == Class::Closed
-            || verdict.basis.kind == RuleKind::Git
-            || self.hold(path, &verdict, facts).is_some())
+        (verdict.class == Class::Closed || verdict.basis.kind == RuleKind::Git || self.hold(path, facts).is_some())
             && [&self.readable, &self.contract_readable].iter().all(|list| list.find(&candidate).listed().is_none())
     }
 

@@ -69,7 +69,9 @@ def install_projects():
     (js / "package.json").write_text('{"private": true, "type": "module"}')
     for name, text in [("imports.mjs", IMPORTS), ("index.ts", IMPORTS), ("index.test.ts", TEST)]:
         (js / name).write_text(text)
-    sh(f"npm install --cache '{PROJECTS}/home/.npm' --ignore-scripts --no-audit --no-fund {NPM_PACKAGES}", js)
+    # With no addresses in the lockfile, `npm ci` would not find the archives in the cache.
+    flags = "--omit-lockfile-registry-resolved=false --ignore-scripts --no-audit --no-fund"
+    sh(f"npm install --cache '{PROJECTS}/home/.npm' {flags} {NPM_PACKAGES}", js)
     sh(f"/usr/bin/python3 -m venv .venv && .venv/bin/pip install {PYTHON_PACKAGES}", js.parent)
     (PROJECTS / "installed").touch()
 
