@@ -18,7 +18,7 @@ use crate::text::{self, quoted};
 pub enum AllowCommand {
     /// Lift the latest refusal, in the narrowest way
     ///
-    /// With paths, it lifts the refusals at and below them. It says what it has opened, which lasts while the guard runs.
+    /// With paths, it lifts the refusals at and below them. It says what it has opened, which lasts until the run ends.
     /// The agent then has to try again.
     #[command(after_long_help = "Examples:
   safe-workflow allow
@@ -32,7 +32,8 @@ pub enum AllowCommand {
     },
     /// Show the workspace's .safe-workflow.toml, and let that content set every key
     ///
-    /// The file arrives with a clone, so until then it can only narrow the rules. Once it changes it is untrusted again.
+    /// The file arrives with a clone, so until then it can only narrow the rules, or add scratch and ask paths. Once
+    /// it changes it is untrusted again.
     Trust {
         /// Take the trust back
         #[arg(long)]

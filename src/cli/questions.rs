@@ -29,7 +29,7 @@ pub enum QuestionsCommand {
     Approve {
         /// The question's number, from `pending`
         id: QuestionId,
-        /// Cover its like for the rest of the task, as `pending` describes
+        /// Also cover similar operations for the rest of the task, as `pending` describes
         #[arg(long)]
         task: bool,
         /// Cover these paths for the rest of the task; for a held change, accept all that were listed there

@@ -112,7 +112,7 @@ pub fn close(session: &Session<'_>, op: Close) -> Result<ContractReply> {
         note = sentences([
             (outcome == Outcome::Unverified).then(|| "It had no checks, so it is closed as unverified.".into()),
             (leftovers > 0).then(|| format!("{} went into history.", counted(leftovers, "staging file"))),
-            state.task.still_binds.then(|| "Its rules hold until the next start, or until the guard ends.".into()),
+            state.task.still_binds.then(|| "Its rules hold until the next start, or until the run ends.".into()),
         ]);
         Ok(vec![event])
     });

@@ -143,7 +143,7 @@ pub fn refused(doing: &str, cause: impl Into<io::Error>) -> Error {
     let fix = if cause.raw_os_error() == Some(libc::ENOSPC) {
         "Raise the limit on namespaces: sudo sysctl user.max_user_namespaces=15000."
     } else if cause.raw_os_error() == Some(libc::ENOSYS) {
-        "Use Linux 5.12 or later; in a container, add --security-opt seccomp=unconfined."
+        "Use Linux 6.1 or later; in a container, add --security-opt seccomp=unconfined."
     } else if ["/.dockerenv", "/run/.containerenv"].iter().any(|marker| std::fs::exists(marker).unwrap_or(false)) {
         "Start the container with --security-opt seccomp=unconfined --security-opt apparmor=unconfined."
     } else if is("kernel/apparmor_restrict_unprivileged_userns", "1") {

@@ -60,7 +60,7 @@ pub struct RestoreOptions {
     /// Say what would change, and change nothing
     #[arg(long)]
     dry_run: bool,
-    /// What to do with paths whose changes from outside the guard cannot be merged
+    /// What to do with paths whose later or outside changes cannot be merged
     #[arg(long, value_enum, default_value_t, value_name = "CHOICE")]
     on_conflict: OnConflict,
 }

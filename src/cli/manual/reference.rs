@@ -29,7 +29,8 @@ A PATH is read from the current directory if that is inside the workspace. A PAT
 workspace's root.";
 
 const SETTINGS: &str = "\
-[Rules](rules.md#settings) says where the settings files are and how they combine with flags. The workspace's file \
+[Rules](rules.md#settings) says where the settings files are and how they combine with flags. Until you `trust` it, \
+the workspace's file \
 cannot set a key marked †.";
 
 const ENVIRONMENT: &str = "\

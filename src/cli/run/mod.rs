@@ -55,7 +55,7 @@ pub enum RunCommand {
     /// Run a command on the workspace as it was
     ///
     /// The command is confined as under run, and finds the workspace at its usual path. Scratch, such as build output, is
-    /// as it is now. What the command writes there is thrown away. The exit status is as for run.
+    /// as it is now. What the command writes in the workspace is thrown away. The exit status is as for run.
     #[command(after_long_help = "Examples:\n  safe-workflow at s-7 -- npm test")]
     At(past::AtArgs),
     /// Find the first step after which a command fails

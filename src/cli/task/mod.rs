@@ -50,9 +50,9 @@ pub enum TaskCommand {
         #[arg(long)]
         force: bool,
     },
-    /// Add to the open task and to the rules of the running guard
+    /// Add to the open task and to the rules of the run
     ///
-    /// Lists are added to, and other settings are replaced. The guard's rules stay changed until it ends.
+    /// Lists are added to, and other settings are replaced. The rules stay changed until the run ends.
     #[command(
         arg_required_else_help = true,
         after_long_help = "Examples:
