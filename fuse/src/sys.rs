@@ -48,6 +48,17 @@ pub fn release_freed_memory() {
     }
 }
 
+/// Gives each large table a mapping of its own. glibc would raise that bound whenever one is freed, and from then on copy
+/// them as they grow, and keep the old copies.
+pub fn map_large_allocations() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: both take plain numbers, and affect only later allocations.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 5 << 19);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 5 << 20);
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
