@@ -102,6 +102,21 @@ for n in range(500):
     );
 }
 
+/// The kernel and the watchers are told of each edit meanwhile, which must not leave the kernel with an old size.
+#[test]
+fn a_file_that_was_just_written_outside_is_never_read_short() {
+    mounted(
+        "
+write('a', '')
+for n in range(10000):
+    text = str(n) * (n % 7 + 1) * (1 if n % 10 else 9000)
+    write(REAL + 'a', text)
+    file = os.open('a', os.O_RDONLY)
+    assert (seen := os.read(file, 1 << 20).decode()).startswith(text), (len(seen), len(text))
+    os.close(file)",
+    );
+}
+
 #[test]
 fn a_change_right_beside_our_own_is_not_taken_for_its_echo() {
     mounted(

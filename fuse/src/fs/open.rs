@@ -83,6 +83,7 @@ pub(crate) fn open(
     let truncate = request.flags.contains(OFlags::TRUNC);
     let mode = request.access();
     let access = Access { read: mode != OFlags::WRONLY, write: mode != OFlags::RDONLY || truncate };
+    fs.watcher().herald().wait_for(node);
     let claim = op.claim(fs, &[Need::Paths(node), Need::Content(node)])?;
     // Nothing is opened for writing before the warden agrees.
     let readable = if access.write { None } else { resolve::locate_for_reading(fs, &claim, node) };
@@ -157,8 +158,8 @@ fn open_admitted(
     if !current {
         fs.notices().drop_attributes(id);
     }
-    let wants_pages = is_only && !had_pages && !direct && access == OFlags::RDONLY;
-    let keep_cache = current && (!wants_pages || prefill(fs, id, &file));
+    let wants_pages = is_only && !(had_pages && current) && !direct && access == OFlags::RDONLY;
+    let keep_cache = (!wants_pages || prefill(fs, id, &file)) && current;
     let handle = Handle::new(id, access, direct, shared_memory);
     if !park {
         handle.keep_file(file.file);
@@ -178,15 +179,17 @@ fn can_reopen(fs: &Fs, file: &Located, access: OFlags) -> bool {
 
 /// Sends a small file to the kernel, and says whether the pages are still right. The content is claimed and no handle is open, so no
 /// write can overtake this and no request holds a page that it would wait for.
+///
+/// That also gives the kernel the length of a file that has grown. It discards any attributes that cross a notice of ours, and
+/// would then end a read at the old length. So of a large file it gets the last byte.
 fn prefill(fs: &Fs, node: NodeId, file: &Located) -> bool {
-    if !(1..=PREFILL_LIMIT).contains(&file.stat.size) {
+    let from = if file.stat.size > PREFILL_LIMIT { file.stat.size - 1 } else { 0 };
+    let length = (file.stat.size - from) as usize;
+    let mut content = Vec::with_capacity(length);
+    if length == 0 || rustix::io::pread(&file.file, rustix::buffer::spare_capacity(&mut content), from) != Ok(length) {
         return true;
     }
-    let mut content = Vec::with_capacity(file.stat.size as usize);
-    if rustix::io::pread(&file.file, rustix::buffer::spare_capacity(&mut content), 0) != Ok(file.stat.size as usize) {
-        return true;
-    }
-    fs.notices().store(node, &content);
+    fs.notices().store(node, from, &content);
     let unchanged = Stat::of(&file.file).is_ok_and(|now| fingerprint(&now) == fingerprint(&file.stat));
     if !unchanged {
         fs.notices().drop_attributes(node);

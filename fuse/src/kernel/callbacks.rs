@@ -140,7 +140,7 @@ impl Filesystem for Server {
         _: Option<SystemTime>, _: Option<SystemTime>, _: Option<SystemTime>, _: Option<BsdFileFlags>,
         unprivileged: bool, reply: ReplyAttr,
     ) {
-        play_along!(self, req, reply, |act| Some(act.attributes(&self.fs, NodeId(ino.0))));
+        play_along!(self, req, reply, |act| Some(act.touch(&self.fs, NodeId(ino.0))));
         let changes = Changes { mode, uid, gid, size, atime: set_time(atime), mtime: set_time(mtime), unprivileged };
         let handle = fh.map(|fh| HandleId(fh.0));
         perform!(self, "setattr", ino, req, reply, move |fs, op| attributes::set_attributes(fs, op, NodeId(ino.0), handle, &changes))

@@ -55,8 +55,8 @@ impl Notices {
         let _ = self.notifier.inc_epoch();
     }
 
-    /// Fills the page cache from the start of the file. Waits for pages that a request holds.
-    pub fn store(&self, node: NodeId, content: &[u8]) {
-        let _ = self.notifier.store(INodeNo(node.0), 0, content);
+    /// Fills the page cache, and lengthens the file as far as that reaches. Waits for pages that a request holds.
+    pub fn store(&self, node: NodeId, offset: u64, content: &[u8]) {
+        let _ = self.notifier.store(INodeNo(node.0), offset, content);
     }
 }

@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender};
-use parking_lot::Mutex;
+use parking_lot::{Condvar, Mutex};
 use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags, Timespec, Timestamps};
 use rustix::io::{Errno, Result};
 use safe_workflow_fs::{Kind, Stat, WsPath};
@@ -25,6 +25,8 @@ use crate::nodes::NodeId;
 const PHANTOM: NodeId = NodeId(u64::MAX - 1);
 /// Further changes go untold while this many wait.
 const MAX_WAITING: usize = 16 * 1024;
+/// The longest that an `open` waits for an act.
+const PATIENCE: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum News {
@@ -50,6 +52,9 @@ struct Stage {
     /// Whether this act has been given one, and whether its first request has come to this filesystem.
     has_phantom: AtomicBool,
     is_answered: AtomicBool,
+    /// The node whose attributes this act has been given.
+    touched: Mutex<Option<NodeId>>,
+    act_ended: Condvar,
 }
 
 /// Its thread ends when it is dropped.
@@ -81,6 +86,12 @@ impl Herald {
             drop(self.at_once.send((paths, done)));
             let _ = wait.recv();
         }
+    }
+
+    /// The kernel takes the size in the answer to a `utimensat` for the truth, however old it is by then. So a file is not opened
+    /// while such an answer is on its way: it could be cut short under its reader.
+    pub fn wait_for(&self, node: NodeId) {
+        self.stage.act_ended.wait_while_for(&mut self.stage.touched.lock(), |touched| *touched == Some(node), PATIENCE);
     }
 
     /// What `caller` is acting out, if it is the herald's thread.
@@ -126,9 +137,11 @@ impl Actor {
             News::Went { is_dir } => {
                 rustix::fs::unlinkat(&dir, name, if is_dir { AtFlags::REMOVEDIR } else { AtFlags::empty() })
             }
-            News::Replaced => touch(&dir, name),
-            News::Edited => touch(&dir, name).and_then(|()| close_after_writing(&dir, name)),
+            News::Replaced | News::Edited => touch(&dir, name),
         });
+        if news == News::Edited && done.is_ok() {
+            return self.acting(news, || close_after_writing(&dir, name));
+        }
         match news {
             News::Came { is_dir } if !is_dir || done.is_err() => self.act(path, News::Edited),
             _ => done,
@@ -141,6 +154,8 @@ impl Actor {
         self.stage.actor.store(rustix::thread::gettid().as_raw_pid().cast_unsigned(), SeqCst);
         let result = call();
         self.stage.actor.store(0, SeqCst);
+        *self.stage.touched.lock() = None;
+        self.stage.act_ended.notify_all();
         result
     }
 }
@@ -203,6 +218,12 @@ impl Act<'_> {
     /// Fails unless it is a phantom that goes: the name may be back, and the kernel would take its file for deleted.
     pub fn remove(&self) -> Result<()> {
         if self.stage.has_phantom.load(SeqCst) { Ok(()) } else { Err(Errno::BUSY) }
+    }
+
+    /// As [`Self::attributes`], for the answer to a `utimensat`. See [`Herald::wait_for`].
+    pub fn touch(&self, fs: &Fs, node: NodeId) -> Result<Attributes> {
+        *self.stage.touched.lock() = Some(node);
+        self.attributes(fs, node).map(|shown| Attributes { lifetime: Duration::ZERO, ..shown })
     }
 
     pub fn attributes(&self, fs: &Fs, node: NodeId) -> Result<Attributes> {
