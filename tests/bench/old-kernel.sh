@@ -5,9 +5,9 @@ set -euo pipefail
 
 checkout=$(realpath "$(dirname "$0")/../..")
 tools=${TEST_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/safe-workflow-tests}
-# Of the two that are skipped, one outlasts its time limit there, and in the other bindfs keeps an open file's old pages.
+# Of those that are skipped, two outlast their time limits under emulation, and in one bindfs keeps an open file's old pages.
 [ $# -gt 0 ] || set -- containment:layers:: containment:outside::temporary containment:secrets::the_home \
-    containment:ways_out:: timeline:past:: timeline:side_by_side::each_ 'filesystem:outside:: --skip on_fuse --skip read_short'
+    containment:ways_out:: timeline:past:: timeline:side_by_side::each_ 'filesystem:outside:: --skip on_fuse --skip read_short --skip random_work'
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
