@@ -6,7 +6,7 @@ use serde::de::value::MapDeserializer;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::api::{LogEvent, LoggedChange};
+use crate::api::LogEvent;
 use crate::text;
 
 /// The most bytes that a line's own fields take.
@@ -78,15 +78,6 @@ impl EncodedEvent {
         let fields = if fields.len() <= MAX_FIELDS { fields } else { shortened(object) };
         tracing::debug!("{} {fields}", kind.trim_matches('"'));
         Self { kind, fields }
-    }
-
-    /// As [`Self::new`] spells it, with less work: changes come in floods, and have nothing to redact.
-    pub fn of_change(change: LoggedChange) -> Self {
-        let fields = text::json(&change);
-        if fields.len() > MAX_FIELDS || tracing::enabled!(tracing::Level::DEBUG) {
-            return Self::new(&LogEvent::Change(change));
-        }
-        Self { kind: r#""change""#.into(), fields }
     }
 
     pub fn line(&self, at: Timestamp, prev: blake3::Hash) -> String {

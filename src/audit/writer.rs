@@ -101,8 +101,7 @@ impl Audit {
         use LogEvent::*;
         match event.into() {
             Denied(denied) => self.denied(denied.latest),
-            Change(change) => self.write_soon(&EncodedEvent::of_change(change)),
-            event @ Session(_) => self.write_soon(&EncodedEvent::new(&event)),
+            event @ (Change(_) | Session(_)) => self.write_soon(&EncodedEvent::new(&event)),
             event => {
                 let is_boundary = matches!(
                     event,
