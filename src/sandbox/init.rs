@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use super::channel::{child_signals, first_ready, shell_status};
 use super::descriptors::StreamToReopen;
-use super::terminal::{self, Terminal};
+use super::terminal::Terminal;
 use super::{Channel, Forked, Invocation, Layout, NOT_STARTED, ProcMount, namespaces, seal};
 use crate::error::{Context, Error, Result};
 
@@ -63,7 +63,7 @@ fn confine_self(layout: &Layout) -> Result<(ProcMount, Option<RenameWatch<'_>>)>
     // channel to the front.
     rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable).cannot(|| "close /proc/1")?;
     rustix::thread::set_no_new_privs(true).cannot(|| "give up set-uid programs")?;
-    terminal::forbid_typing().cannot(|| "install a seccomp filter")?;
+    super::filter::install().cannot(|| "install a seccomp filter")?;
     // This cuts off the abstract sockets that were bound outside. Kernels before 6.12 cannot, as docs/security.md says.
     // The ruleset must not handle file access, since that would forbid the mounts of a tool's own sandbox.
     let scoped = Ruleset::default().scope(Scope::AbstractUnixSocket).and_then(|rules| rules.create()?.restrict_self());

@@ -21,6 +21,7 @@ mod channel;
 mod check;
 mod description;
 mod descriptors;
+mod filter;
 mod front;
 mod home;
 mod includes;

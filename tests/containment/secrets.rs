@@ -11,6 +11,7 @@ as_root_and_user!(
     settings_are_shown_without_their_tokens,
     secret_variables_are_withheld_and_named,
     a_secret_is_closed_under_each_of_its_names,
+    the_kernels_keyrings_are_out_of_reach,
 );
 
 const FAKE: &str = "fake-0123456789abcdef";
@@ -202,4 +203,27 @@ fn the_persons_diff_and_report_leave_secrets_out_too() {
         s.sw(args).ok().says(".npmrc").never_says(FAKE);
     }
     s.sw(&["diff", "start", "--", ".npmrc"]).ok().says(FAKE);
+}
+
+fn the_kernels_keyrings_are_out_of_reach(who: Who) {
+    let s = project(who);
+    let (add_key, keyctl) = (libc::SYS_add_key, libc::SYS_keyctl);
+    let read = format!(
+        "import ctypes, sys
+value = ctypes.create_string_buffer(64)
+ctypes.CDLL(None).syscall({keyctl}, 11, int(sys.argv[1]), value, 64)
+print('got', value.value)"
+    );
+    // The key lies in a new session keyring, which ends with this script.
+    let session = format!(
+        "import ctypes, subprocess, sys
+call = ctypes.CDLL(None).syscall
+assert call({keyctl}, 1, None) > 0
+key = call({add_key}, b'user', b'login', b'{FAKE}', {}, -3)
+subprocess.run([*sys.argv[1:], 'python3', 'read.py', str(key)], check=True)",
+        FAKE.len()
+    );
+    s.write("read.py", read).write("session.py", session);
+    s.sh("python3 session.py").ok().says(FAKE);
+    s.sh("python3 session.py safe-workflow run --").ok().says("got b''").never_says(FAKE);
 }
