@@ -1,7 +1,8 @@
 //! Which command a change belongs to, as the process tree tells it.
 //!
 //! A *driver* starts commands: the program that `run` was given, a known agent, or a shell that reads its input. Each child
-//! of a driver is one command, with all that descends from it.
+//! of a driver is one command, with all that descends from it. What is older than the guard is no command, but the
+//! surroundings of them all.
 
 use std::ffi::OsString;
 use std::sync::{Arc, OnceLock};
@@ -171,6 +172,9 @@ fn command_of(pid: u32, is_confined: bool, agents: &[Habits]) -> Option<Command>
             true => process.id.leads_session() || process::is_sandbox(above.id.pid),
             false => process.script().is_some() && !is_copy(process, Some(&above)),
         };
+        if process.id.is_older_than_guard() {
+            break;
+        }
         if stands_alone || drives(&above, next.as_ref()) {
             let is_forked = process.is_shell() && is_copy(process, Some(&above));
             return Some(process.command(if is_forked { CommandKind::Forked } else { CommandKind::Program }));

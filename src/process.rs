@@ -33,6 +33,11 @@ impl ProcessId {
         lineage(self.pid).next() == Some(self)
     }
 
+    pub fn is_older_than_guard(self) -> bool {
+        static GUARD: LazyLock<Option<ProcessId>> = LazyLock::new(|| lineage(std::process::id()).next());
+        GUARD.is_some_and(|guard| self.started < guard.started)
+    }
+
     pub fn leads_session(self) -> bool {
         let pid = nix::unistd::Pid::from_raw(self.pid.cast_signed());
         nix::unistd::getsid(Some(pid)) == Ok(pid)

@@ -128,5 +128,6 @@ fn memory_and_what_start_up_reads_hardly_grow_with_the_store() {
     eventually(&format!("memory is back near {early} KiB"), || memory() < early + 8192);
     guard.stop();
     assert!(store_size(&s) > 200 << 20);
-    assert!(bytes_moved(&s.mount(&[])) < 16 << 20);
+    let at_start = bytes_waited_for(&s.mount(&[]));
+    assert!(at_start < 16 << 20, "{at_start} bytes");
 }

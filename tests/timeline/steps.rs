@@ -52,6 +52,17 @@ fn under_mount_steps_have_the_hooks_labels_and_no_secret() {
 }
 
 #[test]
+fn a_script_that_is_older_than_the_mount_is_no_step() {
+    let s = Scratch::new();
+    // bash becomes the last program of its script, which then has only the outer script above it.
+    s.sh("sleep 0.05; safe-workflow mount; cd \"$PWD\"; bash -c 'touch a; touch b'; bash -c 'touch c'; cd /; true")
+        .ok();
+    let all = steps(&s, &[]);
+    assert_eq!(texts(&all, "paths"), [r#"["a","b"]"#, r#"["c"]"#]);
+    assert_eq!(texts(&all, "command"), ["touch a; touch b", "touch c"]);
+}
+
+#[test]
 fn ids_go_on_across_runs_and_name_moments() {
     let s = project();
     agent(&s, &[], &["echo 1 > n", "echo 2 > n"]);

@@ -88,7 +88,8 @@ impl Agent {
         let variables = format!(
             "export PATH={}:$PATH SHELL=/bin/bash ANTHROPIC_BASE_URL={url} GOOGLE_GEMINI_BASE_URL={url} OPENAI_API_BASE={url}/v1
              export ANTHROPIC_AUTH_TOKEN=scripted GEMINI_API_KEY=scripted OPENAI_API_KEY=scripted GATEWAY_TOKEN=scripted
-             export CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1 AIDER_CHECK_UPDATE=false AIDER_SHOW_RELEASE_NOTES=false\n",
+             export CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1 AIDER_CHECK_UPDATE=false AIDER_SHOW_RELEASE_NOTES=false
+             export AIDER_ANALYTICS=false # else one first start in ten asks\n",
             programs.display(),
             url = model.url
         );
