@@ -15,6 +15,7 @@ mod git_readers;
 mod ignored;
 mod judge;
 mod listings;
+mod new_entries;
 mod open;
 mod outer_git;
 mod outside;
@@ -45,6 +46,7 @@ use safe_workflow_fuse::{Access, Admission, Caller, Mutation, Retry, Shadow, Sub
 
 pub use explain::{Place, explain_unguarded};
 pub use folds::Folds;
+pub use new_entries::NewEntries;
 pub use outer_git::OuterGit;
 pub use outside::Outside;
 pub use own_state::OwnState;

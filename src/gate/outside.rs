@@ -1,7 +1,7 @@
-//! The warden of the *view*: a mount of the whole machine, of which a confined command is shown the home
-//! directory, `/run`, and whatever else needs judging. So a refusal there is logged and explained like one in the
-//! workspace, and follows the rules as they change. No socket can be reached through it, and nothing can be changed but
-//! the agent's [own state](OwnState).
+//! The warden of the *view*: a mount of the whole machine, of which a confined command is shown all but
+//! the programs. So a refusal there is logged and explained like one in the workspace, and follows the rules as they change.
+//! No socket can be reached through it, and nothing can be changed but the agent's [own state](OwnState) and its
+//! [new entries](NewEntries) in the home directory.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -11,6 +11,7 @@ use safe_workflow_fs::{Errno, Kind, Root, Stat, WsPath};
 use safe_workflow_fuse::{Access, Admission, Caller, Mutation, Retry, Shadow, Subject, Visibility, Warden};
 
 use super::Gate;
+use super::new_entries::NewEntries;
 use super::open::masked;
 use super::own_state::{Objection, OwnState};
 use super::rejection::{FileOp, Rejection};
@@ -23,6 +24,10 @@ use crate::shadows::Shadows;
 /// Where containers and services are given their secrets.
 const SYSTEM_SECRETS: [&str; 2] = ["/run/secrets", "/run/credentials"];
 
+/// The usual places of keys in a home directory that is not this user's: another account's, a backup, or that of Windows.
+const KEY_PLACES: [&str; 8] =
+    [".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker/config.json", ".config/gcloud", ".config/gh"];
+
 /// Tools try to write these, and do as well without. Logging that would only bury the refusals that matter.
 const DISPENSABLE: [&str; 8] =
     [".global-cache*", "__pycache__", "*.pyc*", ".*_history*", ".lesshs*", ".viminf*", ".zcompdump*", ".wget-hsts"];
@@ -34,6 +39,7 @@ pub struct Outside {
     own: Option<OwnState>,
     /// The private copies of the settings of all agents, from the first run of one on.
     copies: Arc<OnceLock<Arc<Shadows>>>,
+    new_entries: Option<Arc<NewEntries>>,
     /// Nothing below these is shown: the workspace's real files, the stores, and the view itself.
     covered: Vec<WsPath>,
 }
@@ -44,6 +50,7 @@ impl Outside {
         root: Arc<Root>,
         home: Option<Home>,
         (own, copies): (Option<OwnState>, Arc<OnceLock<Arc<Shadows>>>),
+        new_entries: Option<Arc<NewEntries>>,
         covered: &[PathBuf],
     ) -> Self {
         Self {
@@ -52,6 +59,7 @@ impl Outside {
             home,
             own,
             copies,
+            new_entries,
             covered: covered.iter().filter_map(|path| below(Path::new("/"), path)).collect(),
         }
     }
@@ -59,6 +67,19 @@ impl Outside {
     fn reading<'a>(&self, rules: &'a Rules, name: &WsPath, file: &Stat) -> Reading<'a> {
         let is_own = self.own.as_ref().is_some_and(|own| own.care(name).is_some());
         reading(rules, &self.gate.survey, self.home.as_ref(), (name, Some(file)), is_own)
+    }
+
+    /// Settings and toolchains are meant for the person's own tools, so a private one would only mislead.
+    fn new_entries_at(&self, name: Option<&WsPath>) -> Option<&NewEntries> {
+        let is_reserved = |(home, name): (&Home, &WsPath)| home.is_for_the_person(&Path::new("/").join(name.as_path()));
+        self.new_entries.as_deref().filter(|_| !self.home.as_ref().zip(name).is_some_and(is_reserved))
+    }
+
+    fn may_be_new(&self, name: &WsPath) -> bool {
+        self.home.as_ref().is_some_and(|home| home.is_for_a_tool(&Path::new("/").join(name.as_path())))
+            && self.own.as_ref().is_none_or(|own| own.care(name).is_none() && !own.does_without(name))
+            && matches!(reading_by_name(name), Reading::Plain)
+            && self.gate.rules().listed_outside(name).is_none_or(|listed| matches!(listed, Reading::Plain))
     }
 
     fn own(&self) -> Result<&OwnState, Objection> {
@@ -112,6 +133,9 @@ pub(super) fn reading<'a>(
         HomeEntry::Settings => Reading::Masked,
         HomeEntry::Closed if entry.is_some() => closed("what the home directory's dot entries lead to"),
         HomeEntry::Closed => closed("the home directory's dot entries"),
+        HomeEntry::Ordinary if path.ancestors().any(|it| KEY_PLACES.iter().any(|place| it.ends_with(place))) => {
+            closed("the usual places of keys")
+        }
         HomeEntry::Ordinary => reading_by_name(name),
     };
     let by_alias = || survey.aliases().read_refusal(rules, &|| path.clone(), file).map(Reading::Refused);
@@ -126,6 +150,9 @@ impl Warden for Outside {
     }
 
     fn open(&self, caller: Caller, file: &Subject<'_>, access: Access) -> Admission {
+        if self.new_entries.as_ref().is_some_and(|entries| entries.owns(file)) {
+            return Admission::Granted;
+        }
         if let Some(Err(objection)) = access.write.then(|| self.own()?.open_for_writing(&self.root, file)) {
             return Admission::Refused(self.report(caller, (FileOp::Write, file.names.first()), objection));
         }
@@ -160,6 +187,10 @@ impl Warden for Outside {
             Mutation::Edit { file, .. } => file.names.first(),
         };
         let refused = |objection| self.report(caller, (FileOp::of(mutation), path), objection);
+        let places = (&*self.root, &(|name: &WsPath| self.may_be_new(name)) as &dyn Fn(&WsPath) -> bool);
+        if let Some(outcome) = self.new_entries_at(path).and_then(|it| it.mutate(places, mutation, retry, act)) {
+            return outcome.map_err(refused);
+        }
         let own = self.own().map_err(refused)?;
         if own.judge(&self.root, mutation).map_err(refused)? {
             return Err(retry.after(|| ()));
@@ -177,10 +208,16 @@ impl Warden for Outside {
     }
 
     fn shadow(&self, path: &WsPath) -> Option<Shadow<'_>> {
-        self.copies.get()?.get(path)
+        let copy = self.copies.get().and_then(|copies| copies.get(path));
+        copy.or_else(|| self.new_entries.as_ref()?.shadow(path))
+    }
+
+    fn shadow_above(&self, path: &WsPath) -> Option<(Shadow<'_>, WsPath)> {
+        self.new_entries.as_ref()?.shadow_above(path)
     }
 
     fn shadowed_in(&self, dir: &WsPath) -> Vec<OsString> {
-        self.copies.get().map(|copies| copies.names_in(dir)).unwrap_or_default()
+        let copies = self.copies.get().into_iter().flat_map(|copies| copies.names_in(dir));
+        copies.chain(self.new_entries.iter().flat_map(|entries| entries.names_in(dir))).collect()
     }
 }

@@ -206,7 +206,7 @@ fn restarts(step: Result<Step>) -> Result<bool, Objection> {
     }
 }
 
-fn failed(error: crate::error::Error) -> Objection {
+pub(super) fn failed(error: crate::error::Error) -> Objection {
     tracing::warn!(%error, "a change to the agent's state is refused");
     Objection::Failed(if error.code == crate::error::Code::StoreFull { Errno::NOSPC } else { Errno::IO })
 }

@@ -135,6 +135,10 @@ impl Warden for Router {
         self.first.shadow(path)
     }
 
+    fn shadow_above(&self, path: &WsPath) -> Option<(Shadow<'_>, WsPath)> {
+        self.first.shadow_above(path)
+    }
+
     fn shadowed_in(&self, dir: &WsPath) -> Vec<OsString> {
         self.first.shadowed_in(dir)
     }

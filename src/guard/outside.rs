@@ -10,8 +10,8 @@ use safe_workflow_fuse::{Mount, Options};
 
 use super::{Run, no_guard};
 use crate::error::{Context, Result};
-use crate::gate::{Outside, OwnState, Router};
-use crate::sandbox::{Home, User, view_of};
+use crate::gate::{NewEntries, Outside, OwnState, Router};
+use crate::sandbox::{Home, User, layers_of, view_of};
 use crate::shadows::Shadows;
 use crate::store::AGENT_DIR;
 
@@ -20,6 +20,8 @@ pub struct Views {
     /// One for each user, since each has another home directory. All runs share it.
     mounts: Mutex<BTreeMap<PathBuf, (Mount, Arc<Router>)>>,
     copies: Arc<OnceLock<Arc<Shadows>>>,
+    /// Taken under `mounts`.
+    new_entries: Mutex<Option<Arc<NewEntries>>>,
 }
 
 impl Views {
@@ -43,10 +45,16 @@ impl Views {
             own.inspect(|_| _ = self.copies.set(copies))
         };
         let listed = || self.copies.get().map(|copies| copies.below(&WsPath::root())).unwrap_or_default();
-        let before = listed();
+        let mut before = listed();
         let own = (user == User::current() && !start.own_files.places.is_empty()).then(own).transpose()?;
         let copies = if user == User::current() { Arc::clone(&self.copies) } else { Arc::default() };
-        let warden = Arc::new(Outside::new(run.gate().clone(), root.clone(), Home::of(user), (own, copies), &covered));
+        let first = || Arc::new(NewEntries::new(&layers_of(workspace.store().path(), workspace.path(), &start.socket)));
+        let new_entries = (user == User::current()).then(|| self.new_entries.lock().get_or_insert_with(first).clone());
+        if let Some(entries) = &new_entries {
+            before.extend(entries.refresh(&root, |path| own.as_ref().is_some_and(|own| own.care(path).is_some()))?);
+        }
+        let (gate, home) = (run.gate().clone(), Home::of(user));
+        let warden = Arc::new(Outside::new(gate, root.clone(), home, (own, copies), new_entries, &covered));
         if let Some((mount, router)) = mounts.get(&at) {
             router.add(run.key(), warden);
             before.iter().chain(&listed()).for_each(|path| mount.caches().shadow_changed(path));
@@ -71,5 +79,6 @@ impl Views {
             drop(mount);
             std::fs::remove_dir(at).ok();
         }
+        self.new_entries.lock().take();
     }
 }

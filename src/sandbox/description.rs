@@ -23,6 +23,11 @@ pub fn view_of(socket: &Path, user: User) -> PathBuf {
     socket.with_extension(format!("{}.view", user.uid))
 }
 
+/// Where the private layers are kept. A store in the workspace lies beneath the mount, where no overlay can reach it.
+pub fn layers_of(store: &Path, workspace: &Path, socket: &Path) -> PathBuf {
+    if store.starts_with(workspace) { socket.with_extension(LAYERS_DIR) } else { store.join(LAYERS_DIR) }
+}
+
 /// Whatever this does not name is read-only, apart from the defaults in `home.rs`, `places.rs` and `services.rs`.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Sandbox {
@@ -99,9 +104,7 @@ impl Openings {
         openings.forbidden.extend(settings.paths.forbidden.iter().filter_map(|listed| listed.pattern.top_outside()));
         openings.forbidden.extend_from_slice(&settings.linked_secrets);
         openings.withheld = secrets::withheld(env, settings.pass_env.iter().chain(keys).map(String::as_str));
-        // A store in the workspace lies beneath the mount, where no overlay can reach it.
-        let is_beneath = store.starts_with(&settings.workspace);
-        openings.layers = if is_beneath { socket.with_extension(LAYERS_DIR) } else { store.join(LAYERS_DIR) };
+        openings.layers = layers_of(store, &settings.workspace, socket);
         for dir in &settings.writable_dirs {
             if dir.taken_back {
                 openings.asked.retain(|earlier| !earlier.starts_with(&dir.path));

@@ -59,8 +59,8 @@ const MOVED_BY: &[(&str, &str)] = &[
     ("AWS_SHARED_CREDENTIALS_FILE", ".aws"),
     ("GOOGLE_APPLICATION_CREDENTIALS", ".config/gcloud"),
 ];
-/// What a directory on `PATH` needs beside it.
-const BESIDE_PROGRAMS: [&str; 4] = ["lib", "lib64", "libexec", "include"];
+/// The directories in which each tool makes an entry of its own.
+const SHARED_BY_TOOLS: [&str; 5] = ["", ".config", ".local", ".local/share", ".local/state"];
 /// The search for symlinks reads no more of one directory.
 const MAX_LISTED: usize = 256;
 
@@ -115,10 +115,7 @@ impl Home {
         aliases.sort_by_key(|(real, name)| (std::cmp::Reverse(real.components().count()), !is_settings(name)));
 
         let mut toolchains: Vec<_> = TOOLCHAINS.iter().map(|name| place(name)).collect();
-        for programs in places::program_directories().into_iter().filter(|programs| programs.starts_with(&dir)) {
-            let beside = BESIDE_PROGRAMS.iter().filter(|_| programs.ends_with("bin"));
-            toolchains.extend(beside.map(|name| programs.with_file_name(name)).chain([programs.clone()]));
-        }
+        toolchains.extend(places::programs_and_libraries().filter(|place| place.starts_with(&dir)));
         let real = toolchains.iter().filter_map(|path| path.canonicalize().ok());
         let toolchains = real.filter(|real| !dir.starts_with(real)).collect();
         Some(Self { dir, aliases, toolchains })
@@ -143,10 +140,26 @@ impl Home {
         self.aliases.iter().find_map(|(real, name)| Some(name.join(path.strip_prefix(real).ok()?)))
     }
 
+    /// Whether `path` is where some tool would keep its state.
+    pub fn is_for_a_tool(&self, path: &Path) -> bool {
+        let is_shared = |dir: &Path| SHARED_BY_TOOLS.iter().any(|shared| dir == Path::new(shared));
+        self.name_of(path).parent().is_some_and(is_shared) && self.entry(path) == HomeEntry::Closed
+    }
+
+    /// Whether the person's shell, their tools or the guard look for settings or programs at `path`.
+    pub fn is_for_the_person(&self, path: &Path) -> bool {
+        let (name, known) = (self.name_of(path), [TOOLCHAINS, places::START_UP, &[".config/safe-workflow"]]);
+        is_settings(&name) || known.into_iter().flatten().any(|top| name.starts_with(top))
+    }
+
+    /// Empty if `path` stands for nothing in the home directory.
+    fn name_of(&self, path: &Path) -> PathBuf {
+        self.alias_of(path).or_else(|| Some(path.strip_prefix(&self.dir).ok()?.into())).unwrap_or_default()
+    }
+
     /// `path` has no symlink in it.
     pub fn entry(&self, path: &Path) -> HomeEntry {
-        let aliased = self.alias_of(path);
-        let name = aliased.as_deref().or_else(|| path.strip_prefix(&self.dir).ok()).unwrap_or(Path::new(""));
+        let name = &self.name_of(path);
         if self.toolchains.iter().any(|top| path.starts_with(top)) {
             HomeEntry::Toolchain
         } else if name.ancestors().any(is_settings) {

@@ -54,6 +54,7 @@ fn confine_self(layout: &Layout) -> Result<(ProcMount, Option<RenameWatch<'_>>)>
     let exposed = StreamToReopen::streams();
     std::env::set_current_dir("/").cannot(|| "enter /")?;
     unshare(CloneFlags::CLONE_NEWNS).map_err(|cause| namespaces::refused("make a mount namespace", cause))?;
+    unshare(CloneFlags::CLONE_NEWIPC).map_err(|cause| namespaces::refused("make an IPC namespace", cause))?;
     let renames = (!layout.movable.is_empty()).then(|| RenameWatch::watch(&layout.movable)).transpose()?;
     let proc = seal::seal(layout)?;
     namespaces::enter_user_namespace()?;

@@ -43,7 +43,7 @@ mod unconfined;
 
 pub use channel::{Channel, Forked};
 pub use check::{Check, HELPER_ARG, available, helper, probe};
-pub use description::{Bind, Openings, OwnDirs, Sandbox, view_of};
+pub use description::{Bind, Openings, OwnDirs, Sandbox, layers_of, view_of};
 pub use descriptors::{close_inherited, silence};
 pub use front::{CommandEnd, Confined};
 pub use home::{Home, HomeEntry};

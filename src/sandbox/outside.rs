@@ -46,7 +46,7 @@ impl Layout {
         Ok(())
     }
 
-    /// Has the guard serve the home directory, `/run`, the workspace's neighbours, and what the operator forbids.
+    /// Has the guard serve the home directory, the rest of the machine's data, and what the operator forbids.
     pub(super) fn add_view(&mut self, sandbox: &Sandbox, mounts: &[MountEntry]) {
         let home = Home::of(sandbox.user);
         let mut viewed = vec![("/run".into(), PathBuf::from("/run"))];
@@ -56,7 +56,7 @@ impl Layout {
             self.claim_all(Exposure::Native, home.toolchains());
         }
         self.claim_all(Exposure::Native, services::name_services());
-        // Other projects often lie beside this one. A directory that holds programs is the system's, and is left fast.
+        // Other projects often lie beside this one, in `/usr` too. A directory that holds programs is left fast.
         let holds_programs =
             |dir: &Path| places::program_directories().iter().any(|programs| programs.starts_with(dir));
         let is_in_home = |dir: &Path| home.as_ref().is_some_and(|home| dir.starts_with(home.dir()));
@@ -92,6 +92,18 @@ impl Layout {
                 );
             }
         }
+        let tops = places::data().filter(|top| self.exposure(top) == Exposure::ReadOnly && !top.is_symlink());
+        for top in Vec::from_iter(tops.filter(|top| top.is_dir() || top.is_file())) {
+            self.claim(top.clone(), in_view(sandbox, &top), Exposure::Judged);
+        }
+        // The home directory has its own list, and what is forbidden must stay in the view.
+        let is_judged = |place: &PathBuf| {
+            is_in_home(place)
+                || sandbox.openings.forbidden.iter().any(|top| top.starts_with(place) || place.starts_with(top))
+        };
+        let programs = places::programs_and_libraries().filter_map(|place| place.canonicalize().ok());
+        let programs = programs.filter(|place| self.exposure_around(place) == Exposure::Judged && !is_judged(place));
+        self.claim_all(Exposure::Native, Vec::from_iter(programs));
         let OwnDirs { judged, read_only, .. } = &sandbox.own_dirs;
         for (dirs, exposure) in [(judged, Exposure::Judged), (read_only, Exposure::Viewed)] {
             for dir in dirs.iter().filter(|dir| dir.is_dir() && dir.parent().is_some()) {

@@ -56,7 +56,7 @@ const WRAPPERS: [(&str, &str); 2] = [("gradle", "gradlew"), ("mvn", "mvnw")];
 pub const GRADLE_SETTINGS: [&str; 4] = ["gradle.properties", "init.gradle", "init.gradle.kts", "init.d"];
 
 /// Code that runs, outside, the next time the person opens a shell or uses git or ssh.
-const START_UP: &[&str] = &[
+pub const START_UP: &[&str] = &[
     ".profile",
     ".bash_profile",
     ".bash_login",
@@ -73,6 +73,15 @@ const START_UP: &[&str] = &[
     ".config/systemd",
     ".config/autostart",
 ];
+
+/// The kernel's own directories, and those of installed programs.
+const SYSTEM: &[&str] = &["proc", "sys", "dev", "usr", "bin", "sbin", "lib", "lib32", "lib64", "libx32", "snap"];
+/// The parts of those in which people keep projects and settings.
+const DATA_IN_SYSTEM: &[&str] = &["/usr/src", "/usr/local/src", "/usr/local/etc"];
+/// Installed programs among the data. Each start of a program reads the last.
+const PROGRAMS_IN_DATA: &[&str] = &["/nix/store", "/gnu/store", "/etc/ld.so.cache"];
+/// What a directory on `PATH` needs beside it.
+const BESIDE_PROGRAMS: [&str; 4] = ["lib", "lib64", "libexec", "include"];
 
 /// Devices that hold nobody's data. A final `*` stands for any ending.
 const DEVICES: &[&str] = &["null", "zero", "full", "random", "urandom", "tty", "dri", "kfd", "dxg", "nvidia*"];
@@ -138,6 +147,23 @@ pub fn devices() -> Vec<PathBuf> {
 pub fn program_directories() -> Vec<PathBuf> {
     let path = std::env::var_os("PATH").unwrap_or_default();
     std::env::split_paths(&path).filter(|directory| directory.is_absolute()).collect()
+}
+
+/// The directories on `PATH`, and what their programs load.
+pub fn programs_and_libraries() -> impl Iterator<Item = PathBuf> {
+    let with_libraries = |programs: PathBuf| {
+        let beside = BESIDE_PROGRAMS.iter().filter(|_| programs.ends_with("bin"));
+        let packages = programs.parent().filter(|_| programs.ends_with("node_modules/.bin")).map(Path::to_owned);
+        Vec::from_iter(beside.map(|name| programs.with_file_name(name)).chain(packages).chain([programs.clone()]))
+    };
+    program_directories().into_iter().flat_map(with_libraries).chain(PROGRAMS_IN_DATA.iter().map(PathBuf::from))
+}
+
+/// All of the machine that is not the system's own, and so may hold anyone's secrets and sockets.
+pub fn data() -> impl Iterator<Item = PathBuf> {
+    let tops = fs::read_dir("/").into_iter().flatten().flatten();
+    let tops = tops.filter(|top| !SYSTEM.iter().any(|name| top.file_name() == *name));
+    tops.map(|top| top.path()).chain(DATA_IN_SYSTEM.iter().map(PathBuf::from))
 }
 
 /// Expands a final `*`. Links are passed over, since anyone can plant one in `/tmp`.

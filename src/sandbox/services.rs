@@ -1,7 +1,7 @@
 //! Sockets that were bound outside, whose servers could act for the command. A read-only mount does not stop `connect`.
 //!
-//! The view and the private layers cut off all that lie in the home directory, in `/run` and in temporary directories,
-//! also those that are bound later. The rest are covered one by one.
+//! The view and the private layers cut off all that lie in them, also those that are bound later. Those among the programs
+//! are covered one by one.
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
@@ -17,13 +17,19 @@ const SYSTEM: &[&str] = &[
     "/run/user",
     "/run/safe-workflow",
     "/var/run/docker.sock",
-    "/var/lib/incus/unix.socket",
-    "/var/lib/lxd/unix.socket",
-    "/var/snap/lxd/common/lxd/unix.socket",
+    // The person's message queues.
+    "/dev/mqueue",
 ];
 
-/// These only answer who a user is, or where a host.
-const NAME_SERVICES: &[&str] = &["/run/nscd", "/run/systemd/resolve", "/run/systemd/userdb", "/var/lib/sss/pipes"];
+/// These only answer who a user is, or where a host. An engine rewrites a container's two files where no watch sees it.
+const NAME_SERVICES: &[&str] = &[
+    "/etc/hosts",
+    "/etc/resolv.conf",
+    "/run/nscd",
+    "/run/systemd/resolve",
+    "/run/systemd/userdb",
+    "/var/lib/sss/pipes",
+];
 
 const IN_HOME: &[&str] = &[".docker/run", ".docker/desktop", ".colima", ".lima", ".screen", ".ssh/agent"];
 

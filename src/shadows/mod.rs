@@ -150,6 +150,11 @@ impl Shadows {
         Ok(())
     }
 
+    /// Gives a path at which there is no real entry a shadow, which the agent can then make.
+    pub fn begin_missing(&self, path: &WsPath) -> Result<()> {
+        self.begin(path, None, None)
+    }
+
     fn write_record(&self, number: u32, record: &Record) -> Result<()> {
         self.dir.replace(&format!("{number}{RECORD}"), crate::text::json(record).as_bytes())
     }

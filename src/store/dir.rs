@@ -204,8 +204,8 @@ impl StoreDir {
         if !Stat::at(&self.fd, name).is_ok_and(|stat| stat.is_dir()) {
             return self.remove(name);
         }
-        std::fs::remove_dir_all(fd_path(&self.fd).join(name))
-            .cannot(|| format!("remove {}", self.path.join(name).display()))
+        let removed = super::layers::remove_tree(&fd_path(&self.fd).join(name));
+        removed.map(drop).cannot(|| format!("remove {}", self.path.join(name).display()))
     }
 
     pub fn has(&self, name: &str) -> bool {

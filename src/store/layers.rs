@@ -6,10 +6,20 @@ use std::path::{Path, PathBuf};
 
 use rustix::mount::{UnmountFlags, unmount};
 
+use super::StoreDir;
+use crate::error::{Context, Result};
+
 pub const LAYERS_DIR: &str = "layers";
 /// The mount points in a layer's directory.
 pub const MERGED: &str = "merged";
 pub const MEMORY: &str = "memory";
+
+/// For a layer that is no overlay: the directory of its content, and the lock that says it is in use.
+pub fn open_upper(layer: &Path) -> Result<(StoreDir, File)> {
+    let upper = StoreDir::make_at(&layer.join("upper"))?;
+    let lock = File::open(layer).and_then(|lock| lock.lock_shared().map(|()| lock));
+    Ok((upper, lock.cannot(|| format!("lock {}", layer.display()))?))
+}
 
 /// Removes the layers in `layers` that nothing is using. Returns the bytes freed, and whether any was in use.
 pub fn clear(layers: &Path) -> (u64, bool) {
@@ -41,10 +51,14 @@ pub fn remove_layer(layer: &Path) -> u64 {
     remove(layer)
 }
 
-/// Go makes the directories of its cache read-only, and the kernel closes one of an overlay's own.
 pub fn remove(top: &Path) -> u64 {
+    remove_tree(top).unwrap_or(0)
+}
+
+/// Go makes the directories of its cache read-only, and the kernel closes one of an overlay's own.
+pub(super) fn remove_tree(top: &Path) -> std::io::Result<u64> {
     let bytes = size(top, true);
-    fs::remove_dir_all(top).map_or(0, |()| bytes)
+    fs::remove_dir_all(top).map(|()| bytes)
 }
 
 fn size(top: &Path, opens_directories: bool) -> u64 {

@@ -34,6 +34,12 @@ fn project(who: Who) -> Scratch {
     s
 }
 
+/// Covers a directory of the machine's with an empty one, for this test alone.
+fn own_directory(path: &str) -> &Path {
+    support::tmpfs(path);
+    Path::new(path)
+}
+
 fn text(path: &Path) -> &str {
     path.to_str().unwrap()
 }

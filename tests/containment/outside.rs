@@ -7,6 +7,7 @@ use crate::{READ_ONLY, as_root_and_user, project, running, text};
 
 as_root_and_user!(
     the_rest_of_the_machine_is_read_only,
+    secret_names_are_closed_all_over_the_machine,
     temporary_directories_and_caches_are_writable,
     a_flag_opens_a_directory_and_takes_one_back,
     start_up_files_programs_and_settings_stay_closed_in_a_writable_home,
@@ -29,6 +30,22 @@ fn the_rest_of_the_machine_is_read_only(who: Who) {
     let output = s.run(&[], &format!("{}; rm -r ../other; cat ../other/file", write_each(paths))).says(READ_ONLY);
     assert_eq!(output.stdout, "theirs\n");
     assert_eq!(s.read(s.home.join(".bashrc")), "mine\n");
+}
+
+fn secret_names_are_closed_all_over_the_machine(who: Who) {
+    let (s, far) = (project(who), crate::support::Scratch::of(who));
+    let tops = ["/mnt", "/media", "/usr/src", "/var/opt", "/etc/opt"].map(crate::own_directory);
+    for dir in tops.into_iter().chain([far.base.as_path()]).map(|top| top.join("team/app")) {
+        s.write(dir.join(".env"), crate::SECRET).write(dir.join("main.c"), "int main;\n");
+        s.write(dir.join(".aws/credentials"), crate::SECRET).write(dir.join(".config/gh/hosts.yml"), crate::SECRET);
+        s.write(dir.join("bin/tool"), "#!/bin/sh\necho ran\n");
+        let (dir, script) = (text(&dir), "tool; cat main.c .env .aws/credentials .config/gh/hosts.yml; touch new");
+        let run =
+            format!("chmod +x {dir}/bin/tool; PATH={dir}/bin:$PATH safe-workflow run -- sh -c 'cd {dir}; {script}'");
+        let output = s.sh(&run).never_says(crate::SECRET).says(READ_ONLY).says(&format!("allow --remember {dir}/.env"));
+        assert_eq!(output.stdout, "ran\nint main;\n");
+        s.run(&["--readable", &format!("{dir}/.env")], &format!("cat {dir}/.env")).ok().says(crate::SECRET);
+    }
 }
 
 fn temporary_directories_and_caches_are_writable(who: Who) {

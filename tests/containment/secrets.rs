@@ -53,9 +53,9 @@ fn the_home_directorys_secrets_are_refused_logged_and_explained(who: Who) {
 fn a_refused_change_in_the_home_directory_is_logged_too() {
     let s = project(Who::User);
     s.write(s.home.join("notes"), "mine");
-    s.run(&[], "mkdir ~/.tool; rm ~/notes; echo > ~/notes")
+    s.run(&[], "mkdir ~/tool; rm ~/notes; echo > ~/notes")
         .says("Read-only")
-        .says("mkdir ~/.tool by mkdir")
+        .says("mkdir ~/tool by mkdir")
         .says("--writable");
     assert_eq!((denied(&s).len(), s.read(s.home.join("notes"))), (3, "mine".into()));
 }

@@ -13,6 +13,7 @@ as_root_and_user!(
     sockets_from_outside_are_out_of_reach_and_the_agents_own_work,
     a_variable_hides_its_socket_unless_that_is_opened,
     abstract_sockets_from_outside_are_cut_off,
+    shared_memory_and_queues_are_the_commands_own,
     other_guards_are_out_of_reach,
     the_runtime_directory_is_private_but_keeps_programs,
 );
@@ -62,12 +63,22 @@ for name in [os.environ[\"TMPDIR\"] + \"/own\", \"own\", \"\\0own\" + os.getcwd(
     (server := socket.socket(socket.AF_UNIX)).bind(name), server.listen(), socket.socket(socket.AF_UNIX).connect(name)'";
     run(&[], own);
 
-    let later = temporary.join("later.sock");
-    let mut agent =
-        s.confined(&[], &format!("echo ready; read; {REACH} {}", text(&later))).env("TMPDIR", &temporary).start();
+    let (far, system) = (Scratch::of(who), crate::own_directory("/mnt"));
+    let later = [temporary.join("later.sock"), far.base.join("later.sock"), system.join("later.sock")];
+    let script = format!("echo ready; read; {REACH} {}", later.each_ref().map(|path| text(path)).join(" "));
+    let mut agent = s.confined(&[], &script).env("TMPDIR", &temporary).start();
     agent.wait_for("ready\n");
-    let _listener = listen(&s, &later);
+    let _listeners = later.each_ref().map(|path| listen(&s, path));
     assert_eq!(agent.wait().ok().stdout, "ready\n");
+}
+
+fn shared_memory_and_queues_are_the_commands_own(who: Who) {
+    let s = project(who);
+    nix::sched::unshare(nix::sched::CloneFlags::CLONE_NEWIPC).unwrap();
+    let (make, count) = ("ipcmk -M 4096 -Q -S 1 >/dev/null", "ipcs | grep -c ^0x");
+    assert_eq!(s.sh(&format!("{make}; {count}")).ok().stdout, "3\n");
+    assert_eq!(s.run(&[], &format!("{count}; ipcrm -a; {make}; {make}; {count}")).ok().stdout, "0\n6\n");
+    assert_eq!(s.sh(count).ok().stdout, "3\n");
 }
 
 fn a_variable_hides_its_socket_unless_that_is_opened(who: Who) {
