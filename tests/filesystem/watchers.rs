@@ -57,3 +57,22 @@ fn a_dev_server_hears_of_a_restore_and_of_an_outside_edit() {
     run.wait_for("unlink a.js");
     run.wait().ok();
 }
+
+/// Telling the watchers takes longer than the person's changes do, so the guard ends in the midst of it.
+#[test]
+fn what_is_acted_out_for_watchers_never_becomes_real_when_the_guard_ends() {
+    let s = Scratch::new();
+    s.outside("touch $(seq 300)").ok();
+    for _ in 0..25 {
+        let guard = s.mount(&[]);
+        s.sh("ls").ok();
+        for path in (1..=300).map(|n| s.real.join(n.to_string())) {
+            let away = path.with_extension("away");
+            std::fs::rename(&path, &away).and_then(|()| std::fs::rename(&away, &path)).unwrap();
+        }
+        let tree = s.tree();
+        guard.stop();
+        s.tree().assert_same(&tree);
+    }
+    assert_eq!(s.audit_of("change"), [serde_json::Value::Null; 0]);
+}

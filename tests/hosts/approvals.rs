@@ -98,7 +98,7 @@ fn the_shell_cannot_answer_for_the_person() {
         dsh.bash(&format!("safe-workflow --json approve {id}")).says(r#""code":"denied""#);
         let claim = r#"
 import json, socket
-table = [line.split() for line in open("/proc/self/mounts") if "fuse.safe-workflow" in line]
+table = [line.split() for line in open("/proc/self/mounts") if " fuse.safe-workflow " in line]
 guard = socket.socket(socket.AF_UNIX)
 guard.connect(table[-1][0])
 guard.send(b'{"op": "claim-host"}\n')

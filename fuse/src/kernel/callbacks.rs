@@ -334,7 +334,7 @@ impl Filesystem for Server {
     }
 
     fn statfs(&self, req: &Request, ino: INodeNo, reply: ReplyStatfs) {
-        self.fs.watcher().herald().act_of(caller(req)).inspect(|act| act.acknowledge());
+        play_along!(self, req, reply, |act| Some(act.space(&self.fs)));
         perform!(self, "statfs", ino, req, reply, move |fs, op| attributes::space(fs, op, NodeId(ino.0)))
     }
 

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender};
 use parking_lot::{Condvar, Mutex};
-use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags, Timespec, Timestamps};
+use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags, StatVfs, Timespec, Timestamps};
 use rustix::io::{Errno, Result};
 use safe_workflow_fs::{Kind, Stat, WsPath};
 
@@ -23,6 +23,8 @@ use crate::fs::{Fs, Operation, attributes};
 use crate::nodes::NodeId;
 
 const PHANTOM: NodeId = NodeId(u64::MAX - 1);
+/// The number of files that this filesystem, and no other, shows to the thread.
+const SIGNATURE: u64 = u64::MAX - 1;
 /// Further changes go untold while this many wait.
 const MAX_WAITING: usize = 16 * 1024;
 /// The longest that an `open` waits for an act.
@@ -44,14 +46,14 @@ pub(crate) enum News {
 /// What the filesystem needs to know of the thread.
 #[derive(Default)]
 struct Stage {
-    /// Its id while it acts, and otherwise 0.
+    /// Its id. None of its requests is ever carried out: when the connection is cut, one can be served after its call has ended.
     actor: AtomicU32,
+    /// `None` between acts.
     news: Mutex<Option<News>>,
     /// Counts up. Each phantom is another generation of one node.
     phantoms: AtomicU32,
-    /// Whether this act has been given one, and whether its first request has come to this filesystem.
+    /// Whether this act has been given one.
     has_phantom: AtomicBool,
-    is_answered: AtomicBool,
     /// The node whose attributes this act has been given.
     touched: Mutex<Option<NodeId>>,
     act_ended: Condvar,
@@ -97,7 +99,8 @@ impl Herald {
     /// What `caller` is acting out, if it is the herald's thread.
     pub fn act_of(&self, caller: Caller) -> Option<Act<'_>> {
         let is_actor = caller.pid != 0 && self.stage.actor.load(SeqCst) == caller.pid;
-        Some(Act { stage: &self.stage, news: is_actor.then(|| *self.stage.news.lock())??, caller })
+        // That news leaves lookups as they are.
+        is_actor.then(|| Act { stage: &self.stage, news: self.stage.news.lock().unwrap_or(News::Edited), caller })
     }
 }
 
@@ -108,6 +111,7 @@ struct Actor {
 
 impl Actor {
     fn serve(&self, urgent: &Receiver<(Vec<WsPath>, Sender<()>)>, waiting: &Receiver<(WsPath, News)>) {
+        self.stage.actor.store(rustix::thread::gettid().as_raw_pid().cast_unsigned(), SeqCst);
         loop {
             crossbeam_channel::select_biased! {
                 recv(urgent) -> message => {
@@ -126,8 +130,7 @@ impl Actor {
         let parent = self.mount_point.join(path.parent().unwrap_or_default().as_path());
         let dir = rustix::fs::openat2(CWD, parent, OFlags::PATH, Mode::empty(), ResolveFlags::NO_SYMLINKS)?;
         // After an unmount the path leads to the real directory, where nothing would be mere acting.
-        let _ = self.acting(news, || rustix::fs::fstatfs(&dir));
-        if !self.stage.is_answered.swap(false, SeqCst) {
+        if rustix::fs::fstatvfs(&dir)?.f_files != SIGNATURE {
             return Err(Errno::NODEV);
         }
         let name = path.name();
@@ -151,9 +154,8 @@ impl Actor {
     fn acting<T>(&self, news: News, call: impl FnOnce() -> T) -> T {
         *self.stage.news.lock() = Some(news);
         self.stage.has_phantom.store(false, SeqCst);
-        self.stage.actor.store(rustix::thread::gettid().as_raw_pid().cast_unsigned(), SeqCst);
         let result = call();
-        self.stage.actor.store(0, SeqCst);
+        *self.stage.news.lock() = None;
         *self.stage.touched.lock() = None;
         self.stage.act_ended.notify_all();
         result
@@ -187,8 +189,8 @@ pub(crate) struct Act<'a> {
 
 impl Act<'_> {
     /// Lets the thread know that its request has come here.
-    pub fn acknowledge(&self) {
-        self.stage.is_answered.store(true, SeqCst);
+    pub fn space(&self, fs: &Fs) -> Result<StatVfs> {
+        Ok(StatVfs { f_files: SIGNATURE, ..rustix::fs::fstatvfs(fs.root())? })
     }
 
     /// `None` if the name is to be looked up as for anyone.
