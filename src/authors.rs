@@ -6,9 +6,10 @@
 
 use std::ffi::OsString;
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crossbeam_channel::Sender;
+use parking_lot::Mutex;
 use safe_workflow_fs::Time;
 
 use crate::api::RunId;
@@ -19,6 +20,8 @@ use crate::{secrets, text};
 
 /// A process can become another program at any time.
 const LIFETIME: Duration = Duration::from_millis(20);
+/// One that keeps its name keeps its command for this long, which spares most walks up the tree.
+const SETTLED: Duration = Duration::from_millis(500);
 /// `/proc` can wait for a process that waits for the mount. So it is read on another thread, for no longer than this.
 const PATIENCE: Duration = Duration::from_millis(200);
 pub const COMMAND_CHARACTERS: usize = 300;
@@ -74,12 +77,19 @@ pub struct Authors {
     /// Each thread's process.
     processes: PidCache<u32>,
     known: PidCache<Arc<Author>>,
+    /// The latest walk that ended at a program, and when it did.
+    settled: Mutex<Option<(Arc<Author>, Instant)>>,
     reader: OnceLock<(RunId, Sender<Inquiry>)>,
 }
 
 impl Default for Authors {
     fn default() -> Self {
-        Self { processes: PidCache::new(5 * LIFETIME), known: PidCache::new(LIFETIME), reader: OnceLock::new() }
+        Self {
+            processes: PidCache::new(5 * LIFETIME),
+            known: PidCache::new(LIFETIME),
+            settled: Mutex::default(),
+            reader: OnceLock::new(),
+        }
     }
 }
 
@@ -112,10 +122,20 @@ impl Authors {
 
     fn find(&self, pid: u32) -> Arc<Author> {
         let name = process::name(pid);
+        let holds = |(author, at): &(Arc<Author>, Instant)| {
+            (author.pid, &author.name) == (pid, &name) && at.elapsed() < SETTLED
+        };
+        if let Some((author, _)) = self.settled.lock().clone().filter(holds) {
+            return author;
+        }
         let (asker, answer) = crossbeam_channel::bounded(1);
         let asked = self.reader.get().filter(|_| pid != 0).and_then(|(_, reader)| reader.try_send((pid, asker)).ok());
         let command = asked.and_then(|()| answer.recv_timeout(PATIENCE).ok());
-        Arc::new(Author { run: self.run(), pid, name, work: command.flatten().map_or(Work::Unknown, Work::Command) })
+        let work = command.flatten().map_or(Work::Unknown, Work::Command);
+        let is_settled = matches!(&work, Work::Command(command) if command.kind == CommandKind::Program);
+        let author = Arc::new(Author { run: self.run(), pid, name, work });
+        *self.settled.lock() = is_settled.then(|| (Arc::clone(&author), Instant::now()));
+        author
     }
 }
 

@@ -107,7 +107,9 @@ fn stat(pid: u32) -> Option<(ProcessId, u32)> {
 }
 
 fn status_field(pid: u32, name: &str) -> Option<String> {
-    let status = std::fs::read(format!("/proc/{pid}/status")).ok()?;
+    // It says that it is empty, and would be read in ever larger pieces.
+    let mut status = Vec::with_capacity(2048);
+    File::open(format!("/proc/{pid}/status")).ok()?.take(u64::MAX).read_to_end(&mut status).ok()?;
     let status = String::from_utf8_lossy(&status);
     status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')).map(|value| value.trim().to_owned())
 }

@@ -31,17 +31,17 @@ impl Backlog {
             torn.push(b'\n');
             backlog.bytes.push(b'\n');
             backlog.end = point.after(&torn);
-            backlog.push(&EncodedEvent::new(&LogEvent::AuditTorn { bytes: torn.len() - 1 }));
+            backlog.push(Timestamp::now(), &EncodedEvent::new(&LogEvent::AuditTorn { bytes: torn.len() - 1 }));
         }
         backlog
     }
 
-    pub fn push(&mut self, event: &EncodedEvent) {
+    pub fn push(&mut self, at: Timestamp, event: &EncodedEvent) {
         if self.bytes.len() >= MAX_BACKLOG || self.lost > 0 {
             self.lost += 1;
             return;
         }
-        let line = event.line(Timestamp::now(), self.end.hash);
+        let line = event.line(at, self.end.hash);
         self.end = self.end.after(line.as_bytes());
         self.bytes.extend_from_slice(line.as_bytes());
     }
@@ -66,7 +66,7 @@ impl Backlog {
             if self.bytes.is_empty() {
                 self.written = self.end;
                 if let count @ 1.. = std::mem::take(&mut self.lost) {
-                    self.push(&EncodedEvent::new(&LogEvent::AuditLost { count }));
+                    self.push(Timestamp::now(), &EncodedEvent::new(&LogEvent::AuditLost { count }));
                 }
             }
         }

@@ -7,6 +7,7 @@
 mod backlog;
 mod chain;
 mod copy;
+mod inbox;
 mod line;
 mod reader;
 mod repeats;

@@ -156,7 +156,7 @@ fn a_disk_that_fills_at_any_byte_leaves_the_chain_whole() {
         let mut disk = FillingDisk { bytes: Vec::new(), room };
         let mut backlog = Backlog::new(ChainPoint::START, Vec::new());
         for n in 0..4 {
-            backlog.push(&EncodedEvent::new(&stop(n)));
+            backlog.push(jiff::Timestamp::now(), &EncodedEvent::new(&stop(n)));
             backlog.write_to(&mut disk).ok();
             assert!(TestLog::holding(&disk.bytes).verify(&backlog.written().into()).intact);
         }
@@ -171,7 +171,7 @@ fn a_disk_that_fills_at_any_byte_leaves_the_chain_whole() {
 fn lines_that_outgrow_the_backlog_are_counted() {
     let mut backlog = Backlog::new(ChainPoint::START, Vec::new());
     let event = EncodedEvent::new(&titled(&"x".repeat(100_000)));
-    (0..100).for_each(|_| backlog.push(&event));
+    (0..100).for_each(|_| backlog.push(jiff::Timestamp::now(), &event));
     assert!(backlog.size() < MAX_BACKLOG + MAX_FIELDS);
     let mut bytes = Vec::new();
     backlog.write_to(&mut bytes).unwrap();

@@ -8,11 +8,13 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+use jiff::Timestamp;
 use parking_lot::{Condvar, Mutex};
 
 use super::backlog::Backlog;
 use super::chain::{ChainPoint, Origin};
 use super::copy::LogCopy;
+use super::inbox::{Duty, Inbox};
 use super::line::EncodedEvent;
 use super::repeats::RepeatCounter;
 use super::rewrite;
@@ -37,6 +39,7 @@ pub struct Audit {
 /// What [`Audit`] shares with its thread.
 struct LogFile {
     store: Arc<Store>,
+    inbox: Inbox,
     state: Mutex<WriteQueue>,
     wake: Condvar,
 }
@@ -73,7 +76,12 @@ impl Audit {
             missing_head: None,
             is_closed: false,
         };
-        let log = Arc::new(LogFile { store: Arc::clone(store), state: Mutex::new(state), wake: Condvar::new() });
+        let log = Arc::new(LogFile {
+            store: Arc::clone(store),
+            inbox: Inbox::default(),
+            state: Mutex::new(state),
+            wake: Condvar::new(),
+        });
         log.write(&mut log.state.lock()).ok();
         log.bring_back_copy();
         let for_thread = Arc::clone(&log);
@@ -101,7 +109,7 @@ impl Audit {
         use LogEvent::*;
         match event.into() {
             Denied(denied) => self.denied(denied.latest),
-            event @ (Change(_) | Session(_)) => self.write_soon(&EncodedEvent::new(&event)),
+            event @ (Change(_) | Session(_)) => self.write_soon(event),
             event => {
                 let is_boundary = matches!(
                     event,
@@ -120,22 +128,24 @@ impl Audit {
     /// At the boundary of a task or a run, the counts of refusals are written first, since they belong to what came before.
     fn write_now(&self, event: &EncodedEvent, is_boundary: bool) {
         let mut state = self.log.state.lock();
+        self.log.empty_inbox(&mut state);
         if is_boundary {
             state.push_counts();
         }
-        state.push(event);
+        state.push(Timestamp::now(), event);
         self.log.write(&mut state).ok();
     }
 
-    fn write_soon(&self, event: &EncodedEvent) {
-        let mut state = self.log.state.lock();
-        state.push(event);
-        if state.is_closed {
+    fn write_soon(&self, event: LogEvent) {
+        let (duty, mut state) = match self.log.inbox.add(event) {
+            Duty::None => return,
+            duty => (duty, self.log.state.lock()),
+        };
+        if state.is_closed || matches!(duty, Duty::Write) {
             self.log.write(&mut state).ok();
-        } else if state.write_at.is_none() {
-            state.write_at = Some(Instant::now() + BUFFER_TIME);
-            self.log.wake.notify_one();
         }
+        state.write_at.get_or_insert_with(|| Instant::now() + BUFFER_TIME);
+        self.log.wake.notify_one();
     }
 
     fn denied(&self, denied: Denied) {
@@ -144,7 +154,8 @@ impl Audit {
             self.log.wake.notify_one();
         }
         if state.repeats.admit(&denied, Instant::now()) {
-            state.push(&EncodedEvent::new(&LogEvent::from(denied)));
+            self.log.empty_inbox(&mut state);
+            state.push(Timestamp::now(), &EncodedEvent::new(&LogEvent::from(denied)));
             self.log.write(&mut state).ok();
         }
     }
@@ -159,6 +170,7 @@ impl Audit {
     /// Writes all that waits, counts of repeated refusals included.
     pub fn flush(&self) -> Result<()> {
         let mut state = self.log.state.lock();
+        self.log.empty_inbox(&mut state);
         state.push_counts();
         self.log.write(&mut state)
     }
@@ -198,7 +210,15 @@ impl Drop for Audit {
 }
 
 impl LogFile {
+    /// Call it before any other line is added, and write afterwards. Says whether there was anything.
+    fn empty_inbox(&self, state: &mut WriteQueue) -> bool {
+        let events = self.inbox.take(!state.is_closed);
+        events.iter().for_each(|(at, event)| state.push(*at, &EncodedEvent::new(event)));
+        !events.is_empty()
+    }
+
     fn write(&self, state: &mut WriteQueue) -> Result<()> {
+        let is_flooded = self.empty_inbox(state);
         state.is_copy_behind |= state.backlog.size() > 0;
         let outcome = state
             .backlog
@@ -208,7 +228,8 @@ impl LogFile {
         let copied =
             outcome.clone().and_then(|()| if state.is_copy_behind { self.trim_and_copy(state) } else { Ok(()) });
         state.is_copy_behind &= copied.is_err();
-        state.write_at = copied.is_err().then(|| Instant::now() + RETRY);
+        let pause = if copied.is_err() { Some(RETRY) } else { is_flooded.then_some(BUFFER_TIME) };
+        state.write_at = pause.map(|pause| Instant::now() + pause);
         if let Err(error) = copied {
             tracing::warn!(%error, waiting = state.backlog.size());
             self.wake.notify_one();
@@ -243,6 +264,7 @@ impl LogFile {
                 Some(due) if due > now => drop(self.wake.wait_until(&mut state, due)),
                 Some(_) => {
                     if state.repeats.due().is_some_and(|due| due <= now) {
+                        self.empty_inbox(&mut state);
                         state.push_counts();
                     }
                     self.write(&mut state).ok();
@@ -253,17 +275,17 @@ impl LogFile {
 }
 
 impl WriteQueue {
-    fn push(&mut self, event: &EncodedEvent) {
+    fn push(&mut self, at: Timestamp, event: &EncodedEvent) {
         if let Some(expected) = self.missing_head.take() {
-            self.backlog.push(&EncodedEvent::new(&LogEvent::AuditBroken { expected }));
+            self.backlog.push(at, &EncodedEvent::new(&LogEvent::AuditBroken { expected }));
         }
-        self.backlog.push(event);
+        self.backlog.push(at, event);
     }
 
     /// Adds the counts of repeated refusals to the backlog.
     fn push_counts(&mut self) {
         for tally in self.repeats.drain(Instant::now()) {
-            self.backlog.push(&EncodedEvent::new(&LogEvent::Denied(tally)));
+            self.backlog.push(Timestamp::now(), &EncodedEvent::new(&LogEvent::Denied(tally)));
         }
     }
 }

@@ -96,10 +96,18 @@ impl Tree {
         self.lending(&[path], READ, || reopen(file, OFlags::RDONLY)).cannot(|| format!("read {path}"))
     }
 
+    /// As [`Self::reader`], by a way that is quicker than `/proc` and leaves the access time alone.
+    pub fn reader_of(&self, path: &WsPath, found: &Found) -> Result<File> {
+        // A FIFO or a terminal may have taken the file's place.
+        let opened = self.root.open(path, OFlags::RDONLY | OFlags::NOATIME | OFlags::NONBLOCK | OFlags::NOCTTY).ok();
+        let same = opened.filter(|file| Stat::of(file).is_ok_and(|stat| stat.id == found.stat.id));
+        same.map_or_else(|| self.reader(path, found.fd.as_fd()), |file| Ok(file.into()))
+    }
+
     pub fn open_regular(&self, path: &WsPath) -> Result<File> {
         let found = self.get(path)?;
         let is_file = if found.stat.kind == Kind::File { Ok(()) } else { Err(Errno::STALE) };
-        is_file.cannot(|| format!("read {path}")).and_then(|()| self.reader(path, found.fd.as_fd()))
+        is_file.cannot(|| format!("read {path}")).and_then(|()| self.reader_of(path, &found))
     }
 
     pub fn attributes(&self, path: &WsPath, file: BorrowedFd<'_>, stat: &Stat) -> Result<Attributes> {

@@ -21,7 +21,7 @@ PANDAS = ".venv/bin/python -c 'import pandas'"
 PYTEST = ".venv/bin/python -m pytest -q --pyargs toolz"
 CARGO = "cd rust/wrapper; cargo build --offline"
 NPM = "cd js; npm ci --offline --ignore-scripts --no-audit --no-fund"
-UNTAR = "tar xf ARCHIVE --no-same-owner -C unpacked"
+UNTAR = "tar xf ~/.cache/tree.tar --no-same-owner -C unpacked"
 WRITE = "dd if=/dev/zero of=large bs=1M count=512"
 REWRITE = """python3 -IS -c '
 for path in open("LIST").read().splitlines():
@@ -117,13 +117,14 @@ def measure(base, tree, options, wanted):
     (base / "list").write_text("".join(f"{path}\n" for path in sources[:: len(sources) // REWRITTEN][:REWRITTEN]))
 
     def expand(script):
-        return script.replace("ARCHIVE", f"'{tree.archive}'").replace("LIST", str(base / "list"))
+        return script.replace("LIST", str(base / "list"))
 
     layers = []
     for kind in [Native, *(KINDS[name] for name in options.layers)]:
         layer = kind(base / kind.name)
         sh(f"cp -a '{tree.template}' {kind.name} && cp -a '{tree.projects}'/project/. {kind.name}", base)
-        sh(f"cp -a '{tree.projects}/home' '{layer.home}' && chown -hR {user.ID}:{user.ID} {kind.name} '{layer.home}'", base)
+        sh(f"cp -a '{tree.projects}/home' '{layer.home}' && install -Dm 644 '{tree.archive}' '{layer.home}/.cache/tree.tar'")
+        sh(f"chown -hR {user.ID}:{user.ID} {kind.name} '{layer.home}'", base)
         with user.Timer(layer.home) as timer:
             timer.time(f"git status; ({PANDAS}); {GREP}", layer.real)
         layers.append(layer)

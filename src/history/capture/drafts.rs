@@ -25,8 +25,8 @@ pub const MAX_TEXT: u64 = 4 << 20;
 /// A larger file that is written from start to end is hashed on the way, up to this size.
 const MAX_HASHED: u64 = 64 << 20;
 const MAX_MEMORY: usize = 16 << 20;
-/// Roughly what a draft takes beside its bytes.
-const OVERHEAD: usize = 1024;
+/// What a draft counts beside its bytes. It is more than the truth, since those with no bytes come by the thousand.
+const OVERHEAD: usize = 4096;
 
 #[derive(Default)]
 pub struct Drafts {
@@ -47,6 +47,7 @@ struct Draft {
 
 enum Body {
     Bytes(Vec<u8>),
+    /// For a file that is too large to merge, or one of the many that a step unpacks.
     Hashed(Box<Xxh3Default>),
 }
 
@@ -58,6 +59,8 @@ impl Drafts {
             return;
         };
         let (body, replaced) = known.map(|draft| (draft.body, draft.replaced)).unzip();
+        let replaced = replaced.flatten();
+        let is_text_wanted = |path: &WsPath| replaced.is_some() || epoch.is_worth_merging(path);
         let (body, path) = match *intent {
             Intent::Remove { path, .. } => {
                 (body.filter(|_| captured.before.is_some_and(|it| it.has_other_names())), path)
@@ -69,7 +72,9 @@ impl Drafts {
             Intent::Edit { path, edit: Edit::Attributes, .. } => (body, path),
             Intent::Edit { path, edit, data, .. } => {
                 let size = captured.before.map_or(0, |before| before.size);
-                let body = body.or_else(|| (size == 0).then(|| Body::Bytes(Vec::new())));
+                let empty =
+                    || if is_text_wanted(path) { Body::Bytes(Vec::new()) } else { Body::Hashed(Box::default()) };
+                let body = body.or_else(|| (size == 0).then(empty));
                 // A large file is read once for each checkpoint at most, however often its draft is dropped.
                 let change = captured.record.as_ref().and_then(Located::change);
                 let may_read =
@@ -78,7 +83,11 @@ impl Drafts {
                 (edited.or_else(|| may_read.then(|| read(tree, path, &after))?), path)
             }
         };
-        let replaced = replaced.flatten().or_else(|| epoch.is_worth_merging(path).then(|| path.clone()));
+        let replaced = replaced.or_else(|| epoch.is_worth_merging(path).then(|| path.clone()));
+        let body = match body {
+            Some(Body::Hashed(_)) if replaced.is_some() => read(tree, path, &after).or(body),
+            body => body,
+        };
         if let Some(body) = body.filter(|_| after.size > 0) {
             self.clock += 1;
             let draft = Draft { stamp: after, body, replaced, touched: self.clock };

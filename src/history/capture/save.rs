@@ -187,7 +187,7 @@ impl Saver<'_> {
         }
         let is_saved = coverage.is_some_and(|coverage| coverage.needs(0..stat.size, stat.size).is_none());
         let needs_content = stat.kind == Kind::File && stat.size > 0 && !is_saved;
-        let reader = needs_content.then(|| self.tree.reader(path, fd.as_fd())).transpose()?;
+        let reader = needs_content.then(|| self.tree.reader_of(path, found)).transpose()?;
         let attributes = self.tree.attributes(path, reader.as_ref().map_or(fd.as_fd(), File::as_fd), stat)?;
         let (extent, saved) = match reader {
             None => (None, Saved::Nothing),
