@@ -1,6 +1,6 @@
 //! The socket through which a further run reaches a guard that `run` started. No sandbox shows it.
 
-use std::os::unix::net::UnixStream;
+use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -10,17 +10,25 @@ use crate::error::{Context, Result};
 use crate::guard::Workspace;
 
 /// Dropping it removes the socket.
-pub struct Door(PathBuf);
+pub struct Door {
+    path: PathBuf,
+    listener: Arc<UnixListener>,
+}
 
 impl Door {
+    /// Whoever knocks from now on waits until it is opened.
+    pub(super) fn new(socket: &Path) -> Result<Self> {
+        let path = locate::door_of(socket);
+        Ok(Self { listener: Arc::new(server::listen(&path, false)?), path })
+    }
+
     /// `admit` gets each connection of the operator's, and its pid.
     pub(super) fn open(
-        socket: &Path,
+        &self,
         workspace: Arc<Workspace>,
         admit: impl Fn(UnixStream, u32) + Send + 'static,
-    ) -> Result<Self> {
-        let door = Self(locate::door_of(socket));
-        let listener = server::listen(&door.0, false)?;
+    ) -> Result<()> {
+        let listener = Arc::clone(&self.listener);
         let accept = move || {
             for stream in listener.incoming() {
                 match stream.and_then(|stream| Ok((peer::identify(&stream, workspace.runs())?, stream))) {
@@ -29,14 +37,13 @@ impl Door {
                 }
             }
         };
-        std::thread::Builder::new().name("door".into()).spawn(accept).cannot(|| "start a thread")?;
-        Ok(door)
+        std::thread::Builder::new().name("door".into()).spawn(accept).map(drop).cannot(|| "start a thread")
     }
 }
 
 impl Drop for Door {
     fn drop(&mut self) {
-        std::fs::remove_file(&self.0).ok();
+        std::fs::remove_file(&self.path).ok();
     }
 }
 

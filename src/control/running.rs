@@ -154,12 +154,14 @@ impl Running {
         running.serve(&run, first)?;
         let Self { workspace, socket, stopper, .. } = &running;
         running.server = Some(ControlServer::start(socket, allow_other, Arc::clone(workspace), stopper.clone())?);
+        // While it is still this guard's turn, so that the next run finds it.
+        running.door = (mode == Mode::Run).then(|| Door::new(&running.socket)).transpose()?;
         Ok((running, run))
     }
 
     /// `admit` gets each process that wants to [join](Self::join), and its pid.
-    pub fn open_door(&mut self, admit: impl Fn(UnixStream, u32) + Send + 'static) -> Result<()> {
-        Door::open(&self.socket, Arc::clone(&self.workspace), admit).map(|door| self.door = Some(door))
+    pub fn open_door(&self, admit: impl Fn(UnixStream, u32) + Send + 'static) -> Result<()> {
+        self.door.as_ref().map_or(Ok(()), |door| door.open(Arc::clone(&self.workspace), admit))
     }
 
     /// Starts a further run.
