@@ -10,8 +10,8 @@ use super::resolve::below;
 use super::survey::Survey;
 use crate::api::{Explanation, Permission};
 use crate::error::{Context, Result};
-use crate::rules::{Basis, Class, Reading, RuleKind, Rules, Verdict, remedy_outside};
-use crate::sandbox::{Home, User};
+use crate::rules::{Basis, Class, Reading, RuleKind, Rules, Verdict, reading_by_name, remedy_outside};
+use crate::sandbox::{Home, Unserved, User, temporary};
 use crate::settings::{resolved, with_tilde};
 
 /// A path that a person has named.
@@ -35,14 +35,27 @@ pub(super) fn explain(rules: &Rules, survey: &Survey, place: &Place, is_dir_if_m
     }
 }
 
-/// As a confined command finds it, apart from an agent's own state and the private layers.
+/// As a confined command finds it, apart from an agent's own state and what it has made in the private layers.
 fn explain_outside(rules: &Rules, survey: &Survey, path: &Path) -> Explanation {
     let name = below(Path::new("/"), &resolved(path)).unwrap_or_default();
-    let reading = outside::reading(rules, survey, Home::of(User::current()).as_ref(), (&name, None), false);
+    let (real, home) = (resolved(path), Home::of(User::current()));
+    let unserved = Unserved::at(&real, rules.settings());
+    let is_new =
+        |home: &&Home| !home.is_for_the_person(&real) && home.tools_entry(&real).is_some_and(|it| !it.exists());
+    let is_new = home.as_ref().filter(is_new).is_some()
+        && matches!(reading_by_name(&name), Reading::Plain)
+        && rules.listed_outside(&name).is_none();
+    let reading = match unserved.is_some() || is_new {
+        true => Reading::Plain,
+        false => outside::reading(rules, survey, home.as_ref(), (&name, None), false),
+    };
+    let is_temporary = matches!(reading, Reading::Plain) && temporary().any(|dir| real.starts_with(dir));
+    let is_writable = matches!(unserved, Some(Unserved::Shared | Unserved::Cache)) || is_new || is_temporary;
+    let how = unserved.map(Unserved::describe).or(is_new.then_some(", and private to this workspace once it is made"));
     let basis = match reading {
         Reading::Refused(basis) => basis,
         Reading::Masked => Basis::built_in(RuleKind::Elsewhere, Some(", and shown less its tokens")),
-        Reading::Plain => Basis::built_in(RuleKind::Elsewhere, None),
+        Reading::Plain => Basis::built_in(RuleKind::Elsewhere, how),
     };
     let (rule, shown) = (
         rules.rule(basis),
@@ -55,7 +68,7 @@ fn explain_outside(rules: &Rules, survey: &Survey, path: &Path) -> Explanation {
     Explanation {
         path: shown.as_path().into(),
         read: !matches!(reading, Reading::Refused(_)),
-        change: Permission::Refused,
+        change: if is_writable { Permission::Scratch } else { Permission::Refused },
         operator_hint: (!matches!(reading, Reading::Plain)).then(|| remedy_outside(&shown)),
         reason: rule.reason(),
         rule,

@@ -7,7 +7,8 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-use safe_workflow_fs::{Errno, Kind, Root, Stat, WsPath};
+use rustix::fs::OFlags;
+use safe_workflow_fs::{Errno, Kind, Root, Stat, WsPath, fd_path};
 use safe_workflow_fuse::{Access, Admission, Caller, Mutation, Retry, Shadow, Subject, Visibility, Warden};
 
 use super::Gate;
@@ -25,8 +26,12 @@ use crate::shadows::Shadows;
 const SYSTEM_SECRETS: [&str; 2] = ["/run/secrets", "/run/credentials"];
 
 /// The usual places of keys in a home directory that is not this user's: another account's, a backup, or that of Windows.
-const KEY_PLACES: [&str; 8] =
-    [".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker/config.json", ".config/gcloud", ".config/gh"];
+#[rustfmt::skip]
+const KEY_PLACES: &[&str] = &[
+    ".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker/config.json", ".config/gcloud", ".config/gh", ".password-store",
+    ".cargo/credentials", ".cargo/credentials.toml", ".claude/.credentials.json", ".codex/auth.json",
+    ".gemini/oauth_creds.json", ".local/share/opencode/auth.json", ".bash_history", ".zsh_history",
+];
 
 /// Tools try to write these, and do as well without. Logging that would only bury the refusals that matter.
 const DISPENSABLE: [&str; 8] =
@@ -90,13 +95,11 @@ impl Outside {
         match objection {
             _ if self.own.as_ref().zip(path).is_some_and(|(own, path)| own.does_without(path)) => Errno::ROFS,
             Objection::ReadOnly => {
-                let path = path
-                    .filter(|it| !DISPENSABLE.iter().any(|shape| matches_shape(shape, it.name().as_encoded_bytes())));
-                let rule =
-                    || Basis::built_in(RuleKind::Elsewhere, Some(", where --writable DIR would allow changes")).into();
-                path.map(|path| {
-                    self.gate.report(caller, Rejection::RefusedOutside { path: self.shown(path), op, rule: rule() })
-                });
+                if let Some(path) = path.filter(|path| self.is_worth_reporting(path)) {
+                    let remedy = format!(", where --writable {} would allow changes", self.to_share(path));
+                    let rule = Basis::built_in(RuleKind::Elsewhere, Some(&remedy)).into();
+                    self.gate.report(caller, Rejection::RefusedOutside { path: self.shown(path), op, rule });
+                }
                 Errno::ROFS
             }
             Objection::Failed(errno) => errno,
@@ -107,12 +110,35 @@ impl Outside {
         }
     }
 
+    /// Others' files seem to be the user's own here, so tools try changes that would fail with no guard too.
+    fn is_worth_reporting(&self, path: &WsPath) -> bool {
+        let is_writable = |path: &WsPath| {
+            let file = self.root.open(path, OFlags::PATH);
+            file.is_ok_and(|file| rustix::fs::access(fd_path(&file), rustix::fs::Access::WRITE_OK).is_ok())
+        };
+        !DISPENSABLE.iter().any(|shape| matches_shape(shape, path.name().as_encoded_bytes()))
+            && (is_writable(path) || path.parent().is_some_and(|dir| is_writable(&dir)))
+    }
+
+    /// A tool's own directory is named. How much to share of anything else is for the person to say.
+    fn to_share(&self, name: &WsPath) -> String {
+        let path = Path::new("/").join(name.as_path());
+        let is_a_tools = |home: &&Home| !home.is_for_the_person(&path);
+        let entry = self.home.as_ref().filter(is_a_tools).and_then(|home| home.tools_entry(path.parent()?));
+        let entry = entry.filter(|entry| !holds_keys(entry)).and_then(|entry| below(Path::new("/"), entry));
+        entry.map_or("DIR".into(), |entry| crate::text::quoted(self.shown(&entry)))
+    }
+
     /// As a person would type it.
     fn shown(&self, name: &WsPath) -> PathBuf {
         let path = Path::new("/").join(name.as_path());
         let in_home = self.home.as_ref().and_then(|home| path.strip_prefix(home.dir()).ok());
         in_home.map(|rest| Path::new("~").join(rest)).unwrap_or(path)
     }
+}
+
+fn holds_keys(path: &Path) -> bool {
+    path.ancestors().any(|it| KEY_PLACES.iter().any(|place| it.ends_with(place)))
 }
 
 /// `name` is relative to the machine's root. `is_own` if it is a part of the agent's own state.
@@ -129,14 +155,11 @@ pub(super) fn reading<'a>(
     let by_default = || match home.map_or(HomeEntry::Ordinary, |home| home.entry(&path)) {
         _ if SYSTEM_SECRETS.iter().any(|dir| path.starts_with(dir)) => closed("the machine's secrets"),
         _ if is_own => Reading::Plain,
-        HomeEntry::Toolchain => Reading::Plain,
         HomeEntry::Settings => Reading::Masked,
         HomeEntry::Closed if entry.is_some() => closed("what the home directory's dot entries lead to"),
         HomeEntry::Closed => closed("the home directory's dot entries"),
-        HomeEntry::Ordinary if path.ancestors().any(|it| KEY_PLACES.iter().any(|place| it.ends_with(place))) => {
-            closed("the usual places of keys")
-        }
-        HomeEntry::Ordinary => reading_by_name(name),
+        _ if holds_keys(&path) => closed("the usual places of keys"),
+        HomeEntry::Ordinary | HomeEntry::Toolchain => reading_by_name(name),
     };
     let by_alias = || survey.aliases().read_refusal(rules, &|| path.clone(), file).map(Reading::Refused);
     let listed = rules.listed_outside(name).or_else(|| rules.listed_outside(entry.as_ref()?));

@@ -32,7 +32,12 @@ pub fn allow(session: &Session<'_>, op: Allow) -> Result<AllowReply> {
         let place = place?;
         let top = absolute(&place, workspace);
         let known = refusals.iter().filter_map(|refusal| refusal.lift.clone());
-        let below: Vec<_> = known.filter(|lift| absolute(&place_in(lift), workspace).starts_with(&top)).collect();
+        let mut below: Vec<_> = known.filter(|lift| absolute(&place_in(lift), workspace).starts_with(&top)).collect();
+        // The person may have seen only the refused read, so changing a closed file takes a second step.
+        let is_closed =
+            |lift: &&Lift| lift.opening == Opening::Read && !run.gate().explain_place(&place_in(lift), false).read;
+        let unread: Vec<_> = below.iter().filter(is_closed).map(|lift| lift.path.clone()).collect();
+        below.retain(|lift| lift.opening != Opening::Unforbid || !unread.contains(&lift.path));
         lifts.extend(if below.is_empty() { vec![foreseen(session, &place)?] } else { below });
     }
     let (mut flags, mut opened) = (Overrides::default(), Vec::new());

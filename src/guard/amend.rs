@@ -9,10 +9,13 @@ use safe_workflow_fs::WsPath;
 use super::contract::{commands, patterns};
 use super::run::RunState;
 use super::{Run, Session, consent, freshness, no_contract, no_guard};
-use crate::api::{Amend, Author, Contract, ContractReply, LIMITS, LogEvent, LoggedAmendment, Question, Role, Topic};
+use crate::api::{
+    Amend, Author, Contract, ContractReply, LIMITS, LogEvent, LoggedAmendment, Mode, Question, Role, Topic,
+};
 use crate::approvals::wording;
 use crate::error::{Code, Error, Result};
 use crate::rules::{Class, NoFacts, Rules};
+use crate::sandbox::Unserved;
 use crate::settings::{Overrides, Settings, Source, idle, parse_list};
 use crate::task::{Consent, Task};
 use crate::text::shorten;
@@ -37,6 +40,7 @@ pub fn amend(session: &Session<'_>, op: Amend) -> Result<ContractReply> {
         session.require_operator("change the guard's own rules")?;
     }
     let before = session.run().state();
+    require_served(session.run(), &before.settings, &flags.forbidden_paths)?;
     let idle = idle_note(
         session.run(),
         &before.settings,
@@ -87,6 +91,19 @@ fn commit(
             rules,
         })])
     })
+}
+
+/// What a running command reaches past the guard cannot be taken from it.
+fn require_served(run: &Run, settings: &Settings, forbidden: &[String]) -> Result<()> {
+    let listed = parse_list("forbiddenPaths", forbidden, &settings.workspace, Source::Contract)?;
+    let mut tops = listed.iter().filter(|_| run.mode() == Some(Mode::Run)).filter_map(|it| it.pattern.top_outside());
+    let Some((unserved, top)) = tops.find_map(|top| Some((Unserved::at(&top, settings)?, top))) else { return Ok(()) };
+    let message = format!(
+        "{} cannot be closed while the command runs: it is outside the workspace{}",
+        top.display(),
+        unserved.describe()
+    );
+    Err(Error::new(Code::InvalidArgument, message, "End the run, and start it again with this --forbid."))
 }
 
 /// Refuses new patterns that are slips, and names the others that match nothing.

@@ -14,7 +14,7 @@ use crate::settings::{DEFAULT_STATE_DIR, GitAccess, ListedPattern, PackageAccess
 impl Rules {
     pub(super) fn read_refusal_as_spelled(&self, path: &WsPath, facts: &dyn Facts) -> Option<Basis<'_>> {
         if self.is_in_a_store(path) {
-            return (self.visibility(path) != Visibility::Unlisted).then(|| Basis::built_in(RuleKind::Store, None));
+            return (!self.is_public_in_a_store(path)).then(|| Basis::built_in(RuleKind::Store, None));
         }
         let candidate = Candidate::new(path.as_path());
         let opened = || self.opening_setting(path, false, facts).is_some() || facts.waives_secrecy();
@@ -27,7 +27,7 @@ impl Rules {
     pub(super) fn judge_as_spelled(&self, path: &WsPath, is_dir: bool, facts: &dyn Facts) -> Verdict<'_> {
         let verdict = |class, basis| Verdict { read: true, class, basis };
         if self.is_in_a_store(path) {
-            let read = self.visibility(path) == Visibility::Unlisted;
+            let read = self.is_public_in_a_store(path);
             return Verdict { read, class: Class::Closed, basis: Basis::built_in(RuleKind::Store, None) };
         }
         let candidate = Candidate::new(path.as_path());
@@ -95,6 +95,13 @@ impl Rules {
             _ if is_dir && is_made_for_scratch() => Relevance::OnlyBelow,
             _ => Relevance::Counts,
         }
+    }
+
+    /// Git lists the state directory of a subdirectory, and passes over it only if it can read that it should.
+    fn is_public_in_a_store(&self, path: &WsPath) -> bool {
+        let is_outermost = |dir: WsPath| dir.parent().is_some_and(|above| !self.is_in_a_store(&above));
+        self.visibility(path) == Visibility::Unlisted
+            || (path.name() == ".gitignore" && path.parent().is_some_and(is_outermost))
     }
 
     /// A state directory is protected at any depth, as one planted in a subdirectory would pass for that directory's history.

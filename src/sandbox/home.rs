@@ -8,7 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::{User, includes, places};
+use super::{User, includes, places, programs};
 use crate::rules::matches_shape;
 use crate::settings::{self, dir_from_env};
 
@@ -78,6 +78,7 @@ pub struct Home {
     /// Real paths that stand for an entry, because a symlink, a variable or an include leads there. The deepest first.
     aliases: Vec<(PathBuf, PathBuf)>,
     toolchains: Vec<PathBuf>,
+    on_path: Vec<PathBuf>,
 }
 
 impl Home {
@@ -114,11 +115,15 @@ impl Home {
         let mut aliases: Vec<_> = leads.into_iter().filter_map(alias).collect();
         aliases.sort_by_key(|(real, name)| (std::cmp::Reverse(real.components().count()), !is_settings(name)));
 
-        let mut toolchains: Vec<_> = TOOLCHAINS.iter().map(|name| place(name)).collect();
-        toolchains.extend(places::programs_and_libraries().filter(|place| place.starts_with(&dir)));
-        let real = toolchains.iter().filter_map(|path| path.canonicalize().ok());
-        let toolchains = real.filter(|real| !dir.starts_with(real)).collect();
-        Some(Self { dir, aliases, toolchains })
+        let real = |paths: Vec<PathBuf>| {
+            Vec::from_iter(
+                paths.iter().filter_map(|path| path.canonicalize().ok()).filter(|real| !dir.starts_with(real)),
+            )
+        };
+        let toolchains = real(TOOLCHAINS.iter().map(|name| place(name)).collect());
+        let on_path = places::program_directories().into_iter().filter(|programs| programs.starts_with(&dir));
+        let on_path = real(on_path.flat_map(programs::with_libraries).collect());
+        Some(Self { dir, aliases, toolchains, on_path })
     }
 
     pub fn dir(&self) -> &Path {
@@ -146,6 +151,13 @@ impl Home {
         self.name_of(path).parent().is_some_and(is_shared) && self.entry(path) == HomeEntry::Closed
     }
 
+    /// The entry of some tool's that `path` is or lies in.
+    pub fn tools_entry<'p>(&self, path: &'p Path) -> Option<&'p Path> {
+        path.ancestors()
+            .find(|it| self.is_for_a_tool(it))
+            .filter(|it| !SHARED_BY_TOOLS.iter().any(|dir| self.name_of(it) == Path::new(dir)))
+    }
+
     /// Whether the person's shell, their tools or the guard look for settings or programs at `path`.
     pub fn is_for_the_person(&self, path: &Path) -> bool {
         let (name, known) = (self.name_of(path), [TOOLCHAINS, places::START_UP, &[".config/safe-workflow"]]);
@@ -160,7 +172,7 @@ impl Home {
     /// `path` has no symlink in it.
     pub fn entry(&self, path: &Path) -> HomeEntry {
         let name = &self.name_of(path);
-        if self.toolchains.iter().any(|top| path.starts_with(top)) {
+        if self.toolchains.iter().chain(&self.on_path).any(|top| path.starts_with(top)) {
             HomeEntry::Toolchain
         } else if name.ancestors().any(is_settings) {
             HomeEntry::Settings

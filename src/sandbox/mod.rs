@@ -34,12 +34,14 @@ mod outside;
 mod own_files;
 mod past;
 mod places;
+mod programs;
 mod seal;
 mod services;
 mod stand_ins;
 mod sys;
 mod terminal;
 mod unconfined;
+mod unserved;
 
 pub use channel::{Channel, Forked};
 pub use check::{Check, HELPER_ARG, available, helper, probe};
@@ -54,6 +56,7 @@ pub use own_files::{Amendment, Care, Habits, OwnFiles, OwnPlace};
 pub use past::PastLayer;
 pub use places::{program_directories, temporary};
 pub use seal::ProcMount;
+pub use unserved::Unserved;
 
 /// The exit status when the command could not be confined, and so never ran.
 pub const NOT_STARTED: u8 = 125;

@@ -9,7 +9,7 @@ use safe_workflow_fs::MountEntry;
 
 use super::layers::Layer;
 use super::layout::{Exposure, Layout};
-use super::{Home, Openings, OwnDirs, Sandbox, aliases, places, services, view_of};
+use super::{Home, Openings, OwnDirs, Sandbox, aliases, places, programs, services, view_of};
 use crate::error::{Context, Result};
 
 impl Layout {
@@ -53,16 +53,17 @@ impl Layout {
         if let Some(home) = &home {
             viewed.extend(home.places().map(|place| (place.to_owned(), place.to_owned())));
             viewed.extend(aliases::of(mounts, home.dir()).into_iter().map(|alias| (alias.path, alias.inside)));
-            self.claim_all(Exposure::Native, home.toolchains());
         }
-        self.claim_all(Exposure::Native, services::name_services());
-        // Other projects often lie beside this one, in `/usr` too. A directory that holds programs is left fast.
-        let holds_programs =
-            |dir: &Path| places::program_directories().iter().any(|programs| programs.starts_with(dir));
         let is_in_home = |dir: &Path| home.as_ref().is_some_and(|home| dir.starts_with(home.dir()));
+        let mut installed = programs::installed(home.as_ref());
+        installed.retain(|place| !sandbox.openings.forbidden.iter().any(|top| place.starts_with(top)));
+        // A shared home directory keeps its toolchains read-only.
+        installed.retain(|place| is_in_home(place) || self.exposure(place) != Exposure::Writable);
+        self.claim_all(Exposure::Native, installed);
+        self.claim_all(Exposure::Native, services::name_services());
         let beside =
             sandbox.workspace.parent().filter(|dir| self.exposure(dir) == Exposure::ReadOnly && !is_in_home(dir));
-        viewed.extend(beside.filter(|dir| !holds_programs(dir)).map(|dir| (dir.to_owned(), dir.to_owned())));
+        viewed.extend(beside.filter(|dir| places::is_served_beside(dir)).map(|dir| (dir.to_owned(), dir.to_owned())));
         let gradle =
             places::gradle_home(home.as_ref().map(Home::dir)).filter(|dir| self.exposure(dir) != Exposure::Writable);
         if let Some(gradle) = gradle {
@@ -92,18 +93,10 @@ impl Layout {
                 );
             }
         }
-        let tops = places::data().filter(|top| self.exposure(top) == Exposure::ReadOnly && !top.is_symlink());
+        let tops = programs::data().filter(|top| self.exposure(top) == Exposure::ReadOnly && !top.is_symlink());
         for top in Vec::from_iter(tops.filter(|top| top.is_dir() || top.is_file())) {
             self.claim(top.clone(), in_view(sandbox, &top), Exposure::Judged);
         }
-        // The home directory has its own list, and what is forbidden must stay in the view.
-        let is_judged = |place: &PathBuf| {
-            is_in_home(place)
-                || sandbox.openings.forbidden.iter().any(|top| top.starts_with(place) || place.starts_with(top))
-        };
-        let programs = places::programs_and_libraries().filter_map(|place| place.canonicalize().ok());
-        let programs = programs.filter(|place| self.exposure_around(place) == Exposure::Judged && !is_judged(place));
-        self.claim_all(Exposure::Native, Vec::from_iter(programs));
         let OwnDirs { judged, read_only, .. } = &sandbox.own_dirs;
         for (dirs, exposure) in [(judged, Exposure::Judged), (read_only, Exposure::Viewed)] {
             for dir in dirs.iter().filter(|dir| dir.is_dir() && dir.parent().is_some()) {

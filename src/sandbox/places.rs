@@ -33,6 +33,12 @@ const fn cache(
     Cache { tool, variable, home, directories, lock_files: &[] }
 }
 
+impl Cache {
+    fn top(&self, home: Option<&Path>) -> Option<PathBuf> {
+        dir_from_env(self.variable).or_else(|| Some(home.filter(|home| home.is_dir())?.join(self.home)))
+    }
+}
+
 const CACHES: &[Cache] = &[
     cache("sh", "XDG_CACHE_HOME", ".cache", &[""]),
     Cache {
@@ -74,20 +80,16 @@ pub const START_UP: &[&str] = &[
     ".config/autostart",
 ];
 
-/// The kernel's own directories, and those of installed programs.
-const SYSTEM: &[&str] = &["proc", "sys", "dev", "usr", "bin", "sbin", "lib", "lib32", "lib64", "libx32", "snap"];
-/// The parts of those in which people keep projects and settings.
-const DATA_IN_SYSTEM: &[&str] = &["/usr/src", "/usr/local/src", "/usr/local/etc"];
-/// Installed programs among the data. Each start of a program reads the last.
-const PROGRAMS_IN_DATA: &[&str] = &["/nix/store", "/gnu/store", "/etc/ld.so.cache"];
-/// What a directory on `PATH` needs beside it.
-const BESIDE_PROGRAMS: [&str; 4] = ["lib", "lib64", "libexec", "include"];
-
 /// Devices that hold nobody's data. A final `*` stands for any ending.
 const DEVICES: &[&str] = &["null", "zero", "full", "random", "urandom", "tty", "dri", "kfd", "dxg", "nvidia*"];
 
 pub fn temporary() -> impl Iterator<Item = PathBuf> {
     TEMPORARY.iter().map(PathBuf::from).chain(dir_from_env("TMPDIR"))
+}
+
+pub fn caches(home: Option<&Path>) -> impl Iterator<Item = PathBuf> {
+    let tops = CACHES.iter().filter_map(move |cache| Some((cache.top(home)?, cache.directories)));
+    tops.flat_map(|(top, directories)| directories.iter().map(move |name| top.join(name)))
 }
 
 /// The temporary directories and caches outside `workspace`. Those of installed tools are made if missing.
@@ -97,11 +99,7 @@ pub fn layered(home: Option<&Path>, user: User, workspace: &Path) -> Vec<PathBuf
     let _as_user = FileAccessAs::new(user);
     let program_directories = program_directories();
     for cache in CACHES {
-        let Some(top) =
-            dir_from_env(cache.variable).or_else(|| Some(home.filter(|home| home.is_dir())?.join(cache.home)))
-        else {
-            continue;
-        };
+        let Some(top) = cache.top(home) else { continue };
         let installed = program_directories.iter().any(|directory| directory.join(cache.tool).exists())
             || WRAPPERS.iter().any(|(tool, script)| *tool == cache.tool && workspace.join(script).exists());
         // What cannot be made is left out, and the tool will say what it lacks.
@@ -149,21 +147,9 @@ pub fn program_directories() -> Vec<PathBuf> {
     std::env::split_paths(&path).filter(|directory| directory.is_absolute()).collect()
 }
 
-/// The directories on `PATH`, and what their programs load.
-pub fn programs_and_libraries() -> impl Iterator<Item = PathBuf> {
-    let with_libraries = |programs: PathBuf| {
-        let beside = BESIDE_PROGRAMS.iter().filter(|_| programs.ends_with("bin"));
-        let packages = programs.parent().filter(|_| programs.ends_with("node_modules/.bin")).map(Path::to_owned);
-        Vec::from_iter(beside.map(|name| programs.with_file_name(name)).chain(packages).chain([programs.clone()]))
-    };
-    program_directories().into_iter().flat_map(with_libraries).chain(PROGRAMS_IN_DATA.iter().map(PathBuf::from))
-}
-
-/// All of the machine that is not the system's own, and so may hold anyone's secrets and sockets.
-pub fn data() -> impl Iterator<Item = PathBuf> {
-    let tops = fs::read_dir("/").into_iter().flatten().flatten();
-    let tops = tops.filter(|top| !SYSTEM.iter().any(|name| top.file_name() == *name));
-    tops.map(|top| top.path()).chain(DATA_IN_SYSTEM.iter().map(PathBuf::from))
+/// Other projects often lie beside this one, in `/usr` too. But a directory that holds programs is left fast.
+pub fn is_served_beside(workspaces_parent: &Path) -> bool {
+    !program_directories().iter().any(|programs| programs.starts_with(workspaces_parent))
 }
 
 /// Expands a final `*`. Links are passed over, since anyone can plant one in `/tmp`.

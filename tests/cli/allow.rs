@@ -60,6 +60,19 @@ fn the_command_at_the_end_of_a_refusal_lifts_it_for_later_runs() {
 }
 
 #[test]
+fn a_secret_is_opened_for_reading_before_it_is_for_changing() {
+    let s = Scratch::new();
+    s.write(".env", "KEY=hunter2\n");
+    let attempt = || s.run(&[], "cat .env; echo more >> .env");
+    attempt().fails().never_says("hunter2");
+    s.sw(&["allow", "--remember", ".env"]).ok();
+    attempt().fails().says("KEY=hunter2");
+    s.sw(&["allow", "--remember", ".env"]).ok();
+    attempt().ok();
+    assert_eq!(s.read(".env"), "KEY=hunter2\nmore\n");
+}
+
+#[test]
 fn what_is_remembered_narrows_nothing_and_belongs_to_one_workspace() {
     let s = project();
     s.run(&RULES, "echo > README.md").refused();

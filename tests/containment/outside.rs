@@ -8,6 +8,8 @@ use crate::{READ_ONLY, as_root_and_user, project, running, text};
 as_root_and_user!(
     the_rest_of_the_machine_is_read_only,
     secret_names_are_closed_all_over_the_machine,
+    being_on_the_path_opens_no_secret,
+    why_and_amend_know_what_the_guard_does_not_serve,
     temporary_directories_and_caches_are_writable,
     a_flag_opens_a_directory_and_takes_one_back,
     start_up_files_programs_and_settings_stay_closed_in_a_writable_home,
@@ -46,6 +48,52 @@ fn secret_names_are_closed_all_over_the_machine(who: Who) {
         assert_eq!(output.stdout, "ran\nint main;\n");
         s.run(&["--readable", &format!("{dir}/.env")], &format!("cat {dir}/.env")).ok().says(crate::SECRET);
     }
+}
+
+fn being_on_the_path_opens_no_secret(who: Who) {
+    let (s, far) = (project(who), crate::support::Scratch::of(who));
+    for top in [&far.base, &s.home, &s.home.join(".tools")] {
+        let secrets =
+            "scripts/.env scripts/deep/.aws/credentials clone/lib/deep/.env app/bin/.env site/.env site/lib/x/.env";
+        secrets.split(' ').for_each(|name| _ = s.write(top.join(name), crate::SECRET));
+        s.write(top.join("clone/.git/HEAD"), "").mkdir(top.join("app/lib"));
+        let dirs = ["scripts", "clone/bin", "app/bin", "site/bin"].map(|dir| top.join(dir));
+        dirs.iter().for_each(|dir| _ = s.write(dir.join("tool"), "ran\n"));
+        let (path, top) = (dirs.each_ref().map(|dir| text(dir)).join(":"), text(top));
+        let script = format!("cd {top}; cat {secrets} scripts/tool {{clone,app,site}}/bin/tool");
+        let output = s.sh(&format!("PATH={path}:$PATH safe-workflow run -- bash -c '{script}'"));
+        assert_eq!(output.says("Refused 6 operations").stdout, "ran\n".repeat(4));
+    }
+}
+
+fn why_and_amend_know_what_the_guard_does_not_serve(who: Who) {
+    let s = project(who);
+    ["shared", ".cache/x", ".nvm/x", "other"].iter().for_each(|dir| _ = s.write(s.home.join(dir).join(".env"), "x\n"));
+    let try_each = "shared/.env .cache/x/.env .nvm/x/.env other/.env .new/state .zshrc";
+    let script = format!(
+        "for f in {try_each}; do f=~/$f; safe-workflow why --json $f | python3 -c 'import json, sys; it = json.load(sys.stdin); \
+         print(int(it[\"read\"]), int(it[\"change\"] != \"refused\"))'; mkdir -p ${{f%/*}}; w=1; r=1; echo >> $f || w=0; \
+         test ! -e $f || cat $f >/dev/null || r=0; echo $r $w; done; echo ready; read"
+    );
+    let mut run = s.confined(&["--writable", "~/shared"], &script).start();
+    run.wait_for("ready\n");
+    for closed in ["~/shared/.env", "~/.cache/x", "~/.nvm/x/**", "/usr/share"] {
+        s.sw(&["amend", "--forbid", closed]).fails().says("start it again with this --forbid");
+    }
+    s.sw(&["amend", "--forbid", "~/other"]).ok();
+    let verdicts = ["1 1\n", "1 1\n", "1 0\n", "0 0\n", "1 1\n", "1 0\n"].map(|line| line.repeat(2));
+    assert_eq!(run.wait().stdout, verdicts.concat() + "ready\n");
+}
+
+#[test]
+fn a_refused_change_names_the_tools_directory_and_one_that_would_fail_anyway_is_not_reported() {
+    let s = project(Who::User);
+    s.write(s.home.join(".config/tool/deep/state"), "").write(s.home.join(".aws/config"), "");
+    let roots = crate::own_directory("/mnt").join("cache");
+    let script = format!("touch ~/.config/tool/deep/new ~/.aws/new {}", text(&roots));
+    let output = s.run(&[], &script).fails().says("Refused 2 operations").never_says("--writable '~/.aws");
+    output.says("--writable '~/.config/tool' would allow");
+    s.run(&["--writable", "~/.config/tool"], "cat ~/.config/tool/deep/state; touch ~/.config/tool/deep/new").ok();
 }
 
 fn temporary_directories_and_caches_are_writable(who: Who) {

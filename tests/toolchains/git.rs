@@ -36,6 +36,15 @@ fn reading_prints_the_same(who: Who) {
     assert!(!s.exists(".git/index.lock"));
 }
 
+#[test]
+fn git_passes_over_the_state_directory_of_a_subdirectory() {
+    let s = clone_of(Who::User, &FILES);
+    s.run(&["-C", "src"], "touch src/new").ok();
+    let script = "git status -s && git add -A && git commit -qm new && touch x && git stash -qu && git clean -fd";
+    assert_eq!(s.run(&COMMIT, &format!("({script}) 2>&1")).ok().stdout, "?? src/new\n");
+    s.run(&[], "cat src/.dsh-safe-workflow/audit.jsonl").refused();
+}
+
 fn assert_closed(s: &Scratch) {
     for script in [
         "git config core.fsmonitor true",
