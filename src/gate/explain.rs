@@ -10,7 +10,7 @@ use super::resolve::below;
 use super::survey::Survey;
 use crate::api::{Explanation, Permission};
 use crate::error::{Context, Result};
-use crate::rules::{Basis, Class, Reading, RuleKind, Rules, Verdict, reading_by_name, remedy_outside};
+use crate::rules::{Basis, Class, Reading, RuleKind, Rules, Verdict, remedy_outside};
 use crate::sandbox::{Home, Unserved, User, temporary};
 use crate::settings::{resolved, with_tilde};
 
@@ -37,14 +37,11 @@ pub(super) fn explain(rules: &Rules, survey: &Survey, place: &Place, is_dir_if_m
 
 /// As a confined command finds it, apart from an agent's own state and what it has made in the private layers.
 fn explain_outside(rules: &Rules, survey: &Survey, path: &Path) -> Explanation {
-    let name = below(Path::new("/"), &resolved(path)).unwrap_or_default();
     let (real, home) = (resolved(path), Home::of(User::current()));
-    let unserved = Unserved::at(&real, rules.settings());
-    let is_new =
-        |home: &&Home| !home.is_for_the_person(&real) && home.tools_entry(&real).is_some_and(|it| !it.exists());
-    let is_new = home.as_ref().filter(is_new).is_some()
-        && matches!(reading_by_name(&name), Reading::Plain)
-        && rules.listed_outside(&name).is_none();
+    let (name, unserved) = (below(Path::new("/"), &real).unwrap_or_default(), Unserved::at(&real, rules.settings()));
+    let is_unmade =
+        |home: &Home| !home.is_for_the_person(&real) && home.tools_entry(&real).is_some_and(|it| !it.exists());
+    let is_new = home.as_ref().is_some_and(is_unmade) && outside::may_be_private(rules, &name);
     let reading = match unserved.is_some() || is_new {
         true => Reading::Plain,
         false => outside::reading(rules, survey, home.as_ref(), (&name, None), false),

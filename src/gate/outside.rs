@@ -83,8 +83,7 @@ impl Outside {
     fn may_be_new(&self, name: &WsPath) -> bool {
         self.home.as_ref().is_some_and(|home| home.is_for_a_tool(&Path::new("/").join(name.as_path())))
             && self.own.as_ref().is_none_or(|own| own.care(name).is_none() && !own.does_without(name))
-            && matches!(reading_by_name(name), Reading::Plain)
-            && self.gate.rules().listed_outside(name).is_none_or(|listed| matches!(listed, Reading::Plain))
+            && may_be_private(&self.gate.rules(), name)
     }
 
     fn own(&self) -> Result<&OwnState, Objection> {
@@ -135,6 +134,11 @@ impl Outside {
         let in_home = self.home.as_ref().and_then(|home| path.strip_prefix(home.dir()).ok());
         in_home.map(|rest| Path::new("~").join(rest)).unwrap_or(path)
     }
+}
+
+/// Whether the rules leave `name` free for a [new entry](NewEntries).
+pub(super) fn may_be_private(rules: &Rules, name: &WsPath) -> bool {
+    [Some(reading_by_name(name)), rules.listed_outside(name)].iter().flatten().all(|it| matches!(it, Reading::Plain))
 }
 
 fn holds_keys(path: &Path) -> bool {
