@@ -79,6 +79,9 @@ impl Case<'_> {
         for (line, path) in &self.lines {
             self.places.entry(line.clone()).or_default().insert(path.clone());
         }
+        // The person's git can bring back a line of the agent's that they had staged.
+        let brought_back = self.lines.keys().filter(|line| !was_guarded && !before.contains_key(*line));
+        self.reported.extend(brought_back.cloned());
         let gone = before.keys().filter(|line| was_guarded && line.starts_with('p') && !self.lines.contains_key(*line));
         self.replaced.extend(gone.cloned());
         before
@@ -263,7 +266,7 @@ fn no_way_back_loses_a_line_of_the_persons_or_hides_one_of_the_agents() {
 
 #[test]
 fn the_rare_cases_that_long_runs_found_hold() {
-    for seed in [1295, 3954, 4579, 4690, 7280] {
+    for seed in [1295, 3954, 4579, 4690, 7280, 101647, 102783, 105484, 108000, 108191] {
         std::thread::spawn(move || run_case(seed)).join().unwrap();
     }
 }

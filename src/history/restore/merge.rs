@@ -21,6 +21,7 @@ pub const REMOVED: &str = "removed from outside the guard";
 const CHANGED: &str = "changed from outside the guard";
 const SAME_LINES: &str = "changed from outside the guard, in the same lines";
 const MADE_AND_CHANGED: &str = "changed from outside the guard, and it did not exist then";
+pub const LAST_COPY: &str = "holds the last copy of a file that was replaced from outside the guard";
 const COPIED: &str = "holds lines that were saved from outside the guard, in a file that is gone";
 const NAME_TAKEN: &str = "its old name was taken from outside the guard";
 
@@ -32,6 +33,8 @@ pub struct Merge {
     merged: FxHashSet<ObjectId>,
     /// For each file, the real ones that descend from it.
     holders: FxHashMap<ObjectId, Vec<ObjectId>>,
+    /// The real files that the guard has changed, each with its home.
+    files: Vec<(ObjectId, Option<ObjectId>)>,
     /// Files that the agent had made or changed, and that then left their place from outside.
     vanished: Vec<WsPath>,
     /// Where the edits were made that are conflicts under another name.
@@ -120,11 +123,19 @@ impl Merge {
             }
         }
         // A file that has moved on no longer descends from its home, but it still has what was saved into it there.
-        let mut carriers = Vec::new();
+        let (mut carriers, mut replaced) = (Vec::new(), Vec::new());
         for (home, changes) in by_home {
             carriers.push((home, changes.iter().flat_map(|change| holders_of(change.object)).collect::<Vec<_>>()));
             match replay(past, home, &changes, &mut merge.vanished)? {
-                Ok(state) => past.want_state(home, state),
+                Ok(state) => {
+                    // Where it had been moved to, another file may have been put over it.
+                    if changes.iter().any(|it| matches!(&it.kind, OutsideKind::Edited(edit) if edit.is_another_file)) {
+                        let (old, new) =
+                            (orphans::text(past, When::Older, Some(home))?, past.bytes(home, &state, MAX_TEXT)?);
+                        replaced.extend(new.filter(|new| orphans::are_unrelated(&old, new)).map(|_| old));
+                    }
+                    past.want_state(home, state);
+                }
                 Err(cause) => {
                     for OutsideChange { object, path, kind, .. } in &changes {
                         match kind {
@@ -157,8 +168,10 @@ impl Merge {
                 }
             }
         }
-        let files = real.into_iter().map(|id| (id, descent.home(id, Seq(u64::MAX))));
-        merge.set_conflict(orphans::find_copies(past, &orphans, files)?, (COPIED, None));
+        merge.files = real.into_iter().map(|id| (id, descent.home(id, Seq(u64::MAX)))).collect();
+        for (orphans, reason) in [(replaced, LAST_COPY), (orphans, COPIED)] {
+            merge.set_conflict(orphans::find_copies(past, &orphans, merge.files.iter().copied())?, (reason, None));
+        }
         merge.only_versions.sort();
         carriers.into_iter().for_each(|(home, files)| holders.entry(home).or_default().extend(files));
         Ok(Self { holders, ..merge })
@@ -186,6 +199,17 @@ impl Merge {
     /// The real files that have to stay if `home` is not restored.
     pub fn holders(&self, home: ObjectId) -> &[ObjectId] {
         self.holders.get(&home).map_or(&[], Vec::as_slice)
+    }
+
+    /// The real files that were written anew from one of `homes` that nothing descends from. They have to stay like holders.
+    pub fn copies_of(&self, past: &mut Past<'_>, homes: impl Iterator<Item = ObjectId>) -> Result<Vec<ObjectId>> {
+        let mut texts = Vec::new();
+        for home in homes.filter(|home| self.holders(*home).is_empty()) {
+            let text =
+                past.real_path(home).is_none().then(|| orphans::text(past, When::Older, Some(home))).transpose()?;
+            texts.extend(text.filter(|text| !text.is_empty()));
+        }
+        orphans::find_copies(past, &texts, self.files.iter().copied())
     }
 
     /// What the person has to be told about the paths that `is_chosen` accepts.

@@ -30,8 +30,13 @@ pub fn find_copies(
     Ok(copies)
 }
 
+/// Whether the second has taken the place of the first, and is no edit of it.
+pub fn are_unrelated(first: &[u8], second: &[u8]) -> bool {
+    lines(first).is_disjoint(&lines(second))
+}
+
 /// Empty for anything but a file that is small enough to compare.
-fn text(past: &mut Past<'_>, when: When, id: Option<ObjectId>) -> Result<Vec<u8>> {
+pub fn text(past: &mut Past<'_>, when: When, id: Option<ObjectId>) -> Result<Vec<u8>> {
     let Some(id) = id.filter(|id| past.kind(*id) == Kind::File) else { return Ok(Vec::new()) };
     Ok(past.bytes_at(when, id, MAX_TEXT)?.unwrap_or_default())
 }

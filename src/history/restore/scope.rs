@@ -4,7 +4,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use safe_workflow_fs::{Kind, Time, WsPath};
 
 use super::git::Repositories;
-use super::merge::{CREATED, Merge, REMOVED};
+use super::merge::{CREATED, LAST_COPY, Merge, REMOVED};
 use crate::api::{Conflict, Difference, OnConflict};
 use crate::error::Result;
 use crate::history::capture::SMALL_FILE;
@@ -22,7 +22,7 @@ pub const DAMAGED: &str = "its saved copy is damaged or lost";
 const HOLDS_OTHERS: &str = "holds files that are kept";
 const KEPT_ALONG: &str = "comes from a file that cannot go back";
 /// Conflicts that even `overwrite` keeps.
-pub const OBSTACLES: [&str; 4] = [INEXACT, GONE, SHARED, DAMAGED];
+pub const OBSTACLES: [&str; 5] = [INEXACT, GONE, SHARED, DAMAGED, LAST_COPY];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fate {
@@ -169,11 +169,14 @@ impl Scope {
             });
             if let Some(reason) = obstacle.or(outside).or(pair.is_unrecorded.then_some(CREATED)) {
                 reasons.insert(index, (reason, sides.flatten()));
-                to_keep.extend((obstacle.is_some() || on_conflict != OnConflict::Overwrite).then_some(index));
+                to_keep.extend(
+                    (obstacle.is_some() || reason == LAST_COPY || on_conflict != OnConflict::Overwrite)
+                        .then_some(index),
+                );
             }
         }
         loop {
-            for index in self.keep(past, to_keep) {
+            for index in self.keep_with_copies(past, to_keep)? {
                 reasons.entry(index).or_insert((KEPT_ALONG, None));
             }
             self.pin();
@@ -228,6 +231,21 @@ impl Scope {
             && past.delta(id, id)?.any()
             && past.real_names(id)?.len() < stamp.links as usize;
         Ok(is_shared.then_some(SHARED))
+    }
+
+    /// As [`Self::keep`]. An old file that does not come back may live on only in a copy, so that stays too.
+    fn keep_with_copies(&mut self, past: &mut Past<'_>, mut pending: Vec<usize>) -> Result<Vec<usize>> {
+        let mut elsewhere = Vec::new();
+        while !pending.is_empty() {
+            let were_kept = self.is_kept.clone();
+            elsewhere.extend(self.keep(past, pending));
+            let newly = (0..self.pairs.len()).filter(|index| self.is_kept[*index] && !were_kept[*index]);
+            let copies = self.merge.copies_of(past, newly.filter_map(|index| self.pairs[index].old))?;
+            let places = copies.iter().filter_map(|id| self.now_at.get(id)).flatten();
+            pending = places.copied().filter(|index| self.fates[*index] != Fate::Stay).collect();
+            elsewhere.extend(&pending);
+        }
+        Ok(elsewhere)
     }
 
     /// Keeping a path also keeps what would have moved there or descends from its old file, and what lies below it if it

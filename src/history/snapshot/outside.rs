@@ -20,6 +20,8 @@ pub struct Outside {
     changes: Vec<OutsideChange>,
     /// Those that made an object, which can turn out to be in nobody's way.
     creations: FxHashMap<ObjectId, OutsideChange>,
+    /// Those that have turned out so, each as it was first noted.
+    harmless_creations: FxHashMap<ObjectId, OutsideChange>,
     /// Newest first.
     versions: Vec<FoundVersion>,
     traces: FxHashMap<ObjectId, Trace>,
@@ -132,7 +134,9 @@ impl Outside {
     }
 
     pub fn forget_creation(&mut self, object: ObjectId) {
-        self.creations.remove(&object);
+        if let Some(change) = self.creations.remove(&object) {
+            self.harmless_creations.entry(object).or_insert(change);
+        }
     }
 
     /// `change` is undone. `object` is its file, unless that is gone without trace.
@@ -246,9 +250,13 @@ impl Outside {
 
     /// Newest first.
     pub fn changes(&self) -> Vec<&OutsideChange> {
-        let mut changes: Vec<_> = self.changes.iter().chain(self.creations.values()).collect();
-        changes.sort_by_key(|change| std::cmp::Reverse((change.after, change.object)));
-        changes
+        newest_first(self.changes.iter().chain(self.creations.values()))
+    }
+
+    /// As [`Self::changes`], for a file of which only the latest save counts: every creation is there, at its real time.
+    pub fn saves(&self) -> Vec<&OutsideChange> {
+        let others = self.creations.values().filter(|change| !self.harmless_creations.contains_key(&change.object));
+        newest_first(self.changes.iter().chain(self.harmless_creations.values()).chain(others))
     }
 
     /// The objects that the records passed so far found in place, each as the earliest of them found it.
@@ -287,4 +295,10 @@ impl Outside {
         let handover = trace.handovers.iter().rfind(|it| it.to.seq <= at && !(it.to.is_birth && has_moved))?;
         Some((handover.from, Seq(handover.left.0.saturating_sub(1))))
     }
+}
+
+fn newest_first<'a>(changes: impl Iterator<Item = &'a OutsideChange>) -> Vec<&'a OutsideChange> {
+    let mut changes = Vec::from_iter(changes);
+    changes.sort_by_key(|change| std::cmp::Reverse((change.after, change.object)));
+    changes
 }

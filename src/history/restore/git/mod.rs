@@ -156,7 +156,7 @@ impl<'r, 'a> Repository<'r, 'a> {
                 self.touched.insert(path, Vec::new());
             }
         }
-        for change in self.outside.changes().into_iter().filter(|change| !self.past.is_dir(change.object)) {
+        for change in self.outside.saves().into_iter().filter(|change| !self.past.is_dir(change.object)) {
             if let Some(path) = self.relative(&change.path) {
                 let is_content = !matches!(change.kind, OutsideKind::Attributes { .. } | OutsideKind::Unknown(_));
                 self.touched.entry(path).or_default().extend(is_content.then_some(change));
