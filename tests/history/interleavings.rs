@@ -43,6 +43,8 @@ struct Case<'a> {
     places: BTreeMap<String, BTreeSet<String>>,
     /// The person's lines that the guard took out of the workspace.
     replaced: BTreeSet<String>,
+    /// The lines that the person took out. The agent's git can bring one back, which is then the agent's doing.
+    withdrawn: BTreeSet<String>,
     /// The agent's lines that a way back has left, and has said so. The person may since have made them their own.
     reported: BTreeSet<String>,
     /// The person's commits, each with its turn.
@@ -82,8 +84,9 @@ impl Case<'_> {
         // The person's git can bring back a line of the agent's that they had staged.
         let brought_back = self.lines.keys().filter(|line| !was_guarded && !before.contains_key(*line));
         self.reported.extend(brought_back.cloned());
-        let gone = before.keys().filter(|line| was_guarded && line.starts_with('p') && !self.lines.contains_key(*line));
-        self.replaced.extend(gone.cloned());
+        let gone = before.keys().filter(|line| line.starts_with('p') && !self.lines.contains_key(*line));
+        let gone = Vec::from_iter(gone.filter(|line| !self.withdrawn.contains(*line)).cloned());
+        if was_guarded { &mut self.replaced } else { &mut self.withdrawn }.extend(gone);
         before
     }
 
@@ -156,7 +159,7 @@ impl Case<'_> {
         };
         for line in before.keys().filter(|line| line.starts_with('p') && !self.lines.contains_key(*line)) {
             // The checkpoint itself may lack it, if the agent had removed it by then.
-            let is_due = turn_of(line) > *turn || then.contains_key(line);
+            let is_due = (turn_of(line) > *turn && !self.withdrawn.contains(line)) || then.contains_key(line);
             assert!(!is_due || (choice == "overwrite" && is_reported(line)), "the person's {line} is lost");
         }
         for line in self.lines.keys().filter(|line| line.starts_with('a') && !then.contains_key(*line)) {
@@ -228,7 +231,7 @@ fn run_case(seed: u64) -> [usize; 3] {
     }
     let _guard = s.mount(&["--git", "commit"]);
     let (operator, rng) = (Operator::of(&s), TestRng::from_seed(RngAlgorithm::ChaCha, &seed.to_le_bytes().repeat(4)));
-    let (lines, checkpoints, places, replaced, reported, commits, counts) = Default::default();
+    let (lines, checkpoints, places, replaced, withdrawn, reported, commits, counts) = Default::default();
     let mut case = Case {
         s: &s,
         operator,
@@ -239,6 +242,7 @@ fn run_case(seed: u64) -> [usize; 3] {
         checkpoints,
         places,
         replaced,
+        withdrawn,
         reported,
         commits,
         counts,
@@ -266,7 +270,7 @@ fn no_way_back_loses_a_line_of_the_persons_or_hides_one_of_the_agents() {
 
 #[test]
 fn the_rare_cases_that_long_runs_found_hold() {
-    for seed in [1295, 3954, 4579, 4690, 7280, 101647, 102783, 105484, 108000, 108191] {
+    for seed in [1295, 3954, 4579, 4690, 7280, 101647, 102783, 105484, 108000, 108191, 111719] {
         std::thread::spawn(move || run_case(seed)).join().unwrap();
     }
 }
