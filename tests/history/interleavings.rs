@@ -147,6 +147,7 @@ impl Case<'_> {
             assert_eq!(self.lines, before);
             return self.counts[1] += usize::from(code == "conflict");
         }
+        assert!(!reply.to_string().contains(".safe-workflow-moving"), "a name of the restore's own is shown");
         self.counts[0] += usize::from(paths(&reply["merged"]).count() > 0);
         self.counts[2] += usize::from(self.lines != before);
         let (turn, then) = &self.checkpoints[reply["checkpoint"]["id"].as_str().unwrap()];
@@ -270,7 +271,7 @@ fn no_way_back_loses_a_line_of_the_persons_or_hides_one_of_the_agents() {
 
 #[test]
 fn the_rare_cases_that_long_runs_found_hold() {
-    for seed in [1295, 3954, 4579, 4690, 7280, 101647, 102783, 105484, 108000, 108191, 111719] {
+    for seed in [1295, 3954, 4579, 4690, 7280, 101647, 102783, 105484, 108000, 108191, 111719, 126496] {
         std::thread::spawn(move || run_case(seed)).join().unwrap();
     }
 }

@@ -278,9 +278,12 @@ impl<'a> Rewinder<'a> {
                 self.attach(path, id, before).map(|()| id)?
             }
             Change::Rename { from, to, before, exchanged } => {
-                // After a power failure, the record can have outlived the rename.
-                let at_source = self.past.lookup(Older, from)?.and_then(|id| self.stamp(id));
-                if at_source.is_some_and(|stamp| stamp.file == before.file) && !before.has_other_names() {
+                // The file was moved back from outside, or the record has outlived the rename in a power failure.
+                if self.is_at(from, before)? && !before.has_other_names() {
+                    // Later records have taken something else for it, which must not be left at a name that it never had.
+                    if self.is_at(to, before)? {
+                        self.detach(to)?.inspect(|id| self.past.set_unborn(*id));
+                    }
                     return Ok(None);
                 }
                 let moved = self.detach_expected(to, before)?;
@@ -316,6 +319,10 @@ impl<'a> Rewinder<'a> {
 
     fn stamp(&self, id: ObjectId) -> Option<Stamp> {
         self.stamps.get(&id).map_or_else(|| self.past.real_stamp(id), |stamp| stamp.as_deref().copied())
+    }
+
+    fn is_at(&mut self, path: &WsPath, stamp: &Stamp) -> Result<bool> {
+        Ok(self.past.lookup(Older, path)?.and_then(|id| self.stamp(id)).is_some_and(|found| found.file == stamp.file))
     }
 
     fn set_stamp(&mut self, id: ObjectId, stamp: Option<Stamp>) {
