@@ -117,15 +117,16 @@ impl Lift {
     pub fn of_outside(path: &std::path::Path) -> Self {
         Self { opening: Opening::Read, path: path.into(), is_outside: true }
     }
-}
 
-impl Opening {
-    /// For those that are not about one path.
-    pub fn flag(self) -> Option<&'static str> {
-        match self {
-            Self::Git => Some("--git commit"),
-            Self::Packages => Some("--packages install"),
-            Self::Read | Self::Change | Self::Unforbid => None,
+    /// For those that do other than let one path be read, or changed. Not yet escaped for a terminal.
+    pub fn flag(&self) -> Option<String> {
+        let path = crate::text::quoted(&self.path.path);
+        match self.opening {
+            Opening::Git => Some("--git commit".into()),
+            Opening::Packages => Some("--packages install".into()),
+            Opening::Private => Some(format!("--private {path}")),
+            Opening::Unforbid if self.is_outside => Some(format!("--readable {path} --writable {path}")),
+            Opening::Read | Opening::Change | Opening::Unforbid => None,
         }
     }
 }
@@ -135,6 +136,8 @@ impl std::fmt::Display for Lift {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self.opening {
             Opening::Read => write!(f, "reading {}", self.path.path),
+            Opening::Unforbid if self.is_outside => write!(f, "reading and changing {}", self.path.path),
+            Opening::Private => write!(f, "a private {} in place of yours", self.path.path),
             Opening::Change | Opening::Unforbid => write!(f, "changing {}", self.path.path),
             Opening::Git => f.write_str("commits"),
             Opening::Packages => f.write_str("installing packages"),
@@ -149,6 +152,8 @@ pub enum Opening {
     Change,
     /// As `Change`, for a path that is forbidden.
     Unforbid,
+    /// The agent gets its own entry of the home directory.
+    Private,
     Git,
     Packages,
 }

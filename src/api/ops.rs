@@ -163,6 +163,9 @@ pub struct Allow {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lift: Option<super::Lift>,
     pub remember: bool,
+    /// The paths are entries of the home directory that are to be private.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub private: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -174,6 +177,9 @@ pub struct AllowReply {
     pub flags: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub remembered_in: Option<String>,
+    /// What would lift the latest of the running guard's other refusals.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub left: Vec<super::Lift>,
     /// If others work beside it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub run: Option<super::RunId>,

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::Global;
 use super::output::{self, say};
-use crate::api::{Allow, AllowReply, Lift, Role};
+use crate::api::{Allow, AllowReply, Lift, Opening, Role};
 use crate::control::Client;
 use crate::control::protocol::Hello;
 use crate::error::{Code, Error, Result};
@@ -22,13 +22,17 @@ pub enum AllowCommand {
     /// The agent then has to try again.
     #[command(after_long_help = "Examples:
   safe-workflow allow
-  safe-workflow allow --remember docs/notes.md ~/.npmrc")]
+  safe-workflow allow --remember docs/notes.md ~/.npmrc
+  safe-workflow allow --private ~/.ipython")]
     Allow {
         /// In the workspace or outside it
         paths: Vec<PathBuf>,
         /// Keep it for this workspace's later runs; this needs no running guard
         #[arg(long)]
         remember: bool,
+        /// Open nothing of yours: the agent gets its own in place of these tools' entries in the home directory
+        #[arg(long, requires = "paths")]
+        private: bool,
     },
     /// Show the workspace's .safe-workflow.toml, and let that content set every key
     ///
@@ -51,9 +55,15 @@ struct TrustReply {
 pub fn run(command: AllowCommand, global: &Global) -> Result<ExitCode> {
     let workspace = global.workspace()?;
     match command {
-        AllowCommand::Allow { paths, remember } => {
+        AllowCommand::Allow { paths, remember, private } => {
             let paths = paths.iter().map(|path| global.place(&workspace, path)).collect::<Result<_>>()?;
-            global.show(&global.send(&Allow { paths, remember, lift: None })?, |reply| say!("{}", outcome(reply)));
+            global.show(&global.send(&Allow { paths, remember, private, lift: None })?, |reply| {
+                say!("{}", outcome(reply));
+                let speller = AllowSpeller::new(&workspace, true);
+                for lift in &reply.left {
+                    output::hint(&format!("Still refused: {}{}", lift.path, speller.ending(Some(lift))));
+                }
+            });
         }
         AllowCommand::Trust { revoke } => trust(&workspace, revoke, global)?,
     }
@@ -115,7 +125,10 @@ impl AllowSpeller {
             _ => quoted(self.way_up.join(path)),
         };
         // These open more than the path, which the person must know beforehand.
-        let wider = lift.opening.flag().map(|flag| format!(", unless {flag}")).unwrap_or_default();
-        format!("{wider}; {command} {}", text::line(&typed))
+        let (wider, private) = match lift.opening {
+            Opening::Private => (String::new(), " --private"),
+            _ => (lift.flag().map(|flag| format!(", unless {flag}")).unwrap_or_default(), ""),
+        };
+        text::line(&format!("{wider}; {command}{private} {typed}")).into_owned()
     }
 }

@@ -15,8 +15,10 @@ mod git_readers;
 mod ignored;
 mod judge;
 mod listings;
+mod mirror;
 mod new_entries;
 mod open;
+mod opened;
 mod outer_git;
 mod outside;
 mod own_state;
@@ -37,6 +39,7 @@ mod tracked;
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::sync::Arc;
 
 use parking_lot::RwLock;
@@ -44,11 +47,11 @@ use rustix::io::Errno;
 use safe_workflow_fs::{Kind, Links, Root, WsPath};
 use safe_workflow_fuse::{Access, Admission, Caller, Mutation, Retry, Shadow, Subject, Visibility, Warden};
 
-pub use explain::{Place, explain_unguarded};
+pub use explain::{OutsidePath, Place, explain_unguarded};
 pub use folds::Folds;
 pub use new_entries::NewEntries;
 pub use outer_git::OuterGit;
-pub use outside::Outside;
+pub use outside::{Outside, private_names};
 pub use own_state::OwnState;
 pub use placeholders::WithPlaceholders;
 pub use reporter::Reporter;
@@ -59,7 +62,7 @@ use crate::approvals::Grants;
 use crate::error::Result;
 use crate::history::History;
 use crate::rules::held::Hold;
-use crate::rules::{Basis, Class, Reading, Relevance, RuleKind, Rules, matches_shape, staging as staging_names};
+use crate::rules::{Basis, Class, Reading, Relevance, RuleKind, Rules, staging as staging_names};
 use crate::shadows::Shadows;
 use crate::store::StoreDir;
 use excludes::Excludes;
@@ -162,6 +165,11 @@ impl Gate {
         explain::explain(&self.rules(), &self.survey, place, is_dir_if_missing)
     }
 
+    /// `path` is absolute.
+    pub fn outside<'a>(&'a self, rules: &'a Rules, path: &Path) -> OutsidePath<'a> {
+        OutsidePath::new(rules, &self.survey, path)
+    }
+
     /// Also true of a directory that is only there to hold scratch, as `node_modules` can be.
     pub fn is_scratch(&self, path: &WsPath, is_dir: bool) -> bool {
         let rules = self.rules();
@@ -233,24 +241,11 @@ impl Gate {
         self.reporter.rejected(caller, rejection, lift)
     }
 
-    /// The file for which `caller` was making the staging file `path`: the one that its name tells, or that it has open.
     fn saved_by(&self, caller: Caller, path: &WsPath, op: FileOp) -> Option<WsPath> {
-        let (dir, name) = (path.parent()?, path.name().as_encoded_bytes());
-        let targets =
-            staging_names::targets(name, op == FileOp::Mkdir).into_iter().map(|it| dir.join(OsStr::from_bytes(it)));
-        let is_unique = |name: &[u8]| name.windows(3).any(|part| part == b"tmp");
-        let named = targets
-            .clone()
-            .find(|it| self.survey.stat(it).is_some())
-            .or_else(|| targets.clone().find(|_| is_unique(name)));
-        let open = || {
-            let (here, descriptors) =
-                (self.rules().settings().workspace.join(dir.as_path()), format!("/proc/{}/fd", caller.pid));
-            let files =
-                std::fs::read_dir(descriptors).ok()?.flatten().filter_map(|entry| entry.path().read_link().ok());
-            files.filter(|file| file.parent() == Some(&here)).last().and_then(|file| Some(dir.join(file.file_name()?)))
-        };
-        named.or_else(|| matches_shape("sed??????", name).then(open)?)
+        let (dir, rules) = (path.parent()?, self.rules());
+        let targets = staging_names::targets(path.name().as_bytes(), op == FileOp::Mkdir);
+        let targets = targets.into_iter().map(|it| dir.join(OsStr::from_bytes(it))).collect();
+        staging::saved_by(caller, (self.survey.root(), &rules.settings().workspace), path, targets)
     }
 }
 

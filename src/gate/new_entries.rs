@@ -1,8 +1,10 @@
 //! The dot entries that a command makes in the home directory, as tools do on their first start.
 //!
 //! Each is a [shadow](Shadows) with all its content, and they are kept as one of the private layers. So the tool works, its
-//! next run finds its state, and the person's own tools never do.
+//! next run finds its state, and the person's own tools never do. An entry that the person has already can be
+//! [replaced](NewEntries::replace) by such a one.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::fs::File;
 use std::os::fd::AsFd;
@@ -14,6 +16,7 @@ use rustix::fs::{Mode, OFlags};
 use safe_workflow_fs::{Errno, Root, Stat, WsPath, open_beneath};
 use safe_workflow_fuse::{Mutation, Retry, Shadow, Subject};
 
+use super::mirror::mirror;
 use super::own_state::{Objection, failed};
 use super::placeholders::paths_of;
 use crate::error::Result;
@@ -28,11 +31,14 @@ pub struct NewEntries {
     opened: OnceLock<(Shadows, File)>,
     /// Opening removes what has no record yet, so only one thread may do it.
     opening: Mutex<()>,
+    /// The person's entries that are replaced until the guard ends.
+    replaced: Mutex<BTreeSet<WsPath>>,
 }
 
 impl NewEntries {
     pub fn new(layers: &Path) -> Self {
-        Self { layer: layers.join(LAYER), opened: OnceLock::new(), opening: Mutex::default() }
+        let (opened, opening, replaced) = Default::default();
+        Self { layer: layers.join(LAYER), opened, opening, replaced }
     }
 
     fn shadows(&self) -> Option<&Shadows> {
@@ -49,16 +55,25 @@ impl NewEntries {
         Ok(&self.opened.get_or_init(|| (shadows, lock)).0)
     }
 
-    /// Call it before each run. An entry gives way to one that the person has made since, or that `is_taken` otherwise.
-    /// Returns those that did.
-    pub fn refresh(&self, root: &Root, is_taken: impl Fn(&WsPath) -> bool) -> Result<Vec<WsPath>> {
+    /// Call it before each run. An entry gives way to one that the person has made since, unless it is to be
+    /// `kept`, and where it `is_taken` otherwise. Returns those that did.
+    pub fn refresh(&self, root: &Root, kept: &[WsPath], is_taken: impl Fn(&WsPath) -> bool) -> Result<Vec<WsPath>> {
         if !self.layer.exists() {
             return Ok(Vec::new());
         }
         let shadows = self.open()?;
         let mut gone = shadows.below(&WsPath::root());
+        gone.retain(|path| !kept.contains(path) && !self.replaced.lock().contains(path));
         gone.retain(|path| is_taken(path) || !is_missing(root, path) || shadows.stat(path).is_none());
         gone.iter().try_for_each(|path| shadows.end(path)).map(|()| gone)
+    }
+
+    /// Hides the person's entry `top` behind one of the agent's own, which [mirrors](mirror) what `is_readable` of it.
+    pub fn replace(&self, root: &Root, top: &WsPath, is_readable: &dyn Fn(&WsPath, &Stat) -> bool) -> Result<()> {
+        let shadows = self.open()?;
+        self.replaced.lock().insert(top.clone());
+        shadows.get(top).is_none().then(|| shadows.begin_missing(top)).transpose()?;
+        mirror(shadows, root, top, is_readable)
     }
 
     pub fn shadow(&self, path: &WsPath) -> Option<Shadow<'_>> {
@@ -75,7 +90,7 @@ impl NewEntries {
         self.shadows().map(|shadows| shadows.names_in(dir)).unwrap_or_default()
     }
 
-    fn holds(&self, path: &WsPath) -> bool {
+    pub fn holds(&self, path: &WsPath) -> bool {
         self.shadow(path).is_some() || self.shadow_above(path).is_some()
     }
 
@@ -126,9 +141,10 @@ impl NewEntries {
     }
 
     /// Tools make and remove entries with random names, which must not add up.
-    fn forget_removed(&self, mutation: &Mutation<'_>) {
+    pub fn forget_removed(&self, mutation: &Mutation<'_>) {
         let Some(shadows) = self.shadows().filter(|_| !matches!(mutation, Mutation::Edit { .. })) else { return };
-        paths_of(mutation).filter(|path| shadows.stat(path).is_none()).for_each(|path| _ = shadows.end(path));
+        let is_gone = |path: &&WsPath| shadows.stat(path).is_none() && !self.replaced.lock().contains(*path);
+        paths_of(mutation).filter(is_gone).for_each(|path| _ = shadows.end(path));
     }
 }
 

@@ -1,7 +1,7 @@
 //! The warden of the *view*: a mount of the whole machine, of which a confined command is shown all but
 //! the programs. So a refusal there is logged and explained like one in the workspace, and follows the rules as they change.
-//! No socket can be reached through it, and nothing can be changed but the agent's [own state](OwnState) and its
-//! [new entries](NewEntries) in the home directory.
+//! No socket can be reached through it, and nothing can be changed but the agent's [own state](OwnState), its
+//! [new entries](NewEntries) in the home directory, and what the person has [opened](Opened).
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -14,12 +14,18 @@ use safe_workflow_fuse::{Access, Admission, Caller, Mutation, Retry, Shadow, Sub
 use super::Gate;
 use super::new_entries::NewEntries;
 use super::open::masked;
+use super::opened::{Opened, absolute, saved_through};
 use super::own_state::{Objection, OwnState};
+use super::recent_files::RecentFiles;
 use super::rejection::{FileOp, Rejection};
 use super::resolve::below;
+use super::staging::saved_by;
 use super::survey::Survey;
-use crate::rules::{Basis, Reading, RuleKind, Rules, matches_shape, reading_by_name};
+use crate::api::Lift;
+use crate::error::Result;
+use crate::rules::{Basis, Reading, Rule, RuleKind, Rules, matches_shape, reading_by_name};
 use crate::sandbox::{Home, HomeEntry};
+use crate::settings::resolved;
 use crate::shadows::Shadows;
 
 /// Where containers and services are given their secrets.
@@ -47,6 +53,8 @@ pub struct Outside {
     new_entries: Option<Arc<NewEntries>>,
     /// Nothing below these is shown: the workspace's real files, the stores, and the view itself.
     covered: Vec<WsPath>,
+    /// What the run has made in the places that are opened.
+    made: RecentFiles,
 }
 
 impl Outside {
@@ -66,24 +74,69 @@ impl Outside {
             copies,
             new_entries,
             covered: covered.iter().filter_map(|path| below(Path::new("/"), path)).collect(),
+            made: RecentFiles::default(),
         }
     }
 
-    fn reading<'a>(&self, rules: &'a Rules, name: &WsPath, file: &Stat) -> Reading<'a> {
-        let is_own = self.own.as_ref().is_some_and(|own| own.care(name).is_some());
-        reading(rules, &self.gate.survey, self.home.as_ref(), (name, Some(file)), is_own)
+    fn opened<'a>(&'a self, rules: &'a Rules) -> Opened<'a> {
+        Opened { rules, survey: &self.gate.survey, home: self.home.as_ref(), own: self.own.as_ref() }
+    }
+
+    /// Refuses an entry that cannot be private.
+    pub fn check_private(&self, entry: &Path) -> Result<()> {
+        self.opened(&self.gate.rules()).check_private(&resolved(entry))
+    }
+
+    /// Call it when the rules are new. Returns the entries that the kernel must look up again.
+    pub fn give_private_entries(&self) -> Result<Vec<WsPath>> {
+        let (rules, Some(entries)) = (self.gate.rules(), &self.new_entries) else { return Ok(Vec::new()) };
+        rules.settings().private_dirs.iter().try_for_each(|entry| self.check_private(entry))?;
+        let is_readable =
+            |name: &WsPath, file: &Stat| matches!(self.opened(&rules).reading(name, Some(file)), Reading::Plain);
+        let names = private_names(&rules);
+        names.iter().try_for_each(|name| entries.replace(&self.root, name, &is_readable)).map(|()| names)
     }
 
     /// Settings and toolchains are meant for the person's own tools, so a private one would only mislead.
-    fn new_entries_at(&self, name: Option<&WsPath>) -> Option<&NewEntries> {
-        let is_reserved = |(home, name): (&Home, &WsPath)| home.is_for_the_person(&Path::new("/").join(name.as_path()));
+    fn new_entries_at(&self, opened: &Opened<'_>, name: Option<&WsPath>) -> Option<&NewEntries> {
+        let is_reserved = |(home, name): (&Home, &WsPath)| {
+            home.is_for_the_person(&absolute(name)) && !opened.is_staging(name, false, true)
+        };
         self.new_entries.as_deref().filter(|_| !self.home.as_ref().zip(name).is_some_and(is_reserved))
     }
 
-    fn may_be_new(&self, name: &WsPath) -> bool {
-        self.home.as_ref().is_some_and(|home| home.is_for_a_tool(&Path::new("/").join(name.as_path())))
+    fn may_be_new(&self, opened: &Opened<'_>, name: &WsPath, mutation: &Mutation<'_>) -> bool {
+        let is_a_tools = self.home.as_ref().is_some_and(|home| home.is_for_a_tool(&absolute(name)))
             && self.own.as_ref().is_none_or(|own| own.care(name).is_none() && !own.does_without(name))
-            && may_be_private(&self.gate.rules(), name)
+            && may_be_private(opened.rules, name);
+        let Mutation::Create { kind, mode, exclusive, .. } = *mutation else { return is_a_tools };
+        is_a_tools || opened.is_staging(name, kind == Kind::Directory, exclusive && mode & 0o777 == 0o600)
+    }
+
+    fn is_opened(&self, opened: &Opened<'_>, name: Option<&WsPath>) -> bool {
+        name.is_some_and(|name| opened.can_change(name) && !self.new_entries.as_ref().is_some_and(|it| it.holds(name)))
+    }
+
+    fn change_opened(
+        &self,
+        opened: &Opened<'_>,
+        mutation: &Mutation<'_>,
+        act: &mut dyn FnMut() -> Result<(), Errno>,
+    ) -> Result<(), Objection> {
+        if let Mutation::Rename { from, file, exchange, .. } = mutation {
+            let is_staged = !exchange && self.new_entries.as_ref().is_some_and(|entries| entries.owns(file));
+            if !is_staged && !self.is_opened(opened, Some(from)) {
+                // On this `mv` copies and removes, and each half is judged by itself.
+                return Err(Objection::Failed(Errno::XDEV));
+            }
+        }
+        opened.judge(mutation, &self.made)?;
+        act().map_err(Objection::Failed)?;
+        self.new_entries.iter().for_each(|entries| entries.forget_removed(mutation));
+        if let Mutation::Create { path, .. } = mutation {
+            self.root.stat(path).ok().flatten().inspect(|made| self.made.add(made.id));
+        }
+        Ok(())
     }
 
     fn own(&self) -> Result<&OwnState, Objection> {
@@ -91,22 +144,34 @@ impl Outside {
     }
 
     fn report(&self, caller: Caller, (op, path): (FileOp, Option<&WsPath>), objection: Objection) -> Errno {
+        let lift = |path: &WsPath| self.opened(&self.gate.rules()).lift(path, self.new_entries.is_some());
         match objection {
             _ if self.own.as_ref().zip(path).is_some_and(|(own, path)| own.does_without(path)) => Errno::ROFS,
             Objection::ReadOnly => {
                 if let Some(path) = path.filter(|path| self.is_worth_reporting(path)) {
-                    let remedy = format!(", where --writable {} would allow changes", self.to_share(path));
-                    let rule = Basis::built_in(RuleKind::Elsewhere, Some(&remedy)).into();
-                    self.gate.report(caller, Rejection::RefusedOutside { path: self.shown(path), op, rule });
+                    let saved = matches!(op, FileOp::Create | FileOp::Mkdir).then(|| self.saved_by(caller, path, op));
+                    let rule = Basis::built_in(RuleKind::Elsewhere, None).into();
+                    self.refuse(caller, (op, path), rule, lift(saved.flatten().as_ref().unwrap_or(path)));
                 }
                 Errno::ROFS
             }
             Objection::Failed(errno) => errno,
             Objection::Refused(path, why) => {
-                let rule = Basis::built_in(RuleKind::AgentState, Some(why)).into();
-                self.gate.report(caller, Rejection::RefusedOutside { path: self.shown(&path), op, rule })
+                self.refuse(caller, (op, &path), Basis::built_in(RuleKind::AgentState, Some(why)).into(), lift(&path))
+            }
+            Objection::Unsafe(path, why) => {
+                self.refuse(caller, (op, &path), Basis::built_in(RuleKind::Unsafe, Some(why)).into(), None)
             }
         }
+    }
+
+    fn refuse(&self, caller: Caller, (op, name): (FileOp, &WsPath), rule: Rule, lift: Option<Lift>) -> Errno {
+        self.gate.reporter.rejected(caller, Rejection::RefusedOutside { path: self.shown(name), op, rule }, lift)
+    }
+
+    fn saved_by(&self, caller: Caller, name: &WsPath, op: FileOp) -> Option<WsPath> {
+        let targets = saved_through(name, op == FileOp::Mkdir).collect();
+        saved_by(caller, (&self.root, Path::new("/")), name, targets)
     }
 
     /// Others' files seem to be the user's own here, so tools try changes that would fail with no guard too.
@@ -119,18 +184,9 @@ impl Outside {
             && (is_writable(path) || path.parent().is_some_and(|dir| is_writable(&dir)))
     }
 
-    /// A tool's own directory is named. How much to share of anything else is for the person to say.
-    fn to_share(&self, name: &WsPath) -> String {
-        let path = Path::new("/").join(name.as_path());
-        let is_a_tools = |home: &&Home| !home.is_for_the_person(&path);
-        let entry = self.home.as_ref().filter(is_a_tools).and_then(|home| home.tools_entry(path.parent()?));
-        let entry = entry.filter(|entry| !holds_keys(entry)).and_then(|entry| below(Path::new("/"), entry));
-        entry.map_or("DIR".into(), |entry| crate::text::quoted(self.shown(&entry)))
-    }
-
     /// As a person would type it.
     fn shown(&self, name: &WsPath) -> PathBuf {
-        let path = Path::new("/").join(name.as_path());
+        let path = absolute(name);
         let in_home = self.home.as_ref().and_then(|home| path.strip_prefix(home.dir()).ok());
         in_home.map(|rest| Path::new("~").join(rest)).unwrap_or(path)
     }
@@ -139,6 +195,11 @@ impl Outside {
 /// Whether the rules leave `name` free for a [new entry](NewEntries).
 pub(super) fn may_be_private(rules: &Rules, name: &WsPath) -> bool {
     [Some(reading_by_name(name)), rules.listed_outside(name)].iter().flatten().all(|it| matches!(it, Reading::Plain))
+}
+
+/// The person's entries that a private one replaces.
+pub fn private_names(rules: &Rules) -> Vec<WsPath> {
+    rules.settings().private_dirs.iter().filter_map(|entry| below(Path::new("/"), &resolved(entry))).collect()
 }
 
 fn holds_keys(path: &Path) -> bool {
@@ -153,7 +214,7 @@ pub(super) fn reading<'a>(
     (name, file): (&WsPath, Option<&Stat>),
     is_own: bool,
 ) -> Reading<'a> {
-    let path = Path::new("/").join(name.as_path());
+    let path = absolute(name);
     let entry = home.and_then(|home| below(Path::new("/"), &home.dir().join(home.alias_of(&path)?)));
     let closed = |why| Reading::Refused(Basis::built_in(RuleKind::Private, Some(why)));
     let by_default = || match home.map_or(HomeEntry::Ordinary, |home| home.entry(&path)) {
@@ -180,23 +241,27 @@ impl Warden for Outside {
         if self.new_entries.as_ref().is_some_and(|entries| entries.owns(file)) {
             return Admission::Granted;
         }
-        if let Some(Err(objection)) = access.write.then(|| self.own()?.open_for_writing(&self.root, file)) {
+        let rules = self.gate.rules();
+        let opened = self.opened(&rules);
+        let may_write = || match self.is_opened(&opened, file.names.first()) {
+            true => opened.may_edit(file, &self.made),
+            false => self.own()?.open_for_writing(&self.root, file),
+        };
+        if let Some(Err(objection)) = access.write.then(may_write) {
             return Admission::Refused(self.report(caller, (FileOp::Write, file.names.first()), objection));
         }
         // What a symlink leads to is judged when that is opened.
         if file.stat.kind == Kind::Symlink {
             return Admission::Granted;
         }
-        let rules = self.gate.rules();
-        let readings = file.names.iter().map(|name| (name, self.reading(&rules, name, &file.stat)));
+        let readings = file.names.iter().map(|name| (name, opened.reading(name, Some(&file.stat))));
         match readings.max_by_key(|(_, reading)| reading.strictness()) {
             None => Admission::Refused(Errno::STALE),
             Some((_, Reading::Plain)) => Admission::Granted,
             Some((_, Reading::Masked)) => masked(file),
             Some((name, Reading::Refused(basis))) => {
-                let rejection =
-                    Rejection::RefusedOutside { path: self.shown(name), op: FileOp::Read, rule: rules.rule(basis) };
-                Admission::Refused(self.gate.report(caller, rejection))
+                let lift = Lift::of_outside(&self.shown(name));
+                Admission::Refused(self.refuse(caller, (FileOp::Read, name), rules.rule(basis), Some(lift)))
             }
         }
     }
@@ -214,9 +279,20 @@ impl Warden for Outside {
             Mutation::Edit { file, .. } => file.names.first(),
         };
         let refused = |objection| self.report(caller, (FileOp::of(mutation), path), objection);
-        let places = (&*self.root, &(|name: &WsPath| self.may_be_new(name)) as &dyn Fn(&WsPath) -> bool);
-        if let Some(outcome) = self.new_entries_at(path).and_then(|it| it.mutate(places, mutation, retry, act)) {
+        let rules = self.gate.rules();
+        let opened = self.opened(&rules);
+        if self.is_opened(&opened, path) {
+            return self.change_opened(&opened, mutation, act).map_err(refused);
+        }
+        let may_be_new: &dyn Fn(&WsPath) -> bool = &|name| self.may_be_new(&opened, name, mutation);
+        let entries = self.new_entries_at(&opened, path);
+        if let Some(outcome) = entries.and_then(|it| it.mutate((&self.root, may_be_new), mutation, retry, act)) {
             return outcome.map_err(refused);
+        }
+        // An editor sets the old file aside. On this it makes a copy.
+        if matches!(mutation, Mutation::Rename { to, .. } | Mutation::Link { to, .. } if opened.is_staging(to, false, false))
+        {
+            return Err(Errno::XDEV);
         }
         let own = self.own().map_err(refused)?;
         if own.judge(&self.root, mutation).map_err(refused)? {
@@ -230,8 +306,7 @@ impl Warden for Outside {
     }
 
     fn declined(&self, caller: Caller, path: &WsPath, reason: &str) {
-        let rule = Basis::built_in(RuleKind::Unsafe, Some(reason)).into();
-        self.gate.report(caller, Rejection::RefusedOutside { path: self.shown(path), op: FileOp::Read, rule });
+        self.refuse(caller, (FileOp::Read, path), Basis::built_in(RuleKind::Unsafe, Some(reason)).into(), None);
     }
 
     fn shadow(&self, path: &WsPath) -> Option<Shadow<'_>> {

@@ -40,12 +40,14 @@ pub enum Objection {
     /// It is not in the agent's state at all.
     ReadOnly,
     Refused(WsPath, &'static str),
+    /// Nothing that the person could allow would help.
+    Unsafe(WsPath, &'static str),
     Failed(Errno),
 }
 
 const CLOSED: &str = "it can make the agent run code in later sessions";
 const RECORD: &str = "it is a record of other sessions";
-const LINKED: &str = "the file has another name";
+pub(super) const LINKED: &str = "the file has another name";
 
 impl OwnState {
     /// `root` is the machine's. If the run `joins` others, the copies of other agents' settings stay as they are.
@@ -82,6 +84,11 @@ impl OwnState {
         let below_entry = path.strip_prefix(&place.dir).ok()?.iter().nth(1);
         let is_own_project = below_entry.is_some_and(|name| letters(name.as_bytes()) == self.project);
         Some(if care == Care::Records && is_own_project { Care::Free } else { care })
+    }
+
+    /// Whether any of the agent's state is at or below `path`, which is absolute.
+    pub fn touches(&self, path: &Path) -> bool {
+        self.places.iter().any(|place| place.dir.starts_with(path) || place.care(path).is_some())
     }
 
     fn diversion<T>(&self, root: &Root, step: impl FnOnce(&Diversion<'_>) -> T) -> T {
@@ -174,7 +181,7 @@ impl OwnState {
         }
         match file.names.first() {
             _ if is_made || file.stat.is_dir() || file.names.len() >= file.stat.nlink as usize => Ok(()),
-            Some(path) => Err(Objection::Refused(path.clone(), LINKED)),
+            Some(path) => Err(Objection::Unsafe(path.clone(), LINKED)),
             None => Err(Objection::Failed(Errno::STALE)),
         }
     }
@@ -202,7 +209,7 @@ fn restarts(step: Result<Step>) -> Result<bool, Objection> {
         Step::Proceed => Ok(false),
         Step::Restart => Ok(true),
         Step::Fail(errno) => Err(Objection::Failed(errno)),
-        Step::Refuse(path, why) => Err(Objection::Refused(path, why)),
+        Step::Refuse(path, why) => Err(Objection::Unsafe(path, why)),
     }
 }
 

@@ -71,7 +71,7 @@ impl Reporter {
     }
 
     /// Returns the errno for the caller.
-    pub(super) fn rejected(&self, caller: Caller, rejection: Rejection, mut lift: Option<Lift>) -> Errno {
+    pub(super) fn rejected(&self, caller: Caller, rejection: Rejection, lift: Option<Lift>) -> Errno {
         let mut logged_fix = String::new();
         let (errno, path, op, rule, hint, operator_hint) = match rejection {
             Rejection::Failed(errno) => return errno,
@@ -80,8 +80,7 @@ impl Reporter {
                 (Errno::PERM, JsonPath::from(&path), op.name(), rule.to_string(), rule.reason(), fix)
             }
             Rejection::RefusedOutside { path, op, rule } => {
-                lift = (op == FileOp::Read && rule.kind != RuleKind::Unsafe).then(|| Lift::of_outside(&path));
-                let fix = lift.as_ref().map(|_| remedy_outside(&path));
+                let fix = lift.as_ref().map(remedy_outside);
                 (Errno::PERM, path.as_path().into(), op.name(), rule.to_string(), rule.reason(), fix)
             }
             Rejection::Unrecordable(path, error) => {

@@ -3,14 +3,17 @@
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
 use rustc_hash::FxHashSet;
 use safe_workflow_fs::{FileId, Root, Stat, WsPath};
+use safe_workflow_fuse::Caller;
 
 use crate::error::{Context, Result};
+use crate::rules::matches_shape;
 use crate::store::StoreDir;
 
 /// The store's identity and then the paths, each ended by a NUL, up to an empty one.
@@ -116,4 +119,19 @@ impl Staging {
         };
         file.write_all_at(&content, 0).cannot(|| format!("write {}", self.state.path().join(&self.name).display()))
     }
+}
+
+/// The file for which `caller` was making the staging file `path`: one of the `targets` that its name tells, or the one
+/// that it has open. `root` is at `top`.
+pub fn saved_by(caller: Caller, (root, top): (&Root, &Path), path: &WsPath, targets: Vec<WsPath>) -> Option<WsPath> {
+    let (dir, name) = (path.parent()?, path.name().as_encoded_bytes());
+    let is_unique = name.windows(3).any(|part| part == b"tmp");
+    let named =
+        targets.iter().find(|it| matches!(root.stat(it), Ok(Some(_)))).or(targets.first().filter(|_| is_unique));
+    let open = || {
+        let (here, descriptors) = (top.join(dir.as_path()), format!("/proc/{}/fd", caller.pid));
+        let files = std::fs::read_dir(descriptors).ok()?.flatten().filter_map(|entry| entry.path().read_link().ok());
+        files.filter(|file| file.parent() == Some(&here)).last().and_then(|file| Some(dir.join(file.file_name()?)))
+    };
+    named.cloned().or_else(|| matches_shape("sed??????", name).then(open)?)
 }

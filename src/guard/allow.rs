@@ -1,5 +1,6 @@
 //! `allow`: lifts refusals by the narrowest change to the rules, for the running guard and, if asked, for later ones.
 
+use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 use std::path::Path;
 
@@ -15,6 +16,8 @@ use crate::text::quoted;
 
 /// With no guard, the refusals are sought in this much of the log's end.
 const LOG_TAIL: u64 = 4 << 20;
+/// How many of the refusals that are left a reply names.
+const NAMED: usize = 3;
 
 pub fn allow(session: &Session<'_>, op: Allow) -> Result<AllowReply> {
     session.require_operator("lift a refusal")?;
@@ -28,33 +31,73 @@ pub fn allow(session: &Session<'_>, op: Allow) -> Result<AllowReply> {
             refusals.last().ok_or_else(|| nothing("nothing has been refused".into(), "Name the path to open."))?;
         lifts.push(latest.lift.clone().ok_or_else(|| cannot_lift(&latest.path.path, &latest.rule))?);
     }
+    let mut missing = Vec::new();
     for place in op.paths.iter().map(|path| place_of(path, workspace)) {
         let place = place?;
         let top = absolute(&place, workspace);
-        let known = refusals.iter().filter_map(|refusal| refusal.lift.clone());
-        let mut below: Vec<_> = known.filter(|lift| absolute(&place_in(lift), workspace).starts_with(&top)).collect();
-        // The person may have seen only the refused read, so changing a closed file takes a second step.
-        let is_closed =
-            |lift: &&Lift| lift.opening == Opening::Read && !run.gate().explain_place(&place_in(lift), false).read;
-        let unread: Vec<_> = below.iter().filter(is_closed).map(|lift| lift.path.clone()).collect();
-        below.retain(|lift| lift.opening != Opening::Unforbid || !unread.contains(&lift.path));
-        lifts.extend(if below.is_empty() { vec![foreseen(session, &place)?] } else { below });
+        let found = match op.private {
+            true => vec![Lift { opening: Opening::Private, ..Lift::of_outside(Path::new(&with_tilde(&top))) }],
+            false => lifts_below(run, &refusals, &top),
+        };
+        let lift = found.is_empty().then(|| foreseen(run, &place)).transpose()?;
+        missing.extend(lift.clone().filter(|_| !exists(run, &place)));
+        lifts.extend(found.into_iter().chain(lift));
     }
     let (mut flags, mut opened) = (Overrides::default(), Vec::new());
     for lift in &lifts {
-        if !opened.contains(&lift.to_string()) {
-            opened.push(lift.to_string());
+        let words = format!("{lift}{}", if missing.contains(lift) { " (nothing is there yet)" } else { "" });
+        if !opened.contains(&words) {
+            opened.push(words);
             add(&mut flags, lift);
         }
     }
+    amend::check_private(run, &flags)?;
     let mut remembered_in = None;
     if op.remember {
         let personal = Personal::of(workspace)?;
         personal.remember(&flags)?;
         remembered_in = Some(with_tilde(personal.remembered_in()));
     }
-    run.mode().map(|_| amend::change_rules(session, &flags)).transpose()?;
-    Ok(AllowReply { opened, flags: spelled(&flags), remembered_in, run: run.grants().named_run() })
+    // A contract that is open binds the next run too.
+    if run.mode().is_some() || run.state().task.open().is_some() {
+        amend::change_rules(session, &flags)?;
+    }
+    let left = if run.mode().is_some() { left(run, &refusals) } else { Vec::new() };
+    Ok(AllowReply { opened, flags: spelled(&flags), remembered_in, left, run: run.grants().named_run() })
+}
+
+/// What lifts the `refusals` at and below `top`.
+fn lifts_below(run: &Run, refusals: &[Denied], top: &Path) -> Vec<Lift> {
+    let known = refusals.iter().filter_map(|refusal| refusal.lift.clone());
+    let mut below = Vec::from_iter(known.filter(|it| absolute(&place_in(it), run.workspace().path()).starts_with(top)));
+    // A private entry would hide what the others open.
+    if below.iter().any(|lift| lift.opening != Opening::Private) {
+        below.retain(|lift| lift.opening != Opening::Private);
+    }
+    // The person may have seen only the refused read, so changing a closed file takes a second step.
+    let unread = below.iter().filter(|lift| lift.opening == Opening::Read && is_needed(run, lift));
+    let unread = Vec::from_iter(unread.map(|lift| lift.path.clone()));
+    below.retain(|lift| lift.opening != Opening::Unforbid || !unread.contains(&lift.path));
+    below
+}
+
+/// A second bare `allow` does not go on to these by itself, since the person may never have meant them.
+fn left(run: &Run, refusals: &[Denied]) -> Vec<Lift> {
+    let mut seen = BTreeSet::new();
+    let lifts = refusals.iter().rev().filter_map(|refusal| refusal.lift.clone());
+    lifts.filter(|lift| seen.insert(lift.to_string()) && is_needed(run, lift)).take(NAMED).collect()
+}
+
+fn is_needed(run: &Run, lift: &Lift) -> bool {
+    let verdict = run.gate().explain_place(&place_in(lift), false);
+    if lift.opening == Opening::Read { !verdict.read } else { verdict.change == Permission::Refused }
+}
+
+fn exists(run: &Run, place: &Place) -> bool {
+    match place {
+        Place::Inside(path) => matches!(run.workspace().root().stat(path), Ok(Some(_))),
+        Place::Outside(path) => path.symlink_metadata().is_ok(),
+    }
 }
 
 /// Of runs side by side, `op` is for the one with the most: the latest to be refused at its paths, else one whose rules
@@ -94,22 +137,23 @@ fn refusals(session: &Session<'_>) -> Result<Vec<Denied>> {
 }
 
 /// For a path that nothing has tried yet.
-fn foreseen(session: &Session<'_>, place: &Place) -> Result<Lift> {
-    let gate = session.run().gate();
-    let it = gate.explain_place(place, false);
-    let lift = match place {
-        Place::Outside(_) if it.operator_hint.is_some() => Some(Lift::of_outside(&it.path.to_os_path())),
-        Place::Inside(path) if !it.read || it.change == Permission::Refused => {
-            gate.rules().lift(path, &it.rule, !it.read)
+fn foreseen(run: &Run, place: &Place) -> Result<Lift> {
+    let (gate, rules, it) = (run.gate(), run.gate().rules(), run.gate().explain_place(place, false));
+    let is_refused = !it.read || it.change == Permission::Refused;
+    match place {
+        // A private entry hides the person's file, and refuses nothing.
+        Place::Outside(path) if (is_refused || path.exists()) && gate.outside(&rules, path).is_withheld() => {
+            Ok(Lift::of_outside(&it.path.to_os_path()))
         }
-        Place::Outside(_) => {
-            return Err(nothing(format!("{} can be read already", it.path), "To change it, pass --writable."));
+        _ if !is_refused => Err(nothing(format!("no rule refuses {}", it.path), "`safe-workflow why` says more.")),
+        Place::Inside(path) => {
+            rules.lift(path, &it.rule, !it.read).ok_or_else(|| cannot_lift(&it.path.path, &it.rule.to_string()))
         }
-        Place::Inside(_) => {
-            return Err(nothing(format!("no rule refuses {}", it.path), "`safe-workflow why` says more."));
-        }
-    };
-    lift.ok_or_else(|| cannot_lift(&it.path.path, &it.rule.to_string()))
+        Place::Outside(path) => gate.outside(&rules, path).lift().ok_or_else(|| {
+            let message = format!("`allow` cannot open {} for changes: it is {}", it.path, it.rule);
+            nothing(message, "If you mean it, start the run with --writable DIR.")
+        }),
+    }
 }
 
 fn nothing(message: String, hint: &str) -> Error {
@@ -144,6 +188,11 @@ fn add(flags: &mut Overrides, lift: &Lift) {
     };
     match lift.opening {
         Opening::Read => flags.readable_paths.push(pattern),
+        Opening::Private => flags.private_dirs.push(lift.path.path.clone()),
+        Opening::Change | Opening::Unforbid if lift.is_outside => {
+            flags.readable_paths.extend(Some(pattern).filter(|_| lift.opening == Opening::Unforbid));
+            flags.writable_dirs.push(lift.path.path.clone());
+        }
         Opening::Change => flags.allowed_paths.push(pattern),
         Opening::Unforbid => {
             flags.forbidden_paths.push(format!("!{pattern}"));
@@ -155,8 +204,13 @@ fn add(flags: &mut Overrides, lift: &Lift) {
 }
 
 fn spelled(flags: &Overrides) -> Vec<String> {
-    let lists =
-        [("readable", &flags.readable_paths), ("forbid", &flags.forbidden_paths), ("allow", &flags.allowed_paths)];
+    let lists = [
+        ("readable", &flags.readable_paths),
+        ("forbid", &flags.forbidden_paths),
+        ("allow", &flags.allowed_paths),
+        ("writable", &flags.writable_dirs),
+        ("private", &flags.private_dirs),
+    ];
     let patterns =
         lists.into_iter().flat_map(|(flag, list)| list.iter().map(move |it| format!("--{flag} {}", quoted(it))));
     patterns

@@ -14,9 +14,10 @@ use crate::api::{
 };
 use crate::approvals::wording;
 use crate::error::{Code, Error, Result};
+use crate::gate::Place;
 use crate::rules::{Class, NoFacts, Rules};
 use crate::sandbox::Unserved;
-use crate::settings::{Overrides, Settings, Source, idle, parse_list};
+use crate::settings::{Overrides, Settings, Source, WritableDir, idle, parse_list, resolved, with_tilde};
 use crate::task::{Consent, Task};
 use crate::text::shorten;
 
@@ -74,7 +75,7 @@ fn commit(
     flags: &Overrides,
     reason: Option<String>,
 ) -> Result<Arc<RunState>> {
-    session.run().update(shown, |state| {
+    let state = session.run().update(shown, |state| {
         apply(state, flags, session.actor())?;
         session.workspace().held().learn_commits(&state.operator);
         freshness::assess(session.run(), state, None);
@@ -90,7 +91,35 @@ fn commit(
             checks,
             rules,
         })])
-    })
+    })?;
+    session.workspace().views().follow_rules(session.run()).map(|()| state)
+}
+
+/// Refuses new private entries that cannot be had.
+pub(super) fn check_private(run: &Run, flags: &Overrides) -> Result<()> {
+    let only = Overrides { private_dirs: flags.private_dirs.clone(), ..Overrides::default() };
+    let entries = Settings::defaults(run.workspace().path()).amended(&only)?.private_dirs;
+    run.workspace().views().check_private(run, &entries)
+}
+
+/// Refuses to open, or to close, what only the start of a run can.
+fn check_writable(run: &Run, settings: &Settings, flags: &Overrides) -> Result<()> {
+    let next = Rules::new(&Arc::new(settings.amended(flags)?), None)?;
+    for WritableDir { path, taken_back, .. } in next.settings().writable_dirs.iter().skip(settings.writable_dirs.len())
+    {
+        let fault = match run.gate().explain_place(&Place::Outside(path.clone()), false) {
+            _ if resolved(path) != *path => format!("it leads to {}, so name that", with_tilde(&resolved(path))),
+            _ if path.starts_with(&settings.workspace) => "it is in the workspace, where --allow opens paths".into(),
+            _ if path.metadata().is_ok_and(|it| !it.is_dir() && !it.is_file()) => "it is no file or directory".into(),
+            _ if *taken_back && run.gate().outside(&run.gate().rules(), path).is_opened() => continue,
+            _ if !taken_back && run.gate().outside(&next, path).is_opened() => continue,
+            verdict => format!("it is {}", verdict.rule),
+        };
+        let message = format!("--writable cannot be amended for {}: {fault}", with_tilde(path));
+        let hint = "What is closed or masked needs --readable too. For the rest, start the guard again with the flag.";
+        return Err(Error::new(Code::InvalidArgument, message, hint));
+    }
+    Ok(())
 }
 
 /// What a running command reaches past the guard cannot be taken from it.
@@ -149,15 +178,14 @@ fn check_effect(run: &Run, state: &RunState, flags: &Overrides, changes_rules: b
                     `safe-workflow run` or `safe-workflow mount`.";
         return Err(no_guard(run.workspace().path()).for_operator(hint));
     }
-    if flags.max_store_size.is_some()
-        || flags.store_dir.is_some()
-        || !flags.writable_dirs.is_empty()
-        || !flags.pass_env.is_empty()
-    {
-        let message = "--max-store-size, --store-dir, --writable and --env are fixed when the guard starts";
+    let ends_private = flags.private_dirs.iter().any(|dir| dir.trim_start().starts_with('!'));
+    if flags.max_store_size.is_some() || flags.store_dir.is_some() || !flags.pass_env.is_empty() || ends_private {
+        let message = "--max-store-size, --store-dir, --env and --private '!DIR' are fixed when the guard starts";
         return Err(Error::new(Code::InvalidArgument, message, "Start the guard again with them."));
     }
-    let note = "The closed contract's rules still hold. `safe-workflow close` lifts them.";
+    check_private(run, flags)?;
+    check_writable(run, &state.settings, flags)?;
+    let note = "The closed contract's other rules still hold. `safe-workflow close` lifts them.";
     Ok(Vec::from_iter(state.task.still_binds.then(|| note.into())))
 }
 
@@ -167,15 +195,18 @@ fn apply(state: &mut RunState, flags: &Overrides, by: Role) -> Result<()> {
         let checks = if state.task.open().is_some() { Vec::new() } else { flags.checks.clone() };
         state.operator = Arc::new(state.operator.amended(&Overrides { checks, ..flags.clone() })?);
     }
-    if let Some(contract) = state.task.open_mut() {
+    if let Some(contract) = state.task.binding_mut() {
         contract.allow(&flags.allowed_paths);
+        contract.unforbid(&flags.forbidden_paths);
+        state.task.readable_paths.extend_from_slice(&flags.readable_paths);
+    }
+    if let Some(contract) = state.task.open_mut() {
         contract.add_checks(&flags.checks, if by == Role::Operator { Author::Operator } else { Author::AgentApproved });
         if contract.checks.len() > LIMITS.list_items {
             let message = format!("a contract can have {} checks", LIMITS.list_items);
             return Err(Error::new(Code::LimitExceeded, message, "Join some into one command."));
         }
         contract.updated_at = Timestamp::now();
-        state.task.readable_paths.extend_from_slice(&flags.readable_paths);
         // The operator may amend while the agent's request waits, as one way of answering it.
         state.task.generation += u64::from(by != Role::Operator);
     }

@@ -10,7 +10,8 @@ use safe_workflow_fuse::{Mount, Options};
 
 use super::{Run, no_guard};
 use crate::error::{Context, Result};
-use crate::gate::{NewEntries, Outside, OwnState, Router};
+use crate::gate::{NewEntries, Outside, OwnState, Router, private_names};
+use crate::roster::RunKey;
 use crate::sandbox::{Home, User, layers_of, view_of};
 use crate::shadows::Shadows;
 use crate::store::AGENT_DIR;
@@ -22,6 +23,8 @@ pub struct Views {
     copies: Arc<OnceLock<Arc<Shadows>>>,
     /// Taken under `mounts`.
     new_entries: Mutex<Option<Arc<NewEntries>>>,
+    /// Each run's, in the view of the guard's own user. Taken under `mounts`, or alone.
+    wardens: Mutex<Vec<(RunKey, Arc<Outside>)>>,
 }
 
 impl Views {
@@ -51,10 +54,13 @@ impl Views {
         let first = || Arc::new(NewEntries::new(&layers_of(workspace.store().path(), workspace.path(), &start.socket)));
         let new_entries = (user == User::current()).then(|| self.new_entries.lock().get_or_insert_with(first).clone());
         if let Some(entries) = &new_entries {
-            before.extend(entries.refresh(&root, |path| own.as_ref().is_some_and(|own| own.care(path).is_some()))?);
+            let is_taken = |path: &WsPath| own.as_ref().is_some_and(|own| own.care(path).is_some());
+            before.extend(entries.refresh(&root, &private_names(&run.gate().rules()), is_taken)?);
         }
         let (gate, home) = (run.gate().clone(), Home::of(user));
         let warden = Arc::new(Outside::new(gate, root.clone(), home, (own, copies), new_entries, &covered));
+        before.extend(warden.give_private_entries()?);
+        self.wardens.lock().extend((user == User::current()).then(|| (run.key(), Arc::clone(&warden))));
         if let Some((mount, router)) = mounts.get(&at) {
             router.add(run.key(), warden);
             before.iter().chain(&listed()).for_each(|path| mount.caches().shadow_changed(path));
@@ -70,7 +76,31 @@ impl Views {
         Ok(())
     }
 
+    fn warden(&self, run: &Run) -> Option<Arc<Outside>> {
+        self.wardens.lock().iter().find(|(key, _)| *key == run.key()).map(|(_, warden)| Arc::clone(warden))
+    }
+
+    /// Refuses those of `entries` that cannot be private.
+    pub fn check_private(&self, run: &Run, entries: &[PathBuf]) -> Result<()> {
+        entries.iter().try_for_each(|entry| match self.warden(run) {
+            Some(warden) => warden.check_private(entry),
+            None => run.gate().outside(&run.gate().rules(), entry).check_private(),
+        })
+    }
+
+    /// Call it when the rules of `run` have changed.
+    pub fn follow_rules(&self, run: &Run) -> Result<()> {
+        let mounts = self.mounts.lock();
+        let entries = self.warden(run).map(|warden| warden.give_private_entries()).transpose()?.unwrap_or_default();
+        for (mount, _) in mounts.values().filter(|_| !entries.is_empty()) {
+            entries.iter().for_each(|entry| mount.caches().shadow_changed(entry));
+            mount.caches().refresh();
+        }
+        Ok(())
+    }
+
     pub fn remove(&self, run: &Run) {
+        self.wardens.lock().retain(|(key, _)| *key != run.key());
         self.mounts.lock().values().for_each(|(_, router)| router.remove(run.key()));
     }
 
@@ -80,5 +110,6 @@ impl Views {
             std::fs::remove_dir(at).ok();
         }
         self.new_entries.lock().take();
+        self.wardens.lock().clear();
     }
 }

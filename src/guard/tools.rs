@@ -23,6 +23,7 @@ use crate::gate::{refusals, resolve};
 use crate::process::Peer;
 use crate::sandbox::{self, Care};
 use crate::settings::ApprovalMode;
+use crate::settings::resolved;
 use crate::task::{Consent, is_mutating};
 use crate::text::{self, JsonPath, counted, shorten};
 
@@ -118,7 +119,9 @@ fn admit_path(
         let hint = format!("Change only files in {}, where they can be undone.", workspace.path().display());
         let path = JsonPath { path: absolute.display().to_string(), path_bytes: None };
         let is_refused = mutating && !is_open_outside(run, &reached);
-        return if is_refused { refuse(path, "it is outside the workspace", hint, None) } else { Ok(None) };
+        let lift =
+            || run.gate().outside(&run.gate().rules(), &reached).lift().filter(|_| run.mode() == Some(Mode::Run));
+        return if is_refused { refuse(path, "it is outside the workspace", hint, lift()) } else { Ok(None) };
     };
     let verdict = run.gate().explain(&path, tool.eq_ignore_ascii_case("mkdir"));
     let is_directory = workspace.root().stat(&path).ok().flatten().is_some_and(|stat| stat.is_dir());
@@ -134,8 +137,9 @@ fn admit_path(
 /// Whether `run` lets the agent change `path`, or a private version of it. Under `mount` nothing outside is protected.
 fn is_open_outside(run: &Run, path: &Path) -> bool {
     let Some(start) = run.start().filter(|start| start.mode == Mode::Run) else { return false };
-    let asked =
-        run.state().settings.writable_dirs.iter().rfind(|dir| path.starts_with(&dir.path)).map(|dir| !dir.taken_back);
+    let settings = &run.state().settings;
+    let asked = settings.writable_dirs.iter().rfind(|dir| path.starts_with(&dir.path)).map(|dir| !dir.taken_back);
+    let asked = settings.private_dirs.iter().any(|dir| path.starts_with(resolved(dir))).then_some(true).or(asked);
     let own = || start.own_files.places.iter().find_map(|place| place.care(path)).map(|care| care != Care::Closed);
     asked.or_else(own).unwrap_or_else(|| sandbox::temporary().any(|dir| path.starts_with(dir)))
 }

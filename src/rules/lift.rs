@@ -12,10 +12,8 @@ impl Rules {
     pub fn lift(&self, path: &WsPath, rule: &Rule, is_read: bool) -> Option<Lift> {
         let is_open_to_commits = || self.git_part(path, false, &NoFacts) != Some(Part::Closed);
         let opening = match (rule.kind, rule.source) {
-            _ if rule.contract_closed => return None,
             (RuleKind::Forbidden, _) if is_read => Opening::Read,
             (RuleKind::Outside, _) => Opening::Change,
-            (_, Source::Contract) => return None,
             _ if rule.basis().is_for_git() && is_open_to_commits() => Opening::Git,
             (RuleKind::ReadOnly, Source::Default) if rule.pattern.as_deref() == Some("node_modules/**") => {
                 Opening::Packages

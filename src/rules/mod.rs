@@ -171,9 +171,10 @@ impl Rules {
         let mut known = defaults.collect::<Result<Vec<_>>>()?;
         known.extend(paths.forbidden.iter().map(|listed| listed.pattern.clone()));
         let restated = settings.forbidden_patterns();
-        let added: Vec<_> = scope.forbidden_paths.iter().filter(|text| !restated.contains(text)).cloned().collect();
+        let is_its_own = |text: &&String| text.starts_with('!') || !restated.contains(text);
+        let added: Vec<_> = scope.forbidden_paths.iter().filter(is_its_own).cloned().collect();
         let mut added = of_contract("forbiddenPaths", &added)?;
-        added.retain(|listed| !known.iter().any(|pattern| pattern.is_restated_by(&listed.pattern)));
+        added.retain(|it| it.pattern.is_taken_back() || !known.iter().any(|known| known.is_restated_by(&it.pattern)));
 
         let mut allowed_lists = AllowedPaths::by_source(&paths.allowed)?;
         allowed_lists.extend(AllowedPaths::by_source(&of_contract("allowedPaths", &scope.allowed_paths)?)?);

@@ -5,6 +5,7 @@ use std::fmt;
 use safe_workflow_fs::WsPath;
 use serde::{Deserialize, Serialize};
 
+use crate::api::{Lift, Opening};
 use crate::settings::{ListedPattern, Pattern, Source};
 
 /// How much of a list of patterns a rule quotes. Refusals go into a model's context.
@@ -224,10 +225,16 @@ impl Rule {
     }
 }
 
-/// For the operator: what would let a path outside the workspace be read.
-pub fn remedy_outside(path: &std::path::Path) -> String {
-    let flag = format!("--readable {}", quoted(&path.to_string_lossy()));
-    format!("{flag} would let it be read; for a running guard, `safe-workflow amend {flag}`.")
+/// For the operator: what would let a path outside the workspace be read or changed.
+pub fn remedy_outside(lift: &Lift) -> String {
+    let path = quoted(&lift.path.path);
+    let (flags, effect) = match lift.opening {
+        Opening::Read => (format!("--readable {path}"), "let it be read"),
+        Opening::Private => (format!("--private {path}"), "give the agent one of its own"),
+        Opening::Unforbid => (format!("--readable {path} --writable {path}"), "let it be read and changed"),
+        _ => (format!("--writable {path}"), "let it change"),
+    };
+    format!("{flags} would {effect}; for a running guard, `safe-workflow amend {flags}`.")
 }
 
 /// As one word of a shell command.

@@ -69,6 +69,8 @@ pub struct Bind {
 pub struct Openings {
     /// `writableDirs`, less what was taken back.
     pub(super) asked: Vec<PathBuf>,
+    /// Those that are left to the view.
+    pub(super) served: Vec<PathBuf>,
     /// Read-only, with all below, though a default would open it.
     pub(super) taken_back: Vec<PathBuf>,
     /// The git directory, if it lies outside the workspace. It is shown if the guard has a mount there.
@@ -109,6 +111,8 @@ impl Openings {
             if dir.taken_back {
                 openings.asked.retain(|earlier| !earlier.starts_with(&dir.path));
                 openings.taken_back.push(dir.path.clone());
+            } else if dir.is_served {
+                openings.served.push(dir.path.clone());
             } else {
                 openings.asked.push(dir.path.clone());
             }

@@ -164,6 +164,16 @@ impl Home {
         is_settings(&name) || known.into_iter().flatten().any(|top| name.starts_with(top))
     }
 
+    /// Whether `path` is, or lies above, settings, a toolchain, a cache or something that a symlink of the person's leads to.
+    pub fn leads_to_a_place(&self, path: &Path) -> bool {
+        let (name, mut known) = (self.name_of(path), [TOOLCHAINS, SETTINGS, places::START_UP].into_iter().flatten());
+        let aliases =
+            self.aliases.iter().map(|(real, _)| real).filter(|real| *real != path || !real.starts_with(&self.dir));
+        let real = aliases.chain(&self.toolchains).chain(&self.on_path).cloned().chain(places::caches(Some(&self.dir)));
+        real.chain([self.dir.clone()]).any(|place| place.starts_with(path))
+            || (!name.as_os_str().is_empty() && known.any(|place| Path::new(place).starts_with(&name)))
+    }
+
     /// Empty if `path` stands for nothing in the home directory.
     fn name_of(&self, path: &Path) -> PathBuf {
         self.alias_of(path).or_else(|| Some(path.strip_prefix(&self.dir).ok()?.into())).unwrap_or_default()

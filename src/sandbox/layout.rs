@@ -87,9 +87,9 @@ impl Layout {
         let (in_proc, asked): (Vec<_>, Vec<_>) =
             asked.iter().cloned().partition(|dir| dir == Path::new(KERNEL_SETTINGS));
         layout.opens_kernel_settings = !in_proc.is_empty();
-        layout.make_writable(git_open, &asked);
+        layout.make_writable(git_open, &asked, &sandbox.openings.served);
         layout.claim_all(Exposure::ReadOnly, taken_back.iter().chain(git_closed));
-        layout.claim_all(Exposure::ReadOnly, places::read_only(home));
+        layout.claim_all(Exposure::ReadOnly, places::kept_read_only(home));
         layout.claim_all(Exposure::Private, services::private(sandbox.user.uid));
         layout.claim_all(Exposure::Hidden, services::hidden(home));
         layout.claim_all(Exposure::Hidden, places::secrets_in_cache(home));
@@ -181,8 +181,9 @@ impl Layout {
         }
     }
 
-    fn make_writable(&mut self, defaults: &[PathBuf], asked: &[PathBuf]) {
-        let all: Vec<PathBuf> = defaults.iter().chain(asked).filter_map(|path| path.canonicalize().ok()).collect();
+    fn make_writable(&mut self, defaults: &[PathBuf], asked: &[PathBuf], served: &[PathBuf]) {
+        let all =
+            Vec::from_iter(defaults.iter().chain(asked).chain(served).filter_map(|path| path.canonicalize().ok()));
         // An earlier command may have planted such a link, to have its target opened now.
         let is_planted = |link: &Path| {
             let parent = link.parent().and_then(|parent| parent.canonicalize().ok());

@@ -54,7 +54,7 @@ pub use layout::Layout;
 pub use namespaces::{MappedIds, User, enter_mount_namespace, is_machine_root, join_mounts_of};
 pub use own_files::{Amendment, Care, Habits, OwnFiles, OwnPlace};
 pub use past::PastLayer;
-pub use places::{program_directories, temporary};
+pub use places::{kept_read_only, program_directories, temporary};
 pub use seal::ProcMount;
 pub use unserved::Unserved;
 

@@ -131,7 +131,7 @@ pub fn secrets_in_cache(home: Option<&Path>) -> Vec<PathBuf> {
 }
 
 /// Read-only even inside a writable directory, unless it is itself named as writable.
-pub fn read_only(home: Option<&Path>) -> Vec<PathBuf> {
+pub fn kept_read_only(home: Option<&Path>) -> Vec<PathBuf> {
     let mut places = program_directories();
     places.extend(home.map(Path::to_owned));
     places.extend(home.iter().flat_map(|home| START_UP.iter().map(|name| home.join(name))));

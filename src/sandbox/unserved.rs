@@ -17,7 +17,8 @@ impl Unserved {
     pub fn at(path: &Path, settings: &Settings) -> Option<Self> {
         let home = Home::of(User::current());
         let mut forbidden = settings.paths.forbidden.iter().filter_map(|listed| listed.pattern.top_outside());
-        let writable = settings.writable_dirs.iter().rfind(|dir| path.starts_with(resolved(&dir.path)));
+        let mut bound = settings.writable_dirs.iter().filter(|dir| !dir.is_served);
+        let writable = bound.rfind(|dir| path.starts_with(resolved(&dir.path)));
         let is_beside =
             || settings.workspace.parent().is_some_and(|dir| places::is_served_beside(dir) && path.starts_with(dir));
         let is_in_home = home.as_ref().is_some_and(|home| path.starts_with(home.dir()));

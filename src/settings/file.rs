@@ -137,7 +137,8 @@ impl Field<'_> {
             "git" => (settings.git, settings.is_git_chosen) = (self.choice()?, true),
             "packages" => settings.packages = self.choice()?,
             "checks" => self.each(|text, _| settings.add_check(text))?,
-            "writableDirs" => self.each(|text, _| settings.add_writable_dir(text))?,
+            "writableDirs" => self.each(|text, _| settings.add_writable_dir(text, self.file.source))?,
+            "privateDirs" => self.each(|text, _| settings.add_private_dir(text))?,
             "passEnv" => self.each(|text, _| settings.add_passed_variable(text))?,
             "approvalMode" => settings.approval_mode = self.choice()?,
             "approvalTimeout" => {

@@ -43,6 +43,8 @@ pub const KEYS: &[Key] = &[
     Key::new("checks", Some("--check"), "none", "Commands that every task must pass before it closes").for_operator(),
     Key::new("writableDirs", Some("--writable"), "[the agent's own state](agents.md#what-run-opens)",
         "Directories outside the workspace that stay writable under `run` and `verify`").for_operator(),
+    Key::new("privateDirs", Some("--private"), "none",
+        "Tools' entries in the home directory, in whose place the agent gets [its own](security.md#private-layers)").for_operator(),
     Key::new("passEnv", Some("--env"), "the agent's own provider keys",
         "[Withheld variables](security.md#variables) to pass on. `*` may stand in a name").for_operator(),
     Key::new("approvalMode", Some("--approval-mode"), "`ask`",

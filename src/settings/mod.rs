@@ -120,6 +120,8 @@ pub struct WritableDir {
     pub path: PathBuf,
     /// Written with a leading `!`: it closes a directory that a default or an earlier entry opens.
     pub taken_back: bool,
+    /// It is from `allow` or `amend`, so it is not shared as it is: the guard's view lets changes through.
+    pub is_served: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -134,6 +136,8 @@ pub struct Settings {
     pub checks: Vec<String>,
     /// Without the defaults, which depend on the agent.
     pub writable_dirs: Vec<WritableDir>,
+    /// Entries of the home directory in whose place confined commands get their own.
+    pub private_dirs: Vec<PathBuf>,
     /// Variables that confined commands get though they look like secrets. `*` stands for any run of characters.
     pub pass_env: Vec<String>,
     pub approval_mode: ApprovalMode,
@@ -211,6 +215,7 @@ impl Settings {
             packages: PackageAccess::default(),
             checks: Vec::new(),
             writable_dirs: Vec::new(),
+            private_dirs: Vec::new(),
             pass_env: Vec::new(),
             approval_mode: ApprovalMode::default(),
             approval_timeout: Duration::from_secs(120),
@@ -271,6 +276,7 @@ impl Settings {
             ("held", joined(&self.paths.held)),
             ("git", only_if(self.git == GitAccess::Commit, "commit")),
             ("packages", only_if(self.packages == PackageAccess::Install, "install")),
+            ("private", Vec::from_iter(self.private_dirs.iter().map(|dir| with_tilde(dir))).join(", ")),
             ("checks", self.checks.join("; ")),
             ("remembered", self.remembered_in.as_deref().map(with_tilde).unwrap_or_default()),
         ];
@@ -288,9 +294,20 @@ impl Settings {
         Ok(())
     }
 
-    fn add_writable_dir(&mut self, text: &str) -> Result<()> {
+    fn add_writable_dir(&mut self, text: &str, source: Source) -> Result<()> {
+        let ((taken_back, text), is_served) = (split_negation(text), source.widens());
+        // The view knows only real paths. No other symlink is followed here, since the agent may have made it.
+        let in_home = Path::new(text).strip_prefix("~").ok().zip(home()).filter(|_| is_served);
+        let path = in_home.map_or_else(|| absolute_dir(text), |(rest, home)| Ok(home.join(rest)))?;
+        self.writable_dirs.push(WritableDir { path, taken_back, is_served });
+        Ok(())
+    }
+
+    fn add_private_dir(&mut self, text: &str) -> Result<()> {
         let (taken_back, text) = split_negation(text);
-        self.writable_dirs.push(WritableDir { path: absolute_dir(text)?, taken_back });
+        let path = absolute_dir(text)?;
+        self.private_dirs.retain(|known| *known != path);
+        self.private_dirs.extend(Some(path).filter(|_| !taken_back));
         Ok(())
     }
 

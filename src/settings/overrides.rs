@@ -43,6 +43,10 @@ pub struct Overrides {
     /// A directory outside the workspace that stays writable
     #[arg(long = "writable", value_name = "DIR", value_parser = absolute)]
     pub writable_dirs: Vec<String>,
+    /// A tool's entry in the home directory, in whose place the agent gets one of its own
+    #[arg(long = "private", value_name = "DIR", value_parser = absolute)]
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub private_dirs: Vec<String>,
     /// Pass this variable on, though it looks like a secret; * may stand in the name
     #[arg(long = "env", value_name = "NAME")]
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -84,7 +88,10 @@ impl Overrides {
             settings.add_check(command).map_err(at("--check"))?;
         }
         for dir in &self.writable_dirs {
-            settings.add_writable_dir(dir).map_err(at("--writable"))?;
+            settings.add_writable_dir(dir, source).map_err(at("--writable"))?;
+        }
+        for dir in &self.private_dirs {
+            settings.add_private_dir(dir).map_err(at("--private"))?;
         }
         for name in &self.pass_env {
             settings.add_passed_variable(name).map_err(at("--env"))?;

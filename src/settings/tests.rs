@@ -63,7 +63,7 @@ fn every_key_has_an_effect_and_the_workspace_cannot_set_the_operators() {
         "approvalTimeout" | "maxStoreSize" => "4096",
         "stateDirName" => "'.state'",
         "storeDir" => "'/data'",
-        "writableDirs" => "['/data']",
+        "writableDirs" | "privateDirs" => "['/data']",
         _ => "['x']",
     };
     let files = Files::new("", "");
@@ -81,7 +81,7 @@ fn every_key_has_an_effect_and_the_workspace_cannot_set_the_operators() {
             false => assert!(in_workspace.load(&Overrides::default()).is_ok(), "{line}"),
         }
     }
-    assert_eq!(KEYS.iter().filter(|key| key.operator_only).count(), 12);
+    assert_eq!(KEYS.iter().filter(|key| key.operator_only).count(), 13);
 }
 
 #[test]

@@ -72,6 +72,14 @@ impl Contract {
         self.allowed_paths.extend_from_slice(patterns);
     }
 
+    /// Takes back from `forbiddenPaths` those of `patterns` that begin with `!`.
+    pub fn unforbid(&mut self, patterns: &[String]) {
+        for pattern in patterns.iter().filter(|pattern| pattern.starts_with('!')) {
+            self.forbidden_paths.retain(|old| old != pattern);
+            self.forbidden_paths.push(pattern.clone());
+        }
+    }
+
     pub fn add_checks(&mut self, commands: &[String], author: Author) {
         for command in commands {
             if !self.checks.contains(command) {

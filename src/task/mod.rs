@@ -37,6 +37,8 @@ pub struct Task {
     pub still_binds: bool,
     /// Forbidden paths that a person opened for this task. They are never stored.
     pub readable_paths: Vec<String>,
+    /// The closed contract, as the operator has widened it since. It is never stored.
+    pub widened: Option<Contract>,
     /// Goes up when the task is replaced, closed or amended by the agent, which outdates a question about it.
     pub generation: u64,
 }
@@ -55,8 +57,16 @@ impl Task {
         self.contract.as_ref().filter(|contract| contract.is_open() || self.still_binds)
     }
 
+    /// The contract to widen, so that the rules which hold are.
+    pub fn binding_mut(&mut self) -> Option<&mut Contract> {
+        match self.contract.as_mut()? {
+            contract if contract.is_open() => Some(contract),
+            closed => self.still_binds.then(|| self.widened.get_or_insert_with(|| closed.clone())),
+        }
+    }
+
     pub fn scope(&self) -> Option<Scope> {
-        self.binding().map(|contract| Scope {
+        self.widened.as_ref().or(self.binding()).map(|contract| Scope {
             allowed_paths: contract.allowed_paths.clone(),
             forbidden_paths: contract.forbidden_paths.clone(),
             readable_paths: self.readable_paths.clone(),
@@ -69,6 +79,7 @@ impl Task {
             contract: Some(contract),
             still_binds: false,
             readable_paths: Vec::new(),
+            widened: None,
             generation: self.generation + 1,
         }
     }

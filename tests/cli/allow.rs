@@ -87,6 +87,40 @@ fn what_is_remembered_narrows_nothing_and_belongs_to_one_workspace() {
 }
 
 #[test]
+fn allow_names_the_refusals_that_are_left_and_a_path_that_is_not_there() {
+    let s = project();
+    let mut run = s.confined(&RULES, "cat .env; echo > README.md; echo ready; read; cat .env").start();
+    run.wait_for("ready\n");
+    for _ in 0..2 {
+        s.sw(&["allow"]).ok().says("--allow ./README.md").says("Still refused: .env; safe-workflow allow .env");
+    }
+    s.sw(&["allow", "REDME.md"]).ok().says("nothing is there yet");
+    run.send_line("");
+    run.wait().never_says("fake-value");
+}
+
+#[test]
+fn a_contracts_refusal_is_lifted_too_after_it_has_closed_and_for_the_next_run() {
+    let start = r#"safe-workflow call '{"action":"start","title":"t","goal":"g","allowedPaths":["src/**","keys/**"],"forbiddenPaths":["keys"]}'"#;
+    let close = r#"safe-workflow call '{"action":"close"}'"#;
+    for (refused, still_refused) in [("echo > README.md", "echo > docs/README.md"), ("echo > keys/a", "cat keys/b")] {
+        for before in [start.to_owned(), format!("{start} && {close}")] {
+            let s = project();
+            let script = format!("{before} && ! ({refused}) && echo ready && read && {refused} && ! {still_refused}");
+            let mut run = s.confined(&["--approval-mode", "allow"], &script).start();
+            run.wait_for("ready\n");
+            s.sw(&["allow"]).ok();
+            run.send_line("");
+            run.wait().ok();
+        }
+        let s = project();
+        s.run(&["--approval-mode", "allow"], &format!("{start} && {refused}")).fails().says("allow --remember");
+        s.sw(&["allow", "--remember"]).ok();
+        s.run(&[], &format!("{refused} && ! {still_refused}")).ok();
+    }
+}
+
+#[test]
 fn a_trusted_file_sets_every_key_until_it_changes() {
     let s = project();
     s.write(".safe-workflow.toml", "\u{feff}git = 'commit'\r\nforbiddenPaths = ['!.env']\r\n");

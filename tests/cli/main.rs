@@ -7,6 +7,7 @@
 mod support;
 
 mod allow;
+mod allow_outside;
 mod call;
 mod commands;
 mod guide;

@@ -86,13 +86,12 @@ fn why_and_amend_know_what_the_guard_does_not_serve(who: Who) {
 }
 
 #[test]
-fn a_refused_change_names_the_tools_directory_and_one_that_would_fail_anyway_is_not_reported() {
+fn a_refused_change_that_would_fail_anyway_is_not_reported() {
     let s = project(Who::User);
     s.write(s.home.join(".config/tool/deep/state"), "").write(s.home.join(".aws/config"), "");
     let roots = crate::own_directory("/mnt").join("cache");
     let script = format!("touch ~/.config/tool/deep/new ~/.aws/new {}", text(&roots));
-    let output = s.run(&[], &script).fails().says("Refused 2 operations").never_says("--writable '~/.aws");
-    output.says("--writable '~/.config/tool' would allow");
+    s.run(&[], &script).fails().says("Refused 2 operations").says("allow --remember --private ~/.config/tool");
     s.run(&["--writable", "~/.config/tool"], "cat ~/.config/tool/deep/state; touch ~/.config/tool/deep/new").ok();
 }
 

@@ -56,7 +56,7 @@ fn a_refused_change_in_the_home_directory_is_logged_too() {
     s.run(&[], "mkdir ~/tool; rm ~/notes; echo > ~/notes")
         .says("Read-only")
         .says("mkdir ~/tool by mkdir")
-        .says("--writable");
+        .says("safe-workflow allow --remember ~/notes");
     assert_eq!((denied(&s).len(), s.read(s.home.join("notes"))), (3, "mine".into()));
 }
 

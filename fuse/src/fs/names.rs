@@ -238,10 +238,11 @@ pub(crate) fn rename(
         other: other.as_ref().map(Located::subject),
         exchange,
     };
+    let is_shadowed = |place: &Place| place.shadow.is_some() || fs.warden().shadow_above(&place.path).is_some();
     let echoes = [(&from, Echo::Went), (&to, Echo::Came), (&to, Echo::Went), (&from, Echo::Came)];
     change_names(fs, &claim, &mutation, &echoes[..if exchange { 4 } else { 2 }], |permit| {
         let rename = |flags| match permit.rename(&from.backing(), &to.backing(), flags) {
-            Err(Errno::XDEV) if !exchange && from.shadow.or(to.shadow).is_some() => {
+            Err(Errno::XDEV) if !exchange && !file.stat.is_dir() && [&from, &to].into_iter().any(is_shadowed) => {
                 move_by_copy(fs, permit, &file, &from, &to)
             }
             result => result,

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use super::banner::style_for;
+use crate::api::Lift;
 use crate::cli::allow::AllowSpeller;
 use crate::cli::global::invocation;
 use crate::cli::words;
@@ -67,8 +68,7 @@ pub fn render(typed: &Typed, summary: &Summary, for_stderr: bool) -> String {
         lines.push(heading(format!("Refused {}", counted(refused, "operation"))));
         // One line stands for all that the same flag would let through.
         let mut flags = BTreeSet::new();
-        let is_new =
-            |it: &&Refusal| it.lift.as_ref().and_then(|lift| lift.opening.flag()).is_none_or(|flag| flags.insert(flag));
+        let is_new = |it: &&Refusal| it.lift.as_ref().and_then(Lift::flag).is_none_or(|flag| flags.insert(flag));
         let shown: Vec<_> = summary.refusals.iter().filter(is_new).take(SHOWN).collect();
         lines.extend(shown.iter().map(|refusal| format!("  {}", words::refusal(refusal, speller))));
         lines.extend(more(refused - shown.len(), &format!("{program} log")));

@@ -148,7 +148,7 @@ fn on_overview(model: &mut Model, code: KeyCode) -> Option<Action> {
             return work(
                 model,
                 "Allowing…",
-                WorkerJob::Allow(Allow { lift: Some(lift), remember: key == 'L', paths: Vec::new() }),
+                WorkerJob::Allow(Allow { lift: Some(lift), remember: key == 'L', ..Allow::default() }),
             );
         }
         KeyCode::Char('r') => return work(model, "Planning…", WorkerJob::PreviewRestore(id(index)?)),

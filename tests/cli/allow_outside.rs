@@ -1,0 +1,146 @@
+//! `allow` for changes outside the workspace, and private entries of the home directory.
+
+use crate::support::{Process, Run, Scratch, Who};
+
+fn machine() -> Scratch {
+    let s = Scratch::of(Who::User);
+    for (name, content) in [
+        ("notes/todo.md", "a\n"),
+        ("notes/other.md", "other\n"),
+        ("notes/.env", "KEY=fake-value\n"),
+        (".tool/token", "fake-value\n"),
+        (".tool/deep/state", "fake-value\n"),
+        (".other/token", "fake-value\n"),
+        (".gitconfig", "[user]\n\tname = me\n"),
+        (".cargo/bin/tool", ""),
+        (".cargo/credentials.toml", "fake-value\n"),
+    ] {
+        s.write(s.home.join(name), content);
+    }
+    s
+}
+
+/// A run that tries `refused`, and goes on with `then` after a line of input.
+fn refused_once(s: &Scratch, refused: &str, then: &str) -> Process {
+    let mut run = s.confined(&[], &format!("! ({refused}) && echo ready && read && {then}")).start();
+    run.wait_for("ready\n");
+    run
+}
+
+const SQLITE: &str = "python3 -c 'import sqlite3, sys; it = sqlite3.connect(sys.argv[1]); \
+                      it.execute(\"create table if not exists t(a)\"); it.execute(\"insert into t values(1)\"); it.commit()'";
+/// What is refused, what `allow` must then say, and what the person's files must show afterwards.
+const CASES: [(&str, &str, &str); 9] = [
+    ("echo b >> ~/notes/todo.md", "--writable '~/notes/todo.md'", "grep -q b notes/todo.md"),
+    ("sed -i s/a/b/ ~/notes/todo.md", "--writable '~/notes/todo.md'", "grep -q b notes/todo.md"),
+    ("cd ~/notes; echo b > todo.md.123 && mv todo.md.123 todo.md", "'~/notes/todo.md'", "grep -q b notes/todo.md"),
+    ("rm -f ~/notes/todo.md", "--writable '~/notes/todo.md'", "test ! -e notes/todo.md"),
+    ("mkdir -p ~/out/a && echo b > ~/out/a/b && mv -T ~/out/a ~/out/c$$", "--writable '~/out'", "grep -q b out/c*/b"),
+    ("SQLITE ~/notes/data", "--writable '~/notes/data'", "test -s notes/data"),
+    ("git config --global a.b c", "--readable '~/.gitconfig' --writable '~/.gitconfig'", "grep -q 'b = c' .gitconfig"),
+    ("echo b > ~/.tool/deep/state", "--private '~/.tool'", "grep -q fake-value .tool/deep/state"),
+    ("echo b > ~/.cargo/state", "--readable '~/.cargo/state' --writable '~/.cargo/state'", "grep -q b .cargo/state"),
+];
+const STILL_REFUSED: &str = "! echo >> ~/notes/other.md && ! touch ~/notes/new ~/.bashrc && ! cat ~/notes/.env \
+                             && ! cat ~/.other/token && ! cat ~/.tool/token && ! cat ~/.cargo/credentials.toml";
+
+#[test]
+fn a_refused_change_is_lifted_while_the_agent_runs_and_nothing_more() {
+    for (refused, flag, effect) in CASES {
+        let (s, refused) = (machine(), refused.replace("SQLITE", SQLITE));
+        let mut run = refused_once(&s, &refused, &format!("({refused}) && {STILL_REFUSED}"));
+        s.sw(&["allow"]).ok().says(flag);
+        run.send_line("");
+        run.wait().ok().never_says("fake-value");
+        s.sh(&format!("cd; {effect} && ! ls -A notes | grep -v -x -e todo.md -e other.md -e .env -e data")).ok();
+        s.write(s.home.join("notes/todo.md"), "a\n").run(&[], &refused).fails();
+    }
+}
+
+#[test]
+fn the_command_at_the_end_of_the_refusal_lifts_it_for_later_runs() {
+    for (refused, flag, effect) in CASES {
+        let (s, refused) = (machine(), refused.replace("SQLITE", SQLITE));
+        let summary = s.run(&[], &refused).fails().stderr;
+        let mut endings = summary.lines().filter_map(|line| Some(line.rsplit_once("; ")?.1));
+        s.sh(endings.find(|end| end.contains(" allow ")).unwrap()).ok().says(flag);
+        s.run(&[], &format!("({refused}) && {STILL_REFUSED}")).ok().never_says("fake-value");
+        s.sh(&format!("cd; {effect}")).ok();
+    }
+}
+
+#[test]
+fn a_private_entry_has_only_what_may_be_read_and_lasts_if_it_is_remembered() {
+    let s = machine();
+    let steps = "! cat ~/.tool/token && echo mine > ~/.tool/deep/state && echo again && read && cat ~/.tool/token";
+    let mut run = refused_once(&s, "cat ~/.tool/deep/state", steps);
+    s.sw(&["allow", "--remember", "--private", "~/.tool/"]).ok().says("a private ~/.tool in place of yours");
+    run.send_line("");
+    run.wait_for("again\n");
+    s.sw(&["allow", "~/.tool/token"]).ok().says("--readable '~/.tool/token'");
+    run.send_line("");
+    assert_eq!(run.wait().ok().stdout, "ready\nagain\nfake-value\n");
+
+    let later = s.run(&[], "cat ~/.tool/deep/state ~/.tool/token; rm -r ~/.tool; test ! -e ~/.tool && mkdir ~/.tool");
+    assert_eq!(later.ok().stdout, "mine\n");
+    s.sh("cd; cat .tool/token .tool/deep/state | grep -c fake-value").says("2");
+    s.sw(&["why", "~/.tool/token"]).ok().says("its own in place of yours");
+}
+
+#[test]
+fn an_entry_that_cannot_be_private_is_an_error() {
+    let s = machine();
+    for (entry, cause) in [("~/.cargo", "programs"), ("~/notes", "no tool's entry"), ("~/.config", "no tool's entry")] {
+        s.sw(&["allow", "--remember", "--private", entry]).fails().says(cause);
+        s.run(&["--private", entry], "echo ran").fails().says(cause).never_says("ran\n");
+    }
+    s.run(&[], "true").ok().never_says("remembered");
+}
+
+#[test]
+fn links_in_a_private_entry_lead_the_guard_nowhere() {
+    let s = machine();
+    let flags = ["--private", "~/.tool", "--readable", "~/.tool"];
+    s.run(&flags, "cd ~/.tool; rm -r deep token; ln -s ~/notes deep; ln -s ~/notes/todo.md token").ok();
+    s.write(s.home.join(".tool/token"), "newer\n").run(&flags, "cat ~/.tool/token").ok().says("newer");
+    assert_eq!(s.read(s.home.join("notes/todo.md")), "a\n");
+    assert!(!s.exists(s.home.join("notes/state")));
+}
+
+#[test]
+fn an_opened_home_keeps_its_secrets_programs_and_the_guards_files() {
+    let s = machine();
+    s.write(s.home.join("bin/tool"), "mine\n").sh("cd; ln .other/token .other/twin; ln bin/tool notes/linked").ok();
+    let attempts = "cat notes/.env; mv notes/.env notes/plain; ln notes/.env notes/plain; rm -f notes/.env
+        ln .other/token taken; mv .other taken; mv notes moved; cat notes/plain taken taken/* moved/.env
+        echo x >> .gitconfig; echo x > .bashrc; echo x > bin/tool; echo x > notes/linked; echo x > moved/linked
+        mkdir -p .config/safe-workflow; ln -s .other sdk; mkdir a; ln -s ~/.other a/bin; mv a later; ln -s .other .nvm
+        echo x > new && ln -s new link";
+    s.write("attempts", format!("echo ready; read; cd; {attempts}"));
+    let mut run =
+        s.command("bash").args(["-c", "PATH=~/bin:~/later/bin:$PATH safe-workflow run -- bash attempts"]).start();
+    run.wait_for("ready\n");
+    s.sw(&["allow", "~"]).fails().says("--writable");
+    s.sw(&["amend", "--writable", "~"]).ok();
+    run.send_line("");
+    run.wait().ok().never_says("fake-value");
+    let found = s.sh("cd; cat link notes/.env bin/tool .gitconfig; ls -d .bashrc .config/safe-workflow sdk .nvm later 2>/dev/null")
+        .stdout;
+    assert_eq!(found, "x\nKEY=fake-value\nmine\n[user]\n\tname = me\n");
+}
+
+#[test]
+fn amend_opens_and_closes_what_the_guard_serves_and_refuses_the_rest() {
+    let s = machine();
+    let mut run = refused_once(&s, "touch ~/notes/a", "touch ~/notes/a && echo again && read && ! touch ~/notes/b");
+    for (dir, cause) in [("/tmp", "outside"), ("/usr/share", "programs"), ("~/.tool", "closed"), (".", "--allow")] {
+        s.sw(&["amend", "--writable", dir]).fails().says(cause);
+    }
+    s.sw(&["amend", "--writable", "~/notes/"]).ok();
+    s.sw(&["why", "~/notes/a"]).ok().says("yes, not recorded");
+    run.send_line("");
+    run.wait_for("again\n");
+    s.sw(&["amend", "--writable", "!~/notes"]).ok();
+    run.send_line("");
+    run.wait().ok();
+}
