@@ -136,9 +136,9 @@ impl std::fmt::Display for Lift {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self.opening {
             Opening::Read => write!(f, "reading {}", self.path.path),
-            Opening::Unforbid if self.is_outside => write!(f, "reading and changing {}", self.path.path),
+            Opening::Unforbid => write!(f, "reading and changing {}", self.path.path),
             Opening::Private => write!(f, "a private {} in place of yours", self.path.path),
-            Opening::Change | Opening::Unforbid => write!(f, "changing {}", self.path.path),
+            Opening::Change => write!(f, "changing {}", self.path.path),
             Opening::Git => f.write_str("commits"),
             Opening::Packages => f.write_str("installing packages"),
         }

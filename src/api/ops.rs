@@ -177,6 +177,9 @@ pub struct AllowReply {
     pub flags: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub remembered_in: Option<String>,
+    /// A contract was widened, which lasts as long as it does.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub for_task: bool,
     /// What would lift the latest of the running guard's other refusals.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub left: Vec<super::Lift>,

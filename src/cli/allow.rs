@@ -73,6 +73,7 @@ pub fn run(command: AllowCommand, global: &Global) -> Result<ExitCode> {
 /// On one line.
 pub fn outcome(reply: &AllowReply) -> String {
     let whose = reply.run.map_or("for this run".into(), |run| format!("for {run}"));
+    let whose = if reply.for_task { format!("{whose} and the open task") } else { whose };
     let lasts = reply.remembered_in.as_ref().map_or(whose, |file| format!("and kept it in {file}"));
     let sentence = format!("Allowed {} {lasts}: {}", reply.opened.join("; "), reply.flags.join(" "));
     text::line(&sentence).into_owned()

@@ -19,6 +19,7 @@ mod mirror;
 mod new_entries;
 mod open;
 mod opened;
+mod opened_changes;
 mod outer_git;
 mod outside;
 mod own_state;

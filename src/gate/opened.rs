@@ -6,12 +6,10 @@ use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use safe_workflow_fs::{Errno, Kind, Stat, WsPath};
-use safe_workflow_fuse::{Mutation, Subject};
+use safe_workflow_fs::{Stat, WsPath};
 
 use super::outside;
-use super::own_state::{LINKED, Objection, OwnState};
-use super::recent_files::RecentFiles;
+use super::own_state::{Objection, OwnState};
 use super::resolve::below;
 use super::survey::Survey;
 use crate::api::{Lift, Opening};
@@ -23,7 +21,7 @@ use crate::settings::{WritableDir, resolved, with_tilde};
 /// SQLite keeps these beside a database, which is damaged if they are kept elsewhere.
 const SIDE_FILES: [&str; 3] = ["-journal", "-wal", "-shm"];
 const SQLITE: &[u8] = b"SQLite format 3\0";
-const LEADS_ON: &str = "a link or a moved directory there could open more to later runs";
+pub(super) const LEADS_ON: &str = "a link or a moved directory there could open more to later runs";
 
 /// All names are relative to the machine's root.
 pub(super) struct Opened<'a> {
@@ -72,40 +70,8 @@ impl<'a> Opened<'a> {
                 || saved_through(name, is_dir).any(|target| self.can_change(&target)))
     }
 
-    /// For a mutation whose target [can change](Self::can_change). `made` has what the run has made.
-    pub fn judge(&self, mutation: &Mutation<'_>, made: &RecentFiles) -> Result<(), Objection> {
-        match mutation {
-            Mutation::Create { path, kind, .. } => self.may_place(path, *kind == Kind::Symlink),
-            Mutation::Remove { .. } => Ok(()),
-            Mutation::Edit { file, .. } => self.may_edit(file, made),
-            // On this error tools copy instead.
-            Mutation::Link { file, .. } if self.may_edit(file, made).is_err() => Err(Objection::Failed(Errno::XDEV)),
-            Mutation::Link { file, to } => self.may_place(to, file.stat.kind == Kind::Symlink),
-            Mutation::Rename { from, to, file, other, exchange } => {
-                let back = other.iter().filter(|_| *exchange).map(|other| (other, *from));
-                for (file, to) in std::iter::once((file, *to)).chain(back) {
-                    // Nothing says what one of the person's directories holds. `mv` moves its entries one at a time.
-                    if file.stat.is_dir() && !made.holds(file.stat.id) {
-                        return Err(Objection::Failed(Errno::XDEV));
-                    }
-                    self.may_place(to, file.stat.kind != Kind::File)?;
-                }
-                Ok(())
-            }
-        }
-    }
-
-    pub fn may_edit(&self, file: &Subject<'_>, made: &RecentFiles) -> Result<(), Objection> {
-        let first = file.names.first().ok_or(Objection::Failed(Errno::STALE))?;
-        let knows_all = file.stat.is_dir() || made.holds(file.stat.id) || file.names.len() >= file.stat.nlink as usize;
-        match knows_all && file.names.iter().all(|name| self.can_change(name)) {
-            true => Ok(()),
-            false => Err(Objection::Unsafe(first.clone(), LINKED)),
-        }
-    }
-
     /// A run follows the symlinks among the dot entries, and on the way to toolchains and caches, to decide what it shows.
-    fn may_place(&self, name: &WsPath, can_lead_away: bool) -> Result<(), Objection> {
+    pub fn may_place(&self, name: &WsPath, can_lead_away: bool) -> Result<(), Objection> {
         let path = absolute(name);
         let is_followed =
             || self.home.is_some_and(|home| home.entry(&path) != HomeEntry::Ordinary) || self.leads_to_a_place(&path);
@@ -169,7 +135,7 @@ impl<'a> Opened<'a> {
     }
 
     /// Whether `path` is, or lies above, something that a run mounts or treats apart.
-    fn leads_to_a_place(&self, path: &Path) -> bool {
+    pub fn leads_to_a_place(&self, path: &Path) -> bool {
         let settings = self.rules.settings();
         let forbidden = settings.paths.forbidden.iter().filter_map(|listed| listed.pattern.top_outside());
         let shared = settings.writable_dirs.iter().filter(|dir| !dir.is_served).map(|dir| dir.path.clone());

@@ -3,10 +3,12 @@
 //! No socket can be reached through it, and nothing can be changed but the agent's [own state](OwnState), its
 //! [new entries](NewEntries) in the home directory, and what the person has [opened](Opened).
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
+use parking_lot::Mutex;
 use rustix::fs::OFlags;
 use safe_workflow_fs::{Errno, Kind, Root, Stat, WsPath, fd_path};
 use safe_workflow_fuse::{Access, Admission, Caller, Mutation, Retry, Shadow, Subject, Visibility, Warden};
@@ -15,13 +17,13 @@ use super::Gate;
 use super::new_entries::NewEntries;
 use super::open::masked;
 use super::opened::{Opened, absolute, saved_through};
-use super::own_state::{Objection, OwnState};
-use super::recent_files::RecentFiles;
+use super::opened_changes::OpenedChanges;
+use super::own_state::{LINKED, Objection, OwnState};
 use super::rejection::{FileOp, Rejection};
 use super::resolve::below;
 use super::staging::saved_by;
 use super::survey::Survey;
-use crate::api::Lift;
+use crate::api::{Lift, Opening};
 use crate::error::Result;
 use crate::rules::{Basis, Reading, Rule, RuleKind, Rules, matches_shape, reading_by_name};
 use crate::sandbox::{Home, HomeEntry};
@@ -53,8 +55,9 @@ pub struct Outside {
     new_entries: Option<Arc<NewEntries>>,
     /// Nothing below these is shown: the workspace's real files, the stores, and the view itself.
     covered: Vec<WsPath>,
-    /// What the run has made in the places that are opened.
-    made: RecentFiles,
+    changes: OpenedChanges,
+    /// The entries in which a tool was refused a change, and which a private one could replace.
+    wanted_private: Mutex<BTreeSet<PathBuf>>,
 }
 
 impl Outside {
@@ -67,6 +70,7 @@ impl Outside {
         covered: &[PathBuf],
     ) -> Self {
         Self {
+            changes: OpenedChanges::new(Arc::clone(&root)),
             gate,
             root,
             home,
@@ -74,7 +78,7 @@ impl Outside {
             copies,
             new_entries,
             covered: covered.iter().filter_map(|path| below(Path::new("/"), path)).collect(),
-            made: RecentFiles::default(),
+            wanted_private: Mutex::default(),
         }
     }
 
@@ -114,7 +118,16 @@ impl Outside {
     }
 
     fn is_opened(&self, opened: &Opened<'_>, name: Option<&WsPath>) -> bool {
-        name.is_some_and(|name| opened.can_change(name) && !self.new_entries.as_ref().is_some_and(|it| it.holds(name)))
+        name.is_some_and(|name| self.changes.covers(opened, name) && !self.is_private(name))
+    }
+
+    fn is_private(&self, name: &WsPath) -> bool {
+        self.new_entries.as_ref().is_some_and(|entries| entries.holds(name))
+    }
+
+    /// Whether `name` is private, or in the agent's own state.
+    fn is_the_agents(&self, name: &WsPath) -> bool {
+        self.is_private(name) || self.own.as_ref().is_some_and(|own| own.care(name).is_some())
     }
 
     fn change_opened(
@@ -126,16 +139,18 @@ impl Outside {
         if let Mutation::Rename { from, file, exchange, .. } = mutation {
             let is_staged = !exchange && self.new_entries.as_ref().is_some_and(|entries| entries.owns(file));
             if !is_staged && !self.is_opened(opened, Some(from)) {
-                // On this `mv` copies and removes, and each half is judged by itself.
-                return Err(Objection::Failed(Errno::XDEV));
+                // On the first `mv` copies and removes, and each half is judged by itself.
+                return Err(if self.is_the_agents(from) {
+                    Objection::Failed(Errno::XDEV)
+                } else {
+                    Objection::ReadOnly
+                });
             }
         }
-        opened.judge(mutation, &self.made)?;
+        self.changes.judge(opened, mutation)?;
         act().map_err(Objection::Failed)?;
         self.new_entries.iter().for_each(|entries| entries.forget_removed(mutation));
-        if let Mutation::Create { path, .. } = mutation {
-            self.root.stat(path).ok().flatten().inspect(|made| self.made.add(made.id));
-        }
+        self.changes.note(opened, mutation);
         Ok(())
     }
 
@@ -144,14 +159,27 @@ impl Outside {
     }
 
     fn report(&self, caller: Caller, (op, path): (FileOp, Option<&WsPath>), objection: Objection) -> Errno {
-        let lift = |path: &WsPath| self.opened(&self.gate.rules()).lift(path, self.new_entries.is_some());
+        let lift = |path: &WsPath| {
+            let lift = self.opened(&self.gate.rules()).lift(path, self.new_entries.is_some())?;
+            self.wanted_private.lock().extend((lift.opening == Opening::Private).then(|| lift.path.to_os_path()));
+            Some(lift)
+        };
+        let is_linked = |path: &WsPath| {
+            matches!(op, FileOp::Write | FileOp::Truncate | FileOp::Setattr)
+                && matches!(self.root.stat(path), Ok(Some(file)) if !file.is_dir() && file.nlink > 1)
+        };
         match objection {
             _ if self.own.as_ref().zip(path).is_some_and(|(own, path)| own.does_without(path)) => Errno::ROFS,
             Objection::ReadOnly => {
                 if let Some(path) = path.filter(|path| self.is_worth_reporting(path)) {
                     let saved = matches!(op, FileOp::Create | FileOp::Mkdir).then(|| self.saved_by(caller, path, op));
-                    let rule = Basis::built_in(RuleKind::Elsewhere, None).into();
-                    self.refuse(caller, (op, path), rule, lift(saved.flatten().as_ref().unwrap_or(path)));
+                    let (rule, lift) = match lift(saved.flatten().as_ref().unwrap_or(path)) {
+                        Some(lift) if lift.opening != Opening::Private && is_linked(path) => {
+                            (Basis::built_in(RuleKind::Unsafe, Some(LINKED)), None)
+                        }
+                        lift => (Basis::built_in(RuleKind::Elsewhere, None), lift),
+                    };
+                    self.refuse(caller, (op, path), rule.into(), lift);
                 }
                 Errno::ROFS
             }
@@ -162,6 +190,16 @@ impl Outside {
             Objection::Unsafe(path, why) => {
                 self.refuse(caller, (op, &path), Basis::built_in(RuleKind::Unsafe, Some(why)).into(), None)
             }
+        }
+    }
+
+    /// A tool that could not change its state often goes on to read it, and is still best served by its own.
+    fn lift_for_reading(&self, name: &WsPath) -> Lift {
+        let shown = self.shown(name);
+        let is_replaced = private_names(&self.gate.rules()).iter().any(|top| name.starts_with(top));
+        match shown.ancestors().find(|entry| !is_replaced && self.wanted_private.lock().contains(*entry)) {
+            Some(entry) => Lift { opening: Opening::Private, ..Lift::of_outside(entry) },
+            None => Lift::of_outside(&shown),
         }
     }
 
@@ -244,7 +282,7 @@ impl Warden for Outside {
         let rules = self.gate.rules();
         let opened = self.opened(&rules);
         let may_write = || match self.is_opened(&opened, file.names.first()) {
-            true => opened.may_edit(file, &self.made),
+            true => self.changes.may_edit(&opened, file),
             false => self.own()?.open_for_writing(&self.root, file),
         };
         if let Some(Err(objection)) = access.write.then(may_write) {
@@ -260,7 +298,7 @@ impl Warden for Outside {
             Some((_, Reading::Plain)) => Admission::Granted,
             Some((_, Reading::Masked)) => masked(file),
             Some((name, Reading::Refused(basis))) => {
-                let lift = Lift::of_outside(&self.shown(name));
+                let lift = self.lift_for_reading(name);
                 Admission::Refused(self.refuse(caller, (FileOp::Read, name), rules.rule(basis), Some(lift)))
             }
         }
@@ -278,21 +316,30 @@ impl Warden for Outside {
             Mutation::Link { to, .. } | Mutation::Rename { to, .. } => Some(*to),
             Mutation::Edit { file, .. } => file.names.first(),
         };
-        let refused = |objection| self.report(caller, (FileOp::of(mutation), path), objection);
         let rules = self.gate.rules();
-        let opened = self.opened(&rules);
+        let (op, opened) = (FileOp::of(mutation), self.opened(&rules));
+        let refused = |objection| match (objection, mutation) {
+            // Each end has to be opened.
+            (Objection::ReadOnly, &Mutation::Rename { from, to, .. }) => {
+                let is_closed = |end: &&WsPath| !self.is_opened(&opened, Some(end)) && !self.is_the_agents(end);
+                let ends = [from, to].into_iter().filter(is_closed);
+                ends.fold(Errno::ROFS, |_, end| self.report(caller, (op, Some(end)), Objection::ReadOnly))
+            }
+            (objection, _) => self.report(caller, (op, path), objection),
+        };
         if self.is_opened(&opened, path) {
             return self.change_opened(&opened, mutation, act).map_err(refused);
         }
         let may_be_new: &dyn Fn(&WsPath) -> bool = &|name| self.may_be_new(&opened, name, mutation);
         let entries = self.new_entries_at(&opened, path);
         if let Some(outcome) = entries.and_then(|it| it.mutate((&self.root, may_be_new), mutation, retry, act)) {
-            return outcome.map_err(refused);
-        }
-        // An editor sets the old file aside. On this it makes a copy.
-        if matches!(mutation, Mutation::Rename { to, .. } | Mutation::Link { to, .. } if opened.is_staging(to, false, false))
-        {
-            return Err(Errno::XDEV);
+            return outcome.map_err(|objection| match objection {
+                // A copy would be refused too, and most tools would not try one.
+                Objection::Failed(Errno::XDEV) if !path.is_some_and(|to| self.is_the_agents(to)) => {
+                    refused(Objection::ReadOnly)
+                }
+                objection => refused(objection),
+            });
         }
         let own = self.own().map_err(refused)?;
         if own.judge(&self.root, mutation).map_err(refused)? {

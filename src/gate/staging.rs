@@ -14,6 +14,7 @@ use safe_workflow_fuse::Caller;
 
 use crate::error::{Context, Result};
 use crate::rules::matches_shape;
+use crate::rules::staging::is_numbered_copy;
 use crate::store::StoreDir;
 
 /// The store's identity and then the paths, each ended by a NUL, up to an empty one.
@@ -124,7 +125,7 @@ impl Staging {
 /// The file for which `caller` was making the staging file `path`: one of the `targets` that its name tells, or the one
 /// that it has open. `root` is at `top`.
 pub fn saved_by(caller: Caller, (root, top): (&Root, &Path), path: &WsPath, targets: Vec<WsPath>) -> Option<WsPath> {
-    let (dir, name) = (path.parent()?, path.name().as_encoded_bytes());
+    let (dir, name) = (path.parent()?, Some(path.name().as_encoded_bytes()).filter(|it| !is_numbered_copy(it))?);
     let is_unique = name.windows(3).any(|part| part == b"tmp");
     let named =
         targets.iter().find(|it| matches!(root.stat(it), Ok(Some(_)))).or(targets.first().filter(|_| is_unique));

@@ -4,6 +4,8 @@ use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 use std::path::Path;
 
+use safe_workflow_fs::Stat;
+
 use super::workspace::place_of;
 use super::{Run, Session, amend, no_guard};
 use crate::api::{Allow, AllowReply, Denied, Lift, LogEvent, Opening, Permission, Role};
@@ -40,12 +42,19 @@ pub fn allow(session: &Session<'_>, op: Allow) -> Result<AllowReply> {
             false => lifts_below(run, &refusals, &top),
         };
         let lift = found.is_empty().then(|| foreseen(run, &place)).transpose()?;
-        missing.extend(lift.clone().filter(|_| !exists(run, &place)));
+        missing.extend(lift.clone().filter(|_| stat(run, &place).is_none()));
         lifts.extend(found.into_iter().chain(lift));
     }
     let (mut flags, mut opened) = (Overrides::default(), Vec::new());
     for lift in &lifts {
-        let words = format!("{lift}{}", if missing.contains(lift) { " (nothing is there yet)" } else { "" });
+        let remark = match lift.opening {
+            _ if missing.contains(lift) => " (nothing is there yet)",
+            Opening::Change | Opening::Unforbid if stat(run, &place_in(lift)).is_some_and(|it| it.is_dir()) => {
+                " and all in it"
+            }
+            _ => "",
+        };
+        let words = format!("{lift}{remark}");
         if !opened.contains(&words) {
             opened.push(words);
             add(&mut flags, lift);
@@ -63,7 +72,12 @@ pub fn allow(session: &Session<'_>, op: Allow) -> Result<AllowReply> {
         amend::change_rules(session, &flags)?;
     }
     let left = if run.mode().is_some() { left(run, &refusals) } else { Vec::new() };
-    Ok(AllowReply { opened, flags: spelled(&flags), remembered_in, left, run: run.grants().named_run() })
+    let for_task = run.state().task.open().is_some() && lifts.iter().any(widens_a_contract);
+    Ok(AllowReply { for_task, opened, flags: spelled(&flags), remembered_in, left, run: run.grants().named_run() })
+}
+
+fn widens_a_contract(lift: &Lift) -> bool {
+    !lift.is_outside && matches!(lift.opening, Opening::Change | Opening::Unforbid)
 }
 
 /// What lifts the `refusals` at and below `top`.
@@ -93,10 +107,10 @@ fn is_needed(run: &Run, lift: &Lift) -> bool {
     if lift.opening == Opening::Read { !verdict.read } else { verdict.change == Permission::Refused }
 }
 
-fn exists(run: &Run, place: &Place) -> bool {
+fn stat(run: &Run, place: &Place) -> Option<Stat> {
     match place {
-        Place::Inside(path) => matches!(run.workspace().root().stat(path), Ok(Some(_))),
-        Place::Outside(path) => path.symlink_metadata().is_ok(),
+        Place::Inside(path) => run.workspace().root().stat(path).ok()?,
+        Place::Outside(path) => Stat::at(rustix::fs::CWD, path.as_os_str()).ok(),
     }
 }
 

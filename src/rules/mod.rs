@@ -137,6 +137,8 @@ pub struct Rules {
     allowed_lists: Vec<AllowedPaths>,
     contract_forbidden: PatternList,
     contract_readable: PatternList,
+    /// What `allow --remember` has made readable. That holds against a contract, but not for the paths below.
+    remembered: Vec<WsPath>,
     contract_is_closed: bool,
     outside: OutsideLists,
     /// The workspace's settings file, and the user's own if the workspace holds them.
@@ -186,6 +188,7 @@ impl Rules {
         let programs = programs.filter(|path| !matches!(Zone::of(path.as_bytes()), Zone::Packages { .. }));
         let in_repository = |path: &dyn Fn(&Repository) -> PathBuf| inside(&path(settings.repository.as_ref()?));
         let opened = of_contract("readablePaths", &scope.readable_paths)?;
+        let remembered = paths.readable.iter().filter(|it| it.source == Source::Remembered && !it.pattern.is_outside());
         let part = |lists: &[&[ListedPattern]], is_outside| {
             PatternList::floating(
                 lists.concat().into_iter().filter(|it| it.pattern.is_outside() == is_outside).collect(),
@@ -210,6 +213,7 @@ impl Rules {
             allowed_lists,
             contract_forbidden: part(&[&added], false)?,
             contract_readable: part(&[&opened], false)?,
+            remembered: remembered.filter_map(|it| it.pattern.single_file()).collect(),
             contract_is_closed: scope.closed,
             settings_files: WsPath::new(WORKSPACE_FILE)
                 .into_iter()

@@ -16,7 +16,6 @@ pub fn is_anonymous(name: &[u8], is_private: bool) -> bool {
 
 /// The files for which `name` could be staging. Names have dots in them, so there may be several.
 pub fn targets(name: &[u8], is_dir: bool) -> Vec<&[u8]> {
-    let is_number = |tail: &[u8]| !tail.is_empty() && tail.iter().all(u8::is_ascii_digit);
     let hidden = name.strip_prefix(b".").unwrap_or_default();
     let mut targets = Vec::new();
     if is_dir {
@@ -30,6 +29,21 @@ pub fn targets(name: &[u8], is_dir: bool) -> Vec<&[u8]> {
     }
     targets.retain(|target| !matches!(*target, b"" | b"." | b".."));
     targets
+}
+
+/// The file of which `name` would be a backup, and so perhaps meant to stay.
+pub fn backed_up(name: &[u8]) -> Option<&[u8]> {
+    let numbered = || cut(name, is_number).next();
+    name.strip_suffix(b"~").or_else(numbered).filter(|file| !matches!(*file, b"" | b"." | b".."))
+}
+
+/// Whether `name` ends as the copies do that people number, and not in a process id or a random number.
+pub fn is_numbered_copy(name: &[u8]) -> bool {
+    cut(name, |tail| is_number(tail) && (tail.len() == 1 || matches_shape("20??????", tail))).next().is_some()
+}
+
+fn is_number(tail: &[u8]) -> bool {
+    !tail.is_empty() && tail.iter().all(u8::is_ascii_digit)
 }
 
 /// Each `HEAD` for which `name` is `HEAD.TAIL` with a fitting tail.

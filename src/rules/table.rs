@@ -20,7 +20,9 @@ impl Rules {
         let opened = || self.opening_setting(path, false, facts).is_some() || facts.waives_secrecy();
         match self.prohibition(path, &candidate, false, &opened) {
             Some(verdict) if !verdict.read => Some(verdict.basis),
-            _ => self.contract_prohibition(&candidate).filter(|verdict| !verdict.read).map(|verdict| verdict.basis),
+            _ => {
+                self.contract_prohibition(path, &candidate).filter(|verdict| !verdict.read).map(|verdict| verdict.basis)
+            }
         }
     }
 
@@ -40,7 +42,7 @@ impl Rules {
         {
             closed.basis = git::CLOSED;
         }
-        match (prohibition, self.contract_prohibition(&candidate)) {
+        match (prohibition, self.contract_prohibition(path, &candidate)) {
             (Some(refusal), _) if !refusal.read => return refusal,
             (_, Some(refusal)) => return refusal,
             _ => {}
@@ -164,9 +166,9 @@ impl Rules {
         Some(Verdict { read, class: Class::Closed, basis })
     }
 
-    fn contract_prohibition(&self, candidate: &Candidate<'_>) -> Option<Verdict<'_>> {
+    fn contract_prohibition(&self, path: &WsPath, candidate: &Candidate<'_>) -> Option<Verdict<'_>> {
         let listed = self.contract_forbidden.find(candidate).listed()?;
-        let read = self.contract_readable.find(candidate).listed().is_some();
+        let read = self.contract_readable.find(candidate).listed().is_some() || self.remembered.contains(path);
         let kind = if read { RuleKind::ReadOnly } else { RuleKind::Forbidden };
         Some(Verdict { read, class: Class::Closed, basis: Basis::of(kind, listed) })
     }

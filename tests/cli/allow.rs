@@ -103,7 +103,9 @@ fn allow_names_the_refusals_that_are_left_and_a_path_that_is_not_there() {
 fn a_contracts_refusal_is_lifted_too_after_it_has_closed_and_for_the_next_run() {
     let start = r#"safe-workflow call '{"action":"start","title":"t","goal":"g","allowedPaths":["src/**","keys/**"],"forbiddenPaths":["keys"]}'"#;
     let close = r#"safe-workflow call '{"action":"close"}'"#;
-    for (refused, still_refused) in [("echo > README.md", "echo > docs/README.md"), ("echo > keys/a", "cat keys/b")] {
+    for (refused, still_refused) in
+        [("echo > README.md", "echo > docs/README.md"), ("echo > keys/a", "cat keys/b"), ("cat keys/a", "cat keys/b")]
+    {
         for before in [start.to_owned(), format!("{start} && {close}")] {
             let s = project();
             let script = format!("{before} && ! ({refused}) && echo ready && read && {refused} && ! {still_refused}");
@@ -118,6 +120,18 @@ fn a_contracts_refusal_is_lifted_too_after_it_has_closed_and_for_the_next_run() 
         s.sw(&["allow", "--remember"]).ok();
         s.run(&[], &format!("{refused} && ! {still_refused}")).ok();
     }
+}
+
+#[test]
+fn the_reply_says_all_that_was_opened_and_for_how_long() {
+    let s = project();
+    s.write(".env", "KEY=fake-value\n").sw(&["start", "t", "--allow", "src/**"]).ok();
+    let mut run = s.confined(&[], "echo > README.md; echo >> .env; echo ready; read").start();
+    run.wait_for("ready\n");
+    s.sw(&["allow", "README.md"]).ok().says("changing README.md for this run and the open task");
+    s.sw(&["allow", ".env"]).ok().says("reading and changing .env");
+    run.send_line("");
+    run.wait().ok();
 }
 
 #[test]

@@ -144,3 +144,79 @@ fn amend_opens_and_closes_what_the_guard_serves_and_refuses_the_rest() {
     run.send_line("");
     run.wait().ok();
 }
+
+#[test]
+fn a_backup_of_an_opened_file_is_real_and_no_move_hides_the_file() {
+    let s = machine();
+    s.write(s.home.join("notes/todo.md.2"), "older\n").sw(&["allow", "--remember", "~/notes/todo.md"]).ok();
+    let hiding = "! mv todo.md todo.md.tmp && ! mv todo.md ~/.hidden && ! cp todo.md todo.md.2 && ! mkdir todo.md.3";
+    let saving = "cp todo.md todo.md.1 && echo b > todo.md && mv todo.md todo.md~ && echo c >> todo.md~";
+    s.run(&[], &format!("cd ~/notes; {hiding} && {saving}"))
+        .ok()
+        .says("read-only, except ~/notes/todo.md")
+        .says("allow --remember ~/notes/todo.md.tmp");
+    assert_eq!(s.sh("cd ~/notes; cat todo.md.1 todo.md.2 todo.md~").ok().stdout, "a\nolder\nb\nc\n");
+}
+
+#[test]
+fn a_refused_copy_opens_the_copy_and_not_its_original() {
+    for copy in ["todo.md.1", "todo.md.20261231"] {
+        let s = machine();
+        s.run(&[], &format!("cp ~/notes/todo.md ~/notes/{copy}")).fails();
+        s.sw(&["allow", "--remember"]).ok();
+        s.run(&[], &format!("cd ~/notes; cp todo.md {copy} && ! echo >> todo.md")).ok();
+        assert_eq!(s.read(s.home.join("notes").join(copy)), "a\n");
+    }
+}
+
+#[test]
+fn a_save_beside_an_opened_file_is_refused_by_its_own_name() {
+    let save = "f=$(mktemp ~/notes/tmpXXXXXX) && mv $f ~/notes/new.json";
+    for (opened, refused, name) in
+        [("~/notes/todo.md", save, "~/notes/new.json"), ("~/plain", "git config --global a.b c", "~/.gitconfig")]
+    {
+        let s = machine();
+        s.sw(&["allow", "--remember", opened]).ok();
+        s.run(&[], refused).fails().says(&format!("allow --remember {name}")).never_says("cross-device");
+        s.sw(&["allow", "--remember"]).ok();
+        s.run(&[], refused).ok();
+    }
+}
+
+#[test]
+fn a_move_is_refused_at_both_ends_and_is_never_half_made() {
+    let s = machine();
+    s.write(s.home.join("work/old/deep/file"), "mine\n");
+    let rename = "python3 -c 'import os, sys; os.rename(*sys.argv[1:])' ~/work/old ~/work/new";
+    let then = format!("! mv ~/work/old ~/work/new && test ! -e ~/work/new && echo again && read && {rename}");
+    let mut run = refused_once(&s, rename, &then);
+    s.sw(&["allow"]).ok().says("--writable '~/work/new'").says("Still refused: ~/work/old");
+    run.send_line("");
+    run.wait_for("again\n");
+    s.sw(&["allow"]).ok().says("~/work/old and all in it");
+    run.send_line("");
+    run.wait().ok();
+    assert_eq!(s.read(s.home.join("work/new/deep/file")), "mine\n");
+
+    s.write(s.home.join("work/new/.env"), "KEY=fake-value\n");
+    s.run(&[], "mv ~/work/new ~/work/old").fails();
+    s.sw(&["allow", "--remember", "~/work"]).ok();
+    s.run(&[], "mv ~/work/new ~/work/old").fails().says("~/work/new/.env").says("its directory cannot move");
+    assert!(!s.exists(s.home.join("work/old")));
+}
+
+#[test]
+fn no_command_is_offered_for_a_file_that_has_another_name() {
+    let s = machine();
+    s.sh("cd; ln notes/todo.md twin").ok();
+    s.run(&[], "echo >> ~/notes/todo.md").fails().says("another name").never_says(" allow ");
+}
+
+#[test]
+fn a_tool_that_goes_on_to_read_its_state_still_gets_a_private_one() {
+    let s = machine();
+    let mut run = refused_once(&s, "echo >> ~/.tool/token || cat ~/.tool/token", "echo mine >> ~/.tool/token");
+    s.sw(&["allow"]).ok().says("--private '~/.tool'").never_says("Still refused");
+    run.send_line("");
+    run.wait().ok().never_says("fake-value");
+}

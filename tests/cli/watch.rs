@@ -125,11 +125,13 @@ fn the_latest_refusal_is_lifted_with_a_key() {
     let scratch = project();
     let _guard = scratch.mount(&["--allow", "src/**"]);
     let terminal = watching(&scratch, 80, 24);
+    writer(&scratch, "NOTES.md").wait().refused();
     writer(&scratch, "README.md").wait().refused();
     terminal.wait_for("l allow changing README.md");
     std::thread::sleep(Duration::from_millis(600));
     terminal.press("l");
     terminal.wait_for("Allowed changing README.md");
+    terminal.wait_for("l allow changing NOTES.md");
     writer(&scratch, "README.md").wait().ok();
     writer(&scratch, "db/README.md").wait().refused();
 }

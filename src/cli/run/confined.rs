@@ -18,7 +18,7 @@ use crate::control;
 use crate::control::protocol::Summary;
 use crate::error::{Code, Context, Error, Result};
 use crate::sandbox::{self, Bind, CommandEnd, Confined, Invocation, Openings, ProcMount, Sandbox, User};
-use crate::settings::{GitAccess, Overrides, with_tilde};
+use crate::settings::{GitAccess, Overrides, Settings, with_tilde};
 use crate::store::layers;
 use crate::text;
 
@@ -84,7 +84,7 @@ fn run_confined(Args { agent, no_attach, mut command, rules }: Args, global: &Gl
         banner.notes.extend(worktree.map(|option| format!("{option} needs git to write, so it implies --git commit")));
         banner.notes.extend(state.notes);
         banner.withheld = sandbox.openings.withheld.iter().map(|name| name.to_string_lossy().into_owned()).collect();
-        describe_sandbox(&mut banner, &confined, is_machine_root);
+        describe_sandbox(&mut banner, &settings, &confined, is_machine_root);
         // Standard output belongs to the command.
         note!("{}", if global.json { text::json(&banner) } else { banner.render(true) });
         confined.run(Some(guard.channel.as_fd()))
@@ -102,10 +102,11 @@ fn run_confined(Args { agent, no_attach, mut command, rules }: Args, global: &Gl
 }
 
 /// Adds to the banner what the command can write outside the workspace, and where the sandbox is weaker than usual.
-fn describe_sandbox(banner: &mut GuardBanner, confined: &Confined, is_machine_root: bool) {
+fn describe_sandbox(banner: &mut GuardBanner, settings: &Settings, confined: &Confined, is_machine_root: bool) {
     let layout = confined.layout();
-    banner.writable =
-        Some(layout.writable.iter().filter(|path| !path.is_file()).map(|path| with_tilde(path)).collect());
+    let served = settings.writable_dirs.iter().filter(|dir| dir.is_served && !dir.taken_back).map(|dir| &dir.path);
+    let shared = layout.writable.iter().filter(|path| !path.is_file());
+    banner.writable = Some(shared.chain(served).map(|path| with_tilde(path)).collect());
     for (path, reason) in &layout.passed_over {
         banner.notes.push(format!("{} stays read-only: {reason}", with_tilde(path)));
     }

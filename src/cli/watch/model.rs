@@ -107,8 +107,8 @@ impl Model {
                 self.feed.drain(..self.feed.len().saturating_sub(FEED));
             }
             News::State(status, listed) => {
-                let latest =
-                    status.refusals.last().and_then(|it| it.lift.clone()).filter(|it| !self.lifted.contains(it));
+                let mut lifts = status.refusals.iter().rev().filter_map(|refusal| refusal.lift.clone());
+                let latest = lifts.find(|lift| !self.lifted.contains(lift));
                 if self.offered.as_ref().map(|(lift, _)| lift) != latest.as_ref() {
                     self.offered = latest.map(|lift| (lift, Instant::now()));
                 }
