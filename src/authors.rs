@@ -77,7 +77,7 @@ pub struct Authors {
     /// Each thread's process.
     processes: PidCache<u32>,
     known: PidCache<Arc<Author>>,
-    /// The latest walk that ended at a program, and when it did.
+    /// The latest walk that ended at a program or at a subshell above the writer, and when it did.
     settled: Mutex<Option<(Arc<Author>, Instant)>>,
     reader: OnceLock<(RunId, Sender<Inquiry>)>,
 }
@@ -132,7 +132,10 @@ impl Authors {
         let asked = self.reader.get().filter(|_| pid != 0).and_then(|(_, reader)| reader.try_send((pid, asker)).ok());
         let command = asked.and_then(|()| answer.recv_timeout(PATIENCE).ok());
         let work = command.flatten().map_or(Work::Unknown, Work::Command);
-        let is_settled = matches!(&work, Work::Command(command) if command.kind == CommandKind::Program);
+        let is_settled = match &work {
+            Work::Command(Command { kind: CommandKind::Forked, process, .. }) => process.pid != pid,
+            work => matches!(work, Work::Command(Command { kind: CommandKind::Program, .. })),
+        };
         let author = Arc::new(Author { run: self.run(), pid, name, work });
         *self.settled.lock() = is_settled.then(|| (Arc::clone(&author), Instant::now()));
         author

@@ -7,7 +7,9 @@ use std::sync::Arc;
 
 use rustix::io::Result;
 use safe_workflow_fs::{Root, WsPath};
-use safe_workflow_fuse::{Access, Admission, Caller, Mount, Mutation, Options, Retry, Subject, Visibility, Warden};
+use safe_workflow_fuse::{
+    Access, Act, Admission, Caller, Mount, Mutation, Options, Retry, Subject, Visibility, Warden,
+};
 
 struct Absent;
 
@@ -20,8 +22,8 @@ impl Warden for Absent {
         Admission::Granted
     }
 
-    fn mutate(&self, _: Caller, _: &Mutation<'_>, _: &mut Retry, act: &mut dyn FnMut() -> Result<()>) -> Result<()> {
-        act()
+    fn mutate(&self, _: Caller, _: &Mutation<'_>, _: &mut Retry, act: Act<'_>) -> Result<()> {
+        act().map(drop)
     }
 
     fn sync(&self) -> Result<()> {

@@ -1,5 +1,6 @@
 //! The budget of descriptors that clients may tie up, so that the rest of the process always has some left.
 
+use std::cell::RefCell;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
@@ -8,12 +9,28 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 /// Never given to clients: for requests in progress, the warden and its connections.
 const RESERVE: u64 = 256;
+/// For each request. They come out of the reserve.
+const MAX_SPENT: usize = 2;
 
 /// The limit on open files that this process was started with. A mount raises the soft limit, and children should get
 /// this one back: programs that use `select` break above 1024.
 pub fn original_file_limit() -> Rlimit {
     static ORIGINAL: OnceLock<Rlimit> = OnceLock::new();
     *ORIGINAL.get_or_init(|| getrlimit(Resource::Nofile))
+}
+
+thread_local!(static SPENT: RefCell<Option<Vec<OwnedFd>>> = const { RefCell::new(None) });
+
+/// Descriptors that were [spent](close_soon) during `serve` are closed after it, when the client no longer waits.
+pub(crate) fn closing_after(serve: impl FnOnce()) {
+    SPENT.set(Some(Vec::new()));
+    serve();
+    SPENT.take();
+}
+
+/// For one that only named a file, so that nothing depends on when it is closed.
+pub(crate) fn close_soon(file: OwnedFd) {
+    SPENT.with_borrow_mut(|spent| spent.as_mut().filter(|spent| spent.len() < MAX_SPENT).map(|spent| spent.push(file)));
 }
 
 #[derive(Clone)]

@@ -23,5 +23,5 @@ pub use descriptors::original_file_limit;
 pub use exclusion::Exclusion;
 pub use mount::{FS_TYPE, Mount, MountError, Options, clear_dead, mounted_at, mounts};
 pub use retry::Retry;
-pub use sys::{is_open_for_writing, map_large_allocations, release_freed_memory};
-pub use warden::{Access, Admission, Caller, Edit, Mutation, Resume, Shadow, Subject, Visibility, Waiter, Warden};
+pub use sys::{is_open_for_writing, release_freed_memory, tune_allocator};
+pub use warden::{Access, Act, Admission, Caller, Edit, Mutation, Resume, Shadow, Subject, Visibility, Waiter, Warden};

@@ -39,7 +39,7 @@ pub(crate) fn spawn_without_descriptors(name: &str, work: impl FnOnce() + Send +
     std::thread::Builder::new().name(name.into()).spawn(thread).map(drop)
 }
 
-/// Gives freed memory back to the system. glibc would keep what each thread once used for as long as the process lives.
+/// Gives freed memory back to the system. glibc would keep what was once used for as long as the process lives.
 pub fn release_freed_memory() {
     #[cfg(target_env = "gnu")]
     // SAFETY: it takes no pointer, locks each arena itself, and touches only chunks that are free.
@@ -49,12 +49,14 @@ pub fn release_freed_memory() {
 }
 
 /// Gives each large table a mapping of its own. glibc would raise that bound whenever one is freed, and from then on copy
-/// them as they grow, and keep the old copies.
-pub fn map_large_allocations() {
+/// them as they grow, and keep the old copies. The rest share one arena: the request threads take turns, and each would
+/// keep its own peak.
+pub fn tune_allocator() {
     #[cfg(target_env = "gnu")]
-    // SAFETY: both take plain numbers, and affect only later allocations.
+    // SAFETY: all take plain numbers, and affect only later allocations.
     unsafe {
         libc::mallopt(libc::M_MMAP_THRESHOLD, 5 << 19);
+        libc::mallopt(libc::M_ARENA_MAX, 1);
         libc::mallopt(libc::M_TRIM_THRESHOLD, 5 << 20);
     }
 }

@@ -9,6 +9,9 @@ use safe_workflow_fs::{Kind, Stat, WsPath};
 
 use crate::Retry;
 
+/// Makes a change. Where that creates or edits one file, it may give the attributes that it left the file with.
+pub type Act<'a> = &'a mut dyn FnMut() -> Result<Option<Stat>>;
+
 /// Decides what may happen, and sees it happen. It is called on request threads, so it never waits for a person and
 /// never touches the mount.
 pub trait Warden: Send + Sync + 'static {
@@ -20,13 +23,7 @@ pub trait Warden: Send + Sync + 'static {
 
     /// The only way in which anything changes. Calls `act` once and returns its result, or refuses without calling it.
     /// No name of the files in `mutation` is moved or removed through the mount meanwhile. Slow work goes to `retry`.
-    fn mutate(
-        &self,
-        caller: Caller,
-        mutation: &Mutation<'_>,
-        retry: &mut Retry,
-        act: &mut dyn FnMut() -> Result<()>,
-    ) -> Result<()>;
+    fn mutate(&self, caller: Caller, mutation: &Mutation<'_>, retry: &mut Retry, act: Act<'_>) -> Result<()>;
 
     /// A client's `fsync` is about to be answered.
     fn sync(&self) -> Result<()>;

@@ -107,7 +107,7 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    safe_workflow_fuse::map_large_allocations();
+    safe_workflow_fuse::tune_allocator();
     if std::env::args_os().nth(1).is_some_and(|first| first == crate::sandbox::HELPER_ARG) {
         return crate::sandbox::helper();
     }

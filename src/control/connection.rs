@@ -123,7 +123,6 @@ impl Connection {
                 Err(error) => wire.send(&ErrorReply { error: Error { operator_hint: None, ..error } }),
             }
             if reads_history {
-                // Each connection's thread has an arena of its own, which would keep its peak for good.
                 safe_workflow_fuse::release_freed_memory();
             }
             // The rest of a line that was too long is dropped, so that a client that is still writing it reads the refusal.

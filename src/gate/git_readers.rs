@@ -9,7 +9,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use rustix::fs::OFlags;
 use safe_workflow_fs::{Errno, Kind, Root, Time, WsPath, fd_path};
-use safe_workflow_fuse::{Caller, Edit, Mutation, Subject};
+use safe_workflow_fuse::{Act, Caller, Edit, Mutation, Subject};
 use sha2::Digest;
 
 use super::recent_files::RecentFiles;
@@ -34,7 +34,7 @@ impl GitReaders {
         (root, rules): (&Root, &Rules),
         caller: Caller,
         mutation: &Mutation<'_>,
-        act: &mut dyn FnMut() -> Result<(), Errno>,
+        act: Act<'_>,
     ) -> Option<Result<(), Errno>> {
         if does_without(caller, mutation) {
             return Some(Err(Errno::PERM));
@@ -47,7 +47,7 @@ impl GitReaders {
         let is_own = |file: &Subject<'_>| self.made.holds(file.stat.id);
         let is_excused = match mutation {
             Mutation::Create { path, kind: Kind::File, .. } if is(&TEMPORARY, path) => {
-                let made = act().and_then(|()| root.stat(path));
+                let made = act().and_then(|_| root.stat(path));
                 return Some(made.map(|stat| stat.into_iter().for_each(|stat| self.made.add(stat.id))));
             }
             Mutation::Create { path, kind: Kind::Directory, .. } => is(&DIRECTORIES, path),
@@ -64,7 +64,7 @@ impl GitReaders {
             }
             _ => false,
         };
-        is_excused.then(act)
+        is_excused.then(|| act().map(drop))
     }
 }
 

@@ -46,7 +46,7 @@ use std::sync::Arc;
 use parking_lot::RwLock;
 use rustix::io::Errno;
 use safe_workflow_fs::{Kind, Links, Root, WsPath};
-use safe_workflow_fuse::{Access, Admission, Caller, Mutation, Retry, Shadow, Subject, Visibility, Warden};
+use safe_workflow_fuse::{Access, Act, Admission, Caller, Mutation, Retry, Shadow, Subject, Visibility, Warden};
 
 pub use explain::{OutsidePath, Place, explain_unguarded};
 pub use folds::Folds;
@@ -260,13 +260,7 @@ impl Warden for Gate {
         self.admit(caller, file, access).unwrap_or_else(|rejection| Admission::Refused(self.report(caller, rejection)))
     }
 
-    fn mutate(
-        &self,
-        caller: Caller,
-        mutation: &Mutation<'_>,
-        retry: &mut Retry,
-        act: &mut dyn FnMut() -> Result<(), Errno>,
-    ) -> Result<(), Errno> {
+    fn mutate(&self, caller: Caller, mutation: &Mutation<'_>, retry: &mut Retry, act: Act<'_>) -> Result<(), Errno> {
         let rules = self.rules();
         let plan = Plan::of(self, &rules, caller, mutation);
         if let Err(Rejection::Refused { rule, .. }) = &plan

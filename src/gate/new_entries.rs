@@ -14,7 +14,7 @@ use std::sync::OnceLock;
 use parking_lot::Mutex;
 use rustix::fs::{Mode, OFlags};
 use safe_workflow_fs::{Errno, Root, Stat, WsPath, open_beneath};
-use safe_workflow_fuse::{Mutation, Retry, Shadow, Subject};
+use safe_workflow_fuse::{Act, Mutation, Retry, Shadow, Subject};
 
 use super::mirror::mirror;
 use super::own_state::{Objection, failed};
@@ -117,7 +117,7 @@ impl NewEntries {
         (root, may_be_new): (&Root, &dyn Fn(&WsPath) -> bool),
         mutation: &Mutation<'_>,
         retry: &mut Retry,
-        act: &mut dyn FnMut() -> Result<(), Errno>,
+        act: Act<'_>,
     ) -> Option<Result<(), Objection>> {
         let (file, made) = match mutation {
             Mutation::Create { path, .. } => (None, Some(*path)),
@@ -136,7 +136,7 @@ impl NewEntries {
                 Some(Err(begun.map_or_else(failed, |()| Objection::Failed(retry.after(|| ())))))
             }
             Some(_) => file.filter(|file| self.owns(file)).map(|_| Err(Objection::Failed(Errno::XDEV))),
-            None => Some(act().map_err(Objection::Failed).inspect(|()| self.forget_removed(mutation))),
+            None => Some(act().map_err(Objection::Failed).map(|_| self.forget_removed(mutation))),
         }
     }
 

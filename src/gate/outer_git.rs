@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use safe_workflow_fs::{Errno, Kind, Root, WsPath};
-use safe_workflow_fuse::{Access, Admission, Caller, Mutation, Retry, Shadow, Subject, Visibility, Warden};
+use safe_workflow_fuse::{Access, Act, Admission, Caller, Mutation, Retry, Shadow, Subject, Visibility, Warden};
 
 use super::Gate;
 use super::git_content::{self, Finding};
@@ -147,13 +147,7 @@ impl Warden for OuterGit {
         judged.unwrap_or_else(|rejection| Admission::Refused(self.gate.report(caller, rejection)))
     }
 
-    fn mutate(
-        &self,
-        caller: Caller,
-        mutation: &Mutation<'_>,
-        _: &mut Retry,
-        act: &mut dyn FnMut() -> Result<(), Errno>,
-    ) -> Result<(), Errno> {
+    fn mutate(&self, caller: Caller, mutation: &Mutation<'_>, _: &mut Retry, act: Act<'_>) -> Result<(), Errno> {
         self.judge(mutation).map_err(|rejection| match git_readers::does_without(caller, mutation) {
             true => Errno::PERM,
             false => self.gate.report(caller, rejection.unless_it_would_fail(mutation, &self.root)),

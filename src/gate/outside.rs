@@ -11,7 +11,7 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 use rustix::fs::OFlags;
 use safe_workflow_fs::{Errno, Kind, Root, Stat, WsPath, fd_path};
-use safe_workflow_fuse::{Access, Admission, Caller, Mutation, Retry, Shadow, Subject, Visibility, Warden};
+use safe_workflow_fuse::{Access, Act, Admission, Caller, Mutation, Retry, Shadow, Subject, Visibility, Warden};
 
 use super::Gate;
 use super::new_entries::NewEntries;
@@ -130,12 +130,7 @@ impl Outside {
         self.is_private(name) || self.own.as_ref().is_some_and(|own| own.care(name).is_some())
     }
 
-    fn change_opened(
-        &self,
-        opened: &Opened<'_>,
-        mutation: &Mutation<'_>,
-        act: &mut dyn FnMut() -> Result<(), Errno>,
-    ) -> Result<(), Objection> {
+    fn change_opened(&self, opened: &Opened<'_>, mutation: &Mutation<'_>, act: Act<'_>) -> Result<(), Objection> {
         if let Mutation::Rename { from, file, exchange, .. } = mutation {
             let is_staged = !exchange && self.new_entries.as_ref().is_some_and(|entries| entries.owns(file));
             if !is_staged && !self.is_opened(opened, Some(from)) {
@@ -304,13 +299,7 @@ impl Warden for Outside {
         }
     }
 
-    fn mutate(
-        &self,
-        caller: Caller,
-        mutation: &Mutation<'_>,
-        retry: &mut Retry,
-        act: &mut dyn FnMut() -> Result<(), Errno>,
-    ) -> Result<(), Errno> {
+    fn mutate(&self, caller: Caller, mutation: &Mutation<'_>, retry: &mut Retry, act: Act<'_>) -> Result<(), Errno> {
         let path = match mutation {
             Mutation::Create { path, .. } | Mutation::Remove { path, .. } => Some(*path),
             Mutation::Link { to, .. } | Mutation::Rename { to, .. } => Some(*to),
@@ -345,7 +334,7 @@ impl Warden for Outside {
         if own.judge(&self.root, mutation).map_err(refused)? {
             return Err(retry.after(|| ()));
         }
-        act().inspect(|()| own.note_made(&self.root, mutation))
+        act().map(|_| own.note_made(&self.root, mutation))
     }
 
     fn sync(&self) -> Result<(), Errno> {

@@ -30,7 +30,7 @@ pub use request::*;
 use restore::Applier;
 pub use restore::merge_lines;
 use safe_workflow_fs::{Root, Stat, WsPath};
-use safe_workflow_fuse::{Caches, Exclusion, Retry};
+use safe_workflow_fuse::{Act, Caches, Exclusion, Retry};
 pub use timeline::{StepEntry, Timeline};
 use tree::Tree;
 
@@ -93,7 +93,7 @@ impl History {
         author: &Author,
         intents: &[Intent<'_>],
         retry: &mut Retry,
-        act: &mut dyn FnMut() -> rustix::io::Result<()>,
+        act: Act<'_>,
     ) -> Result<Recorded, RecordError> {
         self.background.get_or_init(|| {
             let writer = self.writer.clone();

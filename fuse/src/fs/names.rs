@@ -149,16 +149,17 @@ pub(crate) fn create(
     let mutation = Mutation::Create { path: &place.path, kind: Kind::File, mode: new.mode, exclusive, rewrites };
     let created = place.require_vacant().and_then(|()| {
         change_names(fs, &claim, &mutation, &[(&place, Echo::Came)], |permit| {
-            permit.create(&place.backing(), open.access() | OFlags::CREATE | OFlags::EXCL, new)
+            let file = permit.create(&place.backing(), open.access() | OFlags::CREATE | OFlags::EXCL, new)?;
+            Ok((permit.look_at(&file), file))
         })
     });
-    let file = match created {
+    let (stat, file) = match created {
         // It came from outside. On this the kernel starts over, finds it, and sends an ordinary open: with its own
         // permission check, and without the directory locked.
         Err(Errno::EXIST) if !exclusive => return Err(Errno::STALE),
-        created => fs.budget().count(created?),
+        created => created?,
     };
-    let stat = Stat::of(&file)?;
+    let (stat, file) = (stat?, fs.budget().count(file));
     let found = note_created(fs, &place, stat);
     open::open_new(fs, &claim, found, Located { file, stat, names: [place.path].into(), has_writer: false }, open)
 }

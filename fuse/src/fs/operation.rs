@@ -12,7 +12,7 @@ use safe_workflow_fs::WsPath;
 use super::Fs;
 use crate::claims::{Claim, Scope};
 use crate::nodes::NodeId;
-use crate::{Caller, Mutation, Retry, Subject, Warden};
+use crate::{Act, Caller, Mutation, Retry, Subject, Warden};
 
 pub(crate) struct Operation {
     caller: Caller,
@@ -120,7 +120,7 @@ impl Claimed<'_> {
         Err(Errno::RESTART)
     }
 
-    pub fn ask(&self, warden: &dyn Warden, mutation: &Mutation<'_>, act: &mut dyn FnMut() -> Result<()>) -> Result<()> {
+    pub fn ask(&self, warden: &dyn Warden, mutation: &Mutation<'_>, act: Act<'_>) -> Result<()> {
         let (file, other) = match mutation {
             Mutation::Create { .. } => (None, None),
             Mutation::Rename { file, other, .. } => (Some(file), other.as_ref()),

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 
 use super::{Claimed, Fs, Need, Operation, shadows};
 use crate::Subject;
-use crate::descriptors::CountedFd;
+use crate::descriptors::{CountedFd, close_soon};
 use crate::handles::{Handle, HandleId};
 use crate::nodes::{Leads, Name, NodeId};
 
@@ -42,6 +42,12 @@ impl<'a> Directory<'a> {
 
     pub fn enter(&mut self, name: &std::ffi::OsStr, node: NodeId, opened: OwnedFd) {
         (self.node, self.path, self.opened) = (node, self.path.join(name), Some(opened));
+    }
+}
+
+impl Drop for Directory<'_> {
+    fn drop(&mut self) {
+        self.opened.take().map(close_soon);
     }
 }
 
@@ -121,7 +127,10 @@ pub(crate) fn locate(fs: &Fs, claim: &Claimed, node: NodeId, open: Option<Counte
         }
     }
     let (file, stat) = match (open, found, failure) {
-        (Some(open), Some((_, stat)), _) => (open, stat),
+        (Some(open), Some((by_name, stat)), _) => {
+            close_soon(by_name);
+            (open, stat)
+        }
         (None, Some((opened, stat)), _) => (fs.budget().count(opened), stat),
         // The caller may have come by a name that now means another file. If not, its retry gets further.
         (None, None, Some(errno)) => return Err(errno),

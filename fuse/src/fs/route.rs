@@ -2,6 +2,7 @@
 //!
 //! Whatever changes the real directory is a method of [`Permit`], and only this module can make one.
 
+use std::cell::Cell;
 use std::ffi::OsStr;
 use std::os::fd::{AsFd, OwnedFd};
 
@@ -19,7 +20,15 @@ use crate::{Caller, Edit, Mutation};
 pub(super) struct Permit {
     /// The owner of a new file, where that is not us.
     pub owner: Option<(u32, u32)>,
-    _sealed: (),
+    /// The changed file's attributes, so that the warden need not read them again.
+    left: Cell<Option<Stat>>,
+}
+
+impl Permit {
+    /// Call it last. A failure here is none of the change's.
+    pub fn look_at(&self, changed: impl AsFd) -> Result<Stat> {
+        Stat::of(changed).inspect(|stat| self.left.set(Some(*stat)))
+    }
 }
 
 pub(super) fn mutate<T>(
@@ -30,8 +39,9 @@ pub(super) fn mutate<T>(
 ) -> Result<T> {
     let (mut act, mut done) = (Some(act), None);
     let verdict = claim.ask(fs.warden(), mutation, &mut || {
-        done = Some(act.take().ok_or(Errno::IO)?(&permit(fs, claim.caller()))?);
-        Ok(())
+        let permit = permit(fs, claim.caller());
+        done = Some(act.take().ok_or(Errno::IO)?(&permit)?);
+        Ok(permit.left.get())
     });
     // What was done must be reported as done, or the kernel's caches would part from the directory.
     done.ok_or(verdict.err().unwrap_or(Errno::IO))
@@ -44,7 +54,7 @@ pub(super) fn make_nameless(fs: &Fs, caller: Caller, dir: impl AsFd, open: OFlag
 
 fn permit(fs: &Fs, caller: Caller) -> Permit {
     let foreign = fs.own_ids.0 == 0 && !fs.single_id && (caller.uid, caller.gid) != fs.own_ids;
-    Permit { owner: foreign.then_some((caller.uid, caller.gid)), _sealed: () }
+    Permit { owner: foreign.then_some((caller.uid, caller.gid)), left: Cell::default() }
 }
 
 /// A change in place. `claim` covers the node's content. The `stat` of `file` is brought up to date.
@@ -58,16 +68,19 @@ pub(super) fn edit<T>(
     act: impl FnOnce(&Permit, &Located) -> Result<T>,
 ) -> Result<T> {
     let mutation = Mutation::Edit { file: file.subject(), edit, data };
-    let done = mutate(fs, claim, &mutation, |permit| act(permit, file))?;
-    file.stat = note_own_change(fs, node, file)?;
+    let (done, after) = mutate(fs, claim, &mutation, |permit| Ok((act(permit, file)?, permit.look_at(&file.file))))?;
+    file.stat = note_left(fs, node, file, after?);
     Ok(done)
 }
 
 /// Returns the attributes that the file has after a change through the mount.
 pub(super) fn note_own_change(fs: &Fs, id: NodeId, before: &Located) -> Result<Stat> {
-    let after = Stat::of(&before.file)?;
+    Ok(note_left(fs, id, before, Stat::of(&before.file)?))
+}
+
+fn note_left(fs: &Fs, id: NodeId, before: &Located, after: Stat) -> Stat {
     if fs.nodes().with_cached(id, |cached| cached.note_own_change(&before.stat, &after)) == Some(true) {
         fs.later(move |fs| invalidate::finish(fs, id));
     }
-    Ok(after)
+    after
 }

@@ -16,6 +16,7 @@ use safe_workflow_fs::Kind;
 use super::Server;
 use super::replies::{self, Answer};
 use crate::Caller;
+use crate::descriptors::closing_after;
 use crate::fs::attributes::{self, Changes, SetTime};
 use crate::fs::data::{self, Write, Written};
 use crate::fs::open::{self, OpenRequest, Opened};
@@ -29,7 +30,8 @@ macro_rules! serve {
     ($server:ident, $name:literal, $node:expr, $req:ident, $work:expr) => {{
         $server.pacer.begin();
         $server.requests.fetch_add(1, Relaxed);
-        let _ = tracing::trace_span!($name, node = $node.0).in_scope(|| catch_unwind(AssertUnwindSafe(|| $work)));
+        let span = tracing::trace_span!($name, node = $node.0);
+        closing_after(|| drop(span.in_scope(|| catch_unwind(AssertUnwindSafe(|| $work)))));
         $server.pacer.end($req.pid());
     }};
 }

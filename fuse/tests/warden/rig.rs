@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use rustix::io::Result;
 use rustix::mount::MountPropagationFlags;
 use safe_workflow_fs::*;
-use safe_workflow_fuse::*;
+use safe_workflow_fuse::{Act, *};
 
 #[derive(Default)]
 pub struct Spy {
@@ -54,13 +54,7 @@ impl Warden for Spy {
         if closed { Admission::Refused(Errno::PERM) } else { Admission::Granted }
     }
 
-    fn mutate(
-        &self,
-        _: Caller,
-        mutation: &Mutation<'_>,
-        retry: &mut Retry,
-        act: &mut dyn FnMut() -> Result<()>,
-    ) -> Result<()> {
+    fn mutate(&self, _: Caller, mutation: &Mutation<'_>, retry: &mut Retry, act: Act<'_>) -> Result<()> {
         self.log.lock().push(match mutation {
             Mutation::Create { path, kind, .. } => format!("create {path} {kind:?}"),
             Mutation::Link { file, to } => format!("link {} {to}", names(file)),
@@ -85,7 +79,7 @@ impl Warden for Spy {
             }
             drop(brake.lock());
         }
-        if self.refusing.load(SeqCst) { Err(Errno::PERM) } else { act() }
+        if self.refusing.load(SeqCst) { Err(Errno::PERM) } else { act().map(drop) }
     }
 
     fn sync(&self) -> Result<()> {

@@ -11,7 +11,7 @@ use std::ffi::OsString;
 use std::sync::Arc;
 
 use safe_workflow_fs::{Errno, Root, WsPath};
-use safe_workflow_fuse::{Access, Admission, Caller, Mutation, Retry, Shadow, Subject, Visibility, Warden};
+use safe_workflow_fuse::{Access, Act, Admission, Caller, Mutation, Retry, Shadow, Subject, Visibility, Warden};
 
 use crate::error::Result;
 use crate::sandbox::Habits;
@@ -80,16 +80,10 @@ impl Warden for WithPlaceholders {
         }
     }
 
-    fn mutate(
-        &self,
-        caller: Caller,
-        mutation: &Mutation<'_>,
-        retry: &mut Retry,
-        act: &mut dyn FnMut() -> Result<(), Errno>,
-    ) -> Result<(), Errno> {
+    fn mutate(&self, caller: Caller, mutation: &Mutation<'_>, retry: &mut Retry, act: Act<'_>) -> Result<(), Errno> {
         let mut are_logs = paths_of(mutation).map(|path| self.logs.holds(path));
         if are_logs.clone().any(|is_log| is_log) {
-            return if are_logs.all(|is_log| is_log) { act() } else { Err(Errno::XDEV) };
+            return if are_logs.all(|is_log| is_log) { act().map(drop) } else { Err(Errno::XDEV) };
         }
         self.mount_points.mutate(&*self.warden, caller, mutation, retry, act)
     }

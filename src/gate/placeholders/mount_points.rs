@@ -14,7 +14,7 @@ use parking_lot::RwLock;
 use rustix::fs::{AtFlags, Gid, OFlags, RenameFlags, Uid};
 use rustix::io::Result;
 use safe_workflow_fs::{Errno, Kind, Root, Stat, WsPath};
-use safe_workflow_fuse::{Caller, Edit, Mutation, Retry, Shadow, Visibility, Warden};
+use safe_workflow_fuse::{Act, Caller, Edit, Mutation, Retry, Shadow, Visibility, Warden};
 
 use super::paths_of;
 use crate::gate::STATE_DIR;
@@ -115,11 +115,11 @@ impl MountPoints {
         caller: Caller,
         mutation: &Mutation<'_>,
         retry: &mut Retry,
-        act: &mut dyn FnMut() -> Result<()>,
+        act: Act<'_>,
     ) -> Result<()> {
         let is_one = |path| self.shadow(warden, path).is_some();
         match *mutation {
-            Mutation::Create { path, .. } if is_one(path) => return act().inspect_err(|_| self.end(path)),
+            Mutation::Create { path, .. } if is_one(path) => return act().map(drop).inspect_err(|_| self.end(path)),
             Mutation::Create { path, .. }
                 if self.is_wanted(caller, mutation)
                     && warden.visibility(path) == Visibility::Listed
@@ -128,8 +128,10 @@ impl MountPoints {
                 return Err(retry.after(|| ()));
             }
             _ if !self.are_any() => return warden.mutate(caller, mutation, retry, act),
-            Mutation::Remove { path, .. } if is_one(path) => return act().map(|()| self.end_below(path)),
-            Mutation::Edit { ref file, edit: Edit::Attributes, .. } if file.names.iter().any(is_one) => return act(),
+            Mutation::Remove { path, .. } if is_one(path) => return act().map(|_| self.end_below(path)),
+            Mutation::Edit { ref file, edit: Edit::Attributes, .. } if file.names.iter().any(is_one) => {
+                return act().map(drop);
+            }
             _ => {}
         }
         let ways = paths_of(mutation).flat_map(|path| path.ancestors().chain([path.clone()]));
@@ -151,13 +153,13 @@ impl MountPoints {
         let Some(shadow) = self.shadow(warden, path) else { return Ok(()) };
         let stat = Stat::at(shadow.dir, shadow.number.to_string())?;
         let mutation = Mutation::Create { path, kind: stat.kind, mode: stat.mode, exclusive: false, rewrites: false };
-        let mut act = || match warden.shadow(path) {
+        let land = || match warden.shadow(path) {
             Some(held) => move_to(shadow, &stat, held.dir, held.number.to_string().into()),
             None => move_to(shadow, &stat, self.real.parent_of(path)?.as_fd(), path.name().into()),
         };
         let mut retry = Retry::default();
         loop {
-            match warden.mutate(caller, &mutation, &mut retry, &mut act) {
+            match warden.mutate(caller, &mutation, &mut retry, &mut || land().map(|()| None)) {
                 Err(_) if retry.run_work() => {}
                 made => return made.map(|()| self.end(path)),
             }

@@ -1,7 +1,7 @@
 //! Carries a plan out: the person's yes, then history's record, then the change, then what the gate must remember.
 
-use safe_workflow_fs::{Errno, Kind};
-use safe_workflow_fuse::{Caller, Edit, Mutation, Retry};
+use safe_workflow_fs::Kind;
+use safe_workflow_fuse::{Act, Caller, Edit, Mutation, Retry};
 
 use super::{OwnedIntent, Plan};
 use crate::approvals::Preview;
@@ -9,8 +9,6 @@ use crate::gate::rejection::{Judged, Rejection};
 use crate::history::{Intent, RecordError, Recorded};
 use crate::rules::Class;
 use crate::settings::ApprovalMode;
-
-type Act<'a> = &'a mut dyn FnMut() -> Result<(), Errno>;
 
 pub fn commit(plan: &Plan<'_>, caller: Caller, mutation: &Mutation<'_>, retry: &mut Retry, act: Act<'_>) -> Judged<()> {
     if plan.divert(caller, |diversion| diversion.mutation(mutation))? {
@@ -84,7 +82,7 @@ fn preview(plan: &Plan<'_>, mutation: &Mutation<'_>) -> Option<Preview> {
 fn record(plan: &Plan<'_>, caller: Caller, retry: &mut Retry, act: Act<'_>) -> Judged<Recorded> {
     let author = || plan.gate.reporter.author(caller);
     let recorded = match &plan.steps[..] {
-        [] => return act().map(|()| Recorded::default()).map_err(Rejection::Failed),
+        [] => return act().map(|_| Recorded::default()).map_err(Rejection::Failed),
         [step] => plan.gate.history.record(&author(), &[intent(step)], retry, act),
         steps => plan.gate.history.record(&author(), &steps.iter().map(intent).collect::<Vec<_>>(), retry, act),
     };

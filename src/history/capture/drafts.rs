@@ -24,16 +24,20 @@ use crate::history::tree::Tree;
 pub const MAX_TEXT: u64 = 4 << 20;
 /// A larger file that is written from start to end is hashed on the way, up to this size.
 const MAX_HASHED: u64 = 64 << 20;
-const MAX_MEMORY: usize = 16 << 20;
-/// What a draft counts beside its bytes. It is more than the truth, since those with no bytes come by the thousand.
-const OVERHEAD: usize = 4096;
+/// For the drafts of small files, and for those of large ones. A large file is not read again once its draft is gone.
+const MAX_MEMORY: [usize; 2] = [2 << 20, 16 << 20];
+/// About this much is stored at a time.
+const BATCH: usize = 512 << 10;
+/// What a draft counts beside its bytes.
+const OVERHEAD: usize = 1024;
 
 #[derive(Default)]
 pub struct Drafts {
     current: FxHashMap<FileId, Draft>,
     /// Those of files that something else has changed since.
     final_ones: Vec<Draft>,
-    memory: usize,
+    /// By [`Draft::class`].
+    memory: [usize; 2],
     clock: u64,
 }
 
@@ -91,7 +95,7 @@ impl Drafts {
         if let Some(body) = body.filter(|_| after.size > 0) {
             self.clock += 1;
             let draft = Draft { stamp: after, body, replaced, touched: self.clock };
-            self.memory += draft.memory();
+            self.memory[draft.class()] += draft.memory();
             self.final_ones.extend(self.current.insert(after.file, draft));
         }
     }
@@ -108,27 +112,33 @@ impl Drafts {
             self.final_ones.push(draft);
             return None;
         }
-        self.memory -= draft.memory();
+        self.memory[draft.class()] -= draft.memory();
         Some(draft)
     }
 
     pub fn is_over_limit(&self) -> bool {
-        self.memory > MAX_MEMORY
+        self.overfull_class().is_some()
+    }
+
+    fn overfull_class(&self) -> Option<usize> {
+        self.memory.iter().zip(MAX_MEMORY).position(|(memory, limit)| *memory > limit)
     }
 
     /// Moves a batch of the oldest drafts into the journal, and says whether any are left. Those that do not fit or
     /// cannot be written are dropped. With `is_exempt`, the size limit does not apply.
     pub fn store_some(&mut self, journal: &mut Journal, is_exempt: bool) -> bool {
-        let mut ages: Vec<_> = self.current.values().map(|draft| (draft.touched, draft.stamp.file)).collect();
+        let overfull = self.overfull_class();
+        let due = self.current.values().filter(|draft| overfull.is_none_or(|class| class == draft.class()));
+        let mut ages: Vec<_> = due.map(|draft| (draft.touched, draft.stamp.file)).collect();
         ages.sort_unstable_by_key(|(touched, _)| *touched);
         let mut batch = std::mem::take(&mut self.final_ones);
         let mut memory: usize = batch.iter().map(Draft::memory).sum();
         for (_, file) in ages {
-            if memory < MAX_MEMORY / 8 {
+            if memory < BATCH {
                 batch.extend(self.current.remove(&file).inspect(|draft| memory += draft.memory()));
             }
         }
-        self.memory -= memory;
+        batch.iter().for_each(|draft| self.memory[draft.class()] -= draft.memory());
         if let Err(error) = store(batch, journal, is_exempt) {
             tracing::debug!(%error, "how files were left could not be stored");
             journal.roll_back();
@@ -173,6 +183,10 @@ fn read(tree: &Tree, path: &WsPath, stamp: &Stamp) -> Option<Body> {
 }
 
 impl Draft {
+    fn class(&self) -> usize {
+        usize::from(self.stamp.size > SMALL_FILE)
+    }
+
     fn memory(&self) -> usize {
         OVERHEAD + if let Body::Bytes(bytes) = &self.body { bytes.capacity() } else { 0 }
     }

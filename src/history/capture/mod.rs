@@ -30,7 +30,7 @@ pub use epoch::MAX_ENTRIES;
 use parking_lot::{Condvar, Mutex, MutexGuard, RwLock};
 use recorder::Recorder;
 use safe_workflow_fs::Stat;
-use safe_workflow_fuse::Edit;
+use safe_workflow_fuse::{Act, Edit};
 pub use save::SMALL_FILE;
 
 use super::journal::record::{CheckpointId, Marker, Record, RestoreNote, Seq, StepId};
@@ -105,13 +105,13 @@ impl Writer {
         author: &Author,
         intents: &[Intent<'_>],
         preparation: &mut Preparation,
-        act: &mut dyn FnMut() -> rustix::io::Result<()>,
+        act: Act<'_>,
     ) -> Result<Option<Recorded>, RecordError> {
         let long_edit = is_long_edit(intents).then(|| self.long_edits.read());
         let mut recorder = self.open_recorder().map_err(RecordError::Store)?;
         let made = self.followers.holding(|tell| {
             let Some(mut group) = recorder.capture(author, intents, preparation)? else { return Ok(None) };
-            let acted = if long_edit.is_some() { Ok(()) } else { act() };
+            let acted = if long_edit.is_some() { Ok(None) } else { act() };
             // A failed edit may have been made in part. A failed change of names was not made at all.
             let is_made = acted.is_ok() || intents.iter().all(|intent| matches!(intent, Intent::Edit { .. }));
             if !is_made {
@@ -119,7 +119,7 @@ impl Writer {
                 return Ok(Some((group, acted, false)));
             }
             let latest = recorder.latest_step();
-            let is_news = recorder.commit(intents, &mut group);
+            let is_news = recorder.commit(intents, &mut group, acted.ok().flatten());
             (recorder.latest_step() > latest).then(|| self.is_exhausted.store(false, Relaxed));
             group.iter().filter_map(|captured| captured.record.as_ref()).for_each(tell);
             Ok(Some((group, acted, is_news)))
@@ -137,7 +137,7 @@ impl Writer {
         }
         // Before `group`, whose descriptors may be the last of a large file.
         drop(recorder);
-        acted.map(|()| Some(Recorded { is_news, reclaimed: preparation.reclaimed() })).map_err(RecordError::Act)
+        acted.map(|_| Some(Recorded { is_news, reclaimed: preparation.reclaimed() })).map_err(RecordError::Act)
     }
 
     /// Does what a postponed change needs. The caller holds no lock that other changes need.
@@ -268,7 +268,7 @@ impl Writer {
     /// Puts into the journal how the guard has left files. Changes go on between the batches.
     pub fn store_drafts(&self, is_exempt: bool) {
         // Bounded, since those changes make new drafts.
-        for _ in 0..32 {
+        for _ in 0..128 {
             let mut recorder = self.recorder.lock();
             let has_more = recorder.store_drafts(is_exempt);
             MutexGuard::unlock_fair(recorder);

@@ -1,6 +1,6 @@
 //! The state that all recorded changes share: the journal's end, the tracked files, and the paths for the next marker.
 
-use safe_workflow_fs::Time;
+use safe_workflow_fs::{Stat, Time};
 
 use super::ahead::Preparation;
 use super::drafts::Drafts;
@@ -11,7 +11,7 @@ use super::tracked::TrackedFiles;
 use crate::api::{AuditHead, CheckpointKind, RunId};
 use crate::authors::Author;
 use crate::error::Result;
-use crate::history::journal::record::{CheckpointId, Marker, Record, RestoreNote, Seq, StepId};
+use crate::history::journal::record::{CheckpointId, Marker, Record, RestoreNote, Seq, Stamp, StepId};
 use crate::history::journal::{Journal, Saved, Touched};
 use crate::history::request::Intent;
 use crate::history::tree::Tree;
@@ -88,8 +88,10 @@ impl Recorder {
         self.journal.flush()
     }
 
-    /// The change was made. Returns whether one of its paths had not yet changed since the latest checkpoint.
-    pub fn commit(&mut self, intents: &[Intent<'_>], group: &mut [Captured<'_>]) -> bool {
+    /// The change was made, and `left` is what its act gave. Returns whether one of its paths had not yet changed since
+    /// the latest checkpoint.
+    pub fn commit(&mut self, intents: &[Intent<'_>], group: &mut [Captured<'_>], left: Option<Stat>) -> bool {
+        let left = left.as_ref().filter(|_| intents.len() == 1).map(Stamp::from);
         self.journal.commit();
         self.origins.commit();
         let mut is_news = false;
@@ -98,7 +100,7 @@ impl Recorder {
             for witness in std::iter::once(&*witness).chain(&*partner) {
                 if let Witness::Gone { file, .. } = witness {
                     self.tracked.forget(*file);
-                } else if let Some(stamp) = witness.stamp(&self.tree) {
+                } else if let Some(stamp) = left.or_else(|| witness.stamp(&self.tree)) {
                     after.get_or_insert(stamp);
                     self.tracked.note(stamp, record.as_ref(), matches!(witness, Witness::Created(_)));
                 }

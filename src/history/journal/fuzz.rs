@@ -66,7 +66,7 @@ fn record_a_history(ws: &Path) {
     let change = |intent: Intent<'_>, act: &dyn Fn() -> std::io::Result<()>| {
         history
             .record(&crate::authors::Author::restore(None), &[intent], &mut Default::default(), &mut || {
-                act().or(Err(Errno::IO))
+                act().map(|()| None).or(Err(Errno::IO))
             })
             .unwrap();
     };

@@ -31,6 +31,7 @@ mod view;
 
 use std::fs::File;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 pub use blobs::StagedBlob;
 pub use coverage::{Coverage, MAX_TRACKED};
@@ -63,6 +64,8 @@ const SEGMENT_FRAMES: usize = 2048;
 /// No marker takes more.
 pub const MARKER_BYTES: u64 = 4 << 10;
 const FLUSH_AT: usize = 1 << 20;
+/// How long the journal counts as present. A change in that time loses no more than one just before it would have.
+const SEEN_FOR: Duration = Duration::from_millis(1);
 
 /// The end of the journal, where records are appended.
 pub struct Journal {
@@ -83,6 +86,7 @@ pub struct Journal {
     touched: Touched,
     /// Changes were made since the last record that has a time.
     is_time_unknown: bool,
+    seen_at: Option<Instant>,
     latest: CheckpointId,
 }
 
@@ -114,6 +118,7 @@ impl Journal {
             unsynced_segments: Vec::new(),
             touched: Touched::default(),
             is_time_unknown: false,
+            seen_at: None,
             latest,
         })
     }
@@ -128,8 +133,13 @@ impl Journal {
     }
 
     /// Fails if the store was deleted, since what is written then is lost.
-    pub fn check_present(&self) -> Result<()> {
+    pub fn check_present(&mut self) -> Result<()> {
+        let now = Instant::now();
+        if self.seen_at.is_some_and(|seen| now < seen + SEEN_FOR) {
+            return Ok(());
+        }
         if Stat::of(&self.file).cannot(|| "read the journal")?.nlink > 0 {
+            self.seen_at = Some(now);
             return Ok(());
         }
         let message = format!("{} was deleted, so changes cannot be recorded", self.disk.checkpoints.path().display());

@@ -176,16 +176,18 @@ impl<'a> Applier<'a> {
         let mut may_forgo = matches!(intent, Intent::Edit { edit: Edit::Truncate(_), .. });
         loop {
             let intents = std::slice::from_ref(&intent);
-            let (failed, is_act) =
-                match self.writer.record(&self.author, intents, &mut preparation, &mut || act(self.tree())) {
-                    Ok(Some(_)) => return Ok(()),
-                    Ok(None) => {
-                        self.writer.prepare(&mut preparation);
-                        continue;
-                    }
-                    Err(RecordError::Act(errno)) => (Err(errno).cannot(|| format!("restore {path}")), true),
-                    Err(RecordError::Store(error)) => (Err(error), false),
-                };
+            let (failed, is_act) = match self
+                .writer
+                .record(&self.author, intents, &mut preparation, &mut || act(self.tree()).map(|()| None))
+            {
+                Ok(Some(_)) => return Ok(()),
+                Ok(None) => {
+                    self.writer.prepare(&mut preparation);
+                    continue;
+                }
+                Err(RecordError::Act(errno)) => (Err(errno).cannot(|| format!("restore {path}")), true),
+                Err(RecordError::Store(error)) => (Err(error), false),
+            };
             preparation = match &failed {
                 Err(error) if error.code != Code::StoreFull => return failed,
                 _ if self.room.make(is_act)? => Preparation::exempt(),
