@@ -111,9 +111,10 @@ impl Authors {
     pub fn of(&self, thread: u32) -> Arc<Author> {
         let pid = self.processes.get(thread, || process::of_thread(thread));
         let author = self.known.get(pid, || self.find(pid));
-        let is_forked =
-            matches!(&author.work, Work::Command(it) if it.kind == CommandKind::Forked && it.process.pid == thread);
-        if is_forked && process::name(thread) != author.name {
+        let is_shell = |kind| matches!(kind, CommandKind::Forked | CommandKind::DrivingShell);
+        let may_become_another =
+            matches!(&author.work, Work::Command(it) if is_shell(it.kind) && it.process.pid == thread);
+        if may_become_another && process::name(thread) != author.name {
             self.known.forget();
             return self.known.get(pid, || self.find(pid));
         }

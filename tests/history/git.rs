@@ -174,3 +174,28 @@ fn nothing_goes_back_to_an_object_that_the_person_has_pruned() {
         s.outside("git branch").ok().says("kept").never_says("side");
     });
 }
+
+#[test]
+fn the_commits_of_a_repository_that_the_agent_replaced_come_back_beside_later_ones() {
+    let stash = "echo mine >> b; git stash -q; git rev-parse stash >> ../mine";
+    for removal in ["rm -rf .git", "mv .git old.git"] {
+        for before in [format!("{I_COMMIT}; {stash}; {stash}"), format!("{I_COMMIT}; git gc -q")] {
+            let s = repository();
+            s.outside(&before).ok();
+            s.run(FLAGS, &format!("{removal}; git init -q -b main; git add a b; git commit -qm new")).ok();
+            s.outside(I_COMMIT).ok();
+            s.sw(&["undo"]).ok().says("in the place of another").says("refs/safe-workflow/").never_says("pruned");
+            assert_whole(&s);
+        }
+    }
+}
+
+#[test]
+fn a_branch_stays_while_it_is_checked_out_in_a_linked_worktree() {
+    let s = repository();
+    s.run(&["--git", "commit"], "git branch side; echo agent >> a").ok();
+    s.outside("git worktree add -q ../linked side").ok();
+    s.sw(&["undo"]).ok();
+    assert_whole(&s);
+    assert_eq!(s.outside("git -C ../linked status --short --branch").ok().stdout, "## side\n");
+}

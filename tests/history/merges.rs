@@ -232,3 +232,40 @@ fn a_file_that_an_undo_moved_back_is_the_persons_to_edit() {
     s.sw(&["restore", "cp-1"]).ok().never_says("conflict");
     assert_eq!(s.read("a"), "mine\n");
 }
+
+#[test]
+fn a_large_file_that_a_restore_wrote_merges_like_any_other() {
+    for agent in ["sed -i s/^2$/agent/ f", "seq 60000 | sed s/^2$/agent/ > f"] {
+        for (person, found) in [("sed -i s/^50$/mine/ f", "agent\nmine\n"), ("touch f", "agent\n")] {
+            let s = Scratch::of(Who::User);
+            s.outside("seq 60000 > f").ok();
+            s.run(&[], agent).ok();
+            s.sw(&["undo"]).ok();
+            s.outside(person).ok();
+            s.sw(&["redo"]).ok();
+            assert_eq!(s.outside("grep '[a-z]' f").stdout, found);
+        }
+    }
+}
+
+#[test]
+fn undoing_a_step_never_takes_the_persons_edit_to_another_name() {
+    let after = |agent: &str| {
+        let s = Scratch::of(Who::User);
+        s.outside("seq 4 > f").ok();
+        s.run(&[], agent).ok();
+        s.outside("sed -i s/4/mine/ f").ok();
+        s
+    };
+    // The shell becomes its last program, which is still one step.
+    let s = after("echo x > g; sed -i s/1/agent/ f");
+    s.sw(&["undo", "--step"]).ok().says("Scratch");
+    assert_eq!(s.outside("cat f; ls").stdout, "1\n2\n3\nmine\nf\ng\n");
+
+    let s = after("sed s/1/agent/ f > f.tmp; mv f.tmp f; true");
+    s.sw(&["undo", "--step"]).fails().says("would leave with it");
+    s.sw(&["undo", "--step", "--on-conflict", "keep"]).ok();
+    assert_eq!(s.outside("cat f; ls").stdout, "agent\n2\n3\nmine\nf\n");
+    s.sw(&["undo", "--run"]).ok();
+    assert_eq!(s.read("f"), "1\n2\n3\nmine\n");
+}

@@ -169,7 +169,7 @@ fn show(reply: &RestoreReply, asked_for: &str, taken_out: Option<&str>, is_parti
         format!("  {}  {}: {}{}", style(outcome).magenta(), conflict.path, conflict.reason, sides.collect::<String>())
     }));
     reply.notes.iter().for_each(|note| say!("{}", text::line(note)));
-    if total > 0 && !is_partial && taken_out.is_none() && !asked_for.starts_with("v-") {
+    if total > 0 && !is_partial && !asked_for.starts_with("v-") {
         say!("{}", style("Scratch, such as build output, is left as it is.").dim());
     }
     if would_be_refused {

@@ -41,6 +41,14 @@ pub struct Drafts {
     clock: u64,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Maker {
+    Call,
+    /// A call that has many intents.
+    Bulk,
+    Restore,
+}
+
 struct Draft {
     stamp: Stamp,
     body: Body,
@@ -56,8 +64,8 @@ enum Body {
 }
 
 impl Drafts {
-    /// Follows one intent of a change that was made. `is_bulk` if that change has many.
-    pub fn note(&mut self, tree: &Tree, epoch: &Epoch, intent: &Intent<'_>, captured: &Captured<'_>, is_bulk: bool) {
+    /// Follows one intent of a change that was made.
+    pub fn note(&mut self, tree: &Tree, epoch: &Epoch, intent: &Intent<'_>, captured: &Captured<'_>, maker: Maker) {
         let known = captured.before.and_then(|before| self.take(&before));
         let Some(after) = captured.after.filter(|after| matches!(after.kind, Kind::File | Kind::Symlink)) else {
             return;
@@ -69,11 +77,14 @@ impl Drafts {
             Intent::Remove { path, .. } => {
                 (body.filter(|_| captured.before.is_some_and(|it| it.has_other_names())), path)
             }
-            Intent::Create { path } => ((!is_bulk).then(|| read(tree, path, &after)).flatten(), path),
+            Intent::Create { path } => ((maker != Maker::Bulk).then(|| read(tree, path, &after)).flatten(), path),
             Intent::Link { to, .. } | Intent::Rename { to, .. } => {
                 (body.or_else(|| epoch.is_worth_merging(to).then(|| read(tree, to, &after))?), to)
             }
-            Intent::Edit { path, edit: Edit::Attributes, .. } => (body, path),
+            // A restore sets the attributes last, and may have cloned the content or linked it from the store.
+            Intent::Edit { path, edit: Edit::Attributes, .. } => {
+                (body.or_else(|| (maker == Maker::Restore).then(|| read(tree, path, &after))?), path)
+            }
             Intent::Edit { path, edit, data, .. } => {
                 let size = captured.before.map_or(0, |before| before.size);
                 let empty =

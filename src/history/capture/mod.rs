@@ -130,7 +130,7 @@ impl Writer {
             acted = MutexGuard::unlocked(&mut recorder, act);
             recorder.end_flux(edit, seq);
         }
-        recorder.update_drafts(intents, &group, acted.is_ok());
+        recorder.update_drafts(author, intents, &group, acted.is_ok());
         self.change_count.fetch_add(1, Relaxed);
         if self.is_asleep.swap(false, Relaxed) {
             self.wake.notify_one();

@@ -3,13 +3,13 @@
 use safe_workflow_fs::{Stat, Time};
 
 use super::ahead::Preparation;
-use super::drafts::Drafts;
+use super::drafts::{Drafts, Maker};
 use super::epoch::Epoch;
 use super::origins::Origins;
 use super::save::{Captured, Saver, Witness};
 use super::tracked::TrackedFiles;
 use crate::api::{AuditHead, CheckpointKind, RunId};
-use crate::authors::Author;
+use crate::authors::{Author, Work};
 use crate::error::Result;
 use crate::history::journal::record::{CheckpointId, Marker, Record, RestoreNote, Seq, Stamp, StepId};
 use crate::history::journal::{Journal, Saved, Touched};
@@ -127,10 +127,21 @@ impl Recorder {
     }
 
     /// Comes last in every change.
-    pub fn update_drafts(&mut self, intents: &[Intent<'_>], group: &[Captured<'_>], has_succeeded: bool) {
+    pub fn update_drafts(
+        &mut self,
+        author: &Author,
+        intents: &[Intent<'_>],
+        group: &[Captured<'_>],
+        has_succeeded: bool,
+    ) {
+        let maker = match author.work {
+            Work::Restore => Maker::Restore,
+            _ if intents.len() > 2 => Maker::Bulk,
+            _ => Maker::Call,
+        };
         for (intent, captured) in intents.iter().zip(group) {
             match captured.before {
-                _ if has_succeeded => self.drafts.note(&self.tree, &self.epoch, intent, captured, intents.len() > 2),
+                _ if has_succeeded => self.drafts.note(&self.tree, &self.epoch, intent, captured, maker),
                 Some(before) if matches!(intent, Intent::Edit { .. }) => self.drafts.forget(&before),
                 _ => {}
             }

@@ -114,7 +114,7 @@ impl Repository<'_, '_> {
         Ok((parse(left)?, parse(found)?.unwrap_or_default()))
     }
 
-    fn value(&mut self, when: When, name: &WsPath) -> Result<Option<String>> {
+    pub(super) fn value(&mut self, when: When, name: &WsPath) -> Result<Option<String>> {
         let loose = objects::named_in(&self.read(when, name)?).pop_first();
         loose.map_or_else(|| self.packed(when, name), |id| Ok(Some(id)))
     }

@@ -8,12 +8,14 @@
 //!   as the agent left it goes back.
 //! - A commit that the agent took from a ref gets a ref of its own, if the first was then moved on from outside.
 //! - The index goes back unless it holds something that was staged or committed from outside.
+//! - If the agent had put it in the place of another, it takes that one's objects and commits in.
 //! - No file goes back to name an object that was pruned from outside.
 //!
 //! None of that is a conflict. Settings and hooks are ordinary text, and are merged as such.
 
 mod logs;
 mod objects;
+mod replaced;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
@@ -62,7 +64,13 @@ impl Repositories {
                     continue;
                 }
                 let stays = !pairs.iter().any(|it| it.old == Some(id));
-                let notes = if stays { repository.keep_whole(pairs, index)? } else { repository.reconcile()? };
+                let mut notes = if stays { repository.keep_whole(pairs, index)? } else { repository.reconcile()? };
+                if let Some(old) = pair.old.filter(|old| stays && repository.past.is_dir(*old))
+                    && is_git_dir(repository.past, When::Older, old)?
+                {
+                    seen.insert(old);
+                    notes = repository.take_in(old)?;
+                }
                 let is_chosen =
                     chosen.is_empty() || is_partly_chosen || chosen.iter().any(|it| pair.path.starts_with(it));
                 all.notes.extend(notes.into_iter().filter(|_| is_chosen));
@@ -117,6 +125,10 @@ fn class(path: &WsPath) -> Class {
         _ if name == b"index" => Class::Index,
         _ => Class::State,
     }
+}
+
+fn branch_in(head: &[u8]) -> Option<WsPath> {
+    WsPath::new(head.strip_prefix(b"ref: ")?.trim_ascii())
 }
 
 fn named(path: &str) -> WsPath {
@@ -253,6 +265,7 @@ impl<'r, 'a> Repository<'r, 'a> {
         }
         let displaced = self.keep_displaced(displaced)?;
         self.reconcile_head_and_index(&kept_refs, keeps_tables)?;
+        self.keep_branches_of_worktrees()?;
         let dir = self.paths.first().cloned().unwrap_or_default();
         let pruned = self.keep_what_needs_pruned_objects()?.into_iter().map(|name| {
             format!("{name} in {dir} cannot go back, since the objects that it named were pruned from outside.")
@@ -312,13 +325,12 @@ impl<'r, 'a> Repository<'r, 'a> {
         let (head, index) = (named("HEAD"), named("index"));
         let is_head_theirs = self.touched.get(&head).is_some_and(|changes| !changes.is_empty());
         let text = self.read(if is_head_theirs { When::Older } else { When::Now }, &head)?;
-        let branch = text.strip_prefix(b"ref: ").and_then(|name| WsPath::new(name.trim_ascii()));
+        let branch = branch_in(&text);
         let is_on_their_commit = branch.as_ref().is_some_and(|branch| kept_refs.contains(branch));
         match branch {
             // They have switched to a branch of the agent's.
             Some(branch) if self.is_theirs(&head) && self.find(When::Older, &branch)?.is_none() => {
-                let is_gone = self.packed(When::Older, &branch)?.is_none() && self.find(When::Now, &branch)?.is_some();
-                is_gone.then(|| self.keep(&branch)).transpose()?;
+                self.keep_if_gone(&branch)?;
             }
             Some(_) if is_on_their_commit && !is_head_theirs => self.keep(&head)?,
             _ => {}
@@ -337,6 +349,22 @@ impl<'r, 'a> Repository<'r, 'a> {
                 !entries.contains(&[it.name, it.id].concat()) && !self.is_agents_object(&crate::git::hex(it.id));
         });
         if has_staged || read.is_err() { self.want(&index, theirs.0) } else { self.drop_unless_exact(&index) }
+    }
+
+    fn keep_branches_of_worktrees(&mut self) -> Result<()> {
+        let is_head = |path: &&WsPath| path.starts_with(&named("worktrees")) && path.name() == "HEAD";
+        for head in Vec::from_iter(self.newer.iter().chain(self.touched.keys()).filter(is_head).cloned()) {
+            branch_in(&self.read(When::Older, &head)?).map(|branch| self.keep_if_gone(&branch)).transpose()?;
+        }
+        Ok(())
+    }
+
+    /// For a branch that stays checked out.
+    fn keep_if_gone(&mut self, branch: &WsPath) -> Result<()> {
+        match (self.value(When::Older, branch)?, self.value(When::Now, branch)?) {
+            (None, Some(commit)) => self.want_ref(branch, Some(&commit)),
+            _ => Ok(()),
+        }
     }
 
     fn is_theirs(&self, path: &WsPath) -> bool {

@@ -16,6 +16,7 @@ use crate::history::snapshot::{ObjectId, Past, Side, Slot, State, When};
 pub const SAME_LINES: &str = "changed again since, in the same lines";
 const CHANGED: &str = "changed again since";
 const MADE_AND_CHANGED: &str = "made then, and changed since";
+const MOVED_OVER: &str = "moved over another file, and changed since: those changes would leave with it";
 const UNKNOWN: &str = "changed from outside the guard, and history holds only a part of it";
 
 const MAX_NOTES: usize = 10;
@@ -159,6 +160,10 @@ impl<'w, 'a> Wish<'w, 'a> {
             && let Some(index) = self.name(id, &slot)?
             && self.names[index].to.as_ref().is_some_and(|to| self.today(to) == slot)
         {
+            // To whoever changed it, it was the file of that name, which is about to be another.
+            if after.stretch.before.is_some() && !self.is_same((id, &now), after.side)? {
+                self.block(id, path, MOVED_OVER, None, !self.overwrites);
+            }
             (self.names[index].to, self.names[index].path) =
                 (Some(before.stretch.slot.clone()), before.stretch.path.clone());
         }
