@@ -180,7 +180,7 @@ pub struct AllowReply {
     /// A contract was widened, which lasts as long as it does.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub for_task: bool,
-    /// What would lift the latest of the running guard's other refusals.
+    /// What would lift the latest of the other refusals.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub left: Vec<super::Lift>,
     /// If others work beside it.

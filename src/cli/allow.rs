@@ -18,7 +18,7 @@ use crate::text::{self, quoted};
 pub enum AllowCommand {
     /// Lift the latest refusal, in the narrowest way
     ///
-    /// With paths, it lifts the refusals at and below them. It says what it has opened, which lasts until the run ends.
+    /// With paths, it lifts the refusals at and below them, but opens no secret in a directory unless you name it. It says what it has opened, which lasts until the run ends.
     /// The agent then has to try again.
     #[command(after_long_help = "Examples:
   safe-workflow allow
@@ -59,7 +59,7 @@ pub fn run(command: AllowCommand, global: &Global) -> Result<ExitCode> {
             let paths = paths.iter().map(|path| global.place(&workspace, path)).collect::<Result<_>>()?;
             global.show(&global.send(&Allow { paths, remember, private, lift: None })?, |reply| {
                 say!("{}", outcome(reply));
-                let speller = AllowSpeller::new(&workspace, true);
+                let speller = AllowSpeller::new(&workspace, !remember);
                 for lift in &reply.left {
                     output::hint(&format!("Still refused: {}{}", lift.path, speller.ending(Some(lift))));
                 }
@@ -128,6 +128,7 @@ impl AllowSpeller {
         // These open more than the path, which the person must know beforehand.
         let (wider, private) = match lift.opening {
             Opening::Private => (String::new(), " --private"),
+            Opening::Unforbid if !lift.is_outside => (", unless it may be read too".into(), ""),
             _ => (lift.flag().map(|flag| format!(", unless {flag}")).unwrap_or_default(), ""),
         };
         text::line(&format!("{wider}; {command}{private} {typed}")).into_owned()

@@ -45,6 +45,8 @@ const KEY_PLACES: &[&str] = &[
 const DISPENSABLE: [&str; 8] =
     [".global-cache*", "__pycache__", "*.pyc*", ".*_history*", ".lesshs*", ".viminf*", ".zcompdump*", ".wget-hsts"];
 
+const HIDDEN: &str = "the file would be gone for the person, since that place is the agent's own";
+
 pub struct Outside {
     gate: Arc<Gate>,
     root: Arc<Root>,
@@ -130,6 +132,12 @@ impl Outside {
         self.is_private(name) || self.own.as_ref().is_some_and(|own| own.care(name).is_some())
     }
 
+    /// Whether a move would take the person's file to a private layer, where they would not find it.
+    fn would_hide(&self, opened: &Opened<'_>, from: &WsPath, to: &WsPath) -> bool {
+        let could_be_private = || opened.lift(to, true).is_some_and(|lift| lift.opening == Opening::Private);
+        !self.is_the_agents(from) && (self.is_private(to) || (!self.is_the_agents(to) && could_be_private()))
+    }
+
     fn change_opened(&self, opened: &Opened<'_>, mutation: &Mutation<'_>, act: Act<'_>) -> Result<(), Objection> {
         if let Mutation::Rename { from, file, exchange, .. } = mutation {
             let is_staged = !exchange && self.new_entries.as_ref().is_some_and(|entries| entries.owns(file));
@@ -166,9 +174,12 @@ impl Outside {
         match objection {
             _ if self.own.as_ref().zip(path).is_some_and(|(own, path)| own.does_without(path)) => Errno::ROFS,
             Objection::ReadOnly => {
-                if let Some(path) = path.filter(|path| self.is_worth_reporting(path)) {
-                    let saved = matches!(op, FileOp::Create | FileOp::Mkdir).then(|| self.saved_by(caller, path, op));
-                    let (rule, lift) = match lift(saved.flatten().as_ref().unwrap_or(path)) {
+                let is_made = matches!(op, FileOp::Create | FileOp::Mkdir);
+                let saved = path.filter(|_| is_made).and_then(|path| self.saved_by(caller, path, op));
+                // vim tries the home directory for the backup of a file that it cannot change.
+                let is_stray = |path: &WsPath| is_made && saved.is_none() && path.as_bytes().ends_with(b"~");
+                if let Some(path) = path.filter(|path| !is_stray(path) && self.is_worth_reporting(path)) {
+                    let (rule, lift) = match lift(saved.as_ref().unwrap_or(path)) {
                         Some(lift) if lift.opening != Opening::Private && is_linked(path) => {
                             (Basis::built_in(RuleKind::Unsafe, Some(LINKED)), None)
                         }
@@ -318,6 +329,11 @@ impl Warden for Outside {
         };
         if self.is_opened(&opened, path) {
             return self.change_opened(&opened, mutation, act).map_err(refused);
+        }
+        if let &Mutation::Rename { from, to, .. } = mutation
+            && self.would_hide(&opened, from, to)
+        {
+            return Err(refused(Objection::Unsafe(to.clone(), HIDDEN)));
         }
         let may_be_new: &dyn Fn(&WsPath) -> bool = &|name| self.may_be_new(&opened, name, mutation);
         let entries = self.new_entries_at(&opened, path);

@@ -134,5 +134,11 @@ pub fn saved_by(caller: Caller, (root, top): (&Root, &Path), path: &WsPath, targ
         let files = std::fs::read_dir(descriptors).ok()?.flatten().filter_map(|entry| entry.path().read_link().ok());
         files.filter(|file| file.parent() == Some(&here)).last().and_then(|file| Some(dir.join(file.file_name()?)))
     };
-    named.cloned().or_else(|| matches_shape("sed??????", name).then(open)?)
+    // rsync makes `.NAME.XXXXXX`.
+    let synced = || {
+        let (file, tail) = name.strip_prefix(b".")?.split_at_checked(name.len().checked_sub(8)?)?;
+        let is_synced = matches_shape(".??????", tail) && crate::process::name(caller.pid) == "rsync";
+        WsPath::new(file).filter(|file| is_synced && !file.is_root()).map(|file| dir.join(file.name()))
+    };
+    named.cloned().or_else(synced).or_else(|| matches_shape("sed??????", name).then(open)?)
 }

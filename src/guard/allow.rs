@@ -39,7 +39,7 @@ pub fn allow(session: &Session<'_>, op: Allow) -> Result<AllowReply> {
         let top = absolute(&place, workspace);
         let found = match op.private {
             true => vec![Lift { opening: Opening::Private, ..Lift::of_outside(Path::new(&with_tilde(&top))) }],
-            false => lifts_below(run, &refusals, &top),
+            false => lifts_below(run, &refusals, &place),
         };
         let lift = found.is_empty().then(|| foreseen(run, &place)).transpose()?;
         missing.extend(lift.clone().filter(|_| stat(run, &place).is_none()));
@@ -71,7 +71,7 @@ pub fn allow(session: &Session<'_>, op: Allow) -> Result<AllowReply> {
     if run.mode().is_some() || run.state().task.open().is_some() {
         amend::change_rules(session, &flags)?;
     }
-    let left = if run.mode().is_some() { left(run, &refusals) } else { Vec::new() };
+    let left = left(run, &refusals, &lifts);
     let for_task = run.state().task.open().is_some() && lifts.iter().any(widens_a_contract);
     Ok(AllowReply { for_task, opened, flags: spelled(&flags), remembered_in, left, run: run.grants().named_run() })
 }
@@ -80,12 +80,19 @@ fn widens_a_contract(lift: &Lift) -> bool {
     !lift.is_outside && matches!(lift.opening, Opening::Change | Opening::Unforbid)
 }
 
-/// What lifts the `refusals` at and below `top`.
-fn lifts_below(run: &Run, refusals: &[Denied], top: &Path) -> Vec<Lift> {
+/// What lifts the `refusals` at and below `place`.
+fn lifts_below(run: &Run, refusals: &[Denied], place: &Place) -> Vec<Lift> {
+    let top = &*absolute(place, run.workspace().path());
     let known = refusals.iter().filter_map(|refusal| refusal.lift.clone());
     let mut below = Vec::from_iter(known.filter(|it| absolute(&place_in(it), run.workspace().path()).starts_with(top)));
-    // A private entry would hide what the others open.
-    if below.iter().any(|lift| lift.opening != Opening::Private) {
+    // A search runs into secrets that the person never meant. So a closed file has to be named, or its closed directory.
+    let opens_reading = |lift: &Lift| matches!(lift.opening, Opening::Read | Opening::Unforbid);
+    let is_named = |lift: &Lift| absolute(&place_in(lift), run.workspace().path()) == top;
+    if is_open_directory(run, place) {
+        below.retain(|lift| is_named(lift) || !opens_reading(lift));
+    }
+    // A private entry would hide the changes that the others open.
+    if below.iter().any(|lift| matches!(lift.opening, Opening::Change | Opening::Unforbid)) {
         below.retain(|lift| lift.opening != Opening::Private);
     }
     // The person may have seen only the refused read, so changing a closed file takes a second step.
@@ -95,9 +102,18 @@ fn lifts_below(run: &Run, refusals: &[Denied], top: &Path) -> Vec<Lift> {
     below
 }
 
+/// Whether an ordinary file in it can be read.
+fn is_open_directory(run: &Run, place: &Place) -> bool {
+    let inside = match place {
+        Place::Inside(dir) => Place::Inside(dir.join("file")),
+        Place::Outside(dir) => Place::Outside(dir.join("file")),
+    };
+    stat(run, place).is_some_and(|it| it.is_dir()) && run.gate().explain_place(&inside, false).read
+}
+
 /// A second bare `allow` does not go on to these by itself, since the person may never have meant them.
-fn left(run: &Run, refusals: &[Denied]) -> Vec<Lift> {
-    let mut seen = BTreeSet::new();
+fn left(run: &Run, refusals: &[Denied], lifted: &[Lift]) -> Vec<Lift> {
+    let mut seen = BTreeSet::from_iter(lifted.iter().map(Lift::to_string));
     let lifts = refusals.iter().rev().filter_map(|refusal| refusal.lift.clone());
     lifts.filter(|lift| seen.insert(lift.to_string()) && is_needed(run, lift)).take(NAMED).collect()
 }

@@ -22,8 +22,9 @@ pub fn targets(name: &[u8], is_dir: bool) -> Vec<&[u8]> {
         targets.extend(cut(hidden, |tail| matches_shape("*.tmpdir", tail)));
     } else {
         targets.extend(name.strip_suffix(b"~"));
-        targets.extend(cut(name, |tail| matches_shape("*tmp*", tail) || is_number(tail)));
-        targets.extend(cut(hidden, |tail| matches_shape("sw?", tail) || matches_shape("*tmp*", tail)));
+        targets.extend(cut(name, |tail| matches_shape("*tmp*", tail) || is_number(tail) || is_random(tail)));
+        targets
+            .extend(cut(hidden, |tail| matches_shape("sw?", tail) || tail == b"swpx" || matches_shape("*tmp*", tail)));
         // vim adds no second dot to the swap file of `.NAME`.
         targets.extend(cut(name, |tail| !hidden.is_empty() && matches_shape("sw?", tail)));
     }
@@ -40,6 +41,11 @@ pub fn backed_up(name: &[u8]) -> Option<&[u8]> {
 /// Whether `name` ends as the copies do that people number, and not in a process id or a random number.
 pub fn is_numbered_copy(name: &[u8]) -> bool {
     cut(name, |tail| is_number(tail) && (tail.len() == 1 || matches_shape("20??????", tail))).next().is_some()
+}
+
+/// A UUID, or as many random bytes as `crypto` is usually asked for.
+fn is_random(tail: &[u8]) -> bool {
+    tail.len() >= 12 && tail.iter().all(|byte| byte.is_ascii_hexdigit() || *byte == b'-')
 }
 
 fn is_number(tail: &[u8]) -> bool {

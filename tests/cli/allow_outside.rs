@@ -30,7 +30,12 @@ fn refused_once(s: &Scratch, refused: &str, then: &str) -> Process {
 const SQLITE: &str = "python3 -c 'import sqlite3, sys; it = sqlite3.connect(sys.argv[1]); \
                       it.execute(\"create table if not exists t(a)\"); it.execute(\"insert into t values(1)\"); it.commit()'";
 /// What is refused, what `allow` must then say, and what the person's files must show afterwards.
-const CASES: [(&str, &str, &str); 9] = [
+const CASES: [(&str, &str, &str); 10] = [
+    (
+        "cd ~/notes; t=todo.md.$(cat /proc/sys/kernel/random/uuid); echo b > $t && mv $t todo.md",
+        "'~/notes/todo.md'",
+        "grep -q b notes/todo.md",
+    ),
     ("echo b >> ~/notes/todo.md", "--writable '~/notes/todo.md'", "grep -q b notes/todo.md"),
     ("sed -i s/a/b/ ~/notes/todo.md", "--writable '~/notes/todo.md'", "grep -q b notes/todo.md"),
     ("cd ~/notes; echo b > todo.md.123 && mv todo.md.123 todo.md", "'~/notes/todo.md'", "grep -q b notes/todo.md"),
@@ -217,6 +222,30 @@ fn a_tool_that_goes_on_to_read_its_state_still_gets_a_private_one() {
     let s = machine();
     let mut run = refused_once(&s, "echo >> ~/.tool/token || cat ~/.tool/token", "echo mine >> ~/.tool/token");
     s.sw(&["allow"]).ok().says("--private '~/.tool'").never_says("Still refused");
+    run.send_line("");
+    run.wait().ok().never_says("fake-value");
+}
+
+#[test]
+fn the_persons_file_cannot_move_into_a_private_entry() {
+    let s = machine();
+    s.sw(&["allow", "--remember", "~/notes/todo.md"]).ok();
+    for to in ["~/.tool/", "~/.new", "~/.other/"] {
+        s.run(&["--private", "~/.tool"], &format!("mv ~/notes/todo.md {to}")).fails().says("gone for the person");
+    }
+    assert_eq!(s.read(s.home.join("notes/todo.md")), "a\n");
+}
+
+#[test]
+fn naming_a_directory_opens_no_secret_that_a_search_ran_into() {
+    let s = machine();
+    s.write("docs/.env.local", "KEY=fake-value\n").write("docs/a", "a\n");
+    let tried = "grep -r KEY docs ~/notes ~/.other; echo >> docs/.env.local; echo b > docs/a; echo b > ~/notes/todo.md";
+    let then = "echo b > docs/a && echo b > ~/notes/todo.md && ! grep -r KEY docs ~/notes && ! cat ~/.other/token";
+    let mut run = s.confined(&["--allow", "src"], &format!("{tried}; echo ready; read; {then}")).start();
+    run.wait_for("ready\n");
+    s.sw(&["allow", "docs", "~/notes"]).ok().says("docs/.env.local, unless it may be read too");
+    s.sw(&["allow", "~"]).ok().never_says("--readable");
     run.send_line("");
     run.wait().ok().never_says("fake-value");
 }
