@@ -30,7 +30,8 @@ fn refused_once(s: &Scratch, refused: &str, then: &str) -> Process {
 const SQLITE: &str = "python3 -c 'import sqlite3, sys; it = sqlite3.connect(sys.argv[1]); \
                       it.execute(\"create table if not exists t(a)\"); it.execute(\"insert into t values(1)\"); it.commit()'";
 /// What is refused, what `allow` must then say, and what the person's files must show afterwards.
-const CASES: [(&str, &str, &str); 10] = [
+const CASES: [(&str, &str, &str); 11] = [
+    ("echo b > new; rsync -I new ~/notes/todo.md", "--writable '~/notes/todo.md'", "grep -q b notes/todo.md"),
     (
         "cd ~/notes; t=todo.md.$(cat /proc/sys/kernel/random/uuid); echo b > $t && mv $t todo.md",
         "'~/notes/todo.md'",

@@ -85,11 +85,15 @@ fn an_edit_after_a_crash_is_a_conflict() {
 
 #[test]
 fn a_large_file_of_which_history_has_only_a_part_is_never_patched_together() {
-    let s = workspace();
-    s.run(&[], "printf agent | dd of=large conv=notrunc status=none").ok();
-    s.outside("echo mine > large").ok();
-    s.sw(&["restore", "start", "--on-conflict", "overwrite"]).ok().says("history holds only a part");
-    assert_eq!(s.read("large"), "mine\n");
+    for (size, is_known) in [("4M", true), ("5M", false)] {
+        let s = workspace();
+        s.outside(&format!("head -c {size} /dev/urandom | tee ../large > large")).ok();
+        s.run(&[], "printf agent | dd of=large conv=notrunc status=none").ok();
+        s.outside("echo mine > large").ok();
+        let restored = s.sw(&["restore", "start", "--on-conflict", "overwrite"]).ok();
+        assert_eq!(restored.stdout.contains("history holds only a part"), !is_known);
+        s.outside(if is_known { "cmp large ../large" } else { "echo mine | cmp large" }).ok();
+    }
 }
 
 #[test]

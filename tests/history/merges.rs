@@ -269,3 +269,19 @@ fn undoing_a_step_never_takes_the_persons_edit_to_another_name() {
     s.sw(&["undo", "--run"]).ok();
     assert_eq!(s.read("f"), "1\n2\n3\nmine\n");
 }
+
+#[test]
+fn a_large_binary_file_that_the_person_has_put_back_is_no_conflict() {
+    for agent in ["echo a >> b", "echo a | dd of=b bs=1 seek=300000 conv=notrunc"] {
+        for person in ["cp ../b b", "rm b; cp ../b b"] {
+            let s = Scratch::of(Who::User);
+            s.outside("head -c 500000 /dev/urandom | tee ../b > b").ok();
+            s.run(&[], &format!("{agent}; echo n > n")).ok();
+            s.outside(&format!("{person}; echo other >> b")).ok();
+            s.sw(&["undo"]).fails().says("conflict");
+            s.outside(person).ok();
+            s.sw(&["undo"]).ok().never_says("conflict");
+            s.outside("cmp b ../b && test ! -e n").ok();
+        }
+    }
+}

@@ -54,6 +54,8 @@ struct Draft {
     body: Body,
     /// Its path, if an edit from outside may have to be merged or told from the agent's lines. Otherwise a hash is enough.
     replaced: Option<WsPath>,
+    /// History has only the parts that were written over, so the rest is of use even if it is no text.
+    is_partly_saved: bool,
     touched: u64,
 }
 
@@ -69,6 +71,12 @@ impl Drafts {
         let known = captured.before.and_then(|before| self.take(&before));
         let Some(after) = captured.after.filter(|after| matches!(after.kind, Kind::File | Kind::Symlink)) else {
             return;
+        };
+        let is_large = |before: Stamp| before.size > SMALL_FILE;
+        let is_written_into = matches!(intent, Intent::Edit { edit: Edit::Write(_), .. }) && maker != Maker::Restore;
+        let is_partly_saved = match &known {
+            Some(draft) => draft.is_partly_saved,
+            None => is_written_into && captured.before.is_some_and(is_large),
         };
         let (body, replaced) = known.map(|draft| (draft.body, draft.replaced)).unzip();
         let replaced = replaced.flatten();
@@ -105,7 +113,7 @@ impl Drafts {
         };
         if let Some(body) = body.filter(|_| after.size > 0) {
             self.clock += 1;
-            let draft = Draft { stamp: after, body, replaced, touched: self.clock };
+            let draft = Draft { stamp: after, body, replaced, is_partly_saved, touched: self.clock };
             self.memory[draft.class()] += draft.memory();
             self.final_ones.extend(self.current.insert(after.file, draft));
         }
@@ -160,15 +168,15 @@ impl Drafts {
 
 fn store(batch: Vec<Draft>, journal: &mut Journal, is_exempt: bool) -> Result<()> {
     let mut hashes = Vec::with_capacity(batch.len());
-    for Draft { stamp, body, replaced, .. } in batch {
+    for Draft { stamp, body, replaced, is_partly_saved, .. } in batch {
         let of = stamp.content_id();
         match body {
             Body::Hashed(hasher) => hashes.push((of, hasher.digest128())),
             Body::Bytes(bytes) => {
                 hashes.push((of, xxh3_128(&bytes)));
-                let is_text = stamp.kind == Kind::File && !bytes.contains(&0);
+                let is_wanted = stamp.kind == Kind::File && (is_partly_saved || !bytes.contains(&0));
                 if let Some(path) =
-                    replaced.filter(|_| is_text && (is_exempt || journal.admit(bytes.len() as u64).is_ok()))
+                    replaced.filter(|_| is_wanted && (is_exempt || journal.admit(bytes.len() as u64).is_ok()))
                 {
                     let record = Record::LeftText { of, path, saved: Extent::inline(0, &bytes) };
                     journal.append(record, Saved::Inline(bytes), true)?;
