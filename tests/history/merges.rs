@@ -285,3 +285,23 @@ fn a_large_binary_file_that_the_person_has_put_back_is_no_conflict() {
         }
     }
 }
+
+#[test]
+fn an_edit_stays_in_a_file_that_the_person_has_moved_back() {
+    for edit in ["sed -i s/2/agent/ a", "seq 5 | sed s/2/agent/ > a", "echo agent >> a"] {
+        for (after, person) in [
+            ("true", "sed s/4/mine/ a > ../a; cat ../a > a"),
+            ("echo more >> e", "sed s/4/mine/ a > ../a; cat ../a > a"),
+            ("true", "sed -i s/4/mine/ a"),
+        ] {
+            let s = Scratch::of(Who::User);
+            s.outside("seq 5 > a").ok();
+            s.run(&[], &format!("{edit}; mv a e; {after}")).ok();
+            s.outside(&format!("mv e a; {person}")).ok();
+            let output = s.sw(&["restore", "cp-1", "--on-conflict", "keep"]).ok();
+            let text = s.read("a");
+            assert!(text.contains("mine"), "{edit}; {after}; {person}");
+            assert!(!text.contains("agent") || output.stdout.contains("keep "), "{edit}; {after}; {person}");
+        }
+    }
+}

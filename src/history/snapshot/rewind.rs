@@ -284,6 +284,9 @@ impl<'a> Rewinder<'a> {
                     if self.is_at(to, before)? {
                         self.detach(to)?.inspect(|id| self.past.set_unborn(*id));
                     }
+                    // Its earlier record has no outcome but this, so an edit since would pass for the guard's.
+                    let id = self.expect(from, before)?;
+                    self.pass(id, from, &[*before], before)?;
                     return Ok(None);
                 }
                 let moved = self.detach_expected(to, before)?;
