@@ -61,7 +61,7 @@ pub fn run(command: AllowCommand, global: &Global) -> Result<ExitCode> {
                 say!("{}", outcome(reply));
                 let speller = AllowSpeller::new(&workspace, !remember);
                 for lift in &reply.left {
-                    output::hint(&format!("Still refused: {}{}", lift.path, speller.ending(Some(lift))));
+                    output::hint(format!("Still refused: {}{}", lift.path, speller.ending(Some(lift))));
                 }
             });
         }

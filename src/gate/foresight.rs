@@ -4,16 +4,20 @@
 //! read the index, and that `open` can wait while the guard asks another git what would change.
 
 use std::collections::{BTreeSet, VecDeque};
-use std::path::{Path, PathBuf};
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use safe_workflow_fs::{Errno, WsPath};
-use safe_workflow_fuse::{Admission, Caller, Resume};
+use rustix::fs::OFlags;
+use safe_workflow_fs::{Errno, Kind, Root, WsPath, fd_path};
+use safe_workflow_fuse::{Admission, Caller, Resume, Subject};
 
 use super::Gate;
 use super::rejection::{FileOp, Rejection};
 use crate::git::caller::{GitCommand, Move};
+use crate::git::{hex, index, object_id};
 use crate::process::{self, ProcessId};
 use crate::rules::{Class, Rules};
 use crate::settings::GitAccess;
@@ -21,6 +25,9 @@ use crate::settings::GitAccess;
 const REMEMBERED: usize = 64;
 /// Of the paths that stand in the way, this many are reported.
 const REPORTED: usize = 20;
+/// A larger file is not read, and counts as changed only if its size has.
+const MAX_HASHED: u64 = 16 << 20;
+const MAX_INDEX: u64 = 256 << 20;
 
 /// The latest processes that were looked at, each with the paths that are still to be judged for it.
 #[derive(Default)]
@@ -29,8 +36,8 @@ pub struct Foresight(Arc<Mutex<VecDeque<Seen>>>);
 type Seen = (ProcessId, Vec<WsPath>);
 
 impl Gate {
-    /// For an `open` of the index of the workspace's repository.
-    pub(super) fn admit_to_index(&self, caller: Caller, rules: &Rules) -> Admission {
+    /// For an `open` of `index`, which is that of the workspace's repository.
+    pub(super) fn admit_to_index(&self, caller: Caller, index: &Subject<'_>, rules: &Rules) -> Admission {
         let settings = rules.settings();
         let repository = settings.repository.as_ref().filter(|_| settings.git == GitAccess::Commit);
         let moves = repository.and_then(|_| GitCommand::of(caller.pid)).map(|command| command.moves());
@@ -45,11 +52,17 @@ impl Gate {
         if let Some(paths) = known {
             return self.judge_ahead(caller, rules, &paths);
         }
-        let git_dir = repository.git_dir.clone();
-        let prefix: PathBuf = settings.workspace.strip_prefix(&repository.work_tree).unwrap_or(Path::new("")).into();
+        let (git_dir, root, index) =
+            (repository.git_dir.clone(), Arc::clone(self.survey.root()), File::open(fd_path(&index.file)));
+        let prefix = settings.workspace.strip_prefix(&repository.work_tree).unwrap_or(Path::new(""));
+        let prefix = WsPath::new(prefix.as_os_str().as_encoded_bytes()).unwrap_or_default();
         Admission::Deferred(Box::new(move |resume| {
             let look = move || {
-                let paths: BTreeSet<_> = moves.iter().flat_map(|step| changed_by(step, &git_dir, &prefix)).collect();
+                let mut paths: BTreeSet<_> =
+                    moves.iter().flat_map(|step| changed_by(step, &git_dir, &prefix)).collect();
+                if let Some(index) = index.ok().filter(|_| moves.contains(&Move::Cleaning)) {
+                    paths.extend(unstaged(&root, index, &prefix));
+                }
                 let mut seen = seen.lock();
                 seen.push_front((process, Vec::from_iter(paths)));
                 seen.truncate(REMEMBERED);
@@ -79,7 +92,7 @@ impl Gate {
 }
 
 /// Relative to `prefix`, and only those below it.
-fn changed_by(step: &Move, git_dir: &Path, prefix: &Path) -> Vec<WsPath> {
+fn changed_by(step: &Move, git_dir: &Path, prefix: &WsPath) -> Vec<WsPath> {
     let compare = |command: &[&str], sides: &[&str]| {
         let mut git = crate::git::command(git_dir);
         git.args(command).args(["-r", "-z", "--name-only", "--no-renames"]);
@@ -90,12 +103,38 @@ fn changed_by(step: &Move, git_dir: &Path, prefix: &Path) -> Vec<WsPath> {
         Move::To(name) => compare(&["diff-tree"], &["HEAD", name])
             .or_else(|| compare(&["diff-tree"], &["HEAD", &format!("origin/{name}")])),
         Move::Merging(name) => compare(&["diff-tree", "--merge-base"], &["HEAD", name]),
+        Move::Cleaning => compare(&["diff-index", "--cached"], &["HEAD"]),
         Move::Applying(name) => {
             compare(&["log", "--no-walk", "--format=", "--no-show-signature", "--diff-merges=first-parent"], &[name])
         }
     };
-    let (listed, prefix) =
-        (listed.unwrap_or_default(), WsPath::new(prefix.as_os_str().as_encoded_bytes()).unwrap_or_default());
+    let listed = listed.unwrap_or_default();
     let paths = listed.split(|byte| *byte == 0).filter(|name| !name.is_empty()).filter_map(WsPath::new);
-    paths.filter_map(|path| path.rebase(&prefix, &WsPath::root())).collect()
+    paths.filter_map(|path| path.rebase(prefix, &WsPath::root())).collect()
+}
+
+/// The files that differ from the index. Git is not asked, since it would run the repository's filters on them.
+fn unstaged(root: &Root, index: File, prefix: &WsPath) -> Vec<WsPath> {
+    let read = |file: File, limit: u64| {
+        let mut bytes = Vec::new();
+        file.take(limit).read_to_end(&mut bytes).ok().map(|_| bytes)
+    };
+    let content = |path: &WsPath| read(root.open(path, OFlags::RDONLY | OFlags::NONBLOCK).ok()?.into(), MAX_HASHED);
+    let mut paths = Vec::new();
+    let mut look_at = |entry: index::IndexEntry<'_>| {
+        let path = WsPath::new(entry.name).and_then(|path| path.rebase(prefix, &WsPath::root()));
+        let Some((path, seen)) = path.zip(entry.seen) else { return };
+        let has_other_content = |bytes: Vec<u8>| object_id("blob", &bytes, 2 * entry.id.len()) != hex(entry.id);
+        let differs = match root.stat(&path) {
+            Ok(Some(it)) if it.kind != Kind::File || seen == [it.size as u32, it.mtime.secs as u32, it.mtime.nanos] => {
+                false
+            }
+            Ok(Some(it)) if it.size > MAX_HASHED => it.size as u32 != seen[0],
+            Ok(Some(_)) => content(&path).is_some_and(has_other_content),
+            found => found.is_ok(),
+        };
+        paths.extend(differs.then_some(path));
+    };
+    index::read(&read(index, MAX_INDEX).unwrap_or_default(), &mut look_at).ok();
+    paths
 }

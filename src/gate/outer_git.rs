@@ -101,7 +101,7 @@ impl OuterGit {
         let paths = file.names.iter().map(|name| self.as_in_workspace(name));
         match paths.map(|path| (rules.reading(&path, self), path)).max_by_key(|(reading, _)| reading.strictness()) {
             Some((Reading::Plain, path)) if path == self.own.join("index") => {
-                Ok(self.gate.admit_to_index(caller, &rules))
+                Ok(self.gate.admit_to_index(caller, file, &rules))
             }
             None | Some((Reading::Plain, _)) => Ok(Admission::Granted),
             Some((Reading::Masked, _)) => Ok(masked(file)),

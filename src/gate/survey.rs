@@ -49,7 +49,7 @@ impl Survey {
         TreeFacts { survey: self, rules, moved: None, waives_secrecy: false }
     }
 
-    pub fn root(&self) -> &Root {
+    pub fn root(&self) -> &Arc<Root> {
         &self.root
     }
 

@@ -30,6 +30,8 @@ pub enum Move {
     Merging(String),
     /// What each of these commits changed, either way round. It is one commit, or a range.
     Applying(String),
+    /// What is not committed goes.
+    Cleaning,
 }
 
 pub fn is_git(pid: u32) -> bool {
@@ -93,10 +95,35 @@ impl GitCommand {
         operands
     }
 
+    fn has(&self, wanted: &[&str]) -> bool {
+        self.options().any(|option| wanted.contains(&option))
+    }
+
     /// A word that turns out to name no commit is to be passed over.
     pub fn moves(&self) -> Vec<Move> {
-        let has = |wanted: &[&str]| self.options().any(|option| wanted.contains(&option));
         let names_paths = self.arguments.iter().skip_while(|it| *it != "--").nth(1).is_some();
+        if names_paths || self.has(&["-p", "--patch", "--ours", "--theirs"]) {
+            return Vec::new();
+        }
+        self.between_commits().into_iter().chain(self.cleans().then_some(Move::Cleaning)).collect()
+    }
+
+    fn cleans(&self) -> bool {
+        match self.name.as_str() {
+            "stash" if self.has(&["-S", "--staged", "-k", "--keep-index"]) => false,
+            "stash" => match &self.operands(&["-m", "--message"])[..] {
+                [] => true,
+                [verb, rest @ ..] => verb == "save" || (verb == "push" && rest.is_empty()),
+            },
+            "reset" => self.has(&["--hard"]),
+            "switch" => self.has(&["-f", "--force", "--discard-changes"]),
+            "rebase" | "merge" | "pull" => self.has(&["--autostash"]),
+            _ => false,
+        }
+    }
+
+    fn between_commits(&self) -> Vec<Move> {
+        let has = |wanted: &[&str]| self.has(wanted);
         let new_branch = ["-b", "-B", "-c", "-C", "--create", "--force-create", "--orphan"];
         let merging = ["-m", "--message", "-F", "-s", "--strategy", "-X", "--strategy-option", "-x", "--exec"];
         let or_upstream = |operands: Vec<_>| match operands.is_empty() {
@@ -106,7 +133,6 @@ impl GitCommand {
             _ => operands,
         };
         let (operands, kind): (_, fn(String) -> Move) = match self.name.as_str() {
-            _ if names_paths || has(&["-p", "--patch", "--ours", "--theirs"]) => return Vec::new(),
             "switch" | "checkout" => {
                 (Some(self.operands(&new_branch)).filter(|it| it.len() == 1).unwrap_or_default(), Move::To)
             }

@@ -8,7 +8,10 @@ use super::hex;
 const STAT_FIELDS: usize = 40;
 const MTIME_AT: usize = 8;
 const MODE_AT: usize = 24;
+const SIZE_AT: usize = 36;
 const GITLINK: u32 = 0o160_000;
+const ASSUMED_UNCHANGED: u16 = 0x8000;
+const SKIPPED_IN_WORK_TREE: u16 = 0x4000;
 const HAS_MORE_FLAGS: u16 = 0x4000;
 const LENGTH_MASK: u16 = 0x0fff;
 /// Version 4 can spell a long name in a few bytes, which would let a small file cost much.
@@ -22,6 +25,8 @@ pub struct IndexEntry<'a> {
     /// The object's hash.
     pub id: &'a [u8],
     pub is_submodule: bool,
+    /// The file's size and time of modification as git last saw them, in 32 bits each. `None` if git does not look at it.
+    pub seen: Option<[u32; 3]>,
     /// Where it begins in the file.
     pub offset: usize,
 }
@@ -76,11 +81,11 @@ fn parse<'a>(index: &'a [u8], hash_length: usize, entry: &mut dyn FnMut(IndexEnt
     let mut name = Vec::new();
     for _ in 0..rest.u32()? {
         let start = rest.0.len();
-        let (mode, id) = (Reader(&rest.take(STAT_FIELDS)?[MODE_AT..]).u32()?, rest.take(hash_length)?);
-        let flags = rest.u16()?;
-        if flags & HAS_MORE_FLAGS != 0 {
-            rest.u16()?;
-        }
+        let (fields, id, flags) = (rest.take(STAT_FIELDS)?, rest.take(hash_length)?, rest.u16()?);
+        let field = |at: usize| Reader(&fields[at..]).u32();
+        let (mode, seen) = (field(MODE_AT)?, [field(SIZE_AT)?, field(MTIME_AT)?, field(MTIME_AT + 4)?]);
+        let more_flags = if flags & HAS_MORE_FLAGS != 0 { rest.u16()? } else { 0 };
+        let is_looked_at = flags & ASSUMED_UNCHANGED == 0 && more_flags & SKIPPED_IN_WORK_TREE == 0;
         let dropped = if version == 4 { rest.varint()? } else { name.len() };
         name.truncate(name.len().checked_sub(dropped)?);
         name.extend(rest.until(0)?);
@@ -97,6 +102,7 @@ fn parse<'a>(index: &'a [u8], hash_length: usize, entry: &mut dyn FnMut(IndexEnt
                 name: &name,
                 id,
                 is_submodule: mode == GITLINK,
+                seen: is_looked_at.then_some(seen),
                 offset: index.len() - hash_length - start,
             });
         }

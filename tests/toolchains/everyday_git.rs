@@ -146,6 +146,25 @@ fn a_command_that_would_stop_half_way_is_refused_at_its_start() {
 }
 
 #[test]
+fn a_command_that_would_clear_the_persons_edit_from_a_closed_file_is_refused_at_its_start() {
+    let flags = [&COMMIT[..], &["--allow", "src/**"]].concat();
+    for edit in ["echo mine >> README.md", "rm README.md", "echo mine >> README.md; git add README.md"] {
+        let s = project();
+        s.sh(&format!("echo old > src/new; git add src; git commit -qm new; echo agent > src/new; {edit}")).ok();
+        let before = s.sh("git status -s; git stash list").stdout;
+        for script in ["git stash", "git stash push -m text", "git reset --hard", "git rebase --autostash origin/main"]
+        {
+            s.run(&flags, script).refused().says("write README.md by git");
+            assert_eq!(s.sh("git status -s; git stash list").stdout, before, "{script}");
+        }
+        s.sh("git checkout HEAD README.md; touch -d yesterday README.md").ok();
+        s.run(&flags, "git stash && git stash pop").ok();
+        s.sh("git update-index --skip-worktree README.md; rm README.md").ok();
+        s.run(&flags, "git stash && git stash pop").ok();
+    }
+}
+
+#[test]
 fn nothing_that_makes_git_run_a_program_gets_in() {
     let s = project();
     s.sh("git config core.pager less; git worktree add -q tree; echo 'core.fsmonitor' > planted").ok();

@@ -47,7 +47,7 @@ impl<'a> Directory<'a> {
 
 impl Drop for Directory<'_> {
     fn drop(&mut self) {
-        self.opened.take().map(close_soon);
+        self.opened.take().into_iter().for_each(close_soon);
     }
 }
 
