@@ -7,6 +7,7 @@ use crate::support::{Scratch, Who};
 const FLAGS: &[&str] = &["--no-default-rules"];
 const AGENT_COMMITS: &str = "echo agent >> a; git commit -qam agent";
 const I_COMMIT: &str = "echo mine >> b; git commit -qm mine b; git rev-parse HEAD >> ../mine";
+const GC: &str = "git gc -q";
 const PRUNE: &str = "git reflog expire --expire=now --all; git gc -q --prune=now";
 
 fn repository() -> Scratch {
@@ -38,6 +39,9 @@ fn the_persons_commits_stay_reachable_whatever_is_done_with_conflicts() {
         &[(AGENT, AGENT_COMMITS), (PERSON, I_COMMIT), (PERSON, PRUNE), (AGENT, AGENT_COMMITS)],
         &[(AGENT, AGENT_COMMITS), (AGENT, PRUNE), (PERSON, I_COMMIT), (PERSON, PRUNE)],
         &[(PERSON, I_COMMIT), (AGENT, AGENT_COMMITS), (AGENT, PRUNE)],
+        &[(AGENT, GC), (PERSON, I_COMMIT), (PERSON, GC), (AGENT, AGENT_COMMITS)],
+        &[(AGENT, GC), (PERSON, I_COMMIT), (PERSON, GC), (AGENT, AGENT_COMMITS), (PERSON, GC)],
+        &[(AGENT, AGENT_COMMITS), (AGENT, GC), (PERSON, I_COMMIT), (PERSON, GC), (AGENT, AGENT_COMMITS), (AGENT, GC)],
         &[(AGENT, "git switch -qc side/x"), (AGENT, AGENT_COMMITS), (PERSON, I_COMMIT)],
         &[(AGENT, "git switch -qc side/x"), (AGENT, AGENT_COMMITS), (PERSON, I_COMMIT), (AGENT, delete)],
         &[(AGENT, AGENT_COMMITS), (PERSON, I_COMMIT), (AGENT, "rm -rf .git")],

@@ -116,9 +116,9 @@ impl Merge {
                     merge.only_versions.extend(edit.version.map(|seq| (path.clone(), seq)));
                     orphans.extend(past.bytes(*object, &edit.found, MAX_TEXT)?);
                 }
-                (OutsideKind::Edited(_), None) => {
+                (OutsideKind::Edited(edit), None) => {
                     merge.set_conflict(holders_of(*object), (MADE_AND_CHANGED, None));
-                    merge.note_if_moved(past, *object, path);
+                    merge.note_if_moved(past, (*object, edit), path);
                 }
             }
         }
@@ -142,7 +142,7 @@ impl Merge {
                             OutsideKind::Edited(edit) if holders_of(*object).is_empty() => {
                                 orphans.extend(past.bytes(*object, &edit.found, MAX_TEXT)?);
                             }
-                            OutsideKind::Edited(_) => merge.note_if_moved(past, *object, path),
+                            OutsideKind::Edited(edit) => merge.note_if_moved(past, (*object, edit), path),
                             _ => {}
                         }
                     }
@@ -177,8 +177,10 @@ impl Merge {
         Ok(Self { holders, ..merge })
     }
 
-    fn note_if_moved(&mut self, past: &Past<'_>, object: ObjectId, edited_at: &WsPath) {
-        self.edited.extend((past.real_path(object) != Some(edited_at)).then(|| edited_at.clone()));
+    /// If the edit is another file, the agent's may have been moved aside. Its conflict lapses where the bytes are the same.
+    fn note_if_moved(&mut self, past: &Past<'_>, (object, edit): (ObjectId, &OutsideEdit), edited_at: &WsPath) {
+        let is_moved = edit.is_another_file || past.real_path(object) != Some(edited_at);
+        self.edited.extend(is_moved.then(|| edited_at.clone()));
     }
 
     fn set_conflict(&mut self, objects: impl IntoIterator<Item = ObjectId>, cause: Cause) {

@@ -58,6 +58,8 @@ impl RefLog {
 pub struct Findings {
     /// The refs that only the guard has moved, though they may have been packed from outside, each with its value at the checkpoint.
     pub unmoved: Vec<(WsPath, Option<String>)>,
+    /// The refs that were moved from outside and then packed, so that their own files say nothing of it. Each has its value then.
+    pub packed_away: Vec<(WsPath, String)>,
     /// The commits that the agent took from a ref, which was then moved on from outside.
     pub displaced: BTreeSet<(WsPath, String)>,
 }
@@ -74,10 +76,12 @@ impl Repository<'_, '_> {
             let (is_stash, mut is_moved) = (name == named("refs/stash"), false);
             let mut theirs = RefLog::parse(&self.read(When::Older, &path)?);
             let then = theirs.tip().cloned();
-            let mut displaced = Vec::new();
+            let (mut displaced, mut moved_to) = (Vec::new(), None);
             for change in changes.iter().rev() {
                 let (left, found) = self.logs_around(change)?;
-                is_moved |= left.as_ref().is_none_or(|left| left.0.last() != found.0.last());
+                if left.as_ref().is_none_or(|left| left.0.last() != found.0.last()) {
+                    (is_moved, moved_to) = (true, found.tip().cloned());
+                }
                 if is_stash || !matches!(change.kind, OutsideKind::Removed) {
                     displaced.extend(theirs.displaced_by(left.as_ref().unwrap_or(&found), is_stash));
                 }
@@ -86,6 +90,12 @@ impl Repository<'_, '_> {
             if is_moved {
                 let is_own = is_stash || name.starts_with(&named("refs/heads"));
                 findings.displaced.extend(displaced.into_iter().filter(|_| is_own).map(|id| (name.clone(), id)));
+                let is_silent = |changes: &Vec<&OutsideChange>| {
+                    changes.iter().all(|change| matches!(change.kind, OutsideKind::Removed))
+                };
+                let is_packed = self.is_theirs(&named("packed-refs")) && self.touched.get(&name).is_some_and(is_silent);
+                let theirs = moved_to.filter(|id| is_packed && !self.is_agents_object(id));
+                findings.packed_away.extend(theirs.map(|id| (name, id)));
                 continue;
             }
             let now = RefLog::parse(&self.read(When::Now, &path)?);

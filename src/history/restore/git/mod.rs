@@ -232,7 +232,7 @@ impl<'r, 'a> Repository<'r, 'a> {
         }
         let is_reftable = |path: &WsPath| path.starts_with(&named("reftable"));
         let keeps_tables = self.touched.keys().chain(&self.newer).any(|path| is_reftable(path) && self.is_theirs(path));
-        let (mut kept_refs, logs::Findings { mut unmoved, displaced }) = (Vec::new(), self.read_logs()?);
+        let (mut kept_refs, logs::Findings { mut unmoved, packed_away, displaced }) = (Vec::new(), self.read_logs()?);
         // A branch that they have switched to has to stay.
         unmoved.retain(|(_, then)| then.is_some() || !self.is_theirs(&named("HEAD")));
         let goes_back: FxHashSet<_> = unmoved.iter().flat_map(|(name, _)| [name.clone(), logs::log_of(name)]).collect();
@@ -262,6 +262,10 @@ impl<'r, 'a> Repository<'r, 'a> {
         for (name, then) in unmoved {
             self.want_ref(&name, then.as_ref())?;
             self.touched.entry(name).or_default();
+        }
+        for (name, commit) in packed_away {
+            self.want_ref(&name, Some(&commit))?;
+            kept_refs.extend((!kept_refs.contains(&name)).then_some(name));
         }
         let displaced = self.keep_displaced(displaced)?;
         self.reconcile_head_and_index(&kept_refs, keeps_tables)?;
