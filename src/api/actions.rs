@@ -118,6 +118,10 @@ impl Lift {
         Self { opening: Opening::Read, path: path.into(), is_outside: true }
     }
 
+    pub fn of_private(entry: &std::path::Path) -> Self {
+        Self { opening: Opening::Private, ..Self::of_outside(entry) }
+    }
+
     /// For those that do other than let one path be read, or changed. Not yet escaped for a terminal.
     pub fn flag(&self) -> Option<String> {
         let path = crate::text::quoted(&self.path.path);

@@ -204,7 +204,7 @@ impl Outside {
         let shown = self.shown(name);
         let is_replaced = private_names(&self.gate.rules()).iter().any(|top| name.starts_with(top));
         match shown.ancestors().find(|entry| !is_replaced && self.wanted_private.lock().contains(*entry)) {
-            Some(entry) => Lift { opening: Opening::Private, ..Lift::of_outside(entry) },
+            Some(entry) => Lift::of_private(entry),
             None => Lift::of_outside(&shown),
         }
     }

@@ -38,7 +38,7 @@ pub fn allow(session: &Session<'_>, op: Allow) -> Result<AllowReply> {
         let place = place?;
         let top = absolute(&place, workspace);
         let found = match op.private {
-            true => vec![Lift { opening: Opening::Private, ..Lift::of_outside(Path::new(&with_tilde(&top))) }],
+            true => vec![Lift::of_private(Path::new(&with_tilde(&top)))],
             false => lifts_below(run, &refusals, &place),
         };
         let lift = found.is_empty().then(|| foreseen(run, &place)).transpose()?;

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use rustix::io::Result;
 use rustix::mount::MountPropagationFlags;
 use safe_workflow_fs::*;
-use safe_workflow_fuse::{Act, *};
+use safe_workflow_fuse::*;
 
 #[derive(Default)]
 pub struct Spy {
