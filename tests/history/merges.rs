@@ -224,6 +224,21 @@ fn the_persons_lines_are_found_in_a_copy_of_a_file_that_is_gone() {
 }
 
 #[test]
+fn lines_that_the_agent_moved_out_of_a_kept_file_stay_where_they_went() {
+    for (makes, person, moved) in [
+        ("sed -i 2s/line/agent/ a", "sed -i 2s/agent/mine/ a", "line 30"),
+        ("seq 100 130 > a.new; mv a.new new", "echo mine >> new", "mine"),
+    ] {
+        let (s, file) = (workspace(), person.rsplit(' ').next().unwrap());
+        let moves = format!("tail -n 5 {file} > part; head -n -5 {file} > t; mv t {file}; echo agent > unrelated");
+        after_turns(&s, &[], &[(AGENT, makes), (PERSON, person), (AGENT, &moves)], false, || {
+            s.sw(&["undo", "--on-conflict", "keep"]).ok().says("part");
+            assert!(s.read("part").contains(moved) && !s.exists("unrelated"));
+        });
+    }
+}
+
+#[test]
 fn a_file_that_an_undo_moved_back_is_the_persons_to_edit() {
     let s = workspace();
     s.run(&[], "mv a b").ok();

@@ -9,7 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use safe_workflow_fs::{Kind, Time, WsPath};
 
 use super::lines;
-use super::orphans;
+use super::orphans::{self, Orphan};
 use crate::api::Sides;
 use crate::error::Result;
 use crate::history::capture::MAX_TEXT;
@@ -22,7 +22,7 @@ const CHANGED: &str = "changed from outside the guard";
 const SAME_LINES: &str = "changed from outside the guard, in the same lines";
 const MADE_AND_CHANGED: &str = "changed from outside the guard, and it did not exist then";
 pub const LAST_COPY: &str = "holds the last copy of a file that was replaced from outside the guard";
-const COPIED: &str = "holds lines that were saved from outside the guard, in a file that is gone";
+const COPIED: &str = "holds lines that were saved from outside the guard, in another file";
 const NAME_TAKEN: &str = "its old name was taken from outside the guard";
 
 pub type Cause = (&'static str, Option<Sides>);
@@ -93,13 +93,20 @@ impl Merge {
             descent.line(holder, Seq(u64::MAX)).for_each(|id| holders.entry(id).or_default().push(holder));
         }
         let holders_of = |id| holders.get(&id).cloned().unwrap_or_default();
+        let orphan = |past: &mut Past<'_>, id, saved: &State, left: Option<&State>| -> Result<_> {
+            let (saved, holders) = (past.bytes(id, saved, MAX_TEXT)?.unwrap_or_default(), holders_of(id));
+            // While the file is there, the agent's own lines may leave it.
+            let left = left.filter(|_| !holders.is_empty()).map(|left| past.bytes(id, left, MAX_TEXT)).transpose()?;
+            Ok(Orphan::new(past, &saved, &holders)?.and_then(|it| it.beyond(&left.flatten().unwrap_or_default())))
+        };
 
         let (mut merge, mut by_home, mut orphans) = (Self::default(), BTreeMap::<_, Vec<_>>::new(), Vec::new());
         for change in changes {
             let OutsideChange { object, after, path, kind } = change;
             match (kind, descent.home(*object, *after)) {
                 (OutsideKind::Created { .. }, _) if descent.put_back.contains_key(object) => {}
-                (OutsideKind::Created { in_place_of, .. }, home) => {
+                (OutsideKind::Created { in_place_of, found }, home) => {
+                    orphans.extend(orphan(past, *object, found, None)?);
                     merge.set_conflict(holders_of(*object).into_iter().chain(home), (CREATED, None));
                     merge.set_conflict(in_place_of.and_then(|other| descent.home(other, *after)), (NAME_TAKEN, None));
                 }
@@ -112,13 +119,14 @@ impl Merge {
                 }
                 (_, Some(home)) => by_home.entry(home).or_default().push(change),
                 (OutsideKind::Attributes { .. }, None) => {}
-                (OutsideKind::Edited(edit), None) if holders_of(*object).is_empty() => {
-                    merge.only_versions.extend(edit.version.map(|seq| (path.clone(), seq)));
-                    orphans.extend(past.bytes(*object, &edit.found, MAX_TEXT)?);
-                }
                 (OutsideKind::Edited(edit), None) => {
+                    orphans.extend(orphan(past, *object, &edit.found, edit.left.as_ref())?);
                     merge.set_conflict(holders_of(*object), (MADE_AND_CHANGED, None));
-                    merge.note_if_moved(past, (*object, edit), path);
+                    if holders_of(*object).is_empty() {
+                        merge.only_versions.extend(edit.version.map(|seq| (path.clone(), seq)));
+                    } else {
+                        merge.note_if_moved(past, (*object, edit), path);
+                    }
                 }
             }
         }
@@ -132,18 +140,18 @@ impl Merge {
                     if changes.iter().any(|it| matches!(&it.kind, OutsideKind::Edited(edit) if edit.is_another_file)) {
                         let (old, new) =
                             (orphans::text(past, When::Older, Some(home))?, past.bytes(home, &state, MAX_TEXT)?);
-                        replaced.extend(new.filter(|new| orphans::are_unrelated(&old, new)).map(|_| old));
+                        if new.is_some_and(|new| orphans::are_unrelated(&old, &new)) {
+                            replaced.extend(Orphan::new(past, &old, &[])?);
+                        }
                     }
                     past.want_state(home, state);
                 }
                 Err(cause) => {
                     for OutsideChange { object, path, kind, .. } in &changes {
-                        match kind {
-                            OutsideKind::Edited(edit) if holders_of(*object).is_empty() => {
-                                orphans.extend(past.bytes(*object, &edit.found, MAX_TEXT)?);
-                            }
-                            OutsideKind::Edited(edit) => merge.note_if_moved(past, (*object, edit), path),
-                            _ => {}
+                        let OutsideKind::Edited(edit) = kind else { continue };
+                        orphans.extend(orphan(past, *object, &edit.found, edit.left.as_ref())?);
+                        if !holders_of(*object).is_empty() {
+                            merge.note_if_moved(past, (*object, edit), path);
                         }
                     }
                     merge
@@ -162,10 +170,9 @@ impl Merge {
             } else if !existed(id) && !past.is_unborn(id) {
                 // It was put into a directory that the agent had made.
                 merge.set_conflict(holders_of(id), (CREATED, None));
-                if holders_of(id).is_empty() {
-                    merge.only_versions.push((found.path.clone(), found.seq));
-                    orphans.extend(past.bytes_at(When::Older, id, MAX_TEXT)?);
-                }
+                merge.only_versions.extend(holders_of(id).is_empty().then(|| (found.path.clone(), found.seq)));
+                let saved = past.state(When::Older, id)?.into_owned();
+                orphans.extend(orphan(past, id, &saved, None)?);
             }
         }
         merge.files = real.into_iter().map(|id| (id, descent.home(id, Seq(u64::MAX)))).collect();
@@ -203,15 +210,15 @@ impl Merge {
         self.holders.get(&home).map_or(&[], Vec::as_slice)
     }
 
-    /// The real files that were written anew from one of `homes` that nothing descends from. They have to stay like holders.
+    /// The real files to which lines have moved from one of `homes`. They have to stay like holders.
     pub fn copies_of(&self, past: &mut Past<'_>, homes: impl Iterator<Item = ObjectId>) -> Result<Vec<ObjectId>> {
-        let mut texts = Vec::new();
-        for home in homes.filter(|home| self.holders(*home).is_empty()) {
-            let text =
-                past.real_path(home).is_none().then(|| orphans::text(past, When::Older, Some(home))).transpose()?;
-            texts.extend(text.filter(|text| !text.is_empty()));
+        let mut orphans = Vec::new();
+        for home in homes {
+            let holders = [self.holders(home), past.real_path(home).map(|_| home).as_slice()].concat();
+            let old = orphans::text(past, When::Older, Some(home))?;
+            orphans.extend(Orphan::new(past, &old, &holders)?);
         }
-        orphans::find_copies(past, &texts, self.files.iter().copied())
+        orphans::find_copies(past, &orphans, self.files.iter().copied())
     }
 
     /// What the person has to be told about the paths that `is_chosen` accepts.

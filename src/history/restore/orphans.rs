@@ -1,7 +1,7 @@
-//! Saves from outside into a file that is gone now, which cannot be made again to a file of the checkpoint.
+//! Lines that have left their file, where a restore cannot bring them back to it.
 //!
-//! The agent may have copied such a file before it removed it, as tools do that move a file by writing it anew. No record
-//! ties the copy to the original, so it is recognised as git recognises a rename: by the lines that they share.
+//! The agent may have copied them first, as tools do that move a file by writing it anew. No record ties the copy to the
+//! original, so it is recognised as git recognises a rename: by the lines that they share.
 
 use rustc_hash::FxHashSet;
 use safe_workflow_fs::Kind;
@@ -10,22 +10,49 @@ use crate::error::Result;
 use crate::history::capture::MAX_TEXT;
 use crate::history::snapshot::{ObjectId, Past, When};
 
-/// `orphans` are what was saved. `files` are the real ones that the guard has changed, each with the file that it descends
-/// from at the checkpoint. Returns those that have gained an orphan's lines.
+/// Each by its hash.
+type Lines = FxHashSet<u64>;
+
+pub struct Orphan {
+    all: Lines,
+    /// Those that are in none of the files that descend from it.
+    missing: Lines,
+}
+
+impl Orphan {
+    /// `None` if the real files `holders` have all of `saved`.
+    pub fn new(past: &mut Past<'_>, saved: &[u8], holders: &[ObjectId]) -> Result<Option<Self>> {
+        let all = lines(saved);
+        let mut orphan = Some(Self { missing: all.clone(), all }).filter(|it| !it.all.is_empty());
+        for holder in holders {
+            let held = text(past, When::Now, Some(*holder))?;
+            orphan = orphan.and_then(|it| it.beyond(&held));
+        }
+        Ok(orphan)
+    }
+
+    /// Without regard to the lines of `text`.
+    pub fn beyond(self, text: &[u8]) -> Option<Self> {
+        Some(Self { missing: &self.missing - &lines(text), ..self }).filter(|it| !it.missing.is_empty())
+    }
+
+    fn is_copied_to(&self, gained: &Lines) -> bool {
+        !self.missing.is_disjoint(gained)
+            && 2 * self.all.intersection(gained).count() >= self.all.len().min(gained.len())
+    }
+}
+
+/// `files` are the real ones that the guard has changed, each with the file that it descends from at the checkpoint.
+/// Returns those that have gained an orphan's lines.
 pub fn find_copies(
     past: &mut Past<'_>,
-    orphans: &[Vec<u8>],
+    orphans: &[Orphan],
     files: impl Iterator<Item = (ObjectId, Option<ObjectId>)>,
 ) -> Result<Vec<ObjectId>> {
-    let (saved, mut copies): (Vec<_>, _) = (orphans.iter().map(|bytes| lines(bytes)).collect(), Vec::new());
+    let mut copies = Vec::new();
     for (id, home) in files.filter(|_| !orphans.is_empty()) {
-        let (now, then) = (text(past, When::Now, Some(id))?, text(past, When::Older, home)?);
-        let gained = &lines(&now) - &lines(&then);
-        let is_copied = |saved: &FxHashSet<_>| {
-            let shared = saved.intersection(&gained).count();
-            shared > 0 && 2 * shared >= saved.len().min(gained.len())
-        };
-        copies.extend(saved.iter().any(is_copied).then_some(id));
+        let gained = &lines(&text(past, When::Now, Some(id))?) - &lines(&text(past, When::Older, home)?);
+        copies.extend(orphans.iter().any(|orphan| orphan.is_copied_to(&gained)).then_some(id));
     }
     Ok(copies)
 }
@@ -42,7 +69,7 @@ pub fn text(past: &mut Past<'_>, when: When, id: Option<ObjectId>) -> Result<Vec
 }
 
 /// Blank lines and lone brackets are in every file, so they say nothing.
-fn lines(text: &[u8]) -> FxHashSet<&[u8]> {
+fn lines(text: &[u8]) -> Lines {
     let all = text.split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii);
-    all.filter(|line| !line.iter().all(u8::is_ascii_punctuation)).collect()
+    all.filter(|line| !line.iter().all(u8::is_ascii_punctuation)).map(xxhash_rust::xxh3::xxh3_64).collect()
 }
