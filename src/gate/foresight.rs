@@ -1,7 +1,8 @@
 //! Refuses a `git switch` and its like at the start, if a file that it would change is closed.
 //!
 //! Git goes on past a file that it cannot write, and would leave the work tree between two commits. But it stops if it cannot
-//! read the index, and that `open` can wait while the guard asks another git what would change.
+//! read the index, and that `open` can wait while the guard asks another git what would change. `git apply` needs no index, and
+//! stops if it cannot read its settings. Left to itself it would remove all the files of its patch, and write only some anew.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::fs::File;
@@ -12,15 +13,15 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use rustix::fs::OFlags;
 use safe_workflow_fs::{Errno, Kind, Root, WsPath, fd_path};
-use safe_workflow_fuse::{Admission, Caller, Resume, Subject};
+use safe_workflow_fuse::{Admission, Caller, Mutation, Resume, Subject};
 
 use super::Gate;
 use super::rejection::{FileOp, Rejection};
 use crate::git::caller::{GitCommand, Move};
-use crate::git::{hex, index, object_id};
+use crate::git::{hex, index, object_id, patches};
 use crate::process::{self, ProcessId};
 use crate::rules::{Class, Rules};
-use crate::settings::GitAccess;
+use crate::settings::{GitAccess, Settings};
 
 const REMEMBERED: usize = 64;
 /// Of the paths that stand in the way, this many are reported.
@@ -36,33 +37,40 @@ pub struct Foresight(Arc<Mutex<VecDeque<Seen>>>);
 type Seen = (ProcessId, Vec<WsPath>);
 
 impl Gate {
-    /// For an `open` of `index`, which is that of the workspace's repository.
-    pub(super) fn admit_to_index(&self, caller: Caller, index: &Subject<'_>, rules: &Rules) -> Admission {
-        let settings = rules.settings();
-        let repository = settings.repository.as_ref().filter(|_| settings.git == GitAccess::Commit);
-        let moves = repository.and_then(|_| GitCommand::of(caller.pid)).map(|command| command.moves());
-        let process =
-            moves.as_ref().filter(|moves| !moves.is_empty()).and_then(|_| process::lineage(caller.pid).next());
-        let (Some(repository), Some(moves), Some(process)) = (repository, moves, process) else {
-            return Admission::Granted;
-        };
+    /// For an `open` of the repository's index, or else of its settings. `None` if nothing that is known now stands in its way.
+    pub(super) fn foresee(
+        &self,
+        caller: Caller,
+        file: &Subject<'_>,
+        is_index: bool,
+        rules: &Rules,
+    ) -> Option<Admission> {
+        let (settings, may_commit) = (rules.settings(), rules.settings().git == GitAccess::Commit);
+        let command = (may_commit || !is_index).then(|| GitCommand::of(caller.pid))??;
+        let moves = if is_index { command.moves() } else { Vec::new() };
+        let patches = command.patches().filter(|it| !is_index && (may_commit || !it.are_mails));
+        let process = (!moves.is_empty() || patches.is_some()).then(|| process::lineage(caller.pid).next())??;
 
         let seen = Arc::clone(&self.foresight.0);
         let known = seen.lock().iter_mut().find(|(it, _)| *it == process).map(|(_, paths)| std::mem::take(paths));
         if let Some(paths) = known {
-            return self.judge_ahead(caller, rules, &paths);
+            let errno = self.judge_ahead(caller, rules, &paths, command.checks_out()).err()?;
+            // Git gets over the first failure to read its settings.
+            seen.lock().push_front((process, paths));
+            return Some(Admission::Refused(errno));
         }
-        let (git_dir, root, index) =
-            (repository.git_dir.clone(), Arc::clone(self.survey.root()), File::open(fd_path(&index.file)));
-        let prefix = settings.workspace.strip_prefix(&repository.work_tree).unwrap_or(Path::new(""));
-        let prefix = WsPath::new(prefix.as_os_str().as_encoded_bytes()).unwrap_or_default();
-        Admission::Deferred(Box::new(move |resume| {
+        let (repository, root, index) =
+            (settings.repository.clone()?, Arc::clone(self.survey.root()), File::open(fd_path(&file.file)));
+        let prefix = prefix(settings);
+        Some(Admission::Deferred(Box::new(move |resume| {
             let look = move || {
                 let mut paths: BTreeSet<_> =
-                    moves.iter().flat_map(|step| changed_by(step, &git_dir, &prefix)).collect();
+                    moves.iter().flat_map(|step| changed_by(step, &repository.git_dir, &prefix)).collect();
                 if let Some(index) = index.ok().filter(|_| moves.contains(&Move::Cleaning)) {
                     paths.extend(unstaged(&root, index, &prefix));
                 }
+                let patched = patches.iter().flat_map(|it| patches::paths(caller.pid, it, &repository));
+                paths.extend(patched.filter_map(|path| path.rebase(&prefix, &WsPath::root())));
                 let mut seen = seen.lock();
                 seen.push_front((process, Vec::from_iter(paths)));
                 seen.truncate(REMEMBERED);
@@ -72,12 +80,37 @@ impl Gate {
             // With no thread, the `open` fails.
             safe_workflow_fs::threads::spawn("foresight", look).ok();
             Box::new(|| ())
-        }))
+        })))
     }
 
-    fn judge_ahead(&self, caller: Caller, rules: &Rules, paths: &[WsPath]) -> Admission {
+    /// `git stash -u` gathers the untracked files in a new index before it removes any. So git says which they are.
+    pub(super) fn foresee_cleaning(
+        &self,
+        caller: Caller,
+        mutation: &Mutation<'_>,
+        is_index: impl Fn(&WsPath) -> bool,
+        rules: &Rules,
+    ) -> Result<(), Errno> {
+        let Mutation::Rename { to, file, other: None, .. } = mutation else { return Ok(()) };
+        let is_beside_index = || to.parent().is_some_and(|dir| is_index(&dir.join("index")));
+        if !to.name().as_encoded_bytes().starts_with(b"index.stash.")
+            || !is_beside_index()
+            || !GitCommand::of(caller.pid).is_some_and(|git| git.fills_an_index())
+        {
+            return Ok(());
+        }
+        let index = File::open(fd_path(&file.file)).ok().and_then(|index| read(index, MAX_INDEX));
+        let (prefix, mut paths) = (prefix(rules.settings()), Vec::new());
+        let mut note = |entry: index::IndexEntry<'_>| {
+            paths.extend(WsPath::new(entry.name).and_then(|path| path.rebase(&prefix, &WsPath::root())));
+        };
+        index::read(&index.unwrap_or_default(), &mut note).ok();
+        self.judge_ahead(caller, rules, &paths, false)
+    }
+
+    fn judge_ahead(&self, caller: Caller, rules: &Rules, paths: &[WsPath], is_checkout: bool) -> Result<(), Errno> {
         let facts = self.survey.facts(rules);
-        let verdicts = paths.iter().map(|path| (path, facts.judge_for(path, false, &|| true)));
+        let verdicts = paths.iter().map(|path| (path, facts.judge_for(path, false, &|| is_checkout)));
         let is_a_submodule = |path| self.survey.stat(path).is_some_and(|stat| stat.is_dir());
         let refused =
             verdicts.filter(|(path, it)| matches!(it.class, Class::Outside | Class::Closed) && !is_a_submodule(path));
@@ -87,8 +120,19 @@ impl Gate {
                 Rejection::Refused { path: path.clone(), op: FileOp::Write, rule: rules.rule(verdict.basis) },
             )
         });
-        if reports.count() == 0 { Admission::Granted } else { Admission::Refused(Errno::PERM) }
+        if reports.count() == 0 { Ok(()) } else { Err(Errno::PERM) }
     }
+}
+
+/// The workspace's place in the work tree.
+fn prefix(settings: &Settings) -> WsPath {
+    let below = settings.repository.as_ref().and_then(|it| settings.workspace.strip_prefix(&it.work_tree).ok());
+    below.and_then(|below| WsPath::new(below.as_os_str().as_encoded_bytes())).unwrap_or_default()
+}
+
+fn read(file: File, limit: u64) -> Option<Vec<u8>> {
+    let mut bytes = Vec::new();
+    file.take(limit).read_to_end(&mut bytes).ok().map(|_| bytes)
 }
 
 /// Relative to `prefix`, and only those below it.
@@ -115,10 +159,6 @@ fn changed_by(step: &Move, git_dir: &Path, prefix: &WsPath) -> Vec<WsPath> {
 
 /// The files that differ from the index. Git is not asked, since it would run the repository's filters on them.
 fn unstaged(root: &Root, index: File, prefix: &WsPath) -> Vec<WsPath> {
-    let read = |file: File, limit: u64| {
-        let mut bytes = Vec::new();
-        file.take(limit).read_to_end(&mut bytes).ok().map(|_| bytes)
-    };
     let content = |path: &WsPath| read(root.open(path, OFlags::RDONLY | OFlags::NONBLOCK).ok()?.into(), MAX_HASHED);
     let mut paths = Vec::new();
     let mut look_at = |entry: index::IndexEntry<'_>| {

@@ -262,6 +262,7 @@ impl Warden for Gate {
 
     fn mutate(&self, caller: Caller, mutation: &Mutation<'_>, retry: &mut Retry, act: Act<'_>) -> Result<(), Errno> {
         let rules = self.rules();
+        self.foresee_cleaning(caller, mutation, |path| rules.is_git_index(path), &rules)?;
         let plan = Plan::of(self, &rules, caller, mutation);
         if let Err(Rejection::Refused { rule, .. }) = &plan
             && rule.basis().is_for_git()

@@ -62,11 +62,15 @@ impl Gate {
     }
 
     fn admit_reader(&self, caller: Caller, file: &Subject<'_>, rules: &Rules) -> Judged<Admission> {
+        let read_first = file.names.iter().find(|name| rules.is_git_index(name) || rules.is_git_config(name));
+        if let Some(admission) = read_first.and_then(|name| self.foresee(caller, file, rules.is_git_index(name), rules))
+        {
+            return Ok(admission);
+        }
         let facts = self.survey.facts(rules);
         let readings = file.names.iter().map(|name| (name, facts.reading(name, Some(&file.stat))));
         let is_named = |name: &WsPath| secrets::secret_file(name.name().as_encoded_bytes()).is_some();
         match readings.max_by_key(|(name, reading)| (reading.strictness(), is_named(name))) {
-            Some((path, Reading::Plain)) if rules.is_git_index(path) => Ok(self.admit_to_index(caller, file, rules)),
             None | Some((_, Reading::Plain)) => Ok(Admission::Granted),
             Some((path, Reading::Masked)) if self.shadows.get(path).is_some() => Ok(Admission::Granted),
             Some((path, Reading::Masked)) => match masked(file) {

@@ -57,6 +57,10 @@ impl OuterGit {
         path.rebase(&WsPath::root(), &self.top).unwrap_or_default()
     }
 
+    fn is_index(&self, path: &WsPath) -> bool {
+        self.as_in_workspace(path) == self.own.join("index")
+    }
+
     /// Nothing can be held here, so settings with a token in them cannot be changed. Nothing is recorded, so they cannot go.
     fn may_leave_content(&self, mutation: &Mutation<'_>, path: &WsPath, kind: Kind) -> Judged<()> {
         let (rules, known_as) = (self.gate.rules(), self.as_in_workspace(path));
@@ -98,11 +102,14 @@ impl OuterGit {
 
     fn admit_reader(&self, caller: Caller, file: &Subject<'_>) -> Judged<Admission> {
         let rules = self.gate.rules();
+        let read_first = file.names.iter().find(|name| self.is_index(name) || name.as_bytes() == b"config");
+        if let Some(admission) =
+            read_first.and_then(|name| self.gate.foresee(caller, file, self.is_index(name), &rules))
+        {
+            return Ok(admission);
+        }
         let paths = file.names.iter().map(|name| self.as_in_workspace(name));
         match paths.map(|path| (rules.reading(&path, self), path)).max_by_key(|(reading, _)| reading.strictness()) {
-            Some((Reading::Plain, path)) if path == self.own.join("index") => {
-                Ok(self.gate.admit_to_index(caller, file, &rules))
-            }
             None | Some((Reading::Plain, _)) => Ok(Admission::Granted),
             Some((Reading::Masked, _)) => Ok(masked(file)),
             Some((Reading::Refused(basis), path)) => {
@@ -148,6 +155,7 @@ impl Warden for OuterGit {
     }
 
     fn mutate(&self, caller: Caller, mutation: &Mutation<'_>, _: &mut Retry, act: Act<'_>) -> Result<(), Errno> {
+        self.gate.foresee_cleaning(caller, mutation, |path| self.is_index(path), &self.gate.rules())?;
         self.judge(mutation).map_err(|rejection| match git_readers::does_without(caller, mutation) {
             true => Errno::PERM,
             false => self.gate.report(caller, rejection.unless_it_would_fail(mutation, &self.root)),

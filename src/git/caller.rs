@@ -2,10 +2,12 @@
 //!
 //! Any program can pass for git. So this decides only what is convenient, and never what is safe.
 
+use std::path::PathBuf;
+
 use crate::process;
 
 /// Git's own options that take a word after them.
-const GLOBAL_WITH_VALUE: [&str; 6] = ["-C", "-c", "--git-dir", "--work-tree", "--namespace", "--config-env"];
+const GLOBAL_WITH_VALUE: [&str; 5] = ["-c", "--git-dir", "--work-tree", "--namespace", "--config-env"];
 /// These read files only to compare or to show them.
 const COMPARING: [&str; 8] = ["status", "diff", "diff-files", "diff-index", "describe", "grep", "blame", "ls-files"];
 /// These write files of the work tree only as a commit or the index has them.
@@ -19,6 +21,8 @@ const REFRESH_OPTIONS: [&str; 6] =
 
 #[derive(Clone)]
 pub struct GitCommand {
+    /// Where `-C` takes it.
+    dir: PathBuf,
     name: String,
     arguments: Vec<String>,
 }
@@ -34,6 +38,15 @@ pub enum Move {
     Cleaning,
 }
 
+/// The patches that `git apply` or `git am` is to write into the work tree.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Patches {
+    pub dir: PathBuf,
+    /// None for standard input.
+    pub files: Vec<String>,
+    pub are_mails: bool,
+}
+
 pub fn is_git(pid: u32) -> bool {
     process::name(pid) == "git"
 }
@@ -45,11 +58,13 @@ impl GitCommand {
     }
 
     fn parse(mut words: impl Iterator<Item = String>) -> Option<Self> {
+        let mut dir = PathBuf::new();
         loop {
             match words.next()? {
+                option if option == "-C" => dir.push(words.next()?),
                 option if GLOBAL_WITH_VALUE.contains(&option.as_str()) => drop(words.next()),
                 option if option.starts_with('-') => {}
-                name => return Some(Self { name, arguments: words.collect() }),
+                name => return Some(Self { dir, name, arguments: words.collect() }),
             }
         }
     }
@@ -108,6 +123,29 @@ impl GitCommand {
         self.between_commits().into_iter().chain(self.cleans().then_some(Move::Cleaning)).collect()
     }
 
+    /// `None` also where an option moves or picks the patches' paths.
+    pub fn patches(&self) -> Option<Patches> {
+        let are_mails = self.name == "am";
+        let has = |starts: &[&str]| self.options().any(|it| starts.iter().any(|start| it.starts_with(start)));
+        let writes = match self.name.as_str() {
+            "apply" => {
+                !has(&["--cached"]) && (has(&["--apply"]) || !has(&["--check", "--stat", "--numstat", "--summary"]))
+            }
+            "am" => !has(&["--continue", "--resolved", "-r", "--abort", "--skip", "--quit", "--retry", "--show"]),
+            _ => false,
+        };
+        let files = || self.arguments.iter().filter(|it| !it.starts_with('-')).cloned().collect();
+        (writes && !has(&["-p", "--directory", "--exclude", "--include"])).then(|| Patches {
+            dir: self.dir.clone(),
+            files: files(),
+            are_mails,
+        })
+    }
+
+    pub fn fills_an_index(&self) -> bool {
+        self.name == "update-index"
+    }
+
     fn cleans(&self) -> bool {
         match self.name.as_str() {
             "stash" if self.has(&["-S", "--staged", "-k", "--keep-index"]) => false,
@@ -142,7 +180,9 @@ impl GitCommand {
             "cherry-pick" | "revert" => (self.operands(&["-m", "-X"]), Move::Applying),
             "stash" => match &self.operands(&[])[..] {
                 [verb, rest @ ..] if verb == "pop" || verb == "apply" => {
-                    (vec![rest.first().cloned().unwrap_or("stash".into())], Move::Applying)
+                    let stash = rest.first().map_or("stash", String::as_str);
+                    // The third parent holds what was untracked.
+                    (vec![stash.into(), format!("{stash}^3")], Move::Applying)
                 }
                 _ => return Vec::new(),
             },

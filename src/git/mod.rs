@@ -2,6 +2,7 @@
 
 pub mod caller;
 pub mod index;
+pub mod patches;
 pub mod settings;
 pub mod signing;
 

@@ -165,6 +165,50 @@ fn a_command_that_would_clear_the_persons_edit_from_a_closed_file_is_refused_at_
 }
 
 #[test]
+fn a_stash_of_untracked_files_is_refused_at_its_start_unless_git_ignores_the_closed_ones() {
+    let (s, flags) = (project(), [&COMMIT[..], &["--allow", "src/**"]].concat());
+    s.sh("echo agent > src/new; echo agent >> src/a; echo mine > notes").ok();
+    let state = || s.sh("git status -s; git stash list; ls .git").stdout;
+    let before = state();
+    for script in ["git stash -u", "git stash push --all -- ."] {
+        s.run(&flags, script).fails().says("write notes by git");
+        assert_eq!(state(), before, "{script}");
+    }
+    s.run(&flags, "git stash -u -- src && git stash pop").ok();
+    s.run(&flags, "echo notes > /tmp/ignored$$; git -c core.excludesFile=/tmp/ignored$$ stash -u && git stash pop")
+        .ok();
+    s.sh("git stash -u").ok();
+    s.run(&flags, "git stash pop").refused().says("write notes by git");
+    assert_eq!(s.sh("git status -s").stdout, "");
+}
+
+#[test]
+fn a_patch_that_names_a_closed_file_is_refused_at_its_start() {
+    let s = project();
+    s.sh("set -e; git switch -qc patch; echo two >> src/a; git commit -qam open; git mv README.md src/moved
+          echo three >> src/a; git commit -qam closed; git format-patch -2 --stdout > src/both; git diff main > src/diff
+          git format-patch -1 HEAD~ --stdout > src/open; git switch -q main")
+        .ok();
+    let state = || s.sh("git status -s; git log --oneline; cat src/a; ls .git").stdout;
+    let (narrow, before) = (["--allow", "src/**"], state());
+    let commit = [&COMMIT[..], &narrow].concat();
+    for (flags, script) in [
+        (&commit[..], "git am src/both"),
+        (&commit, "cd src; git am -3 both"),
+        (&commit, "git format-patch main..patch --stdout | git am"),
+        (&commit, "cp src/diff /tmp/diff$$; git apply --index /tmp/diff$$"),
+        (&narrow, "git apply src/diff"),
+        (&narrow, "git apply < src/diff"),
+        (&narrow, "git apply <<END\n$(cat src/diff)\nEND"),
+    ] {
+        s.run(flags, script).refused().says("write README.md by git");
+        assert_eq!(state(), before, "{script}");
+    }
+    s.run(&narrow, "git apply --check src/diff && cat src/open | git apply && git apply -R src/open").ok();
+    s.run(&commit, "git am < src/open").ok();
+}
+
+#[test]
 fn nothing_that_makes_git_run_a_program_gets_in() {
     let s = project();
     s.sh("git config core.pager less; git worktree add -q tree; echo 'core.fsmonitor' > planted").ok();
