@@ -6,6 +6,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use safe_workflow_fs::Stat;
+use smallvec::SmallVec;
 
 /// Never given to clients: for requests in progress, the warden and its connections.
 const RESERVE: u64 = 256;
@@ -19,17 +21,17 @@ pub fn original_file_limit() -> Rlimit {
     *ORIGINAL.get_or_init(|| getrlimit(Resource::Nofile))
 }
 
-thread_local!(static SPENT: RefCell<Option<Vec<OwnedFd>>> = const { RefCell::new(None) });
+thread_local!(static SPENT: RefCell<Option<SmallVec<[CountedFd; MAX_SPENT]>>> = const { RefCell::new(None) });
 
 /// Descriptors that were [spent](close_soon) during `serve` are closed after it, when the client no longer waits.
 pub(crate) fn closing_after(serve: impl FnOnce()) {
-    SPENT.set(Some(Vec::new()));
+    SPENT.set(Some(SmallVec::new()));
     serve();
     SPENT.take();
 }
 
 /// For one that only named a file, so that nothing depends on when it is closed.
-pub(crate) fn close_soon(file: OwnedFd) {
+pub(crate) fn close_soon(file: CountedFd) {
     SPENT.with_borrow_mut(|spent| spent.as_mut().filter(|spent| spent.len() < MAX_SPENT).map(|spent| spent.push(file)));
 }
 
@@ -67,6 +69,11 @@ impl Budget {
     /// Whether to keep a descriptor that we could do without.
     pub fn is_ample(&self) -> bool {
         self.in_use.load(Relaxed) < self.limit / 4 * 3
+    }
+
+    /// Whether nobody can be waiting for the descriptor or for the file's space, and closing it cannot take long.
+    pub fn can_linger(&self, file: &CountedFd) -> bool {
+        self.is_ample() && Stat::of(file).is_ok_and(|stat| stat.size < 1 << 20)
     }
 
     /// Whether to refuse even what cannot work without keeping a descriptor.

@@ -21,6 +21,7 @@ pub(crate) struct Handle {
     node: NodeId,
     access: OFlags,
     is_direct: bool,
+    was_truncated: bool,
     file: OnceLock<CountedFd>,
     /// What is read through it in place of the file's content.
     substitute: Option<Vec<u8>>,
@@ -34,8 +35,27 @@ pub(crate) struct Handle {
 impl Handle {
     /// The handle is parked until [`Handle::keep_file`].
     pub fn new(node: NodeId, access: OFlags, is_direct: bool, shared_memory: Option<Arc<SharedMemory>>) -> Self {
-        let (file, substitute, successor, has_flock) = Default::default();
-        Self { node, access, is_direct, file, substitute, successor, has_flock, _shared_memory: shared_memory }
+        let (was_truncated, file, substitute, successor, has_flock) = Default::default();
+        Self {
+            node,
+            access,
+            is_direct,
+            was_truncated,
+            file,
+            substitute,
+            successor,
+            has_flock,
+            _shared_memory: shared_memory,
+        }
+    }
+
+    pub fn truncated(self, was_truncated: bool) -> Self {
+        Self { was_truncated, ..self }
+    }
+
+    /// When it was opened.
+    pub fn was_truncated(&self) -> bool {
+        self.was_truncated
     }
 
     /// It reads past the page cache, which is for the real content.

@@ -54,9 +54,13 @@ pub struct Hold<'a> {
 impl Rules {
     /// Why a change to the file at `path` is held, if it is, given that the rules let it change.
     pub fn hold(&self, path: &WsPath, facts: &dyn Facts) -> Option<Hold<'_>> {
-        let basis = &|| self.judge(path, false, facts).basis;
-        let folded = || self.folded.as_ref()?.hold_as_spelled(&folded::path(path), basis, facts);
-        self.hold_as_spelled(path, basis, facts).or_else(folded)
+        let hold = |facts: &dyn Facts| {
+            let basis = &|| self.judge(path, false, facts).basis;
+            let folded = || self.folded.as_ref()?.hold_as_spelled(&folded::path(path), basis, facts);
+            self.hold_as_spelled(path, basis, facts).or_else(folded)
+        };
+        let find = || self.latest_not_held.find((path, facts), hold, |hold| hold.is_none().then_some(()));
+        self.latest_not_held.get(path).is_none().then(find)?
     }
 
     /// `basis` gives that of the verdict on the path, which few paths need.

@@ -6,6 +6,7 @@ mod defaults;
 mod folded;
 pub mod git;
 pub mod held;
+mod latest;
 mod lift;
 mod list;
 mod reading;
@@ -34,6 +35,7 @@ use crate::settings::{
     parse_list,
 };
 use defaults::Zone;
+use latest::Latest;
 use list::{AllowedPaths, ListMatch, PatternList};
 use reading::OutsideLists;
 
@@ -152,6 +154,8 @@ pub struct Rules {
     folded: Option<Box<Rules>>,
     /// These are such a second set.
     folds_case: bool,
+    latest_verdict: Latest<Verdict<'static>>,
+    latest_not_held: Latest<()>,
 }
 
 impl Rules {
@@ -237,6 +241,8 @@ impl Rules {
             settings: settings.clone(),
             folded: None,
             folds_case,
+            latest_verdict: Latest::new(),
+            latest_not_held: Latest::new(),
         })
     }
 
@@ -282,8 +288,20 @@ impl Rules {
     }
 
     pub fn judge(&self, path: &WsPath, is_dir: bool, facts: &dyn Facts) -> Verdict<'_> {
-        let exact = self.judge_as_spelled(path, is_dir, facts);
-        self.folded.iter().map(|rules| rules.judge(&folded::path(path), is_dir, facts)).fold(exact, folded::stricter)
+        let judge = |facts: &dyn Facts| {
+            let folded = self.folded.iter().map(|rules| rules.judge(&folded::path(path), is_dir, facts));
+            folded.fold(self.judge_as_spelled(path, is_dir, facts), folded::stricter)
+        };
+        let to_keep = |it: &Verdict<'_>| {
+            let basis = Basis { source: it.basis.source, ..Basis::built_in(it.basis.kind, None) };
+            (!is_dir && it.basis.pattern.or(it.basis.place).is_none()).then_some(Verdict {
+                read: it.read,
+                class: it.class,
+                basis,
+            })
+        };
+        let known = self.latest_verdict.get(path).filter(|_| !is_dir);
+        known.unwrap_or_else(|| self.latest_verdict.find((path, facts), judge, to_keep))
     }
 
     /// Whether `dir`, which is outside the allowed paths, is on the way to one.

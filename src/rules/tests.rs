@@ -24,6 +24,10 @@ impl Facts for FakeTree {
     fn has_file(&self, dir: &[u8], name: &str) -> bool {
         self.files.iter().any(|file| at(file) == WsPath::new(dir).unwrap().join(name))
     }
+
+    fn has_entry(&self, dir: &[u8], name: &str) -> bool {
+        self.has_file(dir, name)
+    }
 }
 
 fn at(path: &str) -> WsPath {
@@ -191,6 +195,16 @@ fn scratch() {
         ],
     );
     check_in(&tree, &rules(&["flag scratch out **"]), &["scratch out/keep", "read-only .safe-workflow.toml"]);
+}
+
+#[test]
+fn the_same_path_is_judged_anew_when_the_facts_or_its_kind_differ() {
+    let (rules, none) = (rules(&[]), FakeTree::default());
+    let marked = FakeTree { files: &["Cargo.toml", "bare/HEAD"], tracked: &[] };
+    check_in(&none, &rules, &["recorded target/a"]);
+    check_in(&marked, &rules, &["scratch target/a", "recorded .tox", "scratch .tox/", "recorded .env/", "closed .env"]);
+    assert!(rules.hold(&at("bare/config"), &none).is_none());
+    assert!(rules.hold(&at("bare/config"), &marked).is_some());
 }
 
 #[test]

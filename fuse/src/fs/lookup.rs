@@ -110,7 +110,7 @@ pub(crate) fn rebind(fs: &Fs, path: &WsPath) -> Result<()> {
         let file = rustix::fs::openat(&dir, name, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())?;
         let node = remember(fs, &dir, name, Stat::of(&file)?, visibility != Visibility::Listed).node;
         visited.push((node, 1));
-        dir.enter(name, node, file);
+        dir.enter(name, node, fs.budget().count(file));
         Ok(())
     });
     fs.nodes().forget(visited);

@@ -160,7 +160,7 @@ fn open_admitted(
     }
     let wants_pages = is_only && !(had_pages && current) && !direct && access == OFlags::RDONLY;
     let keep_cache = (!wants_pages || prefill(fs, id, &file)) && current;
-    let handle = Handle::new(id, access, direct, shared_memory);
+    let handle = Handle::new(id, access, direct, shared_memory).truncated(truncate);
     if !park {
         handle.keep_file(file.file);
     }
@@ -203,6 +203,12 @@ pub(crate) fn release(fs: &Fs, id: HandleId) {
         // A mapping or a splice fills the page cache even so.
         if handle.substitute().is_some() {
             fs.later(move |fs| fs.notices().drop_pages(handle.node()));
+        } else if let Some(file) = handle.file().filter(|_| handle.was_truncated())
+            && fs.budget().can_linger(file)
+            && fs.watcher().has_little_to_close()
+        {
+            // ext4, XFS and btrfs begin to write such a file out when it is closed.
+            fs.watcher().close_soon(file.clone());
         }
     }
 }

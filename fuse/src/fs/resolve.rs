@@ -32,7 +32,7 @@ pub(crate) struct Directory<'a> {
     pub node: NodeId,
     pub path: WsPath,
     root: BorrowedFd<'a>,
-    opened: Option<OwnedFd>,
+    opened: Option<CountedFd>,
 }
 
 impl<'a> Directory<'a> {
@@ -40,7 +40,7 @@ impl<'a> Directory<'a> {
         Self { node: NodeId::ROOT, path: WsPath::root(), root: root.as_fd(), opened: None }
     }
 
-    pub fn enter(&mut self, name: &std::ffi::OsStr, node: NodeId, opened: OwnedFd) {
+    pub fn enter(&mut self, name: &std::ffi::OsStr, node: NodeId, opened: CountedFd) {
         (self.node, self.path, self.opened) = (node, self.path.join(name), Some(opened));
     }
 }
@@ -76,6 +76,7 @@ pub(crate) fn open_directory<'a>(fs: &'a Fs, _: &Claimed, node: NodeId, access: 
     let root = fs.root().as_fd();
     if node == NodeId::ROOT {
         let opened = (access != OFlags::PATH).then(|| fs.root().open(&WsPath::root(), access)).transpose()?;
+        let opened = opened.map(|opened| fs.budget().count(opened));
         return Ok(Directory { node, path: WsPath::root(), root, opened });
     }
     let (file, path) = fs.nodes().only_path(node)?;
@@ -83,9 +84,9 @@ pub(crate) fn open_directory<'a>(fs: &'a Fs, _: &Claimed, node: NodeId, access: 
     Ok(Directory { node, path, root, opened: Some(opened) })
 }
 
-fn open_if_same(fs: &Fs, path: &WsPath, flags: OFlags, file: FileId) -> Result<Option<(OwnedFd, Stat)>> {
+fn open_if_same(fs: &Fs, path: &WsPath, flags: OFlags, file: FileId) -> Result<Option<(CountedFd, Stat)>> {
     match shadows::open(fs, path, flags) {
-        Ok(opened) => Stat::of(&opened).map(|stat| (stat.id == file).then_some((opened, stat))),
+        Ok(opened) => Stat::of(&opened).map(|stat| (stat.id == file).then(|| (fs.budget().count(opened), stat))),
         Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => Ok(None),
         Err(errno) => Err(errno),
     }
@@ -98,7 +99,7 @@ pub(crate) fn locate_for_reading(fs: &Fs, _: &Claimed, node: NodeId) -> Option<L
     let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY;
     let (opened, stat) = open_if_same(fs, &path, flags, file).ok()??;
     let has_writer = fs.handles().any(node, Handle::writes);
-    Some(Located { file: fs.budget().count(opened), stat, names: [path].into(), has_writer })
+    Some(Located { file: opened, stat, names: [path].into(), has_writer })
 }
 
 /// The node's file, perhaps only with `O_PATH`. `open` is a descriptor of it that the caller already has.
@@ -131,7 +132,10 @@ pub(crate) fn locate(fs: &Fs, claim: &Claimed, node: NodeId, open: Option<Counte
             close_soon(by_name);
             (open, stat)
         }
-        (None, Some((opened, stat)), _) => (fs.budget().count(opened), stat),
+        (None, Some((opened, stat)), _) => {
+            close_soon(opened.clone());
+            (opened, stat)
+        }
         // The caller may have come by a name that now means another file. If not, its retry gets further.
         (None, None, Some(errno)) => return Err(errno),
         (open, None, _) => {

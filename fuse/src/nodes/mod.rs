@@ -71,10 +71,8 @@ impl Nodes {
         // Under the lock, or a directory that is looked up again could be given the watch that is being removed.
         watches.into_iter().for_each(|watch| self.watcher.remove(watch));
         drop(table);
-        // Freeing an inode takes as long as the rest of an unlink, so that is left to another thread, unless someone
-        // may be waiting for the descriptor or the space.
-        let can_wait = |pin: &CountedFd| self.budget.is_ample() && Stat::of(pin).is_ok_and(|stat| stat.size < 1 << 20);
-        pins.into_iter().filter(can_wait).for_each(|pin| self.watcher.close_soon(pin));
+        // Freeing an inode takes as long as the rest of an unlink, so that is left to another thread.
+        pins.into_iter().filter(|pin| self.budget.can_linger(pin)).for_each(|pin| self.watcher.close_soon(pin));
         result
     }
 

@@ -1,5 +1,6 @@
 //! The nodes and their reference counts. A name keeps the node of its directory alive.
 
+use std::cell::RefCell;
 use std::ffi::OsStr;
 use std::hash::BuildHasher;
 use std::os::unix::ffi::OsStrExt;
@@ -51,6 +52,8 @@ pub(super) struct Table {
     watched: FxHashMap<WatchId, NodeId>,
     /// Files seen with several links. Removing one changes what the others show, and no event says so.
     linked: FxHashSet<NodeId>,
+    /// The directory whose path was last asked for, until a directory's name changes.
+    latest: RefCell<(NodeId, WsPath)>,
     /// What is no longer needed, until [`Table::take_released`].
     released_watches: Vec<WatchId>,
     released_pins: Vec<CountedFd>,
@@ -65,6 +68,7 @@ impl Table {
             pins: FxHashMap::default(),
             watched: FxHashMap::default(),
             linked: FxHashSet::default(),
+            latest: RefCell::new((NodeId::ROOT, WsPath::root())),
             released_watches: Vec::new(),
             released_pins: Vec::new(),
         }
@@ -156,6 +160,7 @@ impl Table {
 
     /// Takes from a node all that belongs to the file it stood for.
     fn detach(&mut self, id: NodeId) {
+        self.note_renaming(id);
         self.released_pins.extend(self.pins.remove(&id));
         self.linked.remove(&id);
         let Some(node) = self.nodes.get_mut(&id) else { return };
@@ -173,6 +178,7 @@ impl Table {
         if id == parent || self.get(id).is_none_or(is_known) {
             return;
         }
+        self.note_renaming(id);
         let [Some(node), Some(directory)] = self.nodes.get_disjoint_mut([&id, &parent]) else { return };
         directory.references += 1;
         let former = if node.kind == Kind::Directory { node.names.pop() } else { None };
@@ -185,10 +191,17 @@ impl Table {
     }
 
     pub fn remove_name(&mut self, id: NodeId, parent: NodeId, name: &OsStr) {
+        self.note_renaming(id);
         let Some(node) = self.get_mut(id) else { return };
         if let Some(index) = node.position(parent, name) {
             node.names.swap_remove(index);
             self.forget(parent, 1);
+        }
+    }
+
+    fn note_renaming(&mut self, id: NodeId) {
+        if self.latest.borrow().0 == id || self.get(id).is_some_and(|node| node.kind == Kind::Directory) {
+            self.latest.replace((NodeId::ROOT, WsPath::root()));
         }
     }
 
@@ -201,8 +214,16 @@ impl Table {
     }
 
     /// `None` if a directory on the way has lost its name.
-    pub fn path(&self, mut directory: NodeId, name: &OsStr) -> Option<WsPath> {
-        let mut names: SmallVec<[&[u8]; 16]> = smallvec::smallvec![name.as_bytes()];
+    pub fn path(&self, directory: NodeId, name: &OsStr) -> Option<WsPath> {
+        let mut latest = self.latest.borrow_mut();
+        if latest.0 != directory {
+            *latest = (directory, self.path_of_directory(directory)?);
+        }
+        Some(latest.1.join(name))
+    }
+
+    fn path_of_directory(&self, mut directory: NodeId) -> Option<WsPath> {
+        let mut names: SmallVec<[&[u8]; 16]> = SmallVec::new();
         while directory != NodeId::ROOT {
             let above = self.get(directory)?.names.first()?;
             // Renames from outside, seen out of order, can tie the names into a ring.

@@ -26,6 +26,7 @@ const REMOTE: [u32; 7] = [0x6969, 0x517b, 0xff53_4d42, 0xfe53_4d42, 0x0102_1997,
 
 /// More events than the kernel queues by default. A batch ends here even if a busy writer keeps adding.
 const BATCH_LIMIT: usize = 32 * 1024;
+const FEW: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct WatchId(i32);
@@ -136,6 +137,11 @@ impl Watcher {
         if closing.len() == 1 {
             self.wake();
         }
+    }
+
+    /// Events wait while files are closed, which on a slow disk could take ever longer.
+    pub fn has_little_to_close(&self) -> bool {
+        self.closing.lock().len() < FEW
     }
 
     pub fn expire_soon(&self, parent: NodeId, name: Box<OsStr>) {
