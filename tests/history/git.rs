@@ -203,3 +203,55 @@ fn a_branch_stays_while_it_is_checked_out_in_a_linked_worktree() {
     assert_whole(&s);
     assert_eq!(s.outside("git -C ../linked status --short --branch").ok().stdout, "## side\n");
 }
+
+#[test]
+fn a_worktree_that_the_agent_made_stays_once_the_person_has_used_it() {
+    let commit = "echo mine > p; git add p; git commit -qm mine; git rev-parse HEAD >> ../../mine";
+    for (how, person) in [("--detach", commit), ("-b side", commit), ("-b side", "echo mine > p; git add p")] {
+        let s = repository();
+        s.run(&["--git", "commit"], &format!("git worktree add -q {how} tree; git worktree add -q unused")).ok();
+        let state = "cd tree; git rev-parse --show-toplevel HEAD; git branch --show-current; git ls-files";
+        s.outside(&format!("cd tree; {person}")).ok();
+        let before = s.outside(state).ok().stdout;
+        s.sw(&["undo"]).ok().says("tree stays a worktree");
+        s.outside(PRUNE).ok();
+        assert_whole(&s);
+        assert_eq!(s.outside(state).ok().stdout, before);
+        assert!(!s.exists("unused") && !s.exists(".git/worktrees/unused"));
+    }
+}
+
+#[test]
+fn no_part_of_a_worktree_comes_back_without_the_rest() {
+    let (add, remove) = ("git worktree add -q --detach tree", "git worktree remove tree");
+    let commit = "cd tree; git commit -q --allow-empty -m mine";
+    let s = repository();
+    let remembered = &format!("{commit}; git rev-parse HEAD >> ../../mine");
+    after_turns(&s, FLAGS, &[(AGENT, add), (PERSON, remembered), (AGENT, remove)], true, || {
+        s.sw(&["restore", "cp-1"]).ok().says("refs/safe-workflow/");
+        assert_whole(&s);
+    });
+
+    let s = repository();
+    s.sh(&format!("{add}; {commit}")).ok();
+    s.run(FLAGS, remove).ok();
+    s.outside(PRUNE).ok();
+    s.sw(&["undo"]).ok().says("worktrees/tree/HEAD in .git cannot go back");
+    assert_whole(&s);
+}
+
+#[test]
+fn a_commit_that_an_undo_rescued_stays_through_a_redo() {
+    for agent in ["git reset -q --hard HEAD~", "rm -rf .git; git init -q; git add .; git commit -qm new"] {
+        for between in ["true", GC] {
+            let s = repository();
+            s.outside(I_COMMIT).ok();
+            s.run(FLAGS, agent).ok();
+            s.outside("echo c > c; git add c; git commit -qm c; git rev-parse HEAD >> ../mine").ok();
+            s.sw(&["undo"]).ok().says("refs/safe-workflow/");
+            s.outside(between).ok();
+            s.sw(&["redo"]).ok();
+            assert_whole(&s);
+        }
+    }
+}

@@ -230,12 +230,23 @@ fn lines_that_the_agent_moved_out_of_a_kept_file_stay_where_they_went() {
         ("seq 100 130 > a.new; mv a.new new", "echo mine >> new", "mine"),
     ] {
         let (s, file) = (workspace(), person.rsplit(' ').next().unwrap());
-        let moves = format!("tail -n 5 {file} > part; head -n -5 {file} > t; mv t {file}; echo agent > unrelated");
+        let moves = format!("tail -n 9 {file} > part; head -n -9 {file} > t; mv t {file}; echo line 29 > unrelated");
         after_turns(&s, &[], &[(AGENT, makes), (PERSON, person), (AGENT, &moves)], false, || {
             s.sw(&["undo", "--on-conflict", "keep"]).ok().says("part");
             assert!(s.read("part").contains(moved) && !s.exists("unrelated"));
         });
     }
+}
+
+#[test]
+fn a_save_by_rename_between_undo_and_redo_is_only_merged() {
+    let s = workspace();
+    s.run(&[], "sed -i 2s/line/agent/ a").ok();
+    s.sw(&["undo"]).ok();
+    s.outside("sed -i 10s/line/mine/ a").ok();
+    s.sw(&["redo"]).ok();
+    s.sw(&["undo"]).ok().never_says("moved");
+    assert_eq!(s.read("a"), numbered(1..=30).replace("line 10", "mine 10"));
 }
 
 #[test]

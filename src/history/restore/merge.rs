@@ -216,7 +216,9 @@ impl Merge {
         for home in homes {
             let holders = [self.holders(home), past.real_path(home).map(|_| home).as_slice()].concat();
             let old = orphans::text(past, When::Older, Some(home))?;
-            orphans.extend(Orphan::new(past, &old, &holders)?);
+            orphans.extend(
+                Orphan::new(past, &old, &holders)?.map(|it| if holders.is_empty() { it } else { it.in_blocks() }),
+            );
         }
         orphans::find_copies(past, &orphans, self.files.iter().copied())
     }
@@ -255,11 +257,13 @@ fn replay(
                 state.attributes.xattrs.extend(all);
             }
             OutsideKind::Edited(edit) if edit.needs_merging => {
+                let had_agents_lines =
+                    edit.is_another_file && (edit.left_hash.is_none() || edit.left_hash != past.hash(home, &state)?);
                 if let Some(cause) = replay_edit(past, (home, &mut state), change.object, edit)? {
                     return Ok(Err(cause));
                 }
                 // A new file with nothing of the agent's in it: the agent's file may have been moved aside.
-                if edit.is_another_file && is_same(past, (home, &state), (change.object, &edit.found))? {
+                if had_agents_lines && is_same(past, (home, &state), (change.object, &edit.found))? {
                     vanished.push(change.path.clone());
                 }
             }

@@ -5,25 +5,31 @@
 
 use rustc_hash::FxHashSet;
 use safe_workflow_fs::Kind;
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::error::Result;
 use crate::history::capture::MAX_TEXT;
 use crate::history::snapshot::{ObjectId, Past, When};
 
-/// Each by its hash.
-type Lines = FxHashSet<u64>;
+/// Each by its hash, with the count of its letters and digits.
+type Lines = FxHashSet<(u64, usize)>;
+
+/// As in `git blame -C`. Fewer letters and digits than this, as in an import, come together again by chance.
+const MOVED: usize = 40;
 
 pub struct Orphan {
     all: Lines,
     /// Those that are in none of the files that descend from it.
     missing: Lines,
+    /// How much of those a copy has.
+    least: usize,
 }
 
 impl Orphan {
     /// `None` if the real files `holders` have all of `saved`.
     pub fn new(past: &mut Past<'_>, saved: &[u8], holders: &[ObjectId]) -> Result<Option<Self>> {
         let all = lines(saved);
-        let mut orphan = Some(Self { missing: all.clone(), all }).filter(|it| !it.all.is_empty());
+        let mut orphan = Some(Self { missing: all.clone(), all, least: 0 }).filter(|it| !it.all.is_empty());
         for holder in holders {
             let held = text(past, When::Now, Some(*holder))?;
             orphan = orphan.and_then(|it| it.beyond(&held));
@@ -36,8 +42,14 @@ impl Orphan {
         Some(Self { missing: &self.missing - &lines(text), ..self }).filter(|it| !it.missing.is_empty())
     }
 
+    /// Without regard to a few short lines.
+    pub fn in_blocks(self) -> Self {
+        Self { least: MOVED, ..self }
+    }
+
     fn is_copied_to(&self, gained: &Lines) -> bool {
-        !self.missing.is_disjoint(gained)
+        let moved = self.missing.intersection(gained).map(|(_, letters)| *letters).reduce(|sum, more| sum + more);
+        moved.is_some_and(|letters| letters >= self.least)
             && 2 * self.all.intersection(gained).count() >= self.all.len().min(gained.len())
     }
 }
@@ -70,6 +82,7 @@ pub fn text(past: &mut Past<'_>, when: When, id: Option<ObjectId>) -> Result<Vec
 
 /// Blank lines and lone brackets are in every file, so they say nothing.
 fn lines(text: &[u8]) -> Lines {
+    let letters = |line: &[u8]| line.iter().filter(|byte| byte.is_ascii_alphanumeric() || !byte.is_ascii()).count();
     let all = text.split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii);
-    all.filter(|line| !line.iter().all(u8::is_ascii_punctuation)).map(xxhash_rust::xxh3::xxh3_64).collect()
+    all.filter(|line| !line.iter().all(u8::is_ascii_punctuation)).map(|line| (xxh3_64(line), letters(line))).collect()
 }

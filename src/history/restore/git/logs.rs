@@ -160,6 +160,31 @@ impl Repository<'_, '_> {
         Ok(notes)
     }
 
+    /// The refs that an earlier restore gave to commits, and that this one would take away.
+    pub(super) fn newly_rescued(&mut self) -> Result<Vec<(WsPath, String)>> {
+        let packed = self.read(When::Now, &named("packed-refs"))?;
+        let packed = packed
+            .split(|byte| *byte == b'\n')
+            .filter_map(|line| WsPath::new(line.rsplit(|byte| *byte == b' ').next()?));
+        let names = self.touched.keys().cloned().chain(packed).filter(|name| name.starts_with(&named(KEPT_REFS)));
+        let mut rescued = Vec::new();
+        for name in BTreeSet::from_iter(names) {
+            if let (None, Some(commit)) = (self.value(When::Older, &name)?, self.value(When::Now, &name)?) {
+                rescued.push((name, commit));
+            }
+        }
+        Ok(rescued)
+    }
+
+    pub(super) fn keep_rescued(&mut self) -> Result<()> {
+        for (name, commit) in self.newly_rescued()? {
+            self.want_ref(&name, Some(&commit))?;
+            // Its history may end there.
+            self.find(When::Older, &named("shallow"))?.map_or_else(|| self.keep(&named("shallow")), |_| Ok(()))?;
+        }
+        Ok(())
+    }
+
     fn want_file(&mut self, path: &WsPath, bytes: Vec<u8>) -> Result<()> {
         let mut state = State::of_kind(Kind::File, 0o644);
         state.set_bytes(bytes);

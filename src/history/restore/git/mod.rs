@@ -6,7 +6,8 @@
 //! - Objects are only ever brought back, never removed or changed.
 //! - Each ref, and each other file of git's own, becomes what was last saved there from outside. Only one that stands
 //!   as the agent left it goes back.
-//! - A commit that the agent took from a ref gets a ref of its own, if the first was then moved on from outside.
+//! - A commit that the agent took from a ref gets a ref of its own, if the first was then moved on from outside. No later
+//!   restore takes that ref away.
 //! - The index goes back unless it holds something that was staged or committed from outside.
 //! - If the agent had put it in the place of another, it takes that one's objects and commits in.
 //! - No file goes back to name an object that was pruned from outside.
@@ -16,6 +17,7 @@
 mod logs;
 mod objects;
 mod replaced;
+mod worktrees;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
@@ -64,7 +66,8 @@ impl Repositories {
                     continue;
                 }
                 let stays = !pairs.iter().any(|it| it.old == Some(id));
-                let mut notes = if stays { repository.keep_whole(pairs, index)? } else { repository.reconcile()? };
+                let mut notes =
+                    if stays { repository.keep_whole(pairs, index)? } else { repository.reconcile(pairs)? };
                 if let Some(old) = pair.old.filter(|old| stays && repository.past.is_dir(*old))
                     && is_git_dir(repository.past, When::Older, old)?
                 {
@@ -74,6 +77,7 @@ impl Repositories {
                 let is_chosen =
                     chosen.is_empty() || is_partly_chosen || chosen.iter().any(|it| pair.path.starts_with(it));
                 all.notes.extend(notes.into_iter().filter(|_| is_chosen));
+                all.dirs.extend(repository.links.into_iter().map(|path| (path, true)));
                 all.dirs.extend(repository.paths.into_iter().map(|path| (path, stays)));
             }
         }
@@ -135,7 +139,7 @@ fn named(path: &str) -> WsPath {
     WsPath::new(path).unwrap_or_default()
 }
 
-/// One git directory. All paths but `paths` are relative to it.
+/// One git directory. All paths but `paths` and `links` are relative to it.
 struct Repository<'r, 'a> {
     past: &'r mut Past<'a>,
     outside: &'r Outside,
@@ -146,11 +150,13 @@ struct Repository<'r, 'a> {
     touched: BTreeMap<WsPath, Vec<&'r OutsideChange>>,
     /// The files that were saved from outside since the checkpoint, before the guard touched them if it did.
     newer: BTreeSet<WsPath>,
+    /// The `.git` files of its worktrees that stay.
+    links: Vec<WsPath>,
 }
 
 impl<'r, 'a> Repository<'r, 'a> {
     fn new(past: &'r mut Past<'a>, outside: &'r Outside, id: ObjectId, paths: Vec<WsPath>) -> Self {
-        Self { past, outside, id, paths, touched: BTreeMap::new(), newer: BTreeSet::new() }
+        Self { past, outside, id, paths, touched: BTreeMap::new(), newer: BTreeSet::new(), links: Vec::new() }
     }
 
     fn relative(&self, path: &WsPath) -> Option<WsPath> {
@@ -194,7 +200,8 @@ impl<'r, 'a> Repository<'r, 'a> {
                 }
             }
         }
-        Ok(!self.newer.is_empty() || self.touched.values().any(|changes| !changes.is_empty()))
+        let is_used = !self.newer.is_empty() || self.touched.values().any(|changes| !changes.is_empty());
+        Ok(is_used || !self.newly_rescued()?.is_empty())
     }
 
     /// For a repository that the checkpoint does not have. `index` is its pair's.
@@ -219,7 +226,7 @@ impl<'r, 'a> Repository<'r, 'a> {
     }
 
     /// Returns what the person has to be told.
-    fn reconcile(&mut self) -> Result<Vec<String>> {
+    fn reconcile(&mut self, pairs: &[Pair]) -> Result<Vec<String>> {
         for (id, found) in self.outside.first_found() {
             // It may lie in a directory that the agent made.
             if let Some(path) = self.relative(&found.path).filter(|path| self.newer.contains(path))
@@ -267,12 +274,18 @@ impl<'r, 'a> Repository<'r, 'a> {
             self.want_ref(&name, Some(&commit))?;
             kept_refs.extend((!kept_refs.contains(&name)).then_some(name));
         }
-        let displaced = self.keep_displaced(displaced)?;
+        let mut displaced = self.keep_displaced(displaced)?;
+        self.keep_rescued()?;
         self.reconcile_head_and_index(&kept_refs, keeps_tables)?;
-        self.keep_branches_of_worktrees()?;
+        self.links = self.keep_used_worktrees(pairs)?;
         let dir = self.paths.first().cloned().unwrap_or_default();
         let pruned = self.keep_what_needs_pruned_objects()?.into_iter().map(|name| {
             format!("{name} in {dir} cannot go back, since the objects that it named were pruned from outside.")
+        });
+        let checked_out = self.drop_partial_worktrees()?;
+        displaced.extend(self.keep_displaced(checked_out)?);
+        let links = self.links.iter().filter_map(WsPath::parent).map(|top| {
+            format!("{top} stays a worktree, less the agent's files: it has been used from outside since it was made.")
         });
         let refs = kept_refs
             .iter()
@@ -280,12 +293,13 @@ impl<'r, 'a> Repository<'r, 'a> {
         Ok([format!("{dir} was used from outside too, so the objects that were added to it stay.")]
             .into_iter()
             .chain(refs)
+            .chain(links)
             .chain(displaced)
             .chain(pruned)
             .collect())
     }
 
-    /// Returns the refs among them, and the index.
+    /// Returns the refs and each `HEAD` among them, and the index.
     fn keep_what_needs_pruned_objects(&mut self) -> Result<Vec<WsPath>> {
         let mut kept = Vec::new();
         for path in self.touched.clone().into_keys().filter(|path| matches!(class(path), Class::State | Class::Index)) {
@@ -294,7 +308,10 @@ impl<'r, 'a> Repository<'r, 'a> {
                 if !self.has_object(id)? {
                     self.keep(&path)?;
                     let is_of_note = ["refs", "packed-refs", "index"].iter().any(|top| path.starts_with(&named(top)));
-                    kept.extend(is_of_note.then_some(path));
+                    kept.extend(
+                        (is_of_note || (path.name() == "HEAD" && !path.components().any(|name| name == "logs")))
+                            .then_some(path),
+                    );
                     break;
                 }
             }
@@ -353,14 +370,6 @@ impl<'r, 'a> Repository<'r, 'a> {
                 !entries.contains(&[it.name, it.id].concat()) && !self.is_agents_object(&crate::git::hex(it.id));
         });
         if has_staged || read.is_err() { self.want(&index, theirs.0) } else { self.drop_unless_exact(&index) }
-    }
-
-    fn keep_branches_of_worktrees(&mut self) -> Result<()> {
-        let is_head = |path: &&WsPath| path.starts_with(&named("worktrees")) && path.name() == "HEAD";
-        for head in Vec::from_iter(self.newer.iter().chain(self.touched.keys()).filter(is_head).cloned()) {
-            branch_in(&self.read(When::Older, &head)?).map(|branch| self.keep_if_gone(&branch)).transpose()?;
-        }
-        Ok(())
     }
 
     /// For a branch that stays checked out.

@@ -16,7 +16,7 @@ use crate::history::snapshot::{ObjectId, Past, Side, Slot, State, When};
 pub const SAME_LINES: &str = "changed again since, in the same lines";
 const CHANGED: &str = "changed again since";
 const MADE_AND_CHANGED: &str = "made then, and changed since";
-const MOVED_OVER: &str = "moved over another file, and changed since: those changes would leave with it";
+const MOVED_OVER: &str = "moved over another file, and changed since: those changes would leave with it, unless the step that wrote it goes too";
 const UNKNOWN: &str = "changed from outside the guard, and history holds only a part of it";
 
 const MAX_NOTES: usize = 10;
