@@ -6,29 +6,23 @@
 
 use std::collections::{BTreeSet, VecDeque};
 use std::fs::File;
-use std::io::Read;
-use std::path::Path;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use rustix::fs::OFlags;
-use safe_workflow_fs::{Errno, Kind, Root, WsPath, fd_path};
+use safe_workflow_fs::{Errno, WsPath, fd_path};
 use safe_workflow_fuse::{Admission, Caller, Mutation, Resume, Subject};
 
 use super::Gate;
 use super::rejection::{FileOp, Rejection};
-use crate::git::caller::{GitCommand, Move};
-use crate::git::{hex, index, object_id, patches};
+use crate::git::caller::GitCommand;
+use crate::git::forecast::{self, Forecast};
 use crate::process::{self, ProcessId};
-use crate::rules::{Class, Rules};
+use crate::rules::{Class, Facts, Rules, Verdict};
 use crate::settings::{GitAccess, Settings};
 
 const REMEMBERED: usize = 64;
 /// Of the paths that stand in the way, this many are reported.
 const REPORTED: usize = 20;
-/// A larger file is not read, and counts as changed only if its size has.
-const MAX_HASHED: u64 = 16 << 20;
-const MAX_INDEX: u64 = 256 << 20;
 
 /// The latest processes that were looked at, each with the paths that are still to be judged for it.
 #[derive(Default)]
@@ -45,11 +39,10 @@ impl Gate {
         is_index: bool,
         rules: &Rules,
     ) -> Option<Admission> {
-        let (settings, may_commit) = (rules.settings(), rules.settings().git == GitAccess::Commit);
-        let command = (may_commit || !is_index).then(|| GitCommand::of(caller.pid))??;
-        let moves = if is_index { command.moves() } else { Vec::new() };
-        let patches = command.patches().filter(|it| !is_index && (may_commit || !it.are_mails));
-        let process = (!moves.is_empty() || patches.is_some()).then(|| process::lineage(caller.pid).next())??;
+        let (settings, command) = (rules.settings(), GitCommand::of(caller.pid)?);
+        let is_due = command.patches() != is_index && (settings.git == GitAccess::Commit || command.needs_no_commit());
+        let moves = is_due.then(|| command.moves()).filter(|moves| !moves.is_empty())?;
+        let process = process::lineage(caller.pid).next()?;
 
         let seen = Arc::clone(&self.foresight.0);
         let known = seen.lock().iter_mut().find(|(it, _)| *it == process).map(|(_, paths)| std::mem::take(paths));
@@ -64,13 +57,10 @@ impl Gate {
         let prefix = prefix(settings);
         Some(Admission::Deferred(Box::new(move |resume| {
             let look = move || {
-                let mut paths: BTreeSet<_> =
-                    moves.iter().flat_map(|step| changed_by(step, &repository.git_dir, &prefix)).collect();
-                if let Some(index) = index.ok().filter(|_| moves.contains(&Move::Cleaning)) {
-                    paths.extend(unstaged(&root, index, &prefix));
-                }
-                let patched = patches.iter().flat_map(|it| patches::paths(caller.pid, it, &repository));
-                paths.extend(patched.filter_map(|path| path.rebase(&prefix, &WsPath::root())));
+                let forecast =
+                    Forecast::new((caller.pid, &command.dir), &repository, (&root, &prefix), index.as_ref().ok());
+                let paths = moves.iter().flat_map(|step| forecast.changed_by(step));
+                let paths = BTreeSet::from_iter(paths.filter_map(|path| forecast.in_workspace(&path)));
                 let mut seen = seen.lock();
                 seen.push_front((process, Vec::from_iter(paths)));
                 seen.truncate(REMEMBERED);
@@ -99,21 +89,22 @@ impl Gate {
         {
             return Ok(());
         }
-        let index = File::open(fd_path(&file.file)).ok().and_then(|index| read(index, MAX_INDEX));
-        let (prefix, mut paths) = (prefix(rules.settings()), Vec::new());
-        let mut note = |entry: index::IndexEntry<'_>| {
-            paths.extend(WsPath::new(entry.name).and_then(|path| path.rebase(&prefix, &WsPath::root())));
-        };
-        index::read(&index.unwrap_or_default(), &mut note).ok();
+        let (prefix, names) =
+            (prefix(rules.settings()), File::open(fd_path(&file.file)).map(|it| forecast::names_in(&it)));
+        let paths = Vec::from_iter(names.iter().flatten().filter_map(|name| name.rebase(&prefix, &WsPath::root())));
         self.judge_ahead(caller, rules, &paths, false)
     }
 
     fn judge_ahead(&self, caller: Caller, rules: &Rules, paths: &[WsPath], is_checkout: bool) -> Result<(), Errno> {
         let facts = self.survey.facts(rules);
-        let verdicts = paths.iter().map(|path| (path, facts.judge_for(path, false, &|| is_checkout)));
-        let is_a_submodule = |path| self.survey.stat(path).is_some_and(|stat| stat.is_dir());
-        let refused =
-            verdicts.filter(|(path, it)| matches!(it.class, Class::Outside | Class::Closed) && !is_a_submodule(path));
+        let judge = |path, is_dir| facts.judge_for(path, is_dir, &|| is_checkout);
+        let is_refused = |verdict: &Verdict<'_>| matches!(verdict.class, Class::Outside | Class::Closed);
+        let refused = paths.iter().filter(|path| is_refused(&judge(path, false))).filter_map(|path| {
+            let is_dir = self.survey.stat(path).is_some_and(|stat| stat.is_dir());
+            // Git leaves a submodule's files as they are.
+            let is_a_submodule = is_dir && facts.is_tracked(path, b"");
+            Some((path, judge(path, is_dir))).filter(|(_, verdict)| is_refused(verdict) && !is_a_submodule)
+        });
         let reports = refused.take(REPORTED).map(|(path, verdict)| {
             self.report(
                 caller,
@@ -128,53 +119,4 @@ impl Gate {
 fn prefix(settings: &Settings) -> WsPath {
     let below = settings.repository.as_ref().and_then(|it| settings.workspace.strip_prefix(&it.work_tree).ok());
     below.and_then(|below| WsPath::new(below.as_os_str().as_encoded_bytes())).unwrap_or_default()
-}
-
-fn read(file: File, limit: u64) -> Option<Vec<u8>> {
-    let mut bytes = Vec::new();
-    file.take(limit).read_to_end(&mut bytes).ok().map(|_| bytes)
-}
-
-/// Relative to `prefix`, and only those below it.
-fn changed_by(step: &Move, git_dir: &Path, prefix: &WsPath) -> Vec<WsPath> {
-    let compare = |command: &[&str], sides: &[&str]| {
-        let mut git = crate::git::command(git_dir);
-        git.args(command).args(["-r", "-z", "--name-only", "--no-renames"]);
-        crate::git::output(git.arg("--end-of-options").args(sides).arg("--"), b"")
-    };
-    let listed = match step {
-        // A new branch may be named after a remote one.
-        Move::To(name) => compare(&["diff-tree"], &["HEAD", name])
-            .or_else(|| compare(&["diff-tree"], &["HEAD", &format!("origin/{name}")])),
-        Move::Merging(name) => compare(&["diff-tree", "--merge-base"], &["HEAD", name]),
-        Move::Cleaning => compare(&["diff-index", "--cached"], &["HEAD"]),
-        Move::Applying(name) => {
-            compare(&["log", "--no-walk", "--format=", "--no-show-signature", "--diff-merges=first-parent"], &[name])
-        }
-    };
-    let listed = listed.unwrap_or_default();
-    let paths = listed.split(|byte| *byte == 0).filter(|name| !name.is_empty()).filter_map(WsPath::new);
-    paths.filter_map(|path| path.rebase(prefix, &WsPath::root())).collect()
-}
-
-/// The files that differ from the index. Git is not asked, since it would run the repository's filters on them.
-fn unstaged(root: &Root, index: File, prefix: &WsPath) -> Vec<WsPath> {
-    let content = |path: &WsPath| read(root.open(path, OFlags::RDONLY | OFlags::NONBLOCK).ok()?.into(), MAX_HASHED);
-    let mut paths = Vec::new();
-    let mut look_at = |entry: index::IndexEntry<'_>| {
-        let path = WsPath::new(entry.name).and_then(|path| path.rebase(prefix, &WsPath::root()));
-        let Some((path, seen)) = path.zip(entry.seen) else { return };
-        let has_other_content = |bytes: Vec<u8>| object_id("blob", &bytes, 2 * entry.id.len()) != hex(entry.id);
-        let differs = match root.stat(&path) {
-            Ok(Some(it)) if it.kind != Kind::File || seen == [it.size as u32, it.mtime.secs as u32, it.mtime.nanos] => {
-                false
-            }
-            Ok(Some(it)) if it.size > MAX_HASHED => it.size as u32 != seen[0],
-            Ok(Some(_)) => content(&path).is_some_and(has_other_content),
-            found => found.is_ok(),
-        };
-        paths.extend(differs.then_some(path));
-    };
-    index::read(&read(index, MAX_INDEX).unwrap_or_default(), &mut look_at).ok();
-    paths
 }

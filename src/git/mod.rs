@@ -1,8 +1,9 @@
 //! Git's formats and command lines, as far as the guard has to understand them.
 
 pub mod caller;
+pub mod forecast;
 pub mod index;
-pub mod patches;
+mod patches;
 pub mod settings;
 pub mod signing;
 

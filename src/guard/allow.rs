@@ -13,6 +13,7 @@ use crate::audit::{LogLine, LogReader, parse_line};
 use crate::error::{Code, Error, Result};
 use crate::gate::Place;
 use crate::gate::refusals::RefusalCursor;
+use crate::secrets;
 use crate::settings::{GitAccess, Overrides, PackageAccess, Pattern, Personal, expand_tilde, with_tilde};
 use crate::text::quoted;
 
@@ -29,8 +30,8 @@ pub fn allow(session: &Session<'_>, op: Allow) -> Result<AllowReply> {
     }
     let (refusals, mut lifts) = (refusals(session)?, Vec::from_iter(op.lift));
     if op.paths.is_empty() && lifts.is_empty() {
-        let latest =
-            refusals.last().ok_or_else(|| nothing("nothing has been refused".into(), "Name the path to open."))?;
+        let latest = latest(run, &refusals)
+            .ok_or_else(|| nothing("nothing has been refused".into(), "Name the path to open."))?;
         lifts.push(latest.lift.clone().ok_or_else(|| cannot_lift(&latest.path.path, &latest.rule))?);
     }
     let mut missing = Vec::new();
@@ -74,6 +75,20 @@ pub fn allow(session: &Session<'_>, op: Allow) -> Result<AllowReply> {
     let left = left(run, &refusals, &lifts);
     let for_task = run.state().task.open().is_some() && lifts.iter().any(widens_a_contract);
     Ok(AllowReply { for_task, opened, flags: spelled(&flags), remembered_in, left, run: run.grants().named_run() })
+}
+
+/// A loader reads its stand-in at every start, and nothing fails. So that is not what the person has just seen.
+fn latest<'a>(run: &Run, refusals: &'a [Denied]) -> Option<&'a Denied> {
+    // With no guard, the flags of the run that refused are not known.
+    let holds = |lift: &Lift| !is_for_a_stand_in(lift) && (run.mode().is_none() || is_needed(run, lift));
+    let last = refusals.last()?;
+    let other = || refusals.iter().rfind(|it| it.lift.as_ref().is_some_and(holds));
+    last.lift.as_ref().is_some_and(is_for_a_stand_in).then(other).flatten().or(Some(last))
+}
+
+fn is_for_a_stand_in(lift: &Lift) -> bool {
+    let shape = lift.path.to_path().and_then(|path| secrets::secret_file(path.name().as_encoded_bytes()));
+    lift.opening == Opening::Read && !lift.is_outside && shape.is_some_and(secrets::has_stand_in)
 }
 
 fn widens_a_contract(lift: &Lift) -> bool {

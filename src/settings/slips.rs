@@ -35,12 +35,30 @@ impl Settings {
         idle(typed, root, here, self.ignores_case)
     }
 
+    /// The patterns with `!` in the workspace's file that take back none of its own, and so wait for the person's trust.
+    pub fn powerless_patterns(&self) -> Vec<String> {
+        let (paths, mut found) = (&self.paths, Vec::new());
+        for list in [&paths.forbidden, &paths.held, &paths.ask, &paths.scratch] {
+            let own = list.iter().filter(|it| it.source == Source::WorkspaceFile).map(|it| &it.pattern);
+            let covers = |wide: &Pattern, narrow: &Pattern| {
+                wide.matcher_in(true, self.ignores_case).is_match(narrow.unadorned().trim_matches('/'))
+            };
+            let has_effect =
+                |back: &Pattern| own.clone().any(|it| !it.is_taken_back() && (covers(it, back) || covers(back, it)));
+            found.extend(own.clone().filter(|it| it.is_taken_back() && !has_effect(it)).map(Pattern::to_string));
+        }
+        found
+    }
+
     pub fn check_file_name(&self, root: &Root) -> Result<()> {
         let letters =
             |name: &[u8]| name.iter().filter(|it| it.is_ascii_alphabetic()).map(u8::to_ascii_lowercase).collect();
         let is_meant = |letters: Vec<u8>| {
             let ending = letters.strip_prefix(b"safeworkflow").unwrap_or_default();
-            matches!(ending, b"toml" | b"tomltxt" | b"tml" | b"configtoml" | b"yaml" | b"yml" | b"rc")
+            matches!(
+                ending,
+                b"toml" | b"tomltxt" | b"tml" | b"configtoml" | b"yaml" | b"yml" | b"json" | b"ini" | b"conf" | b"rc"
+            )
         };
         let entries = root.list(&WsPath::root()).unwrap_or_default();
         let misnamed =

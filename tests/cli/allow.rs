@@ -41,6 +41,14 @@ fn the_latest_refusal_is_lifted_while_the_agent_runs_and_nothing_more() {
 }
 
 #[test]
+fn a_loader_that_got_its_stand_in_does_not_make_allow_open_the_secret() {
+    let s = project();
+    s.run(&RULES, "touch TODO; . ./.env").ok();
+    s.sw(&["allow", "--remember"]).ok().says("--allow ./TODO").says("Still refused: .env");
+    s.run(&RULES, "touch TODO && ! grep fake-value .env").ok();
+}
+
+#[test]
 fn the_command_at_the_end_of_a_refusal_lifts_it_for_later_runs() {
     for (refused, flag, still_refused) in CASES {
         let s = project();

@@ -61,9 +61,24 @@ fn a_slip_is_an_error_that_names_it() {
 }
 
 #[test]
+fn an_exception_that_waits_for_trust_is_named() {
+    let s = project();
+    s.write(".env", "KEY=fake-value\n").write(".safe-workflow.toml", "forbiddenPaths = ['*.txt', '!a.txt', '!.env']");
+    s.run(&[], "cat a.txt; ! grep fake .env").ok().says(" !.env can open nothing").never_says("!a.txt, !.env can");
+    s.sw(&["trust"]).ok();
+    s.run(&[], "grep fake .env").ok().never_says("can open nothing");
+}
+
+#[test]
 fn a_settings_file_that_would_do_nothing_is_an_error() {
     let s = project();
-    for name in ["safe-workflow.toml", ".safe_workflow.toml", ".safe-workflow.yaml", ".safe-workflow.toml.txt"] {
+    for name in [
+        "safe-workflow.toml",
+        ".safe_workflow.toml",
+        ".safe-workflow.yaml",
+        ".safe-workflow.json",
+        ".safe-workflow.toml.txt",
+    ] {
         s.write(name, "").run(&[], "true").exits(125).says(&format!("{name} would not be read"));
         s.outside(&format!("rm {name}")).ok();
     }

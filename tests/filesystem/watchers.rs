@@ -28,13 +28,14 @@ fn each_kind_of_change_raises_its_event_and_is_made_only_once() {
 #[test]
 fn a_dev_server_hears_of_a_restore_and_of_an_outside_edit() {
     let s = Scratch::of(Who::User);
-    s.write("src/a.js", "first").write("src/b.js", "first");
+    s.write("src/a.js", "first").write("src/b.js", "first").write("src/gone.js", "first");
     let server = format!(
         "import {{ createServer }} from '{}/js-project/node_modules/vite/dist/node/index.js'
          import fs from 'node:fs'
          const {{ watcher }} = await createServer({{ server: {{ middlewareMode: true, ws: false }} }})
          watcher.on('all', (event, path) => console.log(event, path.split('/').pop(), event == 'change' ? fs.readFileSync(path, 'utf8') : ''))
          fs.watch('src/b.js', () => console.log('the file itself'))
+         fs.watch('src/gone.js', () => fs.existsSync('src/gone.js') || console.log('the removed file'))
          setTimeout(() => console.log('ready'), 1000)
          process.stdin.on('data', text => text.includes('w') && fs.writeFileSync('src/a.js', 'agent')).on('end', process.exit)",
         tools().display()
@@ -52,7 +53,8 @@ fn a_dev_server_hears_of_a_restore_and_of_an_outside_edit() {
     eventually("both hear of it", || {
         ["change b.js person", "the file itself"].iter().all(|it| run.stdout().contains(it))
     });
-    s.outside("touch src/c.js; rm src/a.js").ok();
+    s.outside("touch src/c.js; rm src/a.js src/gone.js").ok();
+    run.wait_for("the removed file");
     run.wait_for("add c.js");
     run.wait_for("unlink a.js");
     run.wait().ok();

@@ -178,8 +178,39 @@ fn a_stash_of_untracked_files_is_refused_at_its_start_unless_git_ignores_the_clo
     s.run(&flags, "echo notes > /tmp/ignored$$; git -c core.excludesFile=/tmp/ignored$$ stash -u && git stash pop")
         .ok();
     s.sh("git stash -u").ok();
+    s.sh("mkdir -p logs/old; echo again >> src/a").ok();
+    s.run(&flags, "git stash -u").refused().says("write logs by git");
+    s.sh("rm -r logs; git checkout src/a").ok();
     s.run(&flags, "git stash pop").refused().says("write notes by git");
     assert_eq!(s.sh("git status -s").stdout, "");
+}
+
+#[test]
+fn a_command_is_refused_at_its_start_only_if_its_paths_hold_a_closed_file_that_would_change() {
+    let (s, narrow) = (project(), ["--allow", "src/**"]);
+    let commit = [&COMMIT[..], &narrow].concat();
+    s.sh("echo mine >> README.md; echo agent >> src/a").ok();
+    let state = || s.sh("git status -s; git stash list; cat src/a").stdout;
+    let before = state();
+    for (flags, script) in [
+        (&commit[..], "git stash push -- README.md src/a"),
+        (&commit, "cd src; git stash push -m text a ../README.md"),
+        (&commit, "git rm -f src/a README.md"),
+        (&commit, "git checkout origin/topic -- ."),
+        (&commit, "git checkout origin/topic src '*.md'"),
+        (&commit, "git restore -s origin/topic ."),
+        (&narrow, "git restore ."),
+        (&narrow, "git checkout ."),
+    ] {
+        s.run(flags, script).refused().says("write README.md by git");
+        assert_eq!(state(), before, "{script}");
+    }
+    let open =
+        "git stash push src && git stash pop && git rm -q --cached README.md && git restore --staged . && cd src &&
+                git checkout . && git restore -s origin/topic . && git checkout HEAD -- . && git rm a";
+    s.run(&commit, open).ok();
+    s.sh("git reset -q --hard; echo agent >> src/a").ok();
+    s.run(&narrow, "git checkout .").ok();
 }
 
 #[test]
@@ -198,13 +229,21 @@ fn a_patch_that_names_a_closed_file_is_refused_at_its_start() {
         (&commit, "git format-patch main..patch --stdout | git am"),
         (&commit, "cp src/diff /tmp/diff$$; git apply --index /tmp/diff$$"),
         (&narrow, "git apply src/diff"),
-        (&narrow, "git apply < src/diff"),
+        (&narrow, "git apply -p1 < src/diff"),
+        (&narrow, "git apply --exclude src/other <(cat src/diff)"),
+        (&narrow, "cat src/diff | git apply /dev/stdin"),
+        (&narrow, "cd src; git -C .. apply src/diff"),
         (&narrow, "git apply <<END\n$(cat src/diff)\nEND"),
     ] {
         s.run(flags, script).refused().says("write README.md by git");
         assert_eq!(state(), before, "{script}");
     }
     s.run(&narrow, "git apply --check src/diff && cat src/open | git apply && git apply -R src/open").ok();
+    s.run(
+        &narrow,
+        "git apply --include src/a src/open && git restore src/a && cd src && git apply open && git apply -R open",
+    )
+    .ok();
     s.run(&commit, "git am < src/open").ok();
 }
 
@@ -251,7 +290,7 @@ fn commands_that_only_read_work_by_default() {
         s
     };
     let script = "git lfs status; git lfs ls-files; pre-commit run | sed s/patch.*//; pre-commit run -a; git write-tree; git describe --always --dirty
-        git update-index -q --refresh; git status -s; git diff --stat";
+        git add -n .; git commit --dry-run; git merge-tree HEAD HEAD; git update-index -q --refresh; git status -s; git diff --stat";
     let s = as_with_no_guard(make, &[], script);
     assert_eq!((refusals(&s), changes(&s)), (Vec::new(), Vec::new()));
     s.sh("git fsck --no-dangling && ! find .git -name '*.lock' -o -name 'tmp_obj*' | grep .").ok();

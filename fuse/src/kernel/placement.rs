@@ -11,6 +11,8 @@ use parking_lot::Mutex;
 use safe_workflow_fs::threads::confine_to;
 
 const POLL: Duration = Duration::from_micros(200);
+/// A request that comes during a yield waits for it.
+const POLLS_PER_YIELD: usize = 16;
 /// A poll that took this long gave a whole turn to another task.
 const LOST_TURN: Duration = Duration::from_millis(1);
 /// How long polling then stops. The pause doubles with each lost turn, until polling has gone well for [`CALM`].
@@ -59,9 +61,8 @@ impl Placement {
         }
         drop(state);
         pin(None);
-        while !has_requests() && start.elapsed() < POLL {
-            std::thread::yield_now();
-        }
+        let polls = (0..).take_while(|_| !has_requests() && start.elapsed() < POLL);
+        polls.step_by(POLLS_PER_YIELD).for_each(|_: u32| std::thread::yield_now());
         if start.elapsed() > LOST_TURN {
             let state = &mut *self.0.lock();
             let is_still_crowded = start < state.crowded_until + CALM;

@@ -18,7 +18,7 @@ use crate::nodes::{Cached, Name, NodeId};
 /// Before Linux 6.13, changes within one clock tick can get the same time.
 const TICK: Duration = Duration::from_millis(10);
 
-/// A batch waits while the watchers of this many replaced files are told.
+/// A batch waits while the watchers of this many replaced or removed files are told.
 const MAX_REPLACED: usize = 64;
 
 /// The invalidations that are sent once more with the next batch.
@@ -52,7 +52,10 @@ fn process_batch(fs: &Fs, earlier: Repeats, thorough: bool) -> Repeats {
 
     let (herald, is_told) = (fs.watcher().herald(), |path: &WsPath| fs.warden().tells_watchers_of(path));
     batch.news.retain(|(path, _)| is_told(path));
-    let replaced = batch.news.iter().filter(|(_, news)| *news == News::Came { is_dir: false });
+    let replaced = batch
+        .news
+        .iter()
+        .filter(|(_, news)| matches!(news, News::Came { is_dir: false } | News::Went { is_dir: false }));
     herald.tell_replaced(replaced.map(|(path, _)| path.clone()).take(MAX_REPLACED).collect());
 
     if batch.overflowed || (thorough && fs.watcher().has_gaps()) {

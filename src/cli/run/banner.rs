@@ -29,6 +29,8 @@ pub struct GuardBanner {
     forbidden_files: Vec<String>,
     /// The patterns that match nothing.
     idle: Vec<String>,
+    /// Those that do nothing until their file is trusted.
+    untrusted: Vec<String>,
     /// Outside the workspace, under `run`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub writable: Option<Vec<String>>,
@@ -49,6 +51,7 @@ impl GuardBanner {
             contract: banner.contract.clone().filter(Contract::is_open),
             forbidden_files: banner.forbidden_files.clone(),
             idle,
+            untrusted: settings.powerless_patterns(),
             writable: None,
             withheld: Vec::new(),
             notes: banner.notes.clone(),
@@ -60,6 +63,9 @@ impl GuardBanner {
         let mut row = |label: &str, value: String| rows.push((label.into(), value));
         if !self.idle.is_empty() {
             row("idle", format!("nothing matches {} so far", self.idle.join(", ")));
+        }
+        if !self.untrusted.is_empty() {
+            row("idle", format!("{} can open nothing until you run `safe-workflow trust`", self.untrusted.join(", ")));
         }
         if let Some(contract) = &self.contract {
             let scope = contract.allowed_paths.join(", ");

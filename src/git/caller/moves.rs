@@ -1,0 +1,173 @@
+//! What a git command line is to do to the work tree.
+
+use super::GitCommand;
+
+const NEW_BRANCH: [&str; 7] = ["-b", "-B", "-c", "-C", "--create", "--force-create", "--orphan"];
+
+/// A change of the work tree.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Move {
+    To(String),
+    Merging(String),
+    /// What each of these commits changed, either way round. It is one commit, or a range.
+    Applying(String),
+    /// The files become as `source` or else the index has them: those that `paths` match, or with none all. With `removes`,
+    /// those go that `source` lacks.
+    Restoring {
+        source: Option<String>,
+        paths: Vec<String>,
+        removes: bool,
+    },
+    /// The words of a `checkout` with no `--`. The first may be a commit or a path.
+    CheckingOut(Vec<String>),
+    Removing(Vec<String>),
+    /// The untracked directories go that hold no file. With no path, all.
+    Sweeping(Vec<String>),
+    /// The patches in `files`, or with none on standard input. `options` move or pick their paths.
+    Patching {
+        files: Vec<String>,
+        options: Vec<String>,
+        are_mails: bool,
+    },
+}
+
+impl GitCommand {
+    /// The words before `--` that are no option, and no value of one of `with_value`.
+    fn operands(&self, with_value: &[&str]) -> Vec<String> {
+        let (mut operands, mut words) = (Vec::new(), self.arguments.iter().take_while(|it| *it != "--"));
+        while let Some(word) = words.next() {
+            match word.as_str() {
+                "-" => operands.push("@{-1}".into()),
+                option if with_value.contains(&option) => drop(words.next()),
+                option if option.starts_with('-') => operands.extend(option.strip_prefix("--onto=").map(String::from)),
+                _ => operands.push(word.clone()),
+            }
+        }
+        operands
+    }
+
+    /// The words after `--`.
+    fn paths(&self) -> Vec<String> {
+        self.arguments.iter().skip_while(|it| *it != "--").skip(1).cloned().collect()
+    }
+
+    /// `apply` needs no index, so its moves have to be judged when it reads its settings.
+    pub fn patches(&self) -> bool {
+        matches!(self.name.as_str(), "apply" | "am")
+    }
+
+    /// Whether it can change files while git may only read.
+    pub fn needs_no_commit(&self) -> bool {
+        self.name == "apply" || self.locks_only_to_read()
+    }
+
+    pub fn fills_an_index(&self) -> bool {
+        self.name == "update-index"
+    }
+
+    /// A word that turns out to name no commit is to be passed over.
+    pub fn moves(&self) -> Vec<Move> {
+        if self.patches() {
+            return Vec::from_iter(self.patching());
+        }
+        if self.has(&["-p", "--patch", "--ours", "--theirs"]) || self.options().any(|it| it.starts_with("--pathspec-"))
+        {
+            return Vec::new();
+        }
+        let between_commits = if self.paths().is_empty() { self.between_commits() } else { Vec::new() };
+        between_commits.into_iter().chain(self.at_paths()).collect()
+    }
+
+    fn patching(&self) -> Option<Move> {
+        const PICKING: [&str; 4] = ["-p", "--directory", "--exclude", "--include"];
+        let are_mails = self.name == "am";
+        let has = |starts: &[&str]| self.options().any(|it| starts.iter().any(|start| it.starts_with(start)));
+        let writes = match are_mails {
+            true => !has(&["--continue", "--resolved", "-r", "--abort", "--skip", "--quit", "--retry", "--show"]),
+            false => {
+                !has(&["--cached"]) && (has(&["--apply"]) || !has(&["--check", "--stat", "--numstat", "--summary"]))
+            }
+        };
+        let (mut files, mut options, mut words) = (Vec::new(), Vec::new(), self.arguments.iter().cloned());
+        while let Some(word) = words.next() {
+            match word.as_str() {
+                "-" => files.push("/dev/stdin".into()),
+                option if PICKING.contains(&option) => options.extend([Some(word), words.next()].into_iter().flatten()),
+                option if PICKING.iter().any(|start| option.starts_with(start)) => options.push(word),
+                option => files.extend((!option.starts_with('-')).then_some(word)),
+            }
+        }
+        writes.then_some(Move::Patching { files, options, are_mails })
+    }
+
+    /// What it does to work that is not committed.
+    fn at_paths(&self) -> Vec<Move> {
+        let restoring = |source: Option<&str>, paths, removes| {
+            vec![Move::Restoring { source: source.map(String::from), paths, removes }]
+        };
+        let cleaning = |paths| restoring(Some("HEAD"), paths, true);
+        let named = |with_value: &[&str]| [self.operands(with_value), self.paths()].concat();
+        match self.name.as_str() {
+            "stash" if self.has(&["-S", "--staged"]) => Vec::new(),
+            "stash" => {
+                let paths = match &self.operands(&["-m", "--message"])[..] {
+                    [] => self.paths(),
+                    [verb, ..] if verb == "save" => Vec::new(),
+                    [verb, rest @ ..] if verb == "push" => [rest, &self.paths()].concat(),
+                    _ => return Vec::new(),
+                };
+                let sweeps = self.has(&["-u", "--include-untracked", "-a", "--all"]);
+                let sweeping = sweeps.then(|| Move::Sweeping(paths.clone()));
+                cleaning(paths).into_iter().chain(sweeping).collect()
+            }
+            "reset" if self.has(&["--hard"]) => cleaning(Vec::new()),
+            "switch" if self.has(&["-f", "--force", "--discard-changes"]) => cleaning(Vec::new()),
+            "rebase" | "merge" | "pull" if self.has(&["--autostash"]) => cleaning(Vec::new()),
+            "checkout" if !self.paths().is_empty() => {
+                restoring(self.operands(&[]).first().map(String::as_str), self.paths(), false)
+            }
+            "checkout" if !self.has(&NEW_BRANCH) => vec![Move::CheckingOut(self.operands(&[]))],
+            "restore" if self.has(&["-S", "--staged"]) && !self.has(&["-W", "--worktree"]) => Vec::new(),
+            "restore" => {
+                let apart = self.arguments.iter().skip_while(|it| *it != "-s" && *it != "--source").nth(1);
+                let joined = self.options().find_map(|it| it.strip_prefix("--source="));
+                let staged = self.has(&["-S", "--staged", "-SW", "-WS"]).then_some("HEAD");
+                restoring(apart.map(String::as_str).or(joined).or(staged), named(&["-s", "--source"]), true)
+            }
+            "rm" if !self.has(&["--cached", "-n", "--dry-run"]) => vec![Move::Removing(named(&[]))],
+            _ => Vec::new(),
+        }
+    }
+
+    fn between_commits(&self) -> Vec<Move> {
+        let has = |wanted: &[&str]| self.has(wanted);
+        let merging = ["-m", "--message", "-F", "-s", "--strategy", "-X", "--strategy-option", "-x", "--exec"];
+        let or_upstream = |operands: Vec<_>| match operands.is_empty() {
+            true if !has(&["--continue", "--abort", "--skip", "--quit", "--root", "--edit-todo"]) => {
+                vec!["@{upstream}".into()]
+            }
+            _ => operands,
+        };
+        let (operands, kind): (_, fn(String) -> Move) = match self.name.as_str() {
+            "switch" | "checkout" => {
+                (Some(self.operands(&NEW_BRANCH)).filter(|it| it.len() == 1).unwrap_or_default(), Move::To)
+            }
+            "reset" if has(&["--hard", "--merge", "--keep"]) => (self.operands(&[]), Move::To),
+            "rebase" => (or_upstream(self.operands(&merging[3..])), Move::To),
+            "merge" => (or_upstream(self.operands(&merging)), Move::Merging),
+            "cherry-pick" | "revert" => (self.operands(&["-m", "-X"]), Move::Applying),
+            "stash" => match &self.operands(&[])[..] {
+                [verb, rest @ ..] if verb == "pop" || verb == "apply" => {
+                    let stash = rest.first().map_or("stash", String::as_str);
+                    // The third parent holds what was untracked.
+                    (vec![stash.into(), format!("{stash}^3")], Move::Applying)
+                }
+                _ => return Vec::new(),
+            },
+            _ => return Vec::new(),
+        };
+        let replayed =
+            operands.first().filter(|_| self.name == "rebase").map(|base| Move::Applying(format!("{base}..HEAD")));
+        operands.into_iter().map(kind).chain(replayed).collect()
+    }
+}

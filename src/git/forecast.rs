@@ -1,0 +1,182 @@
+//! Which paths a running git is about to change. Another git is asked, but never to read a file of the work tree, since it
+//! would run the repository's filters on it.
+
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::Read;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use rustix::fs::OFlags;
+use safe_workflow_fs::{Kind, Root, WsPath};
+
+use super::caller::Move;
+use super::{hex, index, object_id, output, patches};
+use crate::settings::Repository;
+
+/// A larger file is not read, and counts as changed only if its size has.
+const MAX_HASHED: u64 = 16 << 20;
+const MAX_INDEX: u64 = 256 << 20;
+
+type Paths = BTreeSet<WsPath>;
+
+/// All its paths are relative to the work tree.
+pub struct Forecast<'a> {
+    pid: u32,
+    repository: &'a Repository,
+    /// Where the command was typed, or where `-C` took it.
+    dir: PathBuf,
+    /// The workspace, and its place in the work tree.
+    workspace: (&'a Root, &'a WsPath),
+    index: Option<&'a File>,
+}
+
+impl<'a> Forecast<'a> {
+    pub fn new(
+        (pid, dir): (u32, &Path),
+        repository: &'a Repository,
+        workspace: (&'a Root, &'a WsPath),
+        index: Option<&'a File>,
+    ) -> Self {
+        let first =
+            first_directory(pid).filter(|first| WsPath::from_typed(dir, first, &repository.work_tree).is_some());
+        let dir = first.map_or_else(|| repository.work_tree.clone(), |first| first.join(dir));
+        Self { pid, repository, dir, workspace, index }
+    }
+
+    pub fn changed_by(&self, step: &Move) -> Paths {
+        match step {
+            // A new branch may be named after a remote one.
+            Move::To(name) => (self.compare(&["diff-tree"], &["HEAD", name], &[]))
+                .or_else(|| self.compare(&["diff-tree"], &["HEAD", &format!("origin/{name}")], &[])),
+            Move::Merging(name) => self.compare(&["diff-tree", "--merge-base"], &["HEAD", name], &[]),
+            Move::Applying(name) => {
+                let log = ["log", "--no-walk", "--format=", "--no-show-signature", "--diff-merges=first-parent"];
+                self.compare(&log, &[name], &[])
+            }
+            Move::Restoring { source, paths, removes } => Some(self.restored(source.as_deref(), paths, *removes)),
+            Move::CheckingOut(words) => match words.split_first() {
+                Some((first, rest)) if self.compare(&["diff-tree"], &[first, first], &[]).is_some() => {
+                    (!rest.is_empty()).then(|| self.restored(Some(first), rest, false))
+                }
+                first => first.map(|_| self.restored(None, words, false)),
+            },
+            Move::Removing(paths) => (!paths.is_empty()).then(|| self.list(&[], paths)),
+            Move::Sweeping(paths) => {
+                let (everywhere, options) =
+                    ([":/".into()], ["-o", "--directory", "--exclude-standard", "--no-empty-directory"]);
+                let paths = if paths.is_empty() { &everywhere } else { &paths[..] };
+                let is_empty = |dir: &WsPath| {
+                    let (root, mut has_files) = (self.workspace.0, false);
+                    let walked = self.in_workspace(dir).map(|dir| {
+                        root.walk(&dir, |_, entry| {
+                            has_files |= entry.kind != Kind::Directory;
+                            !has_files
+                        })
+                    });
+                    walked == Some(Ok(())) && !has_files
+                };
+                Some(self.list(&options[..3], paths).into_iter().filter(is_empty).collect())
+            }
+            Move::Patching { files, options, are_mails } => Some(self.patched(files, options, *are_mails)),
+        }
+        .unwrap_or_default()
+    }
+
+    pub fn in_workspace(&self, path: &WsPath) -> Option<WsPath> {
+        path.rebase(self.workspace.1, &WsPath::root())
+    }
+
+    fn git(&self, dir: &Path) -> Command {
+        let mut git = super::command(&self.repository.git_dir);
+        git.env("GIT_WORK_TREE", &self.repository.work_tree).arg("-C").arg(dir);
+        git
+    }
+
+    fn compare(&self, command: &[&str], sides: &[&str], paths: &[String]) -> Option<Paths> {
+        let mut git = self.git(if paths.is_empty() { &self.repository.work_tree } else { &self.dir });
+        git.args(command).args(["-r", "-z", "--name-only", "--no-renames", "--end-of-options"]).args(sides);
+        output(git.arg("--").args(paths), b"").map(|listed| rows(&listed).filter_map(WsPath::new).collect())
+    }
+
+    fn list(&self, options: &[&str], paths: &[String]) -> Paths {
+        let mut git = self.git(&self.dir);
+        let listed = output(git.args(["ls-files", "-z", "--full-name"]).args(options).arg("--").args(paths), b"");
+        rows(&listed.unwrap_or_default()).filter_map(|row| WsPath::new(row.strip_suffix(b"/").unwrap_or(row))).collect()
+    }
+
+    fn restored(&self, source: Option<&str>, paths: &[String], removes: bool) -> Paths {
+        let compare = |source, filter| self.compare(&["diff-index", "--cached", filter], &[source], paths);
+        let [mut changed, added] = ["--diff-filter=a", "--diff-filter=A"]
+            .map(|filter| source.and_then(|source| compare(source, filter)).unwrap_or_default());
+        let chosen = (!paths.is_empty()).then(|| self.list(&[], paths));
+        changed.extend(
+            self.unstaged().into_iter().filter(|path| chosen.as_ref().is_none_or(|chosen| chosen.contains(path))),
+        );
+        if removes { &changed | &added } else { &changed - &added }
+    }
+
+    /// The files of the workspace that differ from the index.
+    fn unstaged(&self) -> Vec<WsPath> {
+        let (root, mut paths) = (self.workspace.0, Vec::new());
+        let content =
+            |path: &WsPath| read(&root.open(path, OFlags::RDONLY | OFlags::NONBLOCK).ok()?.into(), MAX_HASHED);
+        let mut look_at = |entry: index::IndexEntry<'_>| {
+            let Some((name, seen)) = WsPath::new(entry.name).zip(entry.seen) else { return };
+            let Some(path) = self.in_workspace(&name) else { return };
+            let has_other_content = |bytes: Vec<u8>| object_id("blob", &bytes, 2 * entry.id.len()) != hex(entry.id);
+            let differs = match root.stat(&path) {
+                Ok(Some(it))
+                    if it.kind != Kind::File || seen == [it.size as u32, it.mtime.secs as u32, it.mtime.nanos] =>
+                {
+                    false
+                }
+                Ok(Some(it)) if it.size > MAX_HASHED => it.size as u32 != seen[0],
+                Ok(Some(_)) => content(&path).is_some_and(has_other_content),
+                found => found.is_ok(),
+            };
+            paths.extend(differs.then_some(name));
+        };
+        index::read(&self.index.and_then(|index| read(index, MAX_INDEX)).unwrap_or_default(), &mut look_at).ok();
+        paths
+    }
+
+    fn patched(&self, files: &[String], options: &[String], are_mails: bool) -> Paths {
+        let (input, mut paths) = (files.is_empty().then_some("/dev/stdin"), Paths::new());
+        for text in
+            files.iter().map(String::as_str).chain(input).filter_map(|file| patches::text(self.pid, &self.dir, file))
+        {
+            // Of a rename it lists only the new name.
+            for direction in ["--no-reverse", "--reverse"] {
+                let mut git = self.git(if are_mails { &self.repository.work_tree } else { &self.dir });
+                let listed =
+                    output(git.args(["apply", "--numstat", "-z", direction]).args(options), &text).unwrap_or_default();
+                paths.extend(rows(&listed).filter_map(|row| WsPath::new(row.splitn(3, |byte| *byte == b'\t').nth(2)?)));
+            }
+        }
+        paths
+    }
+}
+
+pub fn names_in(index: &File) -> Vec<WsPath> {
+    let mut names = Vec::new();
+    index::read(&read(index, MAX_INDEX).unwrap_or_default(), &mut |entry| names.extend(WsPath::new(entry.name))).ok();
+    names
+}
+
+/// Git has moved to the top of its work tree by now.
+fn first_directory(pid: u32) -> Option<PathBuf> {
+    let environment = std::fs::read(format!("/proc/{pid}/environ")).ok()?;
+    rows(&environment).find_map(|entry| entry.strip_prefix(b"PWD=")).map(|dir| OsStr::from_bytes(dir).into())
+}
+
+fn rows(listed: &[u8]) -> impl Iterator<Item = &[u8]> {
+    listed.split(|byte| *byte == 0).filter(|row| !row.is_empty())
+}
+
+fn read(file: &File, limit: u64) -> Option<Vec<u8>> {
+    let mut bytes = Vec::new();
+    file.take(limit).read_to_end(&mut bytes).ok().map(|_| bytes)
+}
