@@ -56,6 +56,11 @@ impl Tree {
         self.untrusted_owner
     }
 
+    /// Where the workspace is now. Empty if that cannot be told.
+    pub fn path(&self) -> std::path::PathBuf {
+        fd_path(&*self.root).read_link().unwrap_or_default()
+    }
+
     pub fn links(&self) -> &Links {
         &self.links
     }

@@ -238,6 +238,21 @@ fn no_part_of_a_worktree_comes_back_without_the_rest() {
     s.outside(PRUNE).ok();
     s.sw(&["undo"]).ok().says("worktrees/tree/HEAD in .git cannot go back");
     assert_whole(&s);
+    assert!(s.exists("tree/a") && !s.exists("tree/.git"));
+
+    for (agent, person, note, is_a_worktree) in [
+        ("rm -r tree", "git worktree prune", "tree comes back as plain files", false),
+        ("git worktree remove -f tree", PRUNE, "worktrees/tree/index in .git cannot go back", true),
+        ("rm -r tree", "true", "tree/", true),
+    ] {
+        let s = repository();
+        s.sh(&format!("{add}; cd tree; echo new > c; git add c")).ok();
+        s.run(FLAGS, agent).ok();
+        s.sh(person).ok();
+        s.sw(&["undo"]).ok().says(note);
+        assert_whole(&s);
+        assert_eq!((s.read("tree/c"), s.exists("tree/.git")), ("new\n".into(), is_a_worktree));
+    }
 }
 
 #[test]

@@ -273,7 +273,7 @@ fn no_way_back_loses_a_line_of_the_persons_or_hides_one_of_the_agents() {
 fn the_rare_cases_that_long_runs_found_hold() {
     for seed in [
         1295, 3954, 4579, 4690, 7280, 101647, 102783, 105484, 108000, 108191, 111719, 126496, 132748, 149303, 149628,
-        155503, 157299,
+        155503, 157299, 170272,
     ] {
         std::thread::spawn(move || run_case(seed)).join().unwrap();
     }

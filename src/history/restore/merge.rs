@@ -30,7 +30,8 @@ pub type Cause = (&'static str, Option<Sides>);
 #[derive(Default)]
 pub struct Merge {
     conflicts: FxHashMap<ObjectId, Cause>,
-    merged: FxHashSet<ObjectId>,
+    /// The files whose wanted state has something in it from outside.
+    saved_into: FxHashSet<ObjectId>,
     /// For each file, the real ones that descend from it.
     holders: FxHashMap<ObjectId, Vec<ObjectId>>,
     /// The real files that the guard has changed, each with its home.
@@ -145,6 +146,7 @@ impl Merge {
                         }
                     }
                     past.want_state(home, state);
+                    merge.saved_into.insert(home);
                 }
                 Err(cause) => {
                     for OutsideChange { object, path, kind, .. } in &changes {
@@ -158,7 +160,6 @@ impl Merge {
                         .set_conflict(changes.iter().flat_map(|change| holders_of(change.object)).chain([home]), cause);
                 }
             }
-            merge.merged.insert(home);
         }
         for (id, found) in outside.first_found().filter(|(_, found)| found.stamp.kind != Kind::Directory) {
             if is_exempt(&found.path) {
@@ -166,7 +167,7 @@ impl Merge {
             }
             if existed(id) && found.stamp.mtime > since && found.stamp.ctime > since {
                 // It was saved before the guard first changed it, so the checkpoint has it as it was saved.
-                merge.merged.insert(id);
+                merge.saved_into.insert(id);
             } else if !existed(id) && !past.is_unborn(id) {
                 // It was put into a directory that the agent had made.
                 merge.set_conflict(holders_of(id), (CREATED, None));
@@ -200,9 +201,8 @@ impl Merge {
         self.conflicts.get(&id)
     }
 
-    /// Whether the object's wanted state has something in it from outside.
     pub fn is_merged(&self, id: ObjectId) -> bool {
-        self.merged.contains(&id) && !self.conflicts.contains_key(&id)
+        self.saved_into.contains(&id) && !self.conflicts.contains_key(&id)
     }
 
     /// The real files that have to stay if `home` is not restored.
@@ -217,7 +217,8 @@ impl Merge {
             let holders = [self.holders(home), past.real_path(home).map(|_| home).as_slice()].concat();
             let old = orphans::text(past, When::Older, Some(home))?;
             orphans.extend(
-                Orphan::new(past, &old, &holders)?.map(|it| if holders.is_empty() { it } else { it.in_blocks() }),
+                Orphan::new(past, &old, &holders)?
+                    .map(|it| if self.saved_into.contains(&home) { it } else { it.in_blocks() }),
             );
         }
         orphans::find_copies(past, &orphans, self.files.iter().copied())

@@ -42,9 +42,9 @@ impl Orphan {
         Some(Self { missing: &self.missing - &lines(text), ..self }).filter(|it| !it.missing.is_empty())
     }
 
-    /// Without regard to a few short lines.
+    /// Without regard to a few short lines, as long as any are where they were.
     pub fn in_blocks(self) -> Self {
-        Self { least: MOVED, ..self }
+        Self { least: if self.missing.len() < self.all.len() { MOVED } else { 0 }, ..self }
     }
 
     fn is_copied_to(&self, gained: &Lines) -> bool {

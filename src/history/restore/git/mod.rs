@@ -81,6 +81,15 @@ impl Repositories {
                 all.dirs.extend(repository.paths.into_iter().map(|path| (path, stays)));
             }
         }
+        for link in worktrees::drop_dead_links(past, pairs)? {
+            let top = link.parent().unwrap_or_default();
+            let is_chosen = chosen.is_empty() || chosen.iter().any(|it| link.starts_with(it));
+            all.notes.extend(
+                is_chosen
+                    .then(|| format!("{top} comes back as plain files, since its worktree was pruned from outside.")),
+            );
+            all.dirs.push((link, true));
+        }
         Ok(all)
     }
 
@@ -299,7 +308,7 @@ impl<'r, 'a> Repository<'r, 'a> {
             .collect())
     }
 
-    /// Returns the refs and each `HEAD` among them, and the index.
+    /// Returns the refs, heads and indexes among them.
     fn keep_what_needs_pruned_objects(&mut self) -> Result<Vec<WsPath>> {
         let mut kept = Vec::new();
         for path in self.touched.clone().into_keys().filter(|path| matches!(class(path), Class::State | Class::Index)) {
@@ -307,11 +316,10 @@ impl<'r, 'a> Repository<'r, 'a> {
             for id in objects::named_in(&wanted).difference(&objects::named_in(&present)) {
                 if !self.has_object(id)? {
                     self.keep(&path)?;
-                    let is_of_note = ["refs", "packed-refs", "index"].iter().any(|top| path.starts_with(&named(top)));
-                    kept.extend(
-                        (is_of_note || (path.name() == "HEAD" && !path.components().any(|name| name == "logs")))
-                            .then_some(path),
-                    );
+                    let is_of_note = (path.starts_with(&named("refs"))
+                        || ["packed-refs", "index", "HEAD"].iter().any(|name| path.name() == *name))
+                        && !path.components().any(|name| name == "logs");
+                    kept.extend(is_of_note.then_some(path));
                     break;
                 }
             }

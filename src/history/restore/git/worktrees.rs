@@ -1,12 +1,33 @@
 //! Linked worktrees. What the repository keeps for one is of use only as a whole.
 
 use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 
 use safe_workflow_fs::WsPath;
 
 use super::{MAX_FILE, Repository, branch_in, named, objects};
 use crate::error::Result;
-use crate::history::snapshot::{Pair, When};
+use crate::history::snapshot::{Pair, Past, When};
+
+/// Returns the `.git` files that would come back to name a worktree which a repository in the workspace no longer has.
+pub fn drop_dead_links(past: &mut Past<'_>, pairs: &[Pair]) -> Result<Vec<WsPath>> {
+    let mut dead = Vec::new();
+    for pair in pairs.iter().filter(|pair| pair.path.name() == ".git" && pair.new.is_none()) {
+        let Some((link, dir)) = pair.old.zip(pairs[pair.parent].old) else { continue };
+        let (text, top) = (past.bytes_at(When::Older, link, MAX_FILE)?.unwrap_or_default(), past.live_tree().path());
+        let base = top.join(pairs[pair.parent].path.as_path());
+        let target = text.strip_prefix(b"gitdir:").map(|target| OsStr::from_bytes(target.trim_ascii()));
+        if let Some(target) = target.and_then(|target| WsPath::from_typed(target.as_ref(), &base, &top))
+            && target.parent().is_some_and(|above| above.name() == "worktrees")
+            && past.lookup(When::Older, &target.join("HEAD"))?.is_none()
+        {
+            past.want_child(dir, pair.path.name(), None);
+            dead.push(pair.path.clone());
+        }
+    }
+    Ok(dead)
+}
 
 impl Repository<'_, '_> {
     /// The directories below `worktrees` in which anything has changed.
