@@ -14,7 +14,7 @@ use crate::history::snapshot::{Pair, Past, When};
 pub fn drop_dead_links(past: &mut Past<'_>, pairs: &[Pair]) -> Result<Vec<WsPath>> {
     let mut dead = Vec::new();
     for pair in pairs.iter().filter(|pair| pair.path.name() == ".git" && pair.new.is_none()) {
-        let Some((link, dir)) = pair.old.zip(pairs[pair.parent].old) else { continue };
+        let Some((link, dir)) = pair.old.filter(|id| !past.is_dir(*id)).zip(pairs[pair.parent].old) else { continue };
         let (text, top) = (past.bytes_at(When::Older, link, MAX_FILE)?.unwrap_or_default(), past.live_tree().path());
         let base = top.join(pairs[pair.parent].path.as_path());
         let target = text.strip_prefix(b"gitdir:").map(|target| OsStr::from_bytes(target.trim_ascii()));
@@ -52,7 +52,10 @@ impl Repository<'_, '_> {
                     self.find(When::Older, file)?.map_or_else(|| self.keep(file), |_| Ok(()))?;
                 }
                 for index in (0..pairs.len()).filter(|index| pairs[*index].path.name() == ".git") {
-                    let Some(link) = pairs[index].new.filter(|_| pairs[index].old.is_none()) else { continue };
+                    let Some(link) = pairs[index].new.filter(|id| pairs[index].old.is_none() && !self.past.is_dir(*id))
+                    else {
+                        continue;
+                    };
                     let text = self.past.bytes_at(When::Now, link, MAX_FILE)?.unwrap_or_default();
                     if text.trim_ascii().ends_with(dir.as_bytes()) {
                         self.keep_whole(pairs, index)?;
