@@ -80,6 +80,17 @@ impl EncodedEvent {
         Self { kind, fields }
     }
 
+    /// As [`Self::new`], and quicker for a change, which has no field that must be taken out.
+    pub fn of_flood(event: &LogEvent) -> Self {
+        let LogEvent::Change(change) = event else { return Self::new(event) };
+        let fields = text::json(change);
+        if fields.len() > MAX_FIELDS {
+            return Self::new(event);
+        }
+        tracing::debug!("change {fields}");
+        Self { kind: r#""change""#.into(), fields }
+    }
+
     pub fn line(&self, at: Timestamp, prev: blake3::Hash) -> String {
         let inner = self.fields.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')).unwrap_or_default();
         let comma = if inner.is_empty() { "" } else { "," };

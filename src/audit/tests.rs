@@ -248,3 +248,14 @@ fn an_hour_of_refusals_takes_few_lines_and_keeps_its_count() {
         assert_eq!(counter.due(), None, "nothing keeps the thread awake");
     }
 }
+
+#[test]
+fn a_change_is_spelled_the_same_in_a_flood() {
+    for name in [b"a\x1b\xff".to_vec(), vec![b'a'; MAX_FIELDS]] {
+        let (path, to, process) = ((&WsPath::new(name).unwrap()).into(), Some("b".into()), "mv".into());
+        let change = crate::api::LoggedChange { path, op: "rename".into(), to, pid: 7, process, run: None };
+        let line = |it: EncodedEvent| it.line(jiff::Timestamp::UNIX_EPOCH, blake3::hash(b""));
+        let event = LogEvent::Change(change);
+        assert_eq!(line(EncodedEvent::of_flood(&event)), line(EncodedEvent::new(&event)));
+    }
+}

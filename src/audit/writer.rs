@@ -213,7 +213,7 @@ impl LogFile {
     /// Call it before any other line is added, and write afterwards. Says whether there was anything.
     fn empty_inbox(&self, state: &mut WriteQueue) -> bool {
         let events = self.inbox.take(!state.is_closed);
-        events.iter().for_each(|(at, event)| state.push(*at, &EncodedEvent::new(event)));
+        events.iter().for_each(|(at, event)| state.push(*at, &EncodedEvent::of_flood(event)));
         !events.is_empty()
     }
 

@@ -45,6 +45,10 @@ struct Case<'a> {
     replaced: BTreeSet<String>,
     /// The lines that the person took out. The agent's git can bring one back, which is then the agent's doing.
     withdrawn: BTreeSet<String>,
+    /// The lines that are in two files, as after a restore has brought back a file that the person had moved.
+    doubled: BTreeSet<String>,
+    /// Those that the person then took out of one. The other is not theirs.
+    halved: BTreeSet<String>,
     /// The agent's lines that a way back has left, and has said so. The person may since have made them their own.
     reported: BTreeSet<String>,
     /// The person's commits, each with its turn.
@@ -58,7 +62,7 @@ fn turn_of(line: &str) -> usize {
     line[1..].split('-').next().unwrap().parse().unwrap()
 }
 
-fn read_lines(s: &Scratch) -> Lines {
+fn read_lines(s: &Scratch) -> Vec<(String, String)> {
     let text = |name| fs::read_to_string(s.real.join(name)).unwrap_or_default();
     NAMES
         .iter()
@@ -77,7 +81,11 @@ impl Case<'_> {
 
     /// Reads the workspace after a turn. Returns the lines as they were before it.
     fn look(&mut self, was_guarded: bool) -> Lines {
-        let before = std::mem::replace(&mut self.lines, read_lines(self.s));
+        let all = read_lines(self.s);
+        let before = std::mem::replace(&mut self.lines, all.iter().cloned().collect());
+        let doubled = all.into_iter().filter(|(line, path)| self.lines[line] != *path).map(|(line, _)| line).collect();
+        let were_doubled = std::mem::replace(&mut self.doubled, doubled);
+        self.halved.extend(were_doubled.difference(&self.doubled).filter(|_| !was_guarded).cloned());
         for (line, path) in &self.lines {
             self.places.entry(line.clone()).or_default().insert(path.clone());
         }
@@ -161,6 +169,7 @@ impl Case<'_> {
         for line in before.keys().filter(|line| line.starts_with('p') && !self.lines.contains_key(*line)) {
             // The checkpoint itself may lack it, if the agent had removed it by then.
             let is_due = (turn_of(line) > *turn && !self.withdrawn.contains(line)) || then.contains_key(line);
+            let is_due = is_due && !self.halved.contains(line);
             assert!(!is_due || (choice == "overwrite" && is_reported(line)), "the person's {line} is lost");
         }
         for line in self.lines.keys().filter(|line| line.starts_with('a') && !then.contains_key(*line)) {
@@ -244,6 +253,8 @@ fn run_case(seed: u64) -> [usize; 3] {
         places,
         replaced,
         withdrawn,
+        doubled: BTreeSet::new(),
+        halved: BTreeSet::new(),
         reported,
         commits,
         counts,
@@ -273,7 +284,7 @@ fn no_way_back_loses_a_line_of_the_persons_or_hides_one_of_the_agents() {
 fn the_rare_cases_that_long_runs_found_hold() {
     for seed in [
         1295, 3954, 4579, 4690, 7280, 101647, 102783, 105484, 108000, 108191, 111719, 126496, 132748, 149303, 149628,
-        155503, 157299, 170272,
+        155503, 157299, 170272, 184409,
     ] {
         std::thread::spawn(move || run_case(seed)).join().unwrap();
     }
