@@ -250,6 +250,17 @@ fn a_save_by_rename_between_undo_and_redo_is_only_merged() {
 }
 
 #[test]
+fn a_patch_to_a_package_outlasts_the_undo_of_an_install() {
+    let install = "rm -rf node_modules; mkdir node_modules; for n in $(seq 200); do seq 9 > node_modules/$n; done";
+    let s = workspace();
+    s.outside(install).ok();
+    s.run(&["--packages", "install"], &format!("sh -c '{install}'; sed -i s/1/agent/ node_modules/1; true")).ok();
+    s.outside("sed -i s/9/mine/ node_modules/*").ok();
+    s.sw(&["undo"]).ok();
+    assert_eq!(s.outside("cat node_modules/* | grep -c mine; grep -r agent node_modules").stdout, "200\n");
+}
+
+#[test]
 fn a_file_that_an_undo_moved_back_is_the_persons_to_edit() {
     let s = workspace();
     s.run(&[], "mv a b").ok();

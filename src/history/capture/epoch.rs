@@ -14,6 +14,8 @@ pub const MAX_ENTRIES: usize = 20;
 const MAX_ENTRY_BYTES: usize = 2048;
 /// A step that makes more paths than this unpacks or builds, and nobody will edit the rest.
 const HAND_MADE: usize = 64;
+/// In these that holds for paths that were there before, too: an install removes all and unpacks it again.
+const PACKAGES: [&str; 2] = ["node_modules", "site-packages"];
 
 #[derive(Default)]
 pub struct Epoch {
@@ -69,9 +71,9 @@ impl Epoch {
 
     /// Whether `path` has changed since the latest checkpoint, and is not one of many that the newest step has made.
     pub fn is_worth_merging(&self, path: &WsPath) -> bool {
-        self.seen
-            .get(&xxh3_64(path.as_bytes()))
-            .is_some_and(|presence| presence.before || presence.order < self.step.1 + HAND_MADE)
+        let is_installed = || path.components().any(|name| PACKAGES.iter().any(|dir| name == *dir));
+        let presence = self.seen.get(&xxh3_64(path.as_bytes()));
+        presence.is_some_and(|it| it.order < self.step.1 + HAND_MADE || (it.before && !is_installed()))
     }
 
     /// The paths that are listed, and how many others changed.
