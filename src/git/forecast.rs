@@ -57,11 +57,12 @@ impl<'a> Forecast<'a> {
                 self.compare(&log, &[name], &[])
             }
             Move::Restoring { source, paths, removes } => Some(self.restored(source.as_deref(), paths, *removes)),
-            Move::CheckingOut(words) => match words.split_first() {
-                Some((first, rest)) if self.compare(&["diff-tree"], &[first, first], &[]).is_some() => {
-                    (!rest.is_empty()).then(|| self.restored(Some(first), rest, false))
+            Move::CheckingOut { words, is_forced } => match &words[..] {
+                [first, ..] if self.compare(&["diff-tree"], &[first, first], &[]).is_none() => {
+                    Some(self.restored(None, words, false))
                 }
-                first => first.map(|_| self.restored(None, words, false)),
+                [] | [_] => is_forced.then(|| self.restored(Some("HEAD"), &[], true)),
+                [source, paths @ ..] => Some(self.restored(Some(source), paths, false)),
             },
             Move::Removing(paths) => (!paths.is_empty()).then(|| self.list(&[], paths)),
             Move::Sweeping(paths) => {

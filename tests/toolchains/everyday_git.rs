@@ -196,6 +196,7 @@ fn a_command_is_refused_at_its_start_only_if_its_paths_hold_a_closed_file_that_w
         (&commit[..], "git stash push -- README.md src/a"),
         (&commit, "cd src; git stash push -m text a ../README.md"),
         (&commit, "git rm -f src/a README.md"),
+        (&commit, "git checkout -f main"),
         (&commit, "git checkout origin/topic -- ."),
         (&commit, "git checkout origin/topic src '*.md'"),
         (&commit, "git restore -s origin/topic ."),

@@ -19,7 +19,10 @@ pub enum Move {
         removes: bool,
     },
     /// The words of a `checkout` with no `--`. The first may be a commit or a path.
-    CheckingOut(Vec<String>),
+    CheckingOut {
+        words: Vec<String>,
+        is_forced: bool,
+    },
     Removing(Vec<String>),
     /// The untracked directories go that hold no file. With no path, all.
     Sweeping(Vec<String>),
@@ -126,7 +129,9 @@ impl GitCommand {
             "checkout" if !self.paths().is_empty() => {
                 restoring(self.operands(&[]).first().map(String::as_str), self.paths(), false)
             }
-            "checkout" if !self.has(&NEW_BRANCH) => vec![Move::CheckingOut(self.operands(&[]))],
+            "checkout" if !self.has(&NEW_BRANCH) => {
+                vec![Move::CheckingOut { words: self.operands(&[]), is_forced: self.has(&["-f", "--force"]) }]
+            }
             "restore" if self.has(&["-S", "--staged"]) && !self.has(&["-W", "--worktree"]) => Vec::new(),
             "restore" => {
                 let apart = self.arguments.iter().skip_while(|it| *it != "-s" && *it != "--source").nth(1);
