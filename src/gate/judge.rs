@@ -62,12 +62,13 @@ pub struct Judge<'a> {
     staged: Option<&'a WsPath>,
     parent: Option<&'a WsPath>,
     held: Vec<WsPath>,
+    git_files: Vec<WsPath>,
 }
 
 impl<'a> Judge<'a> {
     pub fn new(gate: &'a Gate, rules: &'a Rules, op: FileOp, caller: Caller, found_to_hold: Option<WsPath>) -> Self {
-        let (judged, asks, staged, parent, held) = Default::default();
-        Self { gate, rules, op, caller, judged, found_to_hold, asks, staged, parent, held }
+        let (judged, asks, staged, parent, held, git_files) = Default::default();
+        Self { gate, rules, op, caller, judged, found_to_hold, asks, staged, parent, held, git_files }
     }
 
     /// Judges git's files by what `mutation` would leave in them. Gives the one that has to be held, if any.
@@ -141,6 +142,11 @@ impl<'a> Judge<'a> {
         &self.held
     }
 
+    /// The `.git` files that would change or leave their place.
+    pub fn git_files(&self) -> &[WsPath] {
+        &self.git_files
+    }
+
     /// As [`Self::existing`], for `path` at or below `end`, which is the path that a question would name.
     pub fn leaving(
         &mut self,
@@ -151,6 +157,7 @@ impl<'a> Judge<'a> {
     ) -> Judged<Treatment> {
         let facts = self.facts();
         let verdict = self.verdict(path, is_dir, facts)?;
+        self.git_files.extend((!is_dir && path.name() == ".git").then(|| path.clone()));
         let exception = match verdict.class {
             Class::Recorded | Class::Scratch => None,
             Class::Outside | Class::Ask if self.gate.staging.holds(path) => Some(Treatment::Staging),

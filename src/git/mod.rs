@@ -7,10 +7,13 @@ mod patches;
 pub mod settings;
 pub mod signing;
 
+use std::ffi::OsStr;
 use std::io::Write;
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
+use safe_workflow_fs::WsPath;
 use sha1::Digest;
 
 /// The person's `PATH` may lead into the workspace.
@@ -27,6 +30,13 @@ pub fn object_id(kind: &str, content: &[u8], digits: usize) -> String {
         64 => hex(&sha2::Sha256::new_with_prefix(header).chain_update(content).finalize()),
         _ => hex(&sha1::Sha1::new_with_prefix(header).chain_update(content).finalize()),
     }
+}
+
+/// The directory in which a repository in `workspace` keeps a linked worktree, given that worktree's `.git` file and its `text`.
+pub fn worktree_named(text: &[u8], link: &WsPath, workspace: &Path) -> Option<WsPath> {
+    let target = OsStr::from_bytes(text.strip_prefix(b"gitdir:")?.trim_ascii());
+    let dir = WsPath::from_typed(target.as_ref(), &workspace.join(link.parent()?.as_path()), workspace)?;
+    (dir.parent()?.name() == "worktrees").then_some(dir)
 }
 
 /// The system's git, with nothing of the environment, and with no way to fetch.

@@ -256,6 +256,26 @@ fn no_part_of_a_worktree_comes_back_without_the_rest() {
 }
 
 #[test]
+fn a_detached_commit_is_rescued_from_a_worktree_that_the_agent_cut_loose_and_the_person_pruned() {
+    let add = "git worktree add -q --detach trees/one";
+    let commit = "git -C trees/one commit -q --allow-empty -m mine; git -C trees/one rev-parse HEAD >> ../mine";
+    for cut in ["rm -r trees", "rm trees/one/.git", "mv trees/one moved", "mv trees moved"] {
+        for (is_the_agents, way_back) in
+            [(false, &["undo"][..]), (false, &["revert", "s-1"]), (true, &["restore", "cp-1"])]
+        {
+            let s = repository();
+            if is_the_agents { s.run(FLAGS, add) } else { s.sh(add) }.ok();
+            s.sh(commit).ok();
+            s.run(FLAGS, cut).ok();
+            s.sh("git worktree prune").ok();
+            s.sw(way_back).ok().says("refs/safe-workflow/");
+            assert!(!s.exists("trees/one/.git"));
+            assert_whole(&s);
+        }
+    }
+}
+
+#[test]
 fn a_commit_that_an_undo_rescued_stays_through_a_redo() {
     for agent in ["git reset -q --hard HEAD~", "rm -rf .git; git init -q; git add .; git commit -qm new"] {
         for between in ["true", GC] {

@@ -1,5 +1,7 @@
 //! Carries a plan out: the person's yes, then history's record, then the change, then what the gate must remember.
 
+use std::os::fd::AsFd;
+
 use safe_workflow_fs::Kind;
 use safe_workflow_fuse::{Act, Caller, Edit, Mutation, Retry};
 
@@ -140,5 +142,8 @@ fn intent<'s>(step: &'s OwnedIntent<'_>) -> Intent<'s> {
         }
         OwnedIntent::Rename { from, to, exchange } => Intent::Rename { from, to, exchange },
         OwnedIntent::Edit { ref path, file, edit, data } => Intent::Edit { path, file: file.file, edit, data },
+        OwnedIntent::Save { ref path, ref file } => {
+            Intent::Edit { path, file: file.as_fd(), edit: &Edit::Write(0..1), data: None }
+        }
     }
 }

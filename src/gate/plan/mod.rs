@@ -5,8 +5,10 @@
 
 mod commit;
 mod rename;
+mod worktrees;
 
 use std::borrow::Cow;
+use std::fs::File;
 
 use safe_workflow_fs::{Kind, WsPath};
 use safe_workflow_fuse::{Caller, Edit, Mutation, Subject};
@@ -30,6 +32,8 @@ enum OwnedIntent<'a> {
     Remove { path: Cow<'a, WsPath>, lives_on: bool, alias: Option<Cow<'a, WsPath>> },
     Rename { from: &'a WsPath, to: &'a WsPath, exchange: bool },
     Edit { path: Cow<'a, WsPath>, file: &'a Subject<'a>, edit: &'a Edit, data: Option<&'a [u8]> },
+    // A small file is saved as if it were written to, though it stays as it is.
+    Save { path: WsPath, file: File },
 }
 
 /// The change as the log and the checks are told of it.
@@ -110,6 +114,9 @@ impl<'a> Plan<'a> {
             }
             Mutation::Rename { from, to, file, other, .. } => plan.rename(from, to, file, other.as_ref())?,
             Mutation::Edit { file, edit, data } => plan.edit(file, edit, *data)?,
+        }
+        if matches!(mutation, Mutation::Remove { .. } | Mutation::Rename { .. }) {
+            plan.save_detached_heads();
         }
         Ok(plan)
     }

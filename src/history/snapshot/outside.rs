@@ -42,6 +42,17 @@ pub struct OutsideChange {
     pub kind: OutsideKind,
 }
 
+impl OutsideChange {
+    /// The file as this left it, if it wrote one.
+    pub fn found(&self) -> Option<&State> {
+        match &self.kind {
+            OutsideKind::Edited(edit) => Some(&edit.found),
+            OutsideKind::Created { found, .. } => Some(found),
+            _ => None,
+        }
+    }
+}
+
 pub enum OutsideKind {
     Edited(Box<OutsideEdit>),
     /// `mode` is the new one, if it changed. The extended attributes are all that were found.

@@ -112,16 +112,12 @@ impl Repository<'_, '_> {
 
     /// The log as the guard had left it, if that is known, and as `change` made it.
     fn logs_around(&mut self, change: &OutsideChange) -> Result<(Option<RefLog>, RefLog)> {
-        let (left, found) = match &change.kind {
-            OutsideKind::Edited(edit) => (edit.left.as_ref(), Some(&edit.found)),
-            OutsideKind::Created { found, .. } => (None, Some(&**found)),
-            _ => (None, None),
-        };
+        let left = if let OutsideKind::Edited(edit) = &change.kind { edit.left.as_ref() } else { None };
         let mut parse = |state: Option<&State>| -> Result<Option<RefLog>> {
             let bytes = state.map(|state| self.past.bytes(change.object, state, MAX_FILE)).transpose()?;
             Ok(bytes.flatten().map(|bytes| RefLog::parse(&bytes)))
         };
-        Ok((parse(left)?, parse(found)?.unwrap_or_default()))
+        Ok((parse(left)?, parse(change.found())?.unwrap_or_default()))
     }
 
     pub(super) fn value(&mut self, when: When, name: &WsPath) -> Result<Option<String>> {

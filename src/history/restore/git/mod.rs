@@ -25,6 +25,7 @@ use std::ffi::OsStr;
 use rustc_hash::FxHashSet;
 use safe_workflow_fs::{Kind, Time, WsPath};
 
+pub use self::worktrees::mend_pruned_worktrees;
 use crate::error::Result;
 use crate::git::index as git_index;
 use crate::history::snapshot::{ObjectId, Outside, OutsideChange, OutsideKind, Pair, Past, State, When};
@@ -81,13 +82,9 @@ impl Repositories {
                 all.dirs.extend(repository.paths.into_iter().map(|path| (path, stays)));
             }
         }
-        for link in worktrees::drop_dead_links(past, pairs)? {
-            let top = link.parent().unwrap_or_default();
+        for (link, note) in worktrees::drop_dead_links(past, pairs)? {
             let is_chosen = chosen.is_empty() || chosen.iter().any(|it| link.starts_with(it));
-            all.notes.extend(
-                is_chosen
-                    .then(|| format!("{top} comes back as plain files, since its worktree was pruned from outside.")),
-            );
+            all.notes.extend(is_chosen.then_some(note));
             all.dirs.push((link, true));
         }
         Ok(all)
@@ -246,6 +243,7 @@ impl<'r, 'a> Repository<'r, 'a> {
                 self.want(&path, Some(id))?;
             }
         }
+        let pruned_heads = self.pruned_heads()?;
         let is_reftable = |path: &WsPath| path.starts_with(&named("reftable"));
         let keeps_tables = self.touched.keys().chain(&self.newer).any(|path| is_reftable(path) && self.is_theirs(path));
         let (mut kept_refs, logs::Findings { mut unmoved, packed_away, displaced }) = (Vec::new(), self.read_logs()?);
@@ -292,7 +290,7 @@ impl<'r, 'a> Repository<'r, 'a> {
             format!("{name} in {dir} cannot go back, since the objects that it named were pruned from outside.")
         });
         let checked_out = self.drop_partial_worktrees()?;
-        displaced.extend(self.keep_displaced(checked_out)?);
+        displaced.extend(self.keep_displaced(&checked_out | &pruned_heads)?);
         let links = self.links.iter().filter_map(WsPath::parent).map(|top| {
             format!("{top} stays a worktree, less the agent's files: it has been used from outside since it was made.")
         });
@@ -433,14 +431,14 @@ impl<'r, 'a> Repository<'r, 'a> {
         Ok(())
     }
 
+    fn left_by(&mut self, change: &OutsideChange) -> Result<Option<Vec<u8>>> {
+        change.found().map_or(Ok(None), |found| self.past.bytes(change.object, found, MAX_FILE))
+    }
+
     /// Wants the file as `change` left it.
     fn want_theirs(&mut self, path: &WsPath, change: &OutsideChange) -> Result<()> {
-        let found = match &change.kind {
-            OutsideKind::Edited(edit) => &edit.found,
-            OutsideKind::Created { found, .. } => found,
-            _ => return self.want(path, None),
-        };
-        let Some(bytes) = self.past.bytes(change.object, found, MAX_FILE)? else { return self.keep(path) };
+        let Some(found) = change.found() else { return self.want(path, None) };
+        let Some(bytes) = self.left_by(change)? else { return self.keep(path) };
         let mut state = found.clone();
         state.set_bytes(bytes);
         let id = self.past.make_up(state);

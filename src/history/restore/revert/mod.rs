@@ -14,6 +14,7 @@ use safe_workflow_fs::WsPath;
 
 pub use self::choice::Choice;
 use self::wish::Wish;
+use super::git::mend_pruned_worktrees;
 use super::scope::Scope;
 use super::target::Course;
 use crate::api::{Hunk, OnConflict};
@@ -43,7 +44,9 @@ pub fn course(
     let is_named = |stretch: &Stretch| is_wanted(&stretch.path);
     let is_missed = !request.paths.is_empty() && !stretches.all.iter().any(is_named);
     hunks.iter().try_for_each(|hunk| hunks::drop(&mut wish, hunk))?;
-    let (conflicts, merged, notes) = wish.settle()?;
+    let (conflicts, merged, mut notes) = wish.settle()?;
+    let changed = deeds.iter().filter_map(|deed| deed.before).map(|end| (&end.stretch.path, end.side));
+    notes.extend(mend_pruned_worktrees(rewinder.past_and_outside(), changed)?);
 
     let mut scope = Scope::new(rewinder, None, &[], request.on_conflict)?;
     scope.merged =
