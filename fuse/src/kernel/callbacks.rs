@@ -2,7 +2,6 @@
 //!
 //! A request without a callback here is answered with `ENOSYS`, after which the kernel does without it.
 
-use std::cell::RefCell;
 use std::ffi::OsStr;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
@@ -10,6 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::SystemTime;
 
 use fuser::*;
+use parking_lot::Mutex;
 use rustix::fs::{self as real, OFlags, SeekFrom};
 use safe_workflow_fs::Kind;
 
@@ -236,12 +236,15 @@ impl Filesystem for Server {
         &self, req: &Request, ino: INodeNo, fh: FileHandle, offset: u64, size: u32, _: OpenFlags, _: Option<LockOwner>,
         reply: ReplyData,
     ) {
-        thread_local!(static BUFFER: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) });
-        serve!(self, "read", ino, req, BUFFER.with_borrow_mut(|buffer| {
+        // The threads take turns, so a buffer for each would mostly lie idle.
+        static SPARE: Mutex<Vec<Vec<u8>>> = Mutex::new(Vec::new());
+        serve!(self, "read", ino, req, {
+            let mut buffer = SPARE.lock().pop().unwrap_or_default();
             buffer.resize(buffer.len().max(size as usize), 0);
             let filled = data::read(&self.fs, HandleId(fh.0), offset, &mut buffer[..size as usize]);
             reply.answer(filled.map(|filled| &buffer[..filled]));
-        }))
+            SPARE.lock().push(buffer);
+        })
     }
 
     fn write(

@@ -25,7 +25,7 @@ pub const MAX_TEXT: u64 = 4 << 20;
 /// A larger file that is written from start to end is hashed on the way, up to this size.
 const MAX_HASHED: u64 = 64 << 20;
 /// For the drafts of small files, and for those of large ones. A large file is not read again once its draft is gone.
-const MAX_MEMORY: [usize; 2] = [2 << 20, 16 << 20];
+const MAX_MEMORY: [usize; 2] = [2 << 20, 2 * (MAX_TEXT as usize + OVERHEAD)];
 /// About this much is stored at a time.
 const BATCH: usize = 512 << 10;
 /// What a draft counts beside its bytes.
@@ -226,6 +226,10 @@ impl Body {
         }
         match self {
             Self::Bytes(mut bytes) if new_size <= MAX_TEXT => {
+                if new_size as usize > bytes.capacity() {
+                    let room = (2 * bytes.capacity()).clamp(new_size as usize, MAX_TEXT as usize);
+                    bytes.reserve_exact(room - bytes.len());
+                }
                 bytes.resize(new_size as usize, 0);
                 bytes[start as usize..end as usize].copy_from_slice(data);
                 Some(Self::Bytes(bytes))

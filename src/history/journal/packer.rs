@@ -12,6 +12,7 @@ use safe_workflow_fs::WsPath;
 
 use super::disk::{self, Disk, SegmentId};
 use super::extents::{ExtentReader, Source};
+use super::frame::Scan;
 use super::packs::{MAX_PACKED, Writer};
 use super::record::{Seq, Storage};
 use super::{blobs, rewrite};
@@ -26,7 +27,7 @@ const MANY_SEGMENTS: usize = 64;
 /// A pack is finished once it is this large, or once this much has gone into it.
 const PACK_BYTES: u64 = 8 << 20;
 const BATCH_BYTES: u64 = 64 << 20;
-/// A segment's frames stay in memory until its pack is finished, so each counts as this many bytes.
+/// A pack's table is in memory until it is finished, so each frame counts as this many bytes.
 const FRAME_BYTES: u64 = 4 << 10;
 /// A shorter pre-image stays in its frame, since a pack would spend more on naming it.
 const MIN_PACKED: u64 = 128;
@@ -107,6 +108,7 @@ impl<'a> Packer<'a> {
         self.blobs.retain(|blob| blob.source.extent.length <= BATCH_BYTES);
         while !due.is_empty() || !segments.is_empty() {
             self.pack(&mut due, &mut segments, go_on)?;
+            safe_workflow_fuse::release_freed_memory();
         }
         self.note_cursor()
     }
@@ -192,20 +194,21 @@ impl<'a> Packer<'a> {
         while !batch.is_full() && !segments.is_empty() {
             let id = segments.remove(0);
             // Reclaiming may have rewritten or removed it since the survey.
-            let Some(mut scan) = unless_damaged(disk.scan(id, u64::MAX))?.filter(|scan| scan.is_sealed()) else {
+            let Some(scan) = self.scan_sealed(id)? else {
                 self.segments.retain(|(waiting, _)| *waiting != id);
                 continue;
             };
-            for frame in &mut scan.frames {
+            let mut packed = Vec::new();
+            for frame in &scan.frames {
                 batch.bytes += FRAME_BYTES;
                 let is_due =
                     |Source { extent, .. }: &Source| extent.storage == Storage::Inline && extent.length >= MIN_PACKED;
                 let source = Source::of(id, frame).filter(is_due);
                 if source.map(|source| batch.add(&source)).transpose()? == Some(true) {
-                    frame.entry.record.extent_mut().into_iter().for_each(|extent| extent.storage = Storage::Packed);
+                    packed.push(frame.entry.seq);
                 }
             }
-            packed_segments.push((id, scan.frames));
+            packed_segments.push((id, packed));
         }
         disk.usage.add(batch.writer.finish()?);
 
@@ -213,15 +216,22 @@ impl<'a> Packer<'a> {
         packed_blobs.iter().for_each(|seq| blobs::remove_with_notes(disk, *seq));
         drop(no_readers);
         self.blobs.retain(|blob| tried.binary_search(&blob.source.seq).is_err());
-        for (id, frames) in packed_segments {
-            let staged = rewrite::stage(disk, id, &frames)?;
-            staged.replace(wait_for_readers(disk, go_on)?)?;
+        for (id, packed) in packed_segments {
+            if let Some(Scan { mut frames, .. }) = self.scan_sealed(id)? {
+                let packed = frames.iter_mut().filter(|frame| packed.binary_search(&frame.entry.seq).is_ok());
+                packed.filter_map(|frame| frame.entry.record.extent_mut()).for_each(|it| it.storage = Storage::Packed);
+                rewrite::stage(disk, id, &frames)?.replace(wait_for_readers(disk, go_on)?)?;
+            }
             self.segments.retain(|(waiting, _)| *waiting != id);
         }
         if disk.packs.join_small()? {
             disk.usage.measure(disk)?;
         }
         Ok(())
+    }
+
+    fn scan_sealed(&self, id: SegmentId) -> Result<Option<Scan>> {
+        Ok(unless_damaged(self.disk.scan(id, u64::MAX))?.filter(Scan::is_sealed))
     }
 
     fn note_cursor(&mut self) -> Result<()> {

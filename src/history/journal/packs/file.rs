@@ -24,7 +24,7 @@ pub const STAGED: &str = "staged";
 const FLUSH_AT: usize = 256 << 10;
 
 /// The BLAKE3 hash of an object's bytes before compression.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Id([u8; 32]);
 
 impl Id {
@@ -144,7 +144,9 @@ impl<'a> Staged<'a> {
     pub fn finish(mut self, pack: PackId) -> Result<(Table, Summary)> {
         let table = postcard::to_stdvec(&self.table).map_err(std::io::Error::other).cannot(|| self.doing())?;
         let trailer = [table.len() as u64, xxh3_64(&table)].map(u64::to_le_bytes).concat();
-        self.buffer.extend([&table[..], &table, &trailer, &trailer].concat());
+        for part in [&table[..], &table, &trailer, &trailer] {
+            self.buffer.extend_from_slice(part);
+        }
         self.flush()?;
         disk::sync(&self.file).cannot(|| self.doing())?;
         self.dir.rename(STAGED, &pack.name())?;

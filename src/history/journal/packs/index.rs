@@ -2,17 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use rustc_hash::FxHashMap;
-
 use super::Key;
 use super::file::{self, Content, Id, PackId, Place, Summary, Table};
+use super::sorted::SortedMap;
 use crate::error::{Context, Result};
 use crate::store::StoreDir;
 
 #[derive(Debug, Default)]
 pub struct Index {
-    pub objects: FxHashMap<Id, Place>,
-    pub contents: FxHashMap<Key, Content>,
+    pub objects: SortedMap<Id, Place>,
+    pub contents: SortedMap<Key, Content>,
     pub packs: BTreeMap<PackId, Summary>,
     /// Packs without a whole table. Only a repair touches them.
     pub unreadable: Vec<PackId>,
@@ -22,25 +21,32 @@ pub struct Index {
 
 impl Index {
     pub fn load(dir: &StoreDir) -> Result<Self> {
-        let mut index = Self::default();
+        let (mut index, mut whole) = (Self::default(), Vec::new());
         for pack in dir.list()?.iter().filter_map(|name| PackId::parse(name)) {
             match read_table(dir, pack)? {
-                Some((table, summary)) => index.insert(pack, table, summary),
+                Some((table, summary)) => whole.push((pack, table, summary)),
                 None => index.unreadable.push(pack),
             }
         }
+        index.insert(whole);
         Ok(index)
     }
 
-    pub fn insert(&mut self, pack: PackId, table: Table, summary: Summary) {
-        let mut offset = 0;
-        for (id, length) in table.objects {
-            self.objects.insert(id, Place { pack, length, offset });
-            offset += u64::from(length);
+    /// Oldest first.
+    pub fn insert(&mut self, packs: impl IntoIterator<Item = (PackId, Table, Summary)>) {
+        let (mut objects, mut contents) = (Vec::new(), Vec::new());
+        for (pack, table, summary) in packs {
+            let mut offset = 0;
+            for (id, length) in table.objects {
+                objects.push((id, Place { pack, length, offset }));
+                offset += u64::from(length);
+            }
+            contents.extend(table.contents);
+            self.packs.insert(pack, summary);
+            self.highest = self.highest.max(pack.0);
         }
-        self.contents.extend(table.contents);
-        self.packs.insert(pack, summary);
-        self.highest = self.highest.max(pack.0);
+        self.objects.extend(objects);
+        self.contents.extend(contents);
     }
 
     /// Later than every pack that is there.

@@ -8,6 +8,7 @@
 
 mod file;
 mod index;
+mod sorted;
 mod sweep;
 #[cfg(test)]
 mod tests;

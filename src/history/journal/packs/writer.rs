@@ -74,7 +74,7 @@ impl<'a> Writer<'a> {
             return Ok(id);
         }
         // The pre-image's other copy is about to go, so it must not come to rest on a chunk that has rotted.
-        let is_known = self.packs.index()?.objects.contains_key(&id);
+        let is_known = self.packs.index()?.objects.get(&id).is_some();
         let is_whole = is_known
             && match self.objects.read(&id) {
                 Err(error) if error.code == Code::StoreDamaged => false,
@@ -100,7 +100,7 @@ impl Packs {
         }
         let pack = self.index()?.next_pack().ok_or_else(|| self.damaged("the packs' numbers are used up"))?;
         let (table, summary) = staged.finish(pack)?;
-        self.change_index(|index| index.insert(pack, table, summary));
+        self.change_index(|index| index.insert([(pack, table, summary)]));
         Ok(summary.size)
     }
 }
