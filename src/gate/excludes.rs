@@ -9,7 +9,7 @@ use safe_workflow_fs::{Root, WsPath};
 use safe_workflow_fuse::Shadow;
 
 use super::Gate;
-use crate::rules::Reading;
+use crate::rules::{Reading, Rules};
 use crate::secrets;
 use crate::shadows::Content;
 use crate::store::StoreDir;
@@ -47,9 +47,16 @@ impl Excludes {
 impl Gate {
     /// For the repository's `info/exclude`, which is `real` in `root`. `None` if nothing has to be added.
     pub(super) fn excludes(&self, root: &Root, real: &WsPath) -> Option<Shadow<'_>> {
-        let rules = self.rules();
-        let (settings, facts) = (rules.settings(), self.survey.facts(&rules));
-        let above = settings.workspace.strip_prefix(&settings.repository.as_ref()?.work_tree).ok()?;
+        let added = Some(self.added_excludes(&self.rules())).filter(|added| !added.is_empty())?.join(&b'\n');
+        let own = Content::real(root, real).ok()?.map(|it| it.bytes).unwrap_or_default();
+        let heading = b"\n# Added by safe-workflow, which keeps these files secret:\n";
+        self.excludes.show([&own[..], heading, &added, b"\n"].concat())
+    }
+
+    pub(super) fn added_excludes(&self, rules: &Rules) -> Vec<Vec<u8>> {
+        let (settings, facts) = (rules.settings(), self.survey.facts(rules));
+        let above = settings.repository.as_ref().and_then(|it| settings.workspace.strip_prefix(&it.work_tree).ok());
+        let Some(above) = above else { return Vec::new() };
         let is_withheld = |path: &WsPath| match facts.reading(path, self.survey.stat(path).as_ref()) {
             Reading::Plain => false,
             Reading::Masked => Content::real(self.survey.root(), path)
@@ -58,20 +65,14 @@ impl Gate {
                 .is_some_and(|it| secrets::mask(&it.bytes, b"") != it.bytes),
             Reading::Refused(_) => self.survey.stat(path).is_some(),
         };
-        let mut added = Vec::new();
-        for path in self.survey.aliases().secret_paths(&rules).into_iter().filter(is_withheld) {
-            added.push(b'/');
+        let pattern = |path: WsPath| {
+            let mut pattern = vec![b'/'];
             for &byte in above.join(path.as_path()).as_os_str().as_encoded_bytes() {
-                added.extend(b"*?[\\ ".contains(&byte).then_some(b'\\').into_iter().chain([if byte == b'\n' {
-                    b'?'
-                } else {
-                    byte
-                }]));
+                pattern.extend(b"*?[\\ ".contains(&byte).then_some(b'\\'));
+                pattern.push(if byte == b'\n' { b'?' } else { byte });
             }
-            added.push(b'\n');
-        }
-        let own = (!added.is_empty()).then(|| Content::real(root, real).ok())??.map(|it| it.bytes).unwrap_or_default();
-        self.excludes
-            .show([&own[..], b"\n# Added by safe-workflow, which keeps these files secret:\n", &added].concat())
+            pattern
+        };
+        self.survey.aliases().secret_paths(rules).into_iter().filter(is_withheld).map(pattern).collect()
     }
 }

@@ -6,65 +6,102 @@
 
 use std::collections::{BTreeSet, VecDeque};
 use std::fs::File;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use safe_workflow_fs::{Errno, WsPath, fd_path};
-use safe_workflow_fuse::{Admission, Caller, Mutation, Resume, Subject};
+use safe_workflow_fuse::{Admission, Caller, Mutation, Resume, Subject, Visibility};
 
 use super::Gate;
 use super::rejection::{FileOp, Rejection};
 use crate::git::caller::GitCommand;
 use crate::git::forecast::{self, Forecast};
 use crate::process::{self, ProcessId};
-use crate::rules::{Class, Facts, Rules, Verdict};
+use crate::rules::{Class, Facts, RuleKind, Rules, Verdict};
 use crate::settings::{GitAccess, Settings};
 
 const REMEMBERED: usize = 64;
 /// Of the paths that stand in the way, this many are reported.
 const REPORTED: usize = 20;
 
-/// The latest processes that were looked at, each with the paths that are still to be judged for it.
+/// The latest processes that were looked at.
 #[derive(Default)]
 pub struct Foresight(Arc<Mutex<VecDeque<Seen>>>);
 
-type Seen = (ProcessId, Vec<WsPath>);
+struct Seen {
+    process: ProcessId,
+    /// Where it began. Git goes to the top of its work tree once it has read `HEAD`.
+    dir: Option<PathBuf>,
+    /// The paths that are still to be judged for it, once they are known.
+    paths: Option<Vec<WsPath>>,
+}
+
+/// The files of its repository that git reads before it changes anything, in this order.
+#[derive(Clone, Copy, PartialEq)]
+pub enum FirstRead {
+    Head,
+    Settings,
+    Index,
+}
+
+impl FirstRead {
+    pub fn of(path: &WsPath, is_index: impl Fn(&WsPath) -> bool, is_settings: bool) -> Option<Self> {
+        let is_head = path.name() == "HEAD" && path.parent().is_some_and(|dir| is_index(&dir.join("index")));
+        let all = [(is_head, Self::Head), (is_settings, Self::Settings), (is_index(path), Self::Index)];
+        all.into_iter().find_map(|(is, read)| is.then_some(read))
+    }
+}
 
 impl Gate {
-    /// For an `open` of the repository's index, or else of its settings. `None` if nothing that is known now stands in its way.
+    /// For an `open` of `file`. `None` if nothing that is known now stands in its way.
     pub(super) fn foresee(
         &self,
         caller: Caller,
         file: &Subject<'_>,
-        is_index: bool,
+        read: FirstRead,
         rules: &Rules,
     ) -> Option<Admission> {
         let (settings, command) = (rules.settings(), GitCommand::of(caller.pid)?);
-        let is_due = command.patches() != is_index && (settings.git == GitAccess::Commit || command.needs_no_commit());
-        let moves = is_due.then(|| command.moves()).filter(|moves| !moves.is_empty())?;
-        let process = process::lineage(caller.pid).next()?;
+        let can_change = settings.git == GitAccess::Commit || command.needs_no_commit();
+        let moves = can_change
+            .then(|| command.moves())
+            .filter(|moves| !moves.is_empty() && !command.ends_a_stash(caller.pid))?;
+        let (process, repository) = (process::lineage(caller.pid).next()?, settings.repository.clone()?);
 
-        let seen = Arc::clone(&self.foresight.0);
-        let known = seen.lock().iter_mut().find(|(it, _)| *it == process).map(|(_, paths)| std::mem::take(paths));
+        let mut all = self.foresight.0.lock();
+        if all.iter().all(|seen| seen.process != process) {
+            all.push_front(Seen {
+                process,
+                dir: std::fs::read_link(format!("/proc/{}/cwd", caller.pid)).ok(),
+                paths: None,
+            });
+            all.truncate(REMEMBERED);
+        }
+        let is_due = read == if command.patches() { FirstRead::Settings } else { FirstRead::Index };
+        let seen = all.iter_mut().find(|seen| seen.process == process).filter(|_| is_due)?;
+        let (dir, known) = (seen.dir.clone(), seen.paths.as_mut().map(std::mem::take));
+        drop(all);
+        let all = Arc::clone(&self.foresight.0);
+        let note = move |paths| {
+            all.lock().iter_mut().find(|seen| seen.process == process).map(|seen| seen.paths.replace(paths));
+        };
         if let Some(paths) = known {
             let errno = self.judge_ahead(caller, rules, &paths, command.checks_out()).err()?;
             // Git gets over the first failure to read its settings.
-            seen.lock().push_front((process, paths));
+            note(paths);
             return Some(Admission::Refused(errno));
         }
-        let (repository, root, index) =
-            (settings.repository.clone()?, Arc::clone(self.survey.root()), File::open(fd_path(&file.file)));
-        let prefix = prefix(settings);
+        let dir =
+            dir.filter(|dir| dir.starts_with(&repository.work_tree)).unwrap_or_else(|| repository.work_tree.clone());
+        let (root, prefix, index) = (Arc::clone(self.survey.root()), prefix(settings), File::open(fd_path(&file.file)));
+        let excludes = self.added_excludes(rules);
         Some(Admission::Deferred(Box::new(move |resume| {
             let look = move || {
-                let forecast =
-                    Forecast::new((caller.pid, &command.dir), &repository, (&root, &prefix), index.as_ref().ok());
+                let (pid, workspace, index) = (caller.pid, (&*root, &prefix), index.as_ref().ok());
+                let forecast = Forecast { pid, repository: &repository, dir, workspace, index, excludes: &excludes };
                 let paths = moves.iter().flat_map(|step| forecast.changed_by(step));
-                let paths = BTreeSet::from_iter(paths.filter_map(|path| forecast.in_workspace(&path)));
-                let mut seen = seen.lock();
-                seen.push_front((process, Vec::from_iter(paths)));
-                seen.truncate(REMEMBERED);
-                drop(seen);
+                note(Vec::from_iter(BTreeSet::from_iter(paths.filter_map(|path| forecast.in_workspace(&path)))));
                 resume(Resume::AskAgain);
             };
             // With no thread, the `open` fails.
@@ -99,11 +136,20 @@ impl Gate {
         let facts = self.survey.facts(rules);
         let judge = |path, is_dir| facts.judge_for(path, is_dir, &|| is_checkout);
         let is_refused = |verdict: &Verdict<'_>| matches!(verdict.class, Class::Outside | Class::Closed);
-        let refused = paths.iter().filter(|path| is_refused(&judge(path, false))).filter_map(|path| {
-            let is_dir = self.survey.stat(path).is_some_and(|stat| stat.is_dir());
-            // Git leaves a submodule's files as they are.
-            let is_a_submodule = is_dir && facts.is_tracked(path, b"");
-            Some((path, judge(path, is_dir))).filter(|(_, verdict)| is_refused(verdict) && !is_a_submodule)
+        let is_listed = |path: &WsPath| {
+            path.ancestors().chain([path.clone()]).all(|it| rules.visibility(&it) == Visibility::Listed)
+        };
+        let refused =
+            paths.iter().filter(|path| is_refused(&judge(path, false)) && is_listed(path)).filter_map(|path| {
+                let is_dir = self.survey.stat(path).is_some_and(|stat| stat.is_dir());
+                // Git leaves a submodule's files as they are.
+                let is_a_submodule = is_dir && facts.is_tracked(path, b"");
+                Some((path, judge(path, is_dir))).filter(|(_, verdict)| is_refused(verdict) && !is_a_submodule)
+            });
+        // One yes opens all packages.
+        let mut has_package = false;
+        let refused = refused.filter(|(_, verdict)| {
+            verdict.basis.kind != RuleKind::Packages || !std::mem::replace(&mut has_package, true)
         });
         let reports = refused.take(REPORTED).map(|(path, verdict)| {
             self.report(

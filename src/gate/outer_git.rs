@@ -12,6 +12,7 @@ use safe_workflow_fs::{Errno, Kind, Root, WsPath};
 use safe_workflow_fuse::{Access, Act, Admission, Caller, Mutation, Retry, Shadow, Subject, Visibility, Warden};
 
 use super::Gate;
+use super::foresight::FirstRead;
 use super::git_content::{self, Finding};
 use super::git_readers;
 use super::open::masked;
@@ -102,10 +103,11 @@ impl OuterGit {
 
     fn admit_reader(&self, caller: Caller, file: &Subject<'_>) -> Judged<Admission> {
         let rules = self.gate.rules();
-        let read_first = file.names.iter().find(|name| self.is_index(name) || name.as_bytes() == b"config");
-        if let Some(admission) =
-            read_first.and_then(|name| self.gate.foresee(caller, file, self.is_index(name), &rules))
-        {
+        let read_first = file
+            .names
+            .iter()
+            .find_map(|name| FirstRead::of(name, |it| self.is_index(it), name.as_bytes() == b"config"));
+        if let Some(admission) = read_first.and_then(|read| self.gate.foresee(caller, file, read, &rules)) {
             return Ok(admission);
         }
         let paths = file.names.iter().map(|name| self.as_in_workspace(name));

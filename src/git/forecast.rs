@@ -24,28 +24,18 @@ type Paths = BTreeSet<WsPath>;
 
 /// All its paths are relative to the work tree.
 pub struct Forecast<'a> {
-    pid: u32,
-    repository: &'a Repository,
+    pub pid: u32,
+    pub repository: &'a Repository,
     /// Where the command was typed, or where `-C` took it.
-    dir: PathBuf,
+    pub dir: PathBuf,
     /// The workspace, and its place in the work tree.
-    workspace: (&'a Root, &'a WsPath),
-    index: Option<&'a File>,
+    pub workspace: (&'a Root, &'a WsPath),
+    pub index: Option<&'a File>,
+    /// The patterns that the running git is shown beyond the real `info/exclude`.
+    pub excludes: &'a [Vec<u8>],
 }
 
-impl<'a> Forecast<'a> {
-    pub fn new(
-        (pid, dir): (u32, &Path),
-        repository: &'a Repository,
-        workspace: (&'a Root, &'a WsPath),
-        index: Option<&'a File>,
-    ) -> Self {
-        let first =
-            first_directory(pid).filter(|first| WsPath::from_typed(dir, first, &repository.work_tree).is_some());
-        let dir = first.map_or_else(|| repository.work_tree.clone(), |first| first.join(dir));
-        Self { pid, repository, dir, workspace, index }
-    }
-
+impl Forecast<'_> {
     pub fn changed_by(&self, step: &Move) -> Paths {
         match step {
             // A new branch may be named after a remote one.
@@ -81,6 +71,7 @@ impl<'a> Forecast<'a> {
                 };
                 Some(self.list(&options[..3], paths).into_iter().filter(is_empty).collect())
             }
+            Move::Cleaning { options, paths } => self.cleaned(options, paths),
             Move::Patching { files, options, are_mails } => Some(self.patched(files, options, *are_mails)),
         }
         .unwrap_or_default()
@@ -144,6 +135,30 @@ impl<'a> Forecast<'a> {
         paths
     }
 
+    fn cleaned(&self, options: &[String], paths: &[String]) -> Option<Paths> {
+        let mut git = self.git(&self.dir);
+        super::with_personal_settings(&mut git).args(["-c", "core.quotePath=false", "clean", "--dry-run"]);
+        for pattern in self.excludes.iter().filter(|_| !options.iter().any(|option| option == "-x")) {
+            git.arg("-e").arg(OsStr::from_bytes(pattern));
+        }
+        let (listed, mut removed) = (output(git.args(options).arg("--").args(paths), b"")?, Paths::new());
+        for name in listed.split(|byte| *byte == b'\n').filter_map(|line| line.strip_prefix(b"Would remove ")) {
+            // An odd name is quoted much as in JSON.
+            let unquoted = name.starts_with(b"\"").then(|| serde_json::from_slice::<String>(name).ok()).flatten();
+            let name = OsStr::from_bytes(unquoted.as_ref().map_or(name, String::as_bytes));
+            let Some(top) = WsPath::from_typed(name.as_ref(), &self.dir, &self.repository.work_tree) else { continue };
+            if let Some(dir) = self.in_workspace(&top).filter(|_| name.as_bytes().ends_with(b"/")) {
+                let note = |path: &WsPath, _: &_| {
+                    removed.extend(path.rebase(&dir, &top));
+                    true
+                };
+                self.workspace.0.walk(&dir, note).ok();
+            }
+            removed.insert(top);
+        }
+        Some(removed)
+    }
+
     fn patched(&self, files: &[String], options: &[String], are_mails: bool) -> Paths {
         let (input, mut paths) = (files.is_empty().then_some("/dev/stdin"), Paths::new());
         for text in
@@ -165,12 +180,6 @@ pub fn names_in(index: &File) -> Vec<WsPath> {
     let mut names = Vec::new();
     index::read(&read(index, MAX_INDEX).unwrap_or_default(), &mut |entry| names.extend(WsPath::new(entry.name))).ok();
     names
-}
-
-/// Git has moved to the top of its work tree by now.
-fn first_directory(pid: u32) -> Option<PathBuf> {
-    let environment = std::fs::read(format!("/proc/{pid}/environ")).ok()?;
-    rows(&environment).find_map(|entry| entry.strip_prefix(b"PWD=")).map(|dir| OsStr::from_bytes(dir).into())
 }
 
 fn rows(listed: &[u8]) -> impl Iterator<Item = &[u8]> {

@@ -48,6 +48,12 @@ pub fn command(git_dir: &Path) -> Command {
     git
 }
 
+/// Lets `git` find the person's own settings.
+fn with_personal_settings(git: &mut Command) -> &mut Command {
+    let places = ["HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL"];
+    git.envs(places.iter().filter_map(|name| Some((name, std::env::var_os(name)?))))
+}
+
 /// `None` if it fails. It must read all its input before it writes.
 pub fn output(command: &mut Command, input: &[u8]) -> Option<Vec<u8>> {
     let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().ok()?;

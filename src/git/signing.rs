@@ -29,8 +29,7 @@ impl Signer {
     /// `None` unless the person's settings for git say something of signing.
     pub fn of(settings: &Settings) -> Option<Self> {
         let mut git = super::command(&settings.repository.as_ref()?.git_dir);
-        let places = ["HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL"];
-        git.envs(places.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
+        super::with_personal_settings(&mut git);
         let listed = super::output(git.args(["config", "--get-regexp", r"^gpg\.|^user\.signingkey$|\.gpgsign$"]), b"")?;
         let listed = String::from_utf8_lossy(&listed);
         let set: BTreeMap<_, _> = listed.lines().filter_map(|line| line.split_once(' ')).collect();

@@ -215,6 +215,34 @@ fn a_command_is_refused_at_its_start_only_if_its_paths_hold_a_closed_file_that_w
 }
 
 #[test]
+fn a_clean_that_would_remove_a_closed_file_is_refused_at_its_start() {
+    let s = project();
+    let litter = "mkdir -p node_modules/a out/deep src/tmp; touch node_modules/a/{1,2} out/deep/a src/tmp/a src/new 'a\"b' mine.swp
+                  echo KEY=1 | tee .env > out/deep/.env";
+    s.sh(&format!("set -e; {litter}; echo node_modules >> .git/info/exclude; mkdir -p ~/.config/git; echo '*.swp' > ~/.config/git/ignore")).ok();
+    let before = s.tree().without(".git");
+    for (flags, script, closed) in [
+        (&[][..], "git clean -fdx", "write .env by git"),
+        (&[], "git clean -fdX", "--packages install"),
+        (&[], "cd out; git clean -xdf", "write out/deep/.env by git"),
+        (&["--allow", "src/**"], "git clean -f", "write a\"b by git"),
+        (&["--allow", "src/**"], "git -C src clean -fd ../out", "write out/deep/a by git"),
+    ] {
+        s.run(flags, script).refused().says(closed);
+        s.tree().without(".git").assert_same(&before);
+    }
+    for (flags, script) in [
+        (&["--forbid", "*.swp"][..], "git clean -fd"),
+        (&[], "git clean -qfdx -e .env --exclude=node_modules"),
+        (&["--allow", "src/**"], "cd src; PWD=$OLDPWD git clean -fdx"),
+    ] {
+        s.sh(litter).ok();
+        s.run(flags, script).ok().never_says("Refused");
+        assert!(!s.exists("src/tmp") && s.exists(".env") && s.exists("node_modules/a/1"), "{script}");
+    }
+}
+
+#[test]
 fn a_patch_that_names_a_closed_file_is_refused_at_its_start() {
     let s = project();
     s.sh("set -e; git switch -qc patch; echo two >> src/a; git commit -qam open; git mv README.md src/moved

@@ -4,14 +4,12 @@
 
 mod moves;
 
-use std::path::PathBuf;
-
 pub use moves::Move;
 
 use crate::process;
 
 /// Git's own options that take a word after them.
-const GLOBAL_WITH_VALUE: [&str; 5] = ["-c", "--git-dir", "--work-tree", "--namespace", "--config-env"];
+const GLOBAL_WITH_VALUE: [&str; 6] = ["-c", "-C", "--git-dir", "--work-tree", "--namespace", "--config-env"];
 /// These read files only to compare or to show them.
 const COMPARING: [&str; 8] = ["status", "diff", "diff-files", "diff-index", "describe", "grep", "blame", "ls-files"];
 /// These write files of the work tree only as a commit or the index has them.
@@ -25,8 +23,6 @@ const REFRESH_OPTIONS: [&str; 6] =
 
 #[derive(Clone)]
 pub struct GitCommand {
-    /// Where `-C` takes it.
-    pub dir: PathBuf,
     name: String,
     arguments: Vec<String>,
 }
@@ -42,13 +38,11 @@ impl GitCommand {
     }
 
     fn parse(mut words: impl Iterator<Item = String>) -> Option<Self> {
-        let mut dir = PathBuf::new();
         loop {
             match words.next()? {
-                option if option == "-C" => dir.push(words.next()?),
                 option if GLOBAL_WITH_VALUE.contains(&option.as_str()) => drop(words.next()),
                 option if option.starts_with('-') => {}
-                name => return Some(Self { dir, name, arguments: words.collect() }),
+                name => return Some(Self { name, arguments: words.collect() }),
             }
         }
     }
@@ -56,6 +50,12 @@ impl GitCommand {
     /// It also goes on quietly if it cannot lock the index.
     pub fn only_compares(&self) -> bool {
         COMPARING.contains(&self.name.as_str())
+    }
+
+    /// Whether it is the `clean` with which `stash -u` ends. A refusal then would leave that half done.
+    pub fn ends_a_stash(&self, pid: u32) -> bool {
+        let parent = || Self::of(process::ancestry(pid).nth(1)?);
+        self.name == "clean" && parent().is_some_and(|parent| parent.name == "stash")
     }
 
     pub fn checks_out(&self) -> bool {
@@ -106,6 +106,15 @@ mod tests {
             [Move::To("@{upstream}".into()), Move::Applying("@{upstream}..HEAD".into())]
         );
         assert_eq!(git("merge -m text topic").moves(), [Move::Merging("topic".into())]);
+        let cleaning = |options: &[&str], paths: &[&str]| {
+            let [options, paths] = [options, paths].map(|words| words.iter().map(|it| it.to_string()).collect());
+            [Move::Cleaning { options, paths }]
+        };
+        assert_eq!(git("clean -qfxe *.in a -- -b").moves(), cleaning(&["-f", "-x", "--exclude=*.in"], &["a", "-b"]));
+        assert_eq!(
+            git("clean --force -ein --exclude a").moves(),
+            cleaning(&["-f", "--exclude=in", "--exclude=a"], &[])
+        );
         for line in [
             "switch -c new",
             "restore --staged a",
@@ -114,6 +123,8 @@ mod tests {
             "reset topic",
             "rebase --abort",
             "log a",
+            "clean -fdn",
+            "clean -i",
         ] {
             assert_eq!(git(line).moves(), [], "{line}");
         }

@@ -26,6 +26,11 @@ pub enum Move {
     Removing(Vec<String>),
     /// The untracked directories go that hold no file. With no path, all.
     Sweeping(Vec<String>),
+    /// What `git clean` removes, given these.
+    Cleaning {
+        options: Vec<String>,
+        paths: Vec<String>,
+    },
     /// The patches in `files`, or with none on standard input. `options` move or pick their paths.
     Patching {
         files: Vec<String>,
@@ -61,7 +66,7 @@ impl GitCommand {
 
     /// Whether it can change files while git may only read.
     pub fn needs_no_commit(&self) -> bool {
-        self.name == "apply" || self.locks_only_to_read()
+        matches!(self.name.as_str(), "apply" | "clean") || self.locks_only_to_read()
     }
 
     pub fn fills_an_index(&self) -> bool {
@@ -72,6 +77,9 @@ impl GitCommand {
     pub fn moves(&self) -> Vec<Move> {
         if self.patches() {
             return Vec::from_iter(self.patching());
+        }
+        if self.name == "clean" {
+            return Vec::from_iter(self.cleaning());
         }
         if self.has(&["-p", "--patch", "--ours", "--theirs"]) || self.options().any(|it| it.starts_with("--pathspec-"))
         {
@@ -101,6 +109,34 @@ impl GitCommand {
             }
         }
         writes.then_some(Move::Patching { files, options, are_mails })
+    }
+
+    /// `None` unless all its options are of those that choose files, or that silence it.
+    fn cleaning(&self) -> Option<Move> {
+        let (mut options, mut paths) = (Vec::new(), Vec::new());
+        let mut words = self.arguments.iter().take_while(|it| *it != "--").map(String::as_str);
+        while let Some(word) = words.next() {
+            let (letters, exclusion) = match word {
+                "--force" => ("f", None),
+                "--quiet" => ("", None),
+                "--exclude" => ("", words.next()),
+                _ if word.starts_with("--") => ("", Some(word.strip_prefix("--exclude=")?)),
+                _ if word.starts_with('-') => match word[1..].split_once('e') {
+                    Some((letters, "")) => (letters, words.next()),
+                    Some((letters, pattern)) => (letters, Some(pattern)),
+                    None => (&word[1..], None),
+                },
+                _ => {
+                    paths.push(word.into());
+                    continue;
+                }
+            };
+            for letter in letters.chars().filter(|letter| *letter != 'q') {
+                options.push("dfxX".contains(letter).then(|| format!("-{letter}"))?);
+            }
+            options.extend(exclusion.map(|pattern| format!("--exclude={pattern}")));
+        }
+        Some(Move::Cleaning { options, paths: [paths, self.paths()].concat() })
     }
 
     /// What it does to work that is not committed.
