@@ -25,6 +25,29 @@ fn each_kind_of_change_raises_its_event_and_is_made_only_once() {
     s.tree().assert_same(&before);
 }
 
+/// The save's temporary file makes the watcher list the directory, where it finds the new file before the guard has heard of it.
+#[test]
+fn a_watch_on_a_file_hears_of_its_end_however_it_is_saved() {
+    let s = Scratch::of(Who::User);
+    let watcher = "const fs = require('fs')
+        const follow = () => {
+          const watch = fs.watch('d/a', event => event == 'rename' && (watch.close(), setTimeout(follow, 100)))
+          console.log('watching', fs.readFileSync('d/a', 'utf8').trim())
+        }
+        fs.watch('d', () => fs.readdirSync('d'))
+        follow()
+        process.stdin.resume().on('end', process.exit)";
+    s.write("d/a", "0");
+    let mut run = s.binary(&["run", "--", "node", "-e", watcher]).start();
+    run.wait_for("watching 0");
+    let saves = ["sed -i 's/.*/N/' d/a", "echo N > t; mv t d/a", "mv d/a d/a~; echo N > d/a; rm d/a~"];
+    for (number, save) in (1..10).zip(saves.iter().cycle()) {
+        s.outside(&save.replace('N', &number.to_string())).ok();
+        run.wait_for(&format!("watching {number}"));
+    }
+    run.wait().ok().says("No recorded changes");
+}
+
 #[test]
 fn a_dev_server_hears_of_a_restore_and_of_an_outside_edit() {
     let s = Scratch::of(Who::User);

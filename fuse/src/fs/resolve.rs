@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rustix::fs::{Mode, OFlags};
 use rustix::io::{Errno, Result};
-use safe_workflow_fs::{FileId, Stat, WsPath, fd_path};
+use safe_workflow_fs::{FileId, Kind, Stat, WsPath, fd_path};
 use smallvec::SmallVec;
 
 use super::{Claimed, Fs, Need, Operation, shadows};
@@ -148,10 +148,13 @@ pub(crate) fn locate(fs: &Fs, claim: &Claimed, node: NodeId, open: Option<Counte
 }
 
 /// A name whose directory has moved is not wrong, only out of reach until the move is seen.
-fn drop_stale_name(fs: &Fs, claim: &Claimed, node: NodeId, Name { parent, name }: Name) {
-    if matches!(directory(fs, claim, parent), Ok(_) | Err(Errno::NOENT)) {
-        fs.nodes().remove_name(node, parent, &name);
-        fs.watcher().expire_soon(parent, name);
+fn drop_stale_name(fs: &Fs, claim: &Claimed, node: NodeId, stale: Name) {
+    if matches!(directory(fs, claim, stale.parent), Ok(_) | Err(Errno::NOENT)) {
+        if fs.nodes().kind(node) == Some(Kind::File) {
+            crate::outside::invalidate::tell_replaced(fs, node, &stale);
+        }
+        fs.nodes().remove_name(node, stale.parent, &stale.name);
+        fs.watcher().expire_soon(stale.parent, stale.name);
     }
 }
 

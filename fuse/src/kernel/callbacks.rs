@@ -186,13 +186,13 @@ impl Filesystem for Server {
     }
 
     fn unlink(&self, req: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
-        play_along!(self, req, reply, |act| Some(act.remove()));
+        play_along!(self, req, reply, |act| Some(act.remove(&self.fs)));
         let name = name.to_owned();
         perform!(self, "unlink", parent, req, reply, move |fs, op| names::remove(fs, op, NodeId(parent.0), &name, false))
     }
 
     fn rmdir(&self, req: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
-        play_along!(self, req, reply, |act| Some(act.remove()));
+        play_along!(self, req, reply, |act| Some(act.remove(&self.fs)));
         let name = name.to_owned();
         perform!(self, "rmdir", parent, req, reply, move |fs, op| names::remove(fs, op, NodeId(parent.0), &name, true))
     }

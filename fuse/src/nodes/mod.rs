@@ -20,7 +20,7 @@ pub(crate) use cached::{Cached, fingerprint};
 
 use crate::descriptors::{Budget, CountedFd};
 use crate::outside::{WatchId, Watcher};
-use table::Table;
+use table::{Node, Table};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct NodeId(pub u64);
@@ -144,6 +144,19 @@ impl Nodes {
         let directories = table.iter().filter(|(id, node)| node.kind == Kind::Directory && is_wanted(*id));
         let names = table.iter().flat_map(|(_, node)| &node.names).filter(|name| is_wanted(name.parent));
         (directories.map(|(id, _)| id).collect(), names.cloned().collect())
+    }
+
+    /// The regular files that are known by a name that `is_wanted` accepts. It takes a pass over all nodes.
+    pub fn files_named(&self, is_wanted: impl Fn(&Name) -> bool) -> Vec<(NodeId, FileId, Name)> {
+        let table = self.table.lock();
+        let files = table.iter().filter(|(_, node)| node.kind == Kind::File);
+        let names = files.flat_map(|(id, node)| node.names.iter().map(move |name| (id, node.file, name)));
+        names.filter(|(.., name)| is_wanted(name)).map(|(id, file, name)| (id, file, name.clone())).collect()
+    }
+
+    /// Counts one more reference of the kernel's to a node of that kind, and returns its generation.
+    pub fn remember_again(&self, id: NodeId, kind: Kind) -> Option<u32> {
+        self.table.lock().get_mut(id).filter(|node| node.kind == kind).map(Node::add_reference)
     }
 
     /// Counts one reference of the kernel's to a file that has no name.

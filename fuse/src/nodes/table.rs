@@ -37,6 +37,12 @@ impl Node {
         Self { file, kind, names, cached, is_deleted, is_uncached, generation, watch, references }
     }
 
+    /// Returns its generation.
+    pub fn add_reference(&mut self) -> u32 {
+        self.references += 1;
+        self.generation
+    }
+
     pub fn position(&self, parent: NodeId, name: &OsStr) -> Option<usize> {
         self.names.iter().position(|known| known.parent == parent && *known.name == *name)
     }

@@ -17,6 +17,8 @@ pub(super) type Names = FxHashMap<NodeId, FxHashSet<Box<OsStr>>>;
 pub(super) struct Batch {
     /// Names that came or went from outside, by directory.
     pub changed: Names,
+    /// Those of them that a file may have lost.
+    pub vacated: Names,
     /// Names whose file was edited, by us or not.
     pub touched: Names,
     /// Directories whose own attributes changed.
@@ -55,6 +57,9 @@ pub(super) fn read_batch(fs: &Fs) -> Batch {
                     batch
                         .news
                         .push((path, if echo == Echo::Came { News::Came { is_dir } } else { News::Went { is_dir } }));
+                }
+                if !flags.intersects(ReadFlags::CREATE | ReadFlags::ISDIR) {
+                    batch.vacated.entry(directory).or_default().insert(name.clone());
                 }
                 &mut batch.changed
             }

@@ -23,12 +23,14 @@ use crate::fs::{Fs, Operation, attributes};
 use crate::nodes::NodeId;
 
 const PHANTOM: NodeId = NodeId(u64::MAX - 1);
+/// A phantom directory in the root, which nobody can watch. A file that has lost its name is found again in there.
+const BACKSTAGE: &str = ".safe-workflow-backstage";
 /// The number of files that this filesystem, and no other, shows to the thread.
 const SIGNATURE: u64 = u64::MAX - 1;
 /// Further changes go untold while this many wait.
 const MAX_WAITING: usize = 16 * 1024;
-/// The longest that an `open` waits for an act.
-const PATIENCE: Duration = Duration::from_millis(200);
+/// The longest that an `open` waits for an act. A busy machine can stall one for a good part of a second.
+const PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum News {
@@ -39,8 +41,8 @@ pub(crate) enum News {
         is_dir: bool,
     },
     Edited,
-    /// For those who watch the file that the kernel still has under the name, and not its directory.
-    Replaced,
+    /// For those who watch the file that had the name, and not its directory.
+    Replaced(NodeId),
 }
 
 /// What the filesystem needs to know of the thread.
@@ -63,31 +65,19 @@ struct Stage {
 pub(crate) struct Herald {
     stage: Arc<Stage>,
     soon: Sender<(WsPath, News)>,
-    /// The second sender is dropped when they have been told.
-    at_once: Sender<(Vec<WsPath>, Sender<()>)>,
 }
 
 impl Herald {
     pub fn new(mount_point: PathBuf) -> std::io::Result<Self> {
-        let ((soon, waiting), (at_once, urgent)) =
-            (crossbeam_channel::bounded(MAX_WAITING), crossbeam_channel::unbounded());
+        let (soon, waiting) = crossbeam_channel::bounded(MAX_WAITING);
         let stage = Arc::<Stage>::default();
         let actor = Actor { stage: Arc::clone(&stage), mount_point };
-        crate::sys::spawn_without_descriptors("fs-herald", move || actor.serve(&urgent, &waiting))?;
-        Ok(Self { stage, soon, at_once })
+        crate::sys::spawn_without_descriptors("fs-herald", move || actor.serve(&waiting))?;
+        Ok(Self { stage, soon })
     }
 
     pub fn tell(&self, path: WsPath, news: News) {
         let _ = self.soon.try_send((path, news));
-    }
-
-    /// Call this before the kernel is made to forget those names. It waits for request threads.
-    pub fn tell_replaced(&self, paths: Vec<WsPath>) {
-        if !paths.is_empty() {
-            let (done, wait) = crossbeam_channel::bounded(0);
-            drop(self.at_once.send((paths, done)));
-            let _ = wait.recv();
-        }
     }
 
     /// The kernel takes the size in the answer to a `utimensat` for the truth, however old it is by then. So a file is not opened
@@ -110,24 +100,14 @@ struct Actor {
 }
 
 impl Actor {
-    fn serve(&self, urgent: &Receiver<(Vec<WsPath>, Sender<()>)>, waiting: &Receiver<(WsPath, News)>) {
+    fn serve(&self, waiting: &Receiver<(WsPath, News)>) {
         self.stage.actor.store(rustix::thread::gettid().as_raw_pid().cast_unsigned(), SeqCst);
-        loop {
-            crossbeam_channel::select_biased! {
-                recv(urgent) -> message => {
-                    let Ok((paths, _done)) = message else { return };
-                    paths.iter().for_each(|path| _ = self.act(path, News::Replaced));
-                }
-                recv(waiting) -> message => {
-                    let Ok((path, news)) = message else { return };
-                    let _ = self.act(&path, news);
-                }
-            }
-        }
+        waiting.iter().for_each(|(path, news)| _ = self.act(&path, news));
     }
 
     fn act(&self, path: &WsPath, news: News) -> Result<()> {
-        let parent = self.mount_point.join(path.parent().unwrap_or_default().as_path());
+        let parent = path.parent().filter(|_| !matches!(news, News::Replaced(_))).unwrap_or_default();
+        let parent = self.mount_point.join(parent.as_path());
         let dir = rustix::fs::openat2(CWD, parent, OFlags::PATH, Mode::empty(), ResolveFlags::NO_SYMLINKS)?;
         // After an unmount the path leads to the real directory, where nothing would be mere acting.
         if rustix::fs::fstatvfs(&dir)?.f_files != SIGNATURE {
@@ -140,7 +120,12 @@ impl Actor {
             News::Went { is_dir } => {
                 rustix::fs::unlinkat(&dir, name, if is_dir { AtFlags::REMOVEDIR } else { AtFlags::empty() })
             }
-            News::Replaced | News::Edited => touch(&dir, name),
+            News::Edited => touch(&dir, name),
+            News::Replaced(_) => {
+                let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW;
+                let backstage = rustix::fs::openat(&dir, BACKSTAGE, flags, Mode::empty())?;
+                rustix::fs::unlinkat(&backstage, name, AtFlags::empty()).or_else(|_| touch(&backstage, name))
+            }
         });
         if news == News::Edited && done.is_ok() {
             return self.acting(news, || close_after_writing(&dir, name));
@@ -203,23 +188,32 @@ impl Act<'_> {
         match self.news {
             News::Came { .. } => (!is_known()).then_some(Err(Errno::NOENT)),
             News::Went { .. } => Some(self.phantom(fs)),
-            // On this errno the kernel keeps what it has.
-            News::Replaced => Some(Err(Errno::INTR)),
+            News::Replaced(node) if parent == PHANTOM => Some(self.find_again(fs, node)),
+            News::Replaced(_) => Some(self.phantom(fs)),
             News::Edited => None,
         }
     }
 
+    fn find_again(&self, fs: &Fs, node: NodeId) -> Result<Found> {
+        let attributes = Attributes { lifetime: Duration::ZERO, ..self.attributes(fs, node)? };
+        let generation = fs.nodes().remember_again(node, Kind::File).ok_or(Errno::NOENT)?;
+        Ok(Found { node, generation, attributes, lifetime: Duration::ZERO })
+    }
+
     pub fn phantom(&self, fs: &Fs) -> Result<Found> {
-        let is_dir = matches!(self.news, News::Came { is_dir: true } | News::Went { is_dir: true });
-        let attributes = self.made_up(fs, PHANTOM, if is_dir { Kind::Directory } else { Kind::File })?;
+        let attributes = self.attributes(fs, PHANTOM)?;
         let generation = self.stage.phantoms.fetch_add(1, SeqCst);
         self.stage.has_phantom.store(true, SeqCst);
         Ok(Found { node: PHANTOM, generation, attributes, lifetime: Duration::ZERO })
     }
 
-    /// Fails unless it is a phantom that goes: the name may be back, and the kernel would take its file for deleted.
-    pub fn remove(&self) -> Result<()> {
-        if self.stage.has_phantom.load(SeqCst) { Ok(()) } else { Err(Errno::BUSY) }
+    /// Fails unless what goes is a phantom, or is gone: the kernel takes it for deleted.
+    pub fn remove(&self, fs: &Fs) -> Result<()> {
+        let may_go = match self.news {
+            News::Replaced(node) => self.real_attributes(fs, node).is_err() && !fs.handles().is_open(node),
+            _ => self.stage.has_phantom.load(SeqCst),
+        };
+        if may_go { Ok(()) } else { Err(Errno::BUSY) }
     }
 
     /// As [`Self::attributes`], for the answer to a `utimensat`. See [`Herald::wait_for`].
@@ -229,19 +223,19 @@ impl Act<'_> {
     }
 
     pub fn attributes(&self, fs: &Fs, node: NodeId) -> Result<Attributes> {
-        match self.news {
-            _ if node == PHANTOM => self.made_up(
-                fs,
-                node,
-                if self.news == (News::Went { is_dir: true }) { Kind::Directory } else { Kind::File },
-            ),
-            // The file that was replaced is gone.
-            news => attributes::attributes(fs, &Operation::new(self.caller), node).or_else(|errno| {
-                let is_file =
-                    news == News::Replaced && fs.nodes().kind(node) == Some(Kind::File) && !fs.handles().is_open(node);
-                if is_file { self.made_up(fs, node, Kind::File) } else { Err(errno) }
-            }),
+        if node == PHANTOM {
+            let is_dir =
+                matches!(self.news, News::Came { is_dir: true } | News::Went { is_dir: true } | News::Replaced(_));
+            return self.made_up(fs, node, if is_dir { Kind::Directory } else { Kind::File });
         }
+        self.real_attributes(fs, node).or_else(|errno| {
+            let is_gone = self.news == News::Replaced(node) && !fs.handles().is_open(node);
+            if is_gone { self.made_up(fs, node, Kind::File) } else { Err(errno) }
+        })
+    }
+
+    fn real_attributes(&self, fs: &Fs, node: NodeId) -> Result<Attributes> {
+        attributes::attributes(fs, &Operation::new(self.caller), node)
     }
 
     fn made_up(&self, fs: &Fs, node: NodeId, kind: Kind) -> Result<Attributes> {

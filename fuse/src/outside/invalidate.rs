@@ -18,9 +18,6 @@ use crate::nodes::{Cached, Name, NodeId};
 /// Before Linux 6.13, changes within one clock tick can get the same time.
 const TICK: Duration = Duration::from_millis(10);
 
-/// A batch waits while the watchers of this many replaced or removed files are told.
-const MAX_REPLACED: usize = 64;
-
 /// The invalidations that are sent once more with the next batch.
 #[derive(Default)]
 pub(super) struct Repeats {
@@ -52,11 +49,7 @@ fn process_batch(fs: &Fs, earlier: Repeats, thorough: bool) -> Repeats {
 
     let (herald, is_told) = (fs.watcher().herald(), |path: &WsPath| fs.warden().tells_watchers_of(path));
     batch.news.retain(|(path, _)| is_told(path));
-    let replaced = batch
-        .news
-        .iter()
-        .filter(|(_, news)| matches!(news, News::Came { is_dir: false } | News::Went { is_dir: false }));
-    herald.tell_replaced(replaced.map(|(path, _)| path.clone()).take(MAX_REPLACED).collect());
+    let replaced = replaced(fs, &batch.vacated);
 
     if batch.overflowed || (thorough && fs.watcher().has_gaps()) {
         sweep(fs, &mut batch);
@@ -72,11 +65,31 @@ fn process_batch(fs: &Fs, earlier: Repeats, thorough: bool) -> Repeats {
         recount_links(fs, thorough);
     }
     let edited = examine(fs, &batch.touched, &mut repeats).into_iter().filter(is_told).map(|path| (path, News::Edited));
+    replaced.into_iter().for_each(|(node, name)| tell_replaced(fs, node, &name));
     batch.news.into_iter().chain(edited).for_each(|(path, news)| herald.tell(path, news));
     batch.directories.iter().for_each(|&node| fs.notices().drop_attributes(node));
     repeats.nodes.extend(batch.directories);
     repeats.names = batch.changed;
     repeats
+}
+
+/// The files that have lost one of `names`.
+fn replaced(fs: &Fs, names: &Names) -> Vec<(NodeId, Name)> {
+    if names.is_empty() {
+        return Vec::new();
+    }
+    let known = fs.nodes().files_named(|Name { parent, name }| names.get(parent).is_some_and(|it| it.contains(name)));
+    let is_there = |file, Name { parent, name }: &Name| {
+        resolve::current_directory(fs, *parent).and_then(|dir| Stat::at(&dir, &**name)).is_ok_and(|it| it.id == file)
+    };
+    known.into_iter().filter(|(_, file, name)| !is_there(*file, name)).map(|(node, _, name)| (node, name)).collect()
+}
+
+/// Tells those who watch the file `node` itself that it has lost a name.
+pub(crate) fn tell_replaced(fs: &Fs, node: NodeId, Name { parent, name }: &Name) {
+    if let Some(path) = fs.nodes().path_of_entry(*parent, name).filter(|path| fs.warden().tells_watchers_of(path)) {
+        fs.watcher().herald().tell(path, News::Replaced(node));
+    }
 }
 
 fn expire(fs: &Fs, names: &Names) {
