@@ -136,6 +136,17 @@ fn the_same_bytes_are_no_conflict() {
 }
 
 #[test]
+fn the_same_bytes_are_no_conflict_in_a_large_file_that_was_patched_copied_or_moved() {
+    let s = workspace();
+    s.outside("head -c 5M /dev/urandom | tee patched > old").ok();
+    let before = s.tree();
+    s.run(&[], "printf x | dd of=patched bs=1 seek=99 conv=notrunc; cp patched copied; mv old moved").ok();
+    s.outside("for f in patched copied moved; do cp $f tmp; mv tmp $f; done").ok();
+    s.sw(&["undo"]).ok().never_says("conflict");
+    s.tree().assert_same(&before);
+}
+
+#[test]
 fn the_persons_mode_stays() {
     let s = workspace();
     s.run(&[], "sed -i 1d a").ok();

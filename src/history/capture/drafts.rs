@@ -13,6 +13,7 @@ use safe_workflow_fuse::Edit;
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_128};
 
 use super::epoch::Epoch;
+use super::large::LargeFiles;
 use super::save::{Captured, SMALL_FILE};
 use crate::error::Result;
 use crate::history::journal::record::{Change, Extent, Record, Stamp};
@@ -39,6 +40,7 @@ pub struct Drafts {
     /// By [`Draft::class`].
     memory: [usize; 2],
     clock: u64,
+    pub large: LargeFiles,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -116,6 +118,8 @@ impl Drafts {
             let draft = Draft { stamp: after, body, replaced, is_partly_saved, touched: self.clock };
             self.memory[draft.class()] += draft.memory();
             self.final_ones.extend(self.current.insert(after.file, draft));
+        } else {
+            self.large.note(path, after);
         }
     }
 

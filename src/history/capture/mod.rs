@@ -13,6 +13,7 @@
 mod ahead;
 mod drafts;
 mod epoch;
+mod large;
 mod origins;
 mod recorder;
 mod save;
@@ -278,6 +279,19 @@ impl Writer {
         }
     }
 
+    /// Reads up to `budget` bytes, while `go_on` agrees.
+    fn hash_large_files(&self, recorder: &mut MutexGuard<'_, Recorder>, mut budget: u64, go_on: &dyn Fn() -> bool) {
+        while let Some(file) = recorder.large_files().smallest().filter(|file| file.stamp.size <= budget) {
+            let hash = MutexGuard::unlocked(recorder, || file.hash(&self.tree.without_lending(), go_on));
+            if !go_on() {
+                return;
+            }
+            budget -= hash.map_or(0, |_| file.stamp.size);
+            recorder.large_files().forget(&file.stamp);
+            hash.map(|hash| recorder.journal().write(Record::LeftHashes(vec![(file.stamp.content_id(), hash)])));
+        }
+    }
+
     pub fn check_present(&self) -> Result<()> {
         self.recorder.lock().journal().check_present()
     }
@@ -320,6 +334,7 @@ impl Writer {
                 self.wake.notify_one();
             });
             self.store_drafts(false);
+            self.hash_large_files(&mut self.recorder.lock(), large::MAX_READ, &|| true);
             self.with_files_synced(|recorder| {
                 recorder.settle()?;
                 let journal = recorder.journal();
@@ -337,7 +352,9 @@ impl Writer {
         let mut recorder = self.recorder.lock();
         let mut synced_count = 0;
         while is_open() {
-            if count() == synced_count && !recorder.has_unsettled() {
+            let is_idle = || count() == synced_count && is_open();
+            is_idle().then(|| self.hash_large_files(&mut recorder, u64::MAX, &is_idle));
+            if is_idle() && !recorder.has_unsettled() {
                 self.is_asleep.store(true, Relaxed);
                 self.wake.wait(&mut recorder);
                 continue;

@@ -5,6 +5,7 @@ use safe_workflow_fs::{Stat, Time};
 use super::ahead::Preparation;
 use super::drafts::{Drafts, Maker};
 use super::epoch::Epoch;
+use super::large::LargeFiles;
 use super::origins::Origins;
 use super::save::{Captured, Saver, Witness};
 use super::tracked::TrackedFiles;
@@ -151,6 +152,10 @@ impl Recorder {
     /// Stores a batch of drafts, and says whether more are left.
     pub fn store_drafts(&mut self, is_exempt: bool) -> bool {
         self.drafts.store_some(&mut self.journal, is_exempt)
+    }
+
+    pub fn large_files(&mut self) -> &mut LargeFiles {
+        &mut self.drafts.large
     }
 
     /// The files that have changed since this was last called.
