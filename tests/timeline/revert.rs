@@ -84,6 +84,20 @@ fn undo_goes_by_step_or_by_run() {
 }
 
 #[test]
+fn undo_goes_step_by_step_through_a_save_that_set_the_old_file_aside() {
+    for steps in [
+        &["mv a.txt a.txt~", "sed s/2/two/ a.txt~ > a.txt", "rm a.txt~"][..],
+        &["sed s/2/two/ a.txt > new", "mv a.txt old", "mv new a.txt", "rm old"],
+    ] {
+        let s = project();
+        let before = s.tree();
+        agent(&s, &[], steps);
+        steps.iter().for_each(|_| _ = s.sw(&["undo", "--step"]).ok().says("Took"));
+        s.tree().assert_same(&before);
+    }
+}
+
+#[test]
 fn large_files_links_and_directories_that_were_made_again() {
     let s = project();
     s.sh("head -c 6000000 /dev/urandom > big; cp big gone; ln a.txt hard; ln -s a.txt soft").ok();

@@ -105,6 +105,12 @@ impl<'w, 'a> Wish<'w, 'a> {
         let holder = after.and_then(|after| {
             self.holder(after.side.id, &after.stretch.path).filter(|id| self.past.kind(*id) == after.side.state.kind)
         });
+        let holder = match after {
+            Some(after) if holder != Some(after.side.id) && !self.stand_ins.contains_key(&after.side.id) => {
+                self.twin_in_place(*after)?.or(holder)
+            }
+            _ => holder,
+        };
         let paths = || [before, after].into_iter().flatten().map(|end| &end.stretch.path);
         let Some(path) = holder.and_then(|id| self.past.real_path(id)).or(paths().next()).cloned() else {
             return Ok(());
@@ -131,6 +137,14 @@ impl<'w, 'a> Wish<'w, 'a> {
             self.gits.entry(git).or_default().push(id);
         }
         Ok(())
+    }
+
+    /// A file that has left two names has a successor at each, and only one is followed. The other may be the file itself, put back.
+    fn twin_in_place(&mut self, End { stretch, side }: End<'_>) -> Result<Option<ObjectId>> {
+        let (dir, name) = self.today(&stretch.slot);
+        let is_free = |id: &ObjectId| self.successors.contains_key(&side.id) && !self.names_of.contains_key(id);
+        let Some(id) = self.past.child(When::Now, dir, &name)?.filter(is_free) else { return Ok(None) };
+        Ok((!self.past.is_dir(id) && self.is_same((id, &self.state(id)?), side)?).then_some(id))
     }
 
     fn bring_back(&mut self, End { stretch, side }: End<'_>) -> ObjectId {
