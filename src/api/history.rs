@@ -132,7 +132,7 @@ pub enum OnConflict {
     Refuse,
     /// Restore the other paths
     Keep,
-    /// Restore them too; `redo` brings them back
+    /// Restore them too, which can be taken back
     Overwrite,
 }
 

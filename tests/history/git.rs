@@ -276,6 +276,32 @@ fn a_detached_commit_is_rescued_from_a_worktree_that_the_agent_cut_loose_and_the
 }
 
 #[test]
+fn worktrees_stay_whole_and_apart_whatever_both_have_done_to_them() {
+    let add = "git worktree add -q --detach tree";
+    let commit =
+        |dir| format!("git -C {dir} commit -q --allow-empty -m mine$RANDOM; git -C {dir} rev-parse HEAD >> ../mine");
+    for (agent, person) in [
+        ("git worktree remove tree", format!("{add}; {}", commit("tree"))),
+        ("rm -r tree", format!("git worktree prune; {add}; {}", commit("tree"))),
+        ("mv tree moved", format!("git worktree repair moved; {}", commit("moved"))),
+        ("git worktree move tree moved", format!("{add}; {}", commit("tree"))),
+        ("git switch -qc side", format!("git worktree add -q other main; {}", commit("other"))),
+    ] {
+        for choice in ["keep", "overwrite"] {
+            let s = repository();
+            s.sh(&format!("{add}; {}", commit("tree"))).ok();
+            s.run(FLAGS, agent).ok();
+            s.sh(&person).ok();
+            s.sw(&["undo", "--on-conflict", choice]).ok().never_says(".git/worktrees/tree/HEAD:");
+            let listed = s.sh("git worktree prune; git worktree list").ok().stdout;
+            assert_eq!(listed.matches("[main]").count(), 1, "{agent}: {listed}");
+            s.sh("git -C tree status --short").ok();
+            assert_whole(&s);
+        }
+    }
+}
+
+#[test]
 fn a_commit_that_an_undo_rescued_stays_through_a_redo() {
     for agent in ["git reset -q --hard HEAD~", "rm -rf .git; git init -q; git add .; git commit -qm new"] {
         for between in ["true", GC] {

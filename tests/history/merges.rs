@@ -147,6 +147,18 @@ fn the_same_bytes_are_no_conflict_in_a_large_file_that_was_patched_copied_or_mov
 }
 
 #[test]
+fn a_large_file_that_the_person_has_put_back_is_no_conflict() {
+    for (person, status) in [("cp ../whole large", 0), ("cp ../whole t; mv t large", 0), ("echo mine >> large", 1)] {
+        let s = workspace();
+        s.outside("head -c 5M /dev/urandom | tee large > ../whole").ok();
+        s.run(&[], "printf agent | dd of=large bs=1 seek=99999 conv=notrunc; echo agent >> a").ok();
+        let saved = s.outside(&format!("{person}; md5sum large")).ok().stdout;
+        s.sw(&["undo"]).exits(status);
+        assert_eq!(s.outside("md5sum large").stdout, saved);
+    }
+}
+
+#[test]
 fn the_persons_mode_stays() {
     let s = workspace();
     s.run(&[], "sed -i 1d a").ok();

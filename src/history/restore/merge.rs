@@ -284,6 +284,11 @@ fn replay_edit(
     if is_same(past, (home, state), (edited, &edit.found))? {
         return Ok(None);
     }
+    // History has only what the guard wrote over. If all that is back, nothing of the guard's is left to take out.
+    if home == edited && !state.is_exact() && edit.found.is_exact() && past.has_pieces_of(home, &edit.found, state)? {
+        state.take_content_of(&edit.found);
+        return Ok(None);
+    }
     let (restored, found) = (past.bytes(home, state, MAX_TEXT)?, past.bytes(edited, &edit.found, MAX_TEXT)?);
     let Some((restored, found)) = restored.zip(found).filter(|_| state.kind == edit.found.kind) else {
         let described = |state: &State| lines::described(state.kind.name(), state.content.len());

@@ -207,7 +207,7 @@ fn conflict_error(Restored { conflicts, is_selective, .. }: &Restored) -> Error 
         "Add `--on-conflict keep` to restore all but these."
     } else {
         "Add `--on-conflict keep` to restore all but these, or `--on-conflict overwrite` to restore them too \
-         (`redo` brings them back)."
+         (which can be taken back)."
     };
     let shown = |it: &Conflict| {
         Some(format!("\n  {}\n    {}", it.path, it.sides.as_ref()?.lines(*is_selective).join("\n    ")))

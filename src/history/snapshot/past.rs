@@ -349,6 +349,12 @@ impl<'a> Past<'a> {
         Ok(Delta { body, attributes })
     }
 
+    /// Whether the file is as long in `state` as in `older`, and has the bytes that history has saved of that.
+    pub fn has_pieces_of(&mut self, id: ObjectId, state: &State, older: &State) -> Result<bool> {
+        let is_alike = (state.kind, older.kind, state.content.len()) == (Kind::File, Kind::File, older.content.len());
+        Ok(is_alike && unless_damaged(self.bytes_differ((id, state), (id, older)))? == Some(false))
+    }
+
     fn bytes_differ(&mut self, (new, a): (ObjectId, &State), (old, b): (ObjectId, &State)) -> Result<bool> {
         let ranges = if new == old { b.content.saved_ranges() } else { std::iter::once(0..b.content.len()).collect() };
         if ranges.is_empty() {

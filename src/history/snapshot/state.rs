@@ -70,6 +70,11 @@ impl State {
         if self.kind == Kind::Symlink { self.target = bytes } else { self.content = Content::of(bytes) }
     }
 
+    /// `other` is an exact state of the same object.
+    pub fn take_content_of(&mut self, other: &Self) {
+        (self.content, self.known, self.needs_all_known) = (other.content.clone(), None, false);
+    }
+
     /// Goes back to before a write or a removal, when the file had `size` bytes.
     pub fn take_back(&mut self, size: u64, saved: Option<Source>, is_write: bool) {
         if self.kind != Kind::File {

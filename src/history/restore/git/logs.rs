@@ -181,7 +181,7 @@ impl Repository<'_, '_> {
         Ok(())
     }
 
-    fn want_file(&mut self, path: &WsPath, bytes: Vec<u8>) -> Result<()> {
+    pub(super) fn want_file(&mut self, path: &WsPath, bytes: Vec<u8>) -> Result<()> {
         let mut state = State::of_kind(Kind::File, 0o644);
         state.set_bytes(bytes);
         let id = self.past.make_up(state);

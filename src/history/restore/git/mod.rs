@@ -14,6 +14,7 @@
 //!
 //! None of that is a conflict. Settings and hooks are ordinary text, and are merged as such.
 
+mod links;
 mod logs;
 mod objects;
 mod replaced;
@@ -25,7 +26,7 @@ use std::ffi::OsStr;
 use rustc_hash::FxHashSet;
 use safe_workflow_fs::{Kind, Time, WsPath};
 
-pub use self::worktrees::mend_pruned_worktrees;
+pub use self::links::Links;
 use crate::error::Result;
 use crate::git::index as git_index;
 use crate::history::snapshot::{ObjectId, Outside, OutsideChange, OutsideKind, Pair, Past, State, When};
@@ -82,10 +83,12 @@ impl Repositories {
                 all.dirs.extend(repository.paths.into_iter().map(|path| (path, stays)));
             }
         }
-        for (link, note) in worktrees::drop_dead_links(past, pairs)? {
-            let is_chosen = chosen.is_empty() || chosen.iter().any(|it| link.starts_with(it));
-            all.notes.extend(is_chosen.then_some(note));
-            all.dirs.push((link, true));
+        for pair in pairs.iter().filter(|pair| pair.path.name() == ".git") {
+            if chosen.is_empty() || chosen.iter().any(|it| pair.path.starts_with(it)) {
+                let notes = Links { past, outside }.mend(pair)?;
+                all.dirs.extend((!notes.is_empty()).then(|| (pair.path.clone(), pair.new.is_none())));
+                all.notes.extend(notes);
+            }
         }
         Ok(all)
     }
@@ -233,6 +236,9 @@ impl<'r, 'a> Repository<'r, 'a> {
 
     /// Returns what the person has to be told.
     fn reconcile(&mut self, pairs: &[Pair]) -> Result<Vec<String>> {
+        let worktrees = self.worktrees();
+        let detached = self.detached_heads(&worktrees)?;
+        self.links = self.keep_used_worktrees(pairs)?;
         for (id, found) in self.outside.first_found() {
             // It may lie in a directory that the agent made.
             if let Some(path) = self.relative(&found.path).filter(|path| self.newer.contains(path))
@@ -243,7 +249,6 @@ impl<'r, 'a> Repository<'r, 'a> {
                 self.want(&path, Some(id))?;
             }
         }
-        let pruned_heads = self.pruned_heads()?;
         let is_reftable = |path: &WsPath| path.starts_with(&named("reftable"));
         let keeps_tables = self.touched.keys().chain(&self.newer).any(|path| is_reftable(path) && self.is_theirs(path));
         let (mut kept_refs, logs::Findings { mut unmoved, packed_away, displaced }) = (Vec::new(), self.read_logs()?);
@@ -284,15 +289,15 @@ impl<'r, 'a> Repository<'r, 'a> {
         let mut displaced = self.keep_displaced(displaced)?;
         self.keep_rescued()?;
         self.reconcile_head_and_index(&kept_refs, keeps_tables)?;
-        self.links = self.keep_used_worktrees(pairs)?;
+        let taken = self.keep_branches_apart(&worktrees)?;
         let dir = self.paths.first().cloned().unwrap_or_default();
         let pruned = self.keep_what_needs_pruned_objects()?.into_iter().map(|name| {
             format!("{name} in {dir} cannot go back, since the objects that it named were pruned from outside.")
         });
-        let checked_out = self.drop_partial_worktrees()?;
-        displaced.extend(self.keep_displaced(&checked_out | &pruned_heads)?);
+        let checked_out = self.drop_partial_worktrees(&worktrees, detached)?;
+        displaced.extend(self.keep_displaced(checked_out)?);
         let links = self.links.iter().filter_map(WsPath::parent).map(|top| {
-            format!("{top} stays a worktree, less the agent's files: it has been used from outside since it was made.")
+            format!("{top} stays a worktree, less the agent's files: it is new, and has been used from outside.")
         });
         let refs = kept_refs
             .iter()
@@ -301,6 +306,7 @@ impl<'r, 'a> Repository<'r, 'a> {
             .into_iter()
             .chain(refs)
             .chain(links)
+            .chain(taken)
             .chain(displaced)
             .chain(pruned)
             .collect())

@@ -32,7 +32,7 @@ impl Repository<'_, '_> {
         }
         let dir = self.paths.first().cloned().unwrap_or_default();
         let stays =
-            format!("{dir} stays: the agent put it in the place of another, and it has been used from outside since.");
+            format!("{dir} stays: it was made in the place of another, and it has been used from outside since.");
         if is_sha256 != self.is_sha256()? {
             return Ok(vec![
                 stays,

@@ -4,123 +4,117 @@ use std::collections::BTreeSet;
 
 use safe_workflow_fs::WsPath;
 
-use super::{MAX_FILE, Repository, branch_in, is_git_dir, named, objects};
+use super::{MAX_FILE, Repository, branch_in, named, objects};
 use crate::error::Result;
-use crate::history::snapshot::{Outside, OutsideKind, Pair, Pairs, Past, Side, When};
+use crate::history::snapshot::{Pair, When};
 
-/// Returns the `.git` files that would come back to name a worktree which a repository in the workspace no longer has, each
-/// with a note.
-pub fn drop_dead_links(past: &mut Past<'_>, pairs: &[Pair]) -> Result<Vec<(WsPath, String)>> {
-    let mut dead = Vec::new();
-    for pair in pairs.iter().filter(|pair| pair.path.name() == ".git" && pair.new.is_none()) {
-        let Some((link, dir)) = pair.old.filter(|id| !past.is_dir(*id)).zip(pairs[pair.parent].old) else { continue };
-        let (text, top) = (past.bytes_at(When::Older, link, MAX_FILE)?.unwrap_or_default(), past.live_tree().path());
-        if let Some(target) = crate::git::worktree_named(&text, &pair.path, &top)
-            && past.lookup(When::Older, &target.join("HEAD"))?.is_none()
-        {
-            past.want_child(dir, pair.path.name(), None);
-            let top = &pairs[pair.parent].path;
-            let note = format!("{top} comes back as plain files, since its worktree was pruned from outside.");
-            dead.push((pair.path.clone(), note));
-        }
-    }
-    Ok(dead)
-}
-
-/// For a restore of only some steps, once all else is wanted. `changed` are their files as they were before. Returns notes.
-pub fn mend_pruned_worktrees<'s>(
-    (past, outside): (&mut Past<'_>, &Outside),
-    changed: impl Iterator<Item = (&'s WsPath, &'s Side)>,
-) -> Result<Vec<String>> {
-    let (mut notes, mut has_links) = (Vec::new(), false);
-    for (path, side) in changed {
-        has_links |= path.name() == ".git";
-        let worktrees = path.parent().and_then(|dir| dir.parent()).filter(|dir| dir.name() == "worktrees");
-        if let Some(git_dir) = worktrees.and_then(|dir| dir.parent()).filter(|_| path.name() == "HEAD")
-            && past.lookup(When::Older, path)?.is_none()
-            && let Some(id) = past.lookup(When::Older, &git_dir)?
-            && is_git_dir(past, When::Older, id)?
-        {
-            let commits = objects::named_in(&past.bytes(side.id, &side.state, MAX_FILE)?.unwrap_or_default());
-            let mut repository = Repository::new(past, outside, id, vec![git_dir]);
-            let head = repository.relative(path).unwrap_or_default();
-            notes.extend(repository.keep_displaced(commits.into_iter().map(|id| (head.clone(), id)).collect())?);
-        }
-    }
-    if has_links || !notes.is_empty() {
-        let pairs = Pairs::all(past)?;
-        notes.extend(drop_dead_links(past, &pairs)?.into_iter().map(|(_, note)| note));
-    }
-    Ok(notes)
-}
+/// Each with the `HEAD` that named it.
+type Commits = BTreeSet<(WsPath, String)>;
 
 impl Repository<'_, '_> {
     /// The directories below `worktrees` in which anything has changed.
-    fn worktrees(&self) -> BTreeSet<WsPath> {
+    pub(super) fn worktrees(&self) -> BTreeSet<WsPath> {
         let top = named("worktrees");
         let below = self.newer.iter().chain(self.touched.keys()).filter(|path| path.starts_with(&top));
         below.filter_map(|path| path.components().nth(1)).map(|name| top.join(name)).collect()
     }
 
-    /// The commits that were checked out, with no branch, in those that have been pruned from outside. Call it before anything
-    /// is decided.
-    pub(super) fn pruned_heads(&mut self) -> Result<BTreeSet<(WsPath, String)>> {
-        let mut commits = BTreeSet::new();
-        for head in self.worktrees().into_iter().map(|dir| dir.join("HEAD")) {
-            let changes = self.touched.get(&head).cloned().unwrap_or_default();
-            let Some((last, earlier)) = changes.split_first() else { continue };
-            if matches!(last.kind, OutsideKind::Removed) {
-                let saved = earlier.first().map(|change| self.left_by(change)).transpose()?.flatten();
-                let text = saved.map_or_else(|| self.read(When::Older, &head), Ok)?;
-                let theirs = objects::named_in(&text).into_iter().filter(|id| !self.is_agents_object(id));
-                commits.extend(theirs.map(|id| (head.clone(), id)));
-            }
-        }
-        Ok(commits)
-    }
-
-    /// One that the agent made stays if it has been used from outside, and every one keeps its branch. Returns the `.git`
-    /// files that stay with them.
+    /// One that the checkpoint lacks, or has another of that name for, stays whole once it has been used from outside. Returns
+    /// the `.git` files that stay with them. Call it before anything else is decided, and after [`Self::detached_heads`].
     pub(super) fn keep_used_worktrees(&mut self, pairs: &[Pair]) -> Result<Vec<WsPath>> {
         let mut links = Vec::new();
         for dir in self.worktrees() {
-            let files =
-                Vec::from_iter(self.newer.iter().chain(self.touched.keys()).filter(|it| it.starts_with(&dir)).cloned());
-            if files.iter().any(|file| self.is_theirs(file))
-                && self.find(When::Older, &dir.join("gitdir"))?.is_none()
-                && self.find(When::Now, &dir.join("gitdir"))?.is_some()
+            let files = self.newer.iter().chain(self.touched.keys()).filter(|it| it.starts_with(&dir));
+            let (is_used, now) = (files.clone().any(|file| self.is_theirs(file)), self.find(When::Now, &dir)?);
+            if !is_used || now == self.find(When::Older, &dir)? || self.find(When::Now, &dir.join("gitdir"))?.is_none()
             {
-                for file in &files {
-                    self.find(When::Older, file)?.map_or_else(|| self.keep(file), |_| Ok(()))?;
-                }
-                for index in (0..pairs.len()).filter(|index| pairs[*index].path.name() == ".git") {
-                    let Some(link) = pairs[index].new.filter(|id| pairs[index].old.is_none() && !self.past.is_dir(*id))
-                    else {
-                        continue;
-                    };
-                    let text = self.past.bytes_at(When::Now, link, MAX_FILE)?.unwrap_or_default();
-                    if text.trim_ascii().ends_with(dir.as_bytes()) {
-                        self.keep_whole(pairs, index)?;
-                        links.push(pairs[index].path.clone());
-                    }
+                continue;
+            }
+            let ends = |pair: &Pair| self.relative(&pair.path).as_ref() == Some(&dir) && pair.new == now;
+            pairs.iter().position(ends).map(|index| self.keep_whole(pairs, index)).transpose()?;
+            self.touched.retain(|path, _| !path.starts_with(&dir));
+            self.newer.retain(|path| !path.starts_with(&dir));
+            for index in (0..pairs.len()).filter(|index| pairs[*index].path.name() == ".git") {
+                let Some(link) = pairs[index].new.filter(|id| !self.past.is_dir(*id)) else { continue };
+                let text = self.past.bytes_at(When::Now, link, MAX_FILE)?.unwrap_or_default();
+                if text.trim_ascii().ends_with(dir.as_bytes()) {
+                    self.keep_whole(pairs, index)?;
+                    links.push(pairs[index].path.clone());
                 }
             }
-            let head = self.read(When::Older, &dir.join("HEAD"))?;
-            branch_in(&head).map(|branch| self.keep_if_gone(&branch)).transpose()?;
         }
         Ok(links)
     }
 
-    /// Returns the commits that those had checked out.
-    pub(super) fn drop_partial_worktrees(&mut self) -> Result<BTreeSet<(WsPath, String)>> {
+    /// The commits that were checked out with no branch, but for the agent's, in those that are gone now or have another in their
+    /// place. Call it before anything is decided.
+    pub(super) fn detached_heads(&mut self, worktrees: &BTreeSet<WsPath>) -> Result<Commits> {
         let mut commits = BTreeSet::new();
-        for dir in self.worktrees() {
-            let head = self.read(When::Older, &dir.join("HEAD"))?;
-            if head.is_empty() || self.find(When::Older, &dir.join("gitdir"))?.is_none() {
-                commits.extend(objects::named_in(&head).into_iter().map(|id| (dir.join("HEAD"), id)));
-                self.want(&dir, None)?;
+        for dir in worktrees {
+            let (head, then) = (dir.join("HEAD"), self.find(When::Older, dir)?);
+            // One that was pruned and made anew from outside passes for the same directory.
+            if then.is_some() && then == self.find(When::Now, dir)? && !self.is_theirs(&dir.join("gitdir")) {
+                continue;
             }
+            let mut texts = vec![self.read(When::Older, &head)?];
+            for change in self.touched.get(&head).cloned().unwrap_or_default() {
+                texts.extend(self.left_by(change)?);
+            }
+            let ids = texts.iter().flat_map(|text| objects::named_in(text));
+            commits.extend(ids.filter(|id| !self.is_agents_object(id)).map(|id| (head.clone(), id)));
         }
         Ok(commits)
+    }
+
+    /// Git lets only one worktree have a branch checked out. So none goes back to a branch that another has taken since, and
+    /// no branch goes that one is left on. Returns notes.
+    pub(super) fn keep_branches_apart(&mut self, worktrees: &BTreeSet<WsPath>) -> Result<Vec<String>> {
+        let mut all = Vec::new();
+        for dir in worktrees.iter().cloned().chain([WsPath::root()]) {
+            let [wanted, now] = [self.read(When::Older, &dir.join("HEAD"))?, self.read(When::Now, &dir.join("HEAD"))?];
+            all.push((dir, branch_in(&wanted), wanted == now, now));
+        }
+        let mut notes = Vec::new();
+        for (dir, wanted, stays, now) in &all {
+            let is_taken =
+                |branch: &&WsPath| all.iter().any(|(_, other, stays, _)| *stays && other.as_ref() == Some(branch));
+            let mut branch = wanted.clone().filter(|_| !dir.is_root());
+            if let Some(taken) = wanted.as_ref().filter(|_| !stays).filter(is_taken) {
+                let (head, top) = (dir.join("HEAD"), self.paths.first().cloned().unwrap_or_default());
+                if now.is_empty() {
+                    let commit = self.value(When::Older, taken)?;
+                    self.want_file(&head, format!("{}\n", commit.unwrap_or_default()).into_bytes())?;
+                } else {
+                    [&head, &dir.join("index")].into_iter().try_for_each(|path| self.keep(path))?;
+                }
+                notes.push(format!(
+                    "{head} in {top} does not go back to {taken}, which another worktree has checked out."
+                ));
+                branch = branch_in(now);
+            }
+            branch.map(|branch| self.keep_if_gone(&branch)).transpose()?;
+        }
+        Ok(notes)
+    }
+
+    /// Returns the commits that those had checked out, and those of `detached` that no worktree is left with.
+    pub(super) fn drop_partial_worktrees(
+        &mut self,
+        worktrees: &BTreeSet<WsPath>,
+        mut detached: Commits,
+    ) -> Result<Commits> {
+        for dir in worktrees {
+            let head = self.read(When::Older, &dir.join("HEAD"))?;
+            let commits = objects::named_in(&head).into_iter().map(|id| (dir.join("HEAD"), id));
+            if head.is_empty() || self.find(When::Older, &dir.join("gitdir"))?.is_none() {
+                detached.extend(commits);
+                self.want(dir, None)?;
+            } else if self.find(When::Older, dir)? == self.find(When::Now, dir)? {
+                commits.for_each(|commit| _ = detached.remove(&commit));
+            } else {
+                detached.retain(|(of, _)| !of.starts_with(dir));
+            }
+        }
+        Ok(detached)
     }
 }

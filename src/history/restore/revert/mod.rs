@@ -14,7 +14,7 @@ use safe_workflow_fs::WsPath;
 
 pub use self::choice::Choice;
 use self::wish::Wish;
-use super::git::mend_pruned_worktrees;
+use super::git::Links;
 use super::scope::Scope;
 use super::target::Course;
 use crate::api::{Hunk, OnConflict};
@@ -46,7 +46,8 @@ pub fn course(
     hunks.iter().try_for_each(|hunk| hunks::drop(&mut wish, hunk))?;
     let (conflicts, merged, mut notes) = wish.settle()?;
     let changed = deeds.iter().filter_map(|deed| deed.before).map(|end| (&end.stretch.path, end.side));
-    notes.extend(mend_pruned_worktrees(rewinder.past_and_outside(), changed)?);
+    let (past, outside) = rewinder.past_and_outside();
+    notes.extend(Links { past, outside }.mend_after_steps(changed)?);
 
     let mut scope = Scope::new(rewinder, None, &[], request.on_conflict)?;
     scope.merged =

@@ -55,7 +55,8 @@ impl Wish<'_, '_> {
             filled = laid.filled;
         }
         let mut conflicts: Vec<_> = std::mem::take(&mut self.obstacles).into_values().collect();
-        conflicts.sort_by(|a, b| a.path.cmp(&b.path));
+        conflicts.sort_by(|a, b| (&a.path, b.is_kept).cmp(&(&b.path, a.is_kept)));
+        conflicts.dedup_by(|a, b| a.path == b.path);
         let conflicts = conflicts.into_iter().map(|it| Conflict {
             path: (&it.path).into(),
             reason: it.reason.into(),
