@@ -6,11 +6,11 @@
 
 use std::collections::{BTreeSet, VecDeque};
 use std::fs::File;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use safe_workflow_fs::{Errno, WsPath, fd_path};
+use safe_workflow_fs::{Errno, Root, WsPath, fd_path};
 use safe_workflow_fuse::{Admission, Caller, Mutation, Resume, Subject, Visibility};
 
 use super::Gate;
@@ -19,7 +19,7 @@ use crate::git::caller::GitCommand;
 use crate::git::forecast::{self, Forecast};
 use crate::process::{self, ProcessId};
 use crate::rules::{Class, Facts, RuleKind, Rules, Verdict};
-use crate::settings::{GitAccess, Settings};
+use crate::settings::{ApprovalMode, GitAccess, Settings};
 
 const REMEMBERED: usize = 64;
 /// Of the paths that stand in the way, this many are reported.
@@ -32,55 +32,60 @@ pub struct Foresight(Arc<Mutex<VecDeque<Seen>>>);
 struct Seen {
     process: ProcessId,
     /// Where it began. Git goes to the top of its work tree once it has read `HEAD`.
-    dir: Option<PathBuf>,
+    dir: PathBuf,
+    git_dir: PathBuf,
+    has_index: bool,
     /// The paths that are still to be judged for it, once they are known.
     paths: Option<Vec<WsPath>>,
 }
 
 /// The files of its repository that git reads before it changes anything, in this order.
 #[derive(Clone, Copy, PartialEq)]
-pub enum FirstRead {
+enum FirstRead {
     Head,
     Settings,
     Index,
 }
 
 impl FirstRead {
-    pub fn of(path: &WsPath, is_index: impl Fn(&WsPath) -> bool, is_settings: bool) -> Option<Self> {
-        let is_head = path.name() == "HEAD" && path.parent().is_some_and(|dir| is_index(&dir.join("index")));
-        let all = [(is_head, Self::Head), (is_settings, Self::Settings), (is_index(path), Self::Index)];
-        all.into_iter().find_map(|(is, read)| is.then_some(read))
+    /// For a file in a git directory.
+    fn of(path: &WsPath) -> Option<Self> {
+        let all = [("HEAD", Self::Head), ("config", Self::Settings), ("index", Self::Index)];
+        all.into_iter().find_map(|(name, read)| (path.name() == name).then_some(read))
     }
 }
 
 impl Gate {
-    /// For an `open` of `file`. `None` if nothing that is known now stands in its way.
+    /// For an `open` of `file`, which is `name` in `root`, whose path is `top`, and lies in a git directory. `None` if nothing that is known now
+    /// stands in its way.
     pub(super) fn foresee(
         &self,
         caller: Caller,
         file: &Subject<'_>,
-        read: FirstRead,
+        (root, top, name): (&Root, &Path, &WsPath),
         rules: &Rules,
     ) -> Option<Admission> {
+        let read = FirstRead::of(name)?;
         let (settings, command) = (rules.settings(), GitCommand::of(caller.pid)?);
         let can_change = settings.git == GitAccess::Commit || command.needs_no_commit();
         let moves = can_change
             .then(|| command.moves())
             .filter(|moves| !moves.is_empty() && !command.ends_a_stash(caller.pid))?;
-        let (process, repository) = (process::lineage(caller.pid).next()?, settings.repository.clone()?);
+        let (process, here) =
+            (process::lineage(caller.pid).next()?, std::fs::read_link(format!("/proc/{}/cwd", caller.pid)).ok()?);
+        let beside = top.join(name.parent()?.as_path());
 
         let mut all = self.foresight.0.lock();
         if all.iter().all(|seen| seen.process != process) {
-            all.push_front(Seen {
-                process,
-                dir: std::fs::read_link(format!("/proc/{}/cwd", caller.pid)).ok(),
-                paths: None,
-            });
+            let has_index = root.stat(&name.parent()?.join("index")).is_ok_and(|found| found.is_some());
+            all.push_front(Seen { process, dir: here.clone(), git_dir: beside, has_index, paths: None });
             all.truncate(REMEMBERED);
         }
-        let is_due = read == if command.patches() { FirstRead::Settings } else { FirstRead::Index };
-        let seen = all.iter_mut().find(|seen| seen.process == process).filter(|_| is_due)?;
-        let (dir, known) = (seen.dir.clone(), seen.paths.as_mut().map(std::mem::take));
+        let seen = all.iter_mut().find(|seen| seen.process == process)?;
+        if read != if command.needs_no_index() || !seen.has_index { FirstRead::Settings } else { FirstRead::Index } {
+            return None;
+        }
+        let (dir, git_dir, known) = (seen.dir.clone(), seen.git_dir.clone(), seen.paths.as_mut().map(std::mem::take));
         drop(all);
         let all = Arc::clone(&self.foresight.0);
         let note = move |paths| {
@@ -92,14 +97,17 @@ impl Gate {
             note(paths);
             return Some(Admission::Refused(errno));
         }
-        let dir =
-            dir.filter(|dir| dir.starts_with(&repository.work_tree)).unwrap_or_else(|| repository.work_tree.clone());
-        let (root, prefix, index) = (Arc::clone(self.survey.root()), prefix(settings), File::open(fd_path(&file.file)));
-        let excludes = self.added_excludes(rules);
+        let own = settings.repository.as_ref().filter(|own| own.git_dir == git_dir);
+        let inner = Some(here).filter(|here| here.starts_with(&settings.workspace));
+        let work_tree = own.map(|own| own.work_tree.clone()).or(inner)?;
+        let dir = if dir.starts_with(&work_tree) { dir } else { work_tree.clone() };
+        let (root, workspace) = (Arc::clone(self.survey.root()), settings.workspace.clone());
+        let index = File::open(fd_path(&file.file)).ok().filter(|_| read == FirstRead::Index);
+        let excludes = own.map(|_| self.added_excludes(rules)).unwrap_or_default();
         Some(Admission::Deferred(Box::new(move |resume| {
             let look = move || {
-                let (pid, workspace, index) = (caller.pid, (&*root, &prefix), index.as_ref().ok());
-                let forecast = Forecast { pid, repository: &repository, dir, workspace, index, excludes: &excludes };
+                let (pid, workspace, index) = (caller.pid, (&*root, &*workspace), index.as_ref());
+                let forecast = Forecast { pid, git_dir, work_tree, dir, workspace, index, excludes: &excludes };
                 let paths = moves.iter().flat_map(|step| forecast.changed_by(step));
                 note(Vec::from_iter(BTreeSet::from_iter(paths.filter_map(|path| forecast.in_workspace(&path)))));
                 resume(Resume::AskAgain);
@@ -135,7 +143,10 @@ impl Gate {
     fn judge_ahead(&self, caller: Caller, rules: &Rules, paths: &[WsPath], is_checkout: bool) -> Result<(), Errno> {
         let facts = self.survey.facts(rules);
         let judge = |path, is_dir| facts.judge_for(path, is_dir, &|| is_checkout);
-        let is_refused = |verdict: &Verdict<'_>| matches!(verdict.class, Class::Outside | Class::Closed);
+        let is_refused = |verdict: &Verdict<'_>| {
+            matches!(verdict.class, Class::Outside | Class::Closed)
+                || (verdict.class == Class::Ask && rules.approval_mode() == ApprovalMode::Deny)
+        };
         let is_listed = |path: &WsPath| {
             path.ancestors().chain([path.clone()]).all(|it| rules.visibility(&it) == Visibility::Listed)
         };

@@ -6,7 +6,6 @@ use safe_workflow_fs::{Errno, Kind, WsPath};
 use safe_workflow_fuse::{Access, Admission, Caller, Resume, Subject};
 
 use super::Gate;
-use super::foresight::FirstRead;
 use super::plan::Plan;
 use super::rejection::{FileOp, Judged, Rejection};
 use crate::api::{Decision, Question};
@@ -63,11 +62,9 @@ impl Gate {
     }
 
     fn admit_reader(&self, caller: Caller, file: &Subject<'_>, rules: &Rules) -> Judged<Admission> {
-        let read_first = file
-            .names
-            .iter()
-            .find_map(|name| FirstRead::of(name, |it| rules.is_git_index(it), rules.is_git_config(name)));
-        if let Some(admission) = read_first.and_then(|read| self.foresee(caller, file, read, rules)) {
+        let (root, top) = (self.survey.root(), &rules.settings().workspace);
+        let in_git = file.names.iter().find(|name| rules.in_git_dir(name).is_some() || rules.is_git_index(name));
+        if let Some(admission) = in_git.and_then(|name| self.foresee(caller, file, (root, top, name), rules)) {
             return Ok(admission);
         }
         let facts = self.survey.facts(rules);

@@ -12,13 +12,13 @@ use safe_workflow_fs::{Errno, Kind, Root, WsPath};
 use safe_workflow_fuse::{Access, Act, Admission, Caller, Mutation, Retry, Shadow, Subject, Visibility, Warden};
 
 use super::Gate;
-use super::foresight::FirstRead;
 use super::git_content::{self, Finding};
 use super::git_readers;
 use super::open::masked;
 use super::rejection::{FileOp, Judged, Rejection};
 use crate::error::{Context, Result};
 use crate::rules::{Basis, Class, Facts, Reading, RuleKind, git};
+use crate::settings::Repository;
 use crate::shadows::Content;
 
 const EXCLUDES: &[u8] = b"info/exclude";
@@ -103,11 +103,11 @@ impl OuterGit {
 
     fn admit_reader(&self, caller: Caller, file: &Subject<'_>) -> Judged<Admission> {
         let rules = self.gate.rules();
-        let read_first = file
-            .names
-            .iter()
-            .find_map(|name| FirstRead::of(name, |it| self.is_index(it), name.as_bytes() == b"config"));
-        if let Some(admission) = read_first.and_then(|read| self.gate.foresee(caller, file, read, &rules)) {
+        let first = rules.settings().repository.as_ref().zip(file.names.first());
+        let foresee = |(own, name): (&Repository, _)| {
+            self.gate.foresee(caller, file, (&self.root, &own.common_dir, name), &rules)
+        };
+        if let Some(admission) = first.and_then(foresee) {
             return Ok(admission);
         }
         let paths = file.names.iter().map(|name| self.as_in_workspace(name));

@@ -10,11 +10,10 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use rustix::fs::OFlags;
-use safe_workflow_fs::{Kind, Root, WsPath};
+use safe_workflow_fs::{Kind, Root, Stat, WsPath};
 
 use super::caller::Move;
 use super::{hex, index, object_id, output, patches};
-use crate::settings::Repository;
 
 /// A larger file is not read, and counts as changed only if its size has.
 const MAX_HASHED: u64 = 16 << 20;
@@ -25,11 +24,12 @@ type Paths = BTreeSet<WsPath>;
 /// All its paths are relative to the work tree.
 pub struct Forecast<'a> {
     pub pid: u32,
-    pub repository: &'a Repository,
+    pub git_dir: PathBuf,
+    pub work_tree: PathBuf,
     /// Where the command was typed, or where `-C` took it.
     pub dir: PathBuf,
-    /// The workspace, and its place in the work tree.
-    pub workspace: (&'a Root, &'a WsPath),
+    /// The workspace, and its path.
+    pub workspace: (&'a Root, &'a Path),
     pub index: Option<&'a File>,
     /// The patterns that the running git is shown beyond the real `info/exclude`.
     pub excludes: &'a [Vec<u8>],
@@ -54,22 +54,13 @@ impl Forecast<'_> {
                 [] | [_] => is_forced.then(|| self.restored(Some("HEAD"), &[], true)),
                 [source, paths @ ..] => Some(self.restored(Some(source), paths, false)),
             },
-            Move::Removing(paths) => (!paths.is_empty()).then(|| self.list(&[], paths)),
-            Move::Sweeping(paths) => {
-                let (everywhere, options) =
-                    ([":/".into()], ["-o", "--directory", "--exclude-standard", "--no-empty-directory"]);
-                let paths = if paths.is_empty() { &everywhere } else { &paths[..] };
-                let is_empty = |dir: &WsPath| {
-                    let (root, mut has_files) = (self.workspace.0, false);
-                    let walked = self.in_workspace(dir).map(|dir| {
-                        root.walk(&dir, |_, entry| {
-                            has_files |= entry.kind != Kind::Directory;
-                            !has_files
-                        })
-                    });
-                    walked == Some(Ok(())) && !has_files
-                };
-                Some(self.list(&options[..3], paths).into_iter().filter(is_empty).collect())
+            Move::Removing(paths) => (!paths.is_empty()).then(|| self.list(paths)),
+            Move::Taking { paths, into } => Some(self.taken(paths, into.as_deref())),
+            Move::Sweeping { paths, with_ignored } => {
+                let (everywhere, options) = ([":/".into()], [if *with_ignored { "-dx" } else { "-d" }.into()]);
+                let is_dir = |path: &WsPath| self.stat(path).is_some_and(|stat| stat.is_dir());
+                let cleaned = self.cleaned(&options, if paths.is_empty() { &everywhere } else { paths });
+                cleaned.map(|paths| paths.into_iter().filter(is_dir).collect())
             }
             Move::Cleaning { options, paths } => self.cleaned(options, paths),
             Move::Patching { files, options, are_mails } => Some(self.patched(files, options, *are_mails)),
@@ -78,32 +69,32 @@ impl Forecast<'_> {
     }
 
     pub fn in_workspace(&self, path: &WsPath) -> Option<WsPath> {
-        path.rebase(self.workspace.1, &WsPath::root())
+        WsPath::from_typed(path.as_path(), &self.work_tree, self.workspace.1)
     }
 
     fn git(&self, dir: &Path) -> Command {
-        let mut git = super::command(&self.repository.git_dir);
-        git.env("GIT_WORK_TREE", &self.repository.work_tree).arg("-C").arg(dir);
+        let mut git = super::command(&self.git_dir);
+        git.env("GIT_WORK_TREE", &self.work_tree).arg("-C").arg(dir);
         git
     }
 
     fn compare(&self, command: &[&str], sides: &[&str], paths: &[String]) -> Option<Paths> {
-        let mut git = self.git(if paths.is_empty() { &self.repository.work_tree } else { &self.dir });
+        let mut git = self.git(if paths.is_empty() { &self.work_tree } else { &self.dir });
         git.args(command).args(["-r", "-z", "--name-only", "--no-renames", "--end-of-options"]).args(sides);
         output(git.arg("--").args(paths), b"").map(|listed| rows(&listed).filter_map(WsPath::new).collect())
     }
 
-    fn list(&self, options: &[&str], paths: &[String]) -> Paths {
+    fn list(&self, paths: &[String]) -> Paths {
         let mut git = self.git(&self.dir);
-        let listed = output(git.args(["ls-files", "-z", "--full-name"]).args(options).arg("--").args(paths), b"");
-        rows(&listed.unwrap_or_default()).filter_map(|row| WsPath::new(row.strip_suffix(b"/").unwrap_or(row))).collect()
+        let listed = output(git.args(["ls-files", "-z", "--full-name", "--"]).args(paths), b"");
+        rows(&listed.unwrap_or_default()).filter_map(WsPath::new).collect()
     }
 
     fn restored(&self, source: Option<&str>, paths: &[String], removes: bool) -> Paths {
         let compare = |source, filter| self.compare(&["diff-index", "--cached", filter], &[source], paths);
         let [mut changed, added] = ["--diff-filter=a", "--diff-filter=A"]
             .map(|filter| source.and_then(|source| compare(source, filter)).unwrap_or_default());
-        let chosen = (!paths.is_empty()).then(|| self.list(&[], paths));
+        let chosen = (!paths.is_empty()).then(|| self.list(paths));
         changed.extend(
             self.unstaged().into_iter().filter(|path| chosen.as_ref().is_none_or(|chosen| chosen.contains(path))),
         );
@@ -146,17 +137,40 @@ impl Forecast<'_> {
             // An odd name is quoted much as in JSON.
             let unquoted = name.starts_with(b"\"").then(|| serde_json::from_slice::<String>(name).ok()).flatten();
             let name = OsStr::from_bytes(unquoted.as_ref().map_or(name, String::as_bytes));
-            let Some(top) = WsPath::from_typed(name.as_ref(), &self.dir, &self.repository.work_tree) else { continue };
-            if let Some(dir) = self.in_workspace(&top).filter(|_| name.as_bytes().ends_with(b"/")) {
-                let note = |path: &WsPath, _: &_| {
-                    removed.extend(path.rebase(&dir, &top));
-                    true
-                };
-                self.workspace.0.walk(&dir, note).ok();
-            }
-            removed.insert(top);
+            removed.extend(self.typed(name.as_ref()).iter().flat_map(|top| self.with_contents(top)));
         }
         Some(removed)
+    }
+
+    fn taken(&self, paths: &[String], into: Option<&str>) -> Paths {
+        let (into, mut changed) = (into.and_then(|dir| self.typed(dir.as_ref())), Paths::new());
+        for top in paths.iter().filter_map(|path| self.typed(path.as_ref())).filter(|top| !top.is_root()) {
+            for path in self.with_contents(&top) {
+                changed.extend(into.as_ref().and_then(|dir| path.rebase(&top, &dir.join(top.name()))));
+                changed.insert(path);
+            }
+        }
+        changed
+    }
+
+    fn typed(&self, path: &Path) -> Option<WsPath> {
+        WsPath::from_typed(path, &self.dir, &self.work_tree)
+    }
+
+    fn stat(&self, path: &WsPath) -> Option<Stat> {
+        self.workspace.0.stat(&self.in_workspace(path)?).ok()?
+    }
+
+    fn with_contents(&self, top: &WsPath) -> Vec<WsPath> {
+        let mut paths = vec![top.clone()];
+        if let Some(dir) = self.in_workspace(top).filter(|_| self.stat(top).is_some_and(|stat| stat.is_dir())) {
+            let note = |path: &WsPath, _: &_| {
+                paths.extend(path.rebase(&dir, top));
+                true
+            };
+            self.workspace.0.walk(&dir, note).ok();
+        }
+        paths
     }
 
     fn patched(&self, files: &[String], options: &[String], are_mails: bool) -> Paths {
@@ -166,7 +180,7 @@ impl Forecast<'_> {
         {
             // Of a rename it lists only the new name.
             for direction in ["--no-reverse", "--reverse"] {
-                let mut git = self.git(if are_mails { &self.repository.work_tree } else { &self.dir });
+                let mut git = self.git(if are_mails { &self.work_tree } else { &self.dir });
                 let listed =
                     output(git.args(["apply", "--numstat", "-z", direction]).args(options), &text).unwrap_or_default();
                 paths.extend(rows(&listed).filter_map(|row| WsPath::new(row.splitn(3, |byte| *byte == b'\t').nth(2)?)));

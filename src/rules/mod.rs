@@ -134,7 +134,6 @@ pub struct Rules {
     /// The repository's `.git`, index, settings and `info/exclude`, where the workspace holds them.
     git_entry: Option<WsPath>,
     git_index: Option<WsPath>,
-    git_config: Option<WsPath>,
     git_excludes: Option<WsPath>,
     /// One for each source that has any, the contract last. A path must be in all of them.
     allowed_lists: Vec<AllowedPaths>,
@@ -214,7 +213,6 @@ impl Rules {
             run_by_git: programs.filter(|path| !path.is_root()).collect(),
             git_entry: in_repository(&|it| it.work_tree.join(".git")),
             git_index: in_repository(&|it| it.git_dir.join("index")),
-            git_config: in_repository(&|it| it.common_dir.join("config")),
             git_excludes: in_repository(&|it| it.common_dir.join("info/exclude")),
             allowed_lists,
             contract_forbidden: part(&[&added], false)?,
@@ -334,10 +332,6 @@ impl Rules {
 
     pub fn is_git_index(&self, path: &WsPath) -> bool {
         self.git_index.as_ref() == Some(path)
-    }
-
-    pub fn is_git_config(&self, path: &WsPath) -> bool {
-        self.git_config.as_ref() == Some(path)
     }
 
     /// Whether `path` is the repository's `info/exclude`, and cannot be changed.

@@ -6,6 +6,7 @@ use crate::support::{Run, Scratch, Who, eventually, tools};
 fn each_kind_of_change_raises_its_event_and_is_made_only_once() {
     let s = Scratch::of(Who::User);
     s.write("d/edited", "a").write("d/replaced", "a").write("d/removed", "a").mkdir("d/empty");
+    s.write("d/full/a", "a").write("d/before/a", "a");
     let mut run = s.confined(&[], "timeout 60 inotifywait -mr --format '%e %w%f' d 2>&1 & read; kill $!; ls d").start();
     run.wait_for("Watches established");
     for (change, events) in [
@@ -15,13 +16,16 @@ fn each_kind_of_change_raises_its_event_and_is_made_only_once() {
         ("rmdir d/empty", &["DELETE,ISDIR d/empty"]),
         ("mkdir d/new", &["CREATE,ISDIR d/new"]),
         ("sleep 0.2; echo a > d/new/file", &["CREATE d/new/file"]),
+        ("rm -r d/full", &["DELETE_SELF d/full/", "DELETE,ISDIR d/full"]),
+        ("mv d/before d/later", &["DELETE,ISDIR d/before", "CREATE,ISDIR d/later"]),
+        ("rm -r d/new; mkdir d/new; sleep 0.5; echo a > d/new/again", &["CREATE d/new/again"]),
     ] {
         s.outside(change).ok();
         events.iter().for_each(|event| run.wait_for(event));
     }
     let before = s.tree();
     run.send_line("");
-    run.wait().ok().says("edited\nnew\nreplaced\n").says("No recorded changes");
+    run.wait().ok().says("edited\nlater\nnew\nreplaced\n").says("No recorded changes");
     s.tree().assert_same(&before);
 }
 

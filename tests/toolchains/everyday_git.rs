@@ -243,6 +243,33 @@ fn a_clean_that_would_remove_a_closed_file_is_refused_at_its_start() {
 }
 
 #[test]
+fn inner_repositories_moves_and_removals_of_worktrees_are_foreseen_too() {
+    let secret = |dir| format!("echo KEY=1 > {dir}/.env; touch {dir}/0");
+    let branch = "git init -q -b main sub; cd sub; touch a z; git add .; git commit -qm a; git switch -qc b
+                  echo b | tee a > z; git commit -qam b; git switch -q main";
+    for (setup, flags, script) in [
+        (format!("git worktree add -q in; {}", secret("in")), &[][..], "git -C in clean -fdx"),
+        (format!("git init -q new; {}", secret("new")), &[], "cd new; git clean -fdx"),
+        (format!("git worktree add -q in; {}", secret("in")), &[], "git worktree remove -f in"),
+        (format!("mkdir app; {}", secret("src")), &[], "git mv README.md src app/"),
+        (branch.into(), &["--allow", "sub/a"], "git -C sub switch b"),
+        (
+            "mkdir junk; touch junk/a; echo b >> src/a".into(),
+            &["--allow", "src/**", "--allow", "junk/a"],
+            "git stash -u",
+        ),
+        ("mkdir docs; touch docs/a 0".into(), &["--ask", "docs/**", "--approval-mode", "deny"], "git clean -fd"),
+    ] {
+        let s = project();
+        s.sh(&setup).ok();
+        let before = s.tree();
+        s.run(&[&COMMIT[..], flags].concat(), script).fails().says("Refused");
+        s.tree().assert_same(&before);
+        s.run(&["--no-default-rules"], script).ok();
+    }
+}
+
+#[test]
 fn a_patch_that_names_a_closed_file_is_refused_at_its_start() {
     let s = project();
     s.sh("set -e; git switch -qc patch; echo two >> src/a; git commit -qam open; git mv README.md src/moved

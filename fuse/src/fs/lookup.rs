@@ -141,7 +141,9 @@ pub(crate) fn list(
     mut add: impl FnMut(&OsStr, u64, &Listed) -> bool,
 ) -> Result<()> {
     let claim = op.claim(fs, &[Need::Paths(node)])?;
-    let dir = resolve::open_directory(fs, &claim, node, OFlags::RDONLY)?;
+    // The kernel retries no listing after `ESTALE`, and programs expect `ENOENT` of a directory that is gone.
+    let gone = |errno| if errno == Errno::STALE && fs.nodes().has_lost_watch(node) { Errno::NOENT } else { errno };
+    let dir = resolve::open_directory(fs, &claim, node, OFlags::RDONLY).map_err(gone)?;
     let mut offer = |name: &OsStr, cookie, listed: Listed| {
         let fits = add(name, cookie, &listed);
         if let (false, Listed::Found(found)) = (fits, listed) {

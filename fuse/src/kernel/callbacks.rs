@@ -117,7 +117,7 @@ impl Filesystem for Server {
     }
 
     fn lookup(&self, req: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
-        play_along!(self, req, reply, |act| act.lookup(&self.fs, NodeId(parent.0), name));
+        play_along!(self, req, reply, |act| act.lookup(&self.fs, NodeId(parent.0)));
         let name = name.to_owned();
         perform!(self, "lookup", parent, req, reply, move |fs, op| lookup::lookup(fs, op, NodeId(parent.0), &name))
     }

@@ -226,6 +226,12 @@ impl Nodes {
         self.watcher.add(directory).map(|watch| table.set_watch(id, watch)).is_some()
     }
 
+    /// Whether a directory has been deleted, of which we have yet to hear.
+    pub fn has_lost_watch(&self, id: NodeId) -> bool {
+        let watch = self.table.lock().get(id).and_then(|node| node.watch);
+        watch.is_some_and(|watch| self.watcher.has_ended(watch))
+    }
+
     pub fn watched_by(&self, watch: WatchId) -> Option<NodeId> {
         self.table.lock().watched_by(watch)
     }

@@ -25,7 +25,7 @@ pub(super) struct Node {
     pub is_deleted: bool,
     pub is_uncached: bool,
     generation: u32,
-    watch: Option<WatchId>,
+    pub watch: Option<WatchId>,
     /// The kernel's references, and one for each name in this directory.
     references: u64,
 }

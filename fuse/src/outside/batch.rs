@@ -38,6 +38,8 @@ pub(super) fn read_batch(fs: &Fs) -> Batch {
         let Some(directory) = fs.nodes().watched_by(watch) else { continue };
         let Some(name) = name else {
             if flags.contains(ReadFlags::IGNORED) {
+                let path = fs.nodes().only_path(directory);
+                batch.news.extend(path.map(|(_, path)| (path, News::Replaced(directory))));
                 fs.nodes().note_watch_ended(watch);
             }
             let set = if flags.contains(ReadFlags::MOVE_SELF) { &mut batch.moved } else { &mut batch.directories };

@@ -117,21 +117,22 @@ impl Actor {
         let done = self.acting(news, || match news {
             News::Came { is_dir: true } => rustix::fs::mkdirat(&dir, name, Mode::RWXU),
             News::Came { .. } => rustix::fs::mknodat(&dir, name, FileType::RegularFile, Mode::RUSR, 0),
-            News::Went { is_dir } => {
-                rustix::fs::unlinkat(&dir, name, if is_dir { AtFlags::REMOVEDIR } else { AtFlags::empty() })
-            }
+            News::Went { is_dir } => remove(&dir, name, is_dir),
             News::Edited => touch(&dir, name),
             News::Replaced(_) => {
                 let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW;
                 let backstage = rustix::fs::openat(&dir, BACKSTAGE, flags, Mode::empty())?;
-                rustix::fs::unlinkat(&backstage, name, AtFlags::empty()).or_else(|_| touch(&backstage, name))
+                let is_dir = Stat::at(&backstage, name)?.is_dir();
+                remove(&backstage, name, is_dir).or_else(|_| touch(&backstage, name))
             }
         });
         if news == News::Edited && done.is_ok() {
             return self.acting(news, || close_after_writing(&dir, name));
         }
         match news {
-            News::Came { is_dir } if !is_dir || done.is_err() => self.act(path, News::Edited),
+            // A directory that the kernel knew has just lost its name, until someone looks that up.
+            News::Came { is_dir: true } => Stat::at(&dir, name).map(drop),
+            News::Came { .. } => self.act(path, News::Edited),
             _ => done,
         }
     }
@@ -145,6 +146,15 @@ impl Actor {
         self.stage.act_ended.notify_all();
         result
     }
+}
+
+/// The kernel may know by now that the name is gone, and then asks again only on the way to making it.
+fn remove(dir: &OwnedFd, name: &OsStr, is_dir: bool) -> Result<()> {
+    let unlink = || rustix::fs::unlinkat(dir, name, if is_dir { AtFlags::REMOVEDIR } else { AtFlags::empty() });
+    (0..3).fold(unlink(), |done, _| match done {
+        Err(Errno::NOENT) => rustix::fs::mkdirat(dir, name, Mode::RWXU).or(Ok(())).and_then(|()| unlink()),
+        done => done,
+    })
 }
 
 /// A new mtime alone raises the event of a write.
@@ -179,14 +189,9 @@ impl Act<'_> {
     }
 
     /// `None` if the name is to be looked up as for anyone.
-    pub fn lookup(&self, fs: &Fs, parent: NodeId, name: &OsStr) -> Option<Result<Found>> {
-        // To call a known directory missing would cut off the processes that are in it.
-        let is_known = || {
-            let stat = fs.nodes().path_of_entry(parent, name).and_then(|path| fs.root().stat(&path).ok()?);
-            stat.is_some_and(|stat| stat.is_dir() && fs.nodes().find(stat.id).is_some())
-        };
+    pub fn lookup(&self, fs: &Fs, parent: NodeId) -> Option<Result<Found>> {
         match self.news {
-            News::Came { .. } => (!is_known()).then_some(Err(Errno::NOENT)),
+            News::Came { .. } => Some(Err(Errno::NOENT)),
             News::Went { .. } => Some(self.phantom(fs)),
             News::Replaced(node) if parent == PHANTOM => Some(self.find_again(fs, node)),
             News::Replaced(_) => Some(self.phantom(fs)),
@@ -196,7 +201,10 @@ impl Act<'_> {
 
     fn find_again(&self, fs: &Fs, node: NodeId) -> Result<Found> {
         let attributes = Attributes { lifetime: Duration::ZERO, ..self.attributes(fs, node)? };
-        let generation = fs.nodes().remember_again(node, Kind::File).ok_or(Errno::NOENT)?;
+        // A directory has only one name, so one that is still in use would move here.
+        let is_lost = !attributes.stat.is_dir() || fs.nodes().status(node).is_deleted;
+        let generation =
+            is_lost.then(|| fs.nodes().remember_again(node, attributes.stat.kind)).flatten().ok_or(Errno::NOENT)?;
         Ok(Found { node, generation, attributes, lifetime: Duration::ZERO })
     }
 
@@ -230,7 +238,7 @@ impl Act<'_> {
         }
         self.real_attributes(fs, node).or_else(|errno| {
             let is_gone = self.news == News::Replaced(node) && !fs.handles().is_open(node);
-            if is_gone { self.made_up(fs, node, Kind::File) } else { Err(errno) }
+            fs.nodes().kind(node).filter(|_| is_gone).map_or(Err(errno), |kind| self.made_up(fs, node, kind))
         })
     }
 

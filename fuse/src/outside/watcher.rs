@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::hash::BuildHasher;
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -99,6 +99,13 @@ impl Watcher {
         let watch = inotify.and_then(|inotify| inotify::add_watch(inotify, fd_path(&directory), flags).ok());
         self.has_gaps.fetch_or(watch.is_none(), Relaxed);
         watch.map(WatchId)
+    }
+
+    /// Whether the kernel has ended the watch, though its event may not have been read yet.
+    pub fn has_ended(&self, watch: WatchId) -> bool {
+        let path = self.inotify.as_ref().map(|inotify| format!("/proc/thread-self/fdinfo/{}", inotify.as_raw_fd()));
+        let listed = path.and_then(|path| std::fs::read_to_string(path).ok());
+        listed.is_some_and(|listed| !listed.contains(&format!("inotify wd:{:x} ", watch.0)))
     }
 
     pub fn herald(&self) -> &Herald {

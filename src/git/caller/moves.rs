@@ -24,8 +24,16 @@ pub enum Move {
         is_forced: bool,
     },
     Removing(Vec<String>),
-    /// The untracked directories go that hold no file. With no path, all.
-    Sweeping(Vec<String>),
+    /// These go with all that is in them, or move into a directory.
+    Taking {
+        paths: Vec<String>,
+        into: Option<String>,
+    },
+    /// The untracked directories go. With no path, all.
+    Sweeping {
+        paths: Vec<String>,
+        with_ignored: bool,
+    },
     /// What `git clean` removes, given these.
     Cleaning {
         options: Vec<String>,
@@ -59,14 +67,18 @@ impl GitCommand {
         self.arguments.iter().skip_while(|it| *it != "--").skip(1).cloned().collect()
     }
 
-    /// `apply` needs no index, so its moves have to be judged when it reads its settings.
-    pub fn patches(&self) -> bool {
+    /// Then its moves have to be judged when it reads its settings.
+    pub fn needs_no_index(&self) -> bool {
+        self.patches() || self.name == "worktree"
+    }
+
+    fn patches(&self) -> bool {
         matches!(self.name.as_str(), "apply" | "am")
     }
 
     /// Whether it can change files while git may only read.
     pub fn needs_no_commit(&self) -> bool {
-        matches!(self.name.as_str(), "apply" | "clean") || self.locks_only_to_read()
+        matches!(self.name.as_str(), "apply" | "clean" | "worktree") || self.locks_only_to_read()
     }
 
     pub fn fills_an_index(&self) -> bool {
@@ -156,7 +168,8 @@ impl GitCommand {
                     _ => return Vec::new(),
                 };
                 let sweeps = self.has(&["-u", "--include-untracked", "-a", "--all"]);
-                let sweeping = sweeps.then(|| Move::Sweeping(paths.clone()));
+                let sweeping =
+                    sweeps.then(|| Move::Sweeping { paths: paths.clone(), with_ignored: self.has(&["-a", "--all"]) });
                 cleaning(paths).into_iter().chain(sweeping).collect()
             }
             "reset" if self.has(&["--hard"]) => cleaning(Vec::new()),
@@ -175,6 +188,16 @@ impl GitCommand {
                 let staged = self.has(&["-S", "--staged", "-SW", "-WS"]).then_some("HEAD");
                 restoring(apart.map(String::as_str).or(joined).or(staged), named(&["-s", "--source"]), true)
             }
+            "mv" if !self.has(&["-n", "--dry-run", "-k"]) => match named(&[]).split_last() {
+                Some((into, paths @ [_, _, ..])) => {
+                    vec![Move::Taking { paths: paths.into(), into: Some(into.clone()) }]
+                }
+                _ => Vec::new(),
+            },
+            "worktree" => match named(&[]).split_first() {
+                Some((verb, paths)) if verb == "remove" => vec![Move::Taking { paths: paths.into(), into: None }],
+                _ => Vec::new(),
+            },
             "rm" if !self.has(&["--cached", "-n", "--dry-run"]) => vec![Move::Removing(named(&[]))],
             _ => Vec::new(),
         }

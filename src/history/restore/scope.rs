@@ -60,7 +60,7 @@ impl Scope {
         on_conflict: OnConflict,
     ) -> Result<Self> {
         let mut pairs = Pairs::all(rewinder.past())?;
-        let protect = |since| Repositories::protect(rewinder.past_and_outside(), &pairs, paths, since);
+        let protect = |since| Repositories::protect(rewinder.past_and_outside(), &pairs, (paths, on_conflict), since);
         let repositories = since.map(protect).transpose()?.unwrap_or_default();
         if !repositories.is_empty() {
             pairs = Pairs::all(rewinder.past())?;

@@ -8,6 +8,7 @@ use std::path::Path;
 use safe_workflow_fs::WsPath;
 
 use super::{MAX_FILE, Repository, is_git_dir, objects};
+use crate::api::OnConflict;
 use crate::error::Result;
 use crate::git::worktree_named;
 use crate::history::snapshot::{ObjectId, Outside, Pair, Pairs, Past, Side, When};
@@ -15,6 +16,7 @@ use crate::history::snapshot::{ObjectId, Outside, Pair, Pairs, Past, Side, When}
 pub struct Links<'r, 'a> {
     pub past: &'r mut Past<'a>,
     pub outside: &'r Outside,
+    pub on_conflict: OnConflict,
 }
 
 impl<'a> Links<'_, 'a> {
@@ -49,11 +51,10 @@ impl<'a> Links<'_, 'a> {
             return Ok(Vec::new());
         };
         let (top, present) = (pair.path.parent().unwrap_or_default(), self.named_by(When::Now, pair.new, &pair.path)?);
-        let mut notes = Vec::new();
         if let Some(other) = present.filter(|other| *other != dir) {
-            let head = self.read(&other.join("HEAD"))?;
-            notes.extend(self.rescue(&other, &head)?);
+            return self.share_a_place(&pair.path, &dir, &other);
         }
+        let mut notes = Vec::new();
         let (workspace, back) = (self.past.live_tree().path(), dir.join("gitdir"));
         let (own_place, named) = (workspace.join(pair.path.as_path()), self.read(&back)?);
         let named = workspace.join(dir.as_path()).join(OsStr::from_bytes(named.trim_ascii()));
@@ -72,6 +73,26 @@ impl<'a> Links<'_, 'a> {
             notes.push(format!("{top} comes back as plain files, since its worktree {cause} from outside."));
         }
         Ok(notes)
+    }
+
+    /// The worktree `old` was at `link`, where `new` is now. Of two that name one place, git would prune either.
+    fn share_a_place(&mut self, link: &WsPath, old: &WsPath, new: &WsPath) -> Result<Vec<String>> {
+        if self.read(&new.join("HEAD"))?.is_empty()
+            || self.read(&new.join("gitdir"))? != self.read(&old.join("gitdir"))?
+        {
+            return Ok(Vec::new());
+        }
+        let loser = if self.on_conflict == OnConflict::Overwrite { new } else { old };
+        let (top, head) = (link.parent().unwrap_or_default(), self.read(&loser.join("HEAD"))?);
+        if loser == old && self.past.lookup(When::Now, &old.join("gitdir"))?.is_some() {
+            self.in_repository(old, |repository, dir| repository.keep(&dir.join("gitdir")))?;
+            return Ok(vec![format!(
+                "The worktree that was at {top} stays where it is, since another has taken its place."
+            )]);
+        }
+        self.in_repository(loser, |repository, dir| repository.want(&dir, None))?;
+        Ok([vec![format!("Only one worktree can be at {top}, so git is without {loser}.")], self.rescue(loser, &head)?]
+            .concat())
     }
 
     /// The directory that the file `link` at `path` names, if that is a worktree's in the workspace.

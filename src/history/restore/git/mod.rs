@@ -27,6 +27,7 @@ use rustc_hash::FxHashSet;
 use safe_workflow_fs::{Kind, Time, WsPath};
 
 pub use self::links::Links;
+use crate::api::OnConflict;
 use crate::error::Result;
 use crate::git::index as git_index;
 use crate::history::snapshot::{ObjectId, Outside, OutsideChange, OutsideKind, Pair, Past, State, When};
@@ -47,7 +48,7 @@ impl Repositories {
     pub fn protect(
         (past, outside): (&mut Past<'_>, &Outside),
         pairs: &[Pair],
-        chosen: &[WsPath],
+        (chosen, on_conflict): (&[WsPath], OnConflict),
         since: Time,
     ) -> Result<Self> {
         let mut all = Self::default();
@@ -85,7 +86,7 @@ impl Repositories {
         }
         for pair in pairs.iter().filter(|pair| pair.path.name() == ".git") {
             if chosen.is_empty() || chosen.iter().any(|it| pair.path.starts_with(it)) {
-                let notes = Links { past, outside }.mend(pair)?;
+                let notes = Links { past, outside, on_conflict }.mend(pair)?;
                 all.dirs.extend((!notes.is_empty()).then(|| (pair.path.clone(), pair.new.is_none())));
                 all.notes.extend(notes);
             }

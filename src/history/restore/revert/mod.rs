@@ -47,7 +47,7 @@ pub fn course(
     let (conflicts, merged, mut notes) = wish.settle()?;
     let changed = deeds.iter().filter_map(|deed| deed.before).map(|end| (&end.stretch.path, end.side));
     let (past, outside) = rewinder.past_and_outside();
-    notes.extend(Links { past, outside }.mend_after_steps(changed)?);
+    notes.extend(Links { past, outside, on_conflict: request.on_conflict }.mend_after_steps(changed)?);
 
     let mut scope = Scope::new(rewinder, None, &[], request.on_conflict)?;
     scope.merged =
