@@ -17,6 +17,9 @@ const PASSED_OVER: [&str; 5] = [".git", "node_modules", "target", ".venv", DEFAU
 /// Past this many entries the search ends, and no pattern is called idle.
 const MAX_SEARCHED: usize = 100_000;
 
+/// Each start looks through this many entries for settings files, the shallowest first.
+const MAX_GLANCED: usize = 2000;
+
 /// A pattern, and what has been found for it so far.
 struct Search<'a> {
     listed: &'a ListedPattern,
@@ -46,6 +49,23 @@ impl Settings {
             let has_effect =
                 |back: &Pattern| own.clone().any(|it| !it.is_taken_back() && (covers(it, back) || covers(back, it)));
             found.extend(own.clone().filter(|it| it.is_taken_back() && !has_effect(it)).map(Pattern::to_string));
+        }
+        found
+    }
+
+    /// The settings files in subdirectories, which count only for a run that starts there.
+    pub fn inner_files(&self) -> Vec<String> {
+        let Ok(root) = Root::new(&self.workspace) else { return Vec::new() };
+        let (mut pending, mut searched, mut found) = (VecDeque::from([WsPath::root()]), 0, Vec::new());
+        while let Some(dir) = pending.pop_front().filter(|_| searched < MAX_GLANCED) {
+            for entry in root.list(&dir).unwrap_or_default() {
+                searched += 1;
+                if entry.kind == Kind::Directory && PASSED_OVER.iter().all(|name| entry.name != *name) {
+                    pending.push_back(dir.join(entry.name));
+                } else if entry.name == WORKSPACE_FILE && !dir.is_root() {
+                    found.push(dir.join(entry.name).to_string());
+                }
+            }
         }
         found
     }

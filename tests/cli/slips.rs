@@ -100,3 +100,11 @@ fn a_bare_name_takes_no_tracked_file_below_the_root_out_of_history() {
     s.sh("git add src").ok();
     s.run(&["--scratch", "lib"], "mkdir db/lib && touch db/lib/a && rm src/lib/a").ok().says("Changed 1 path");
 }
+
+#[test]
+fn a_settings_file_in_a_subdirectory_is_named_where_it_does_not_count() {
+    let s = Scratch::new();
+    s.write("apps/web/.safe-workflow.toml", "forbiddenPaths = ['notes']").write("apps/web/notes", "");
+    s.run(&[], "true").ok().says("apps/web/.safe-workflow.toml will count only for a run that starts there");
+    s.sh("cd apps/web; safe-workflow run -- cat notes").fails().never_says("will count");
+}

@@ -31,6 +31,8 @@ pub struct GuardBanner {
     idle: Vec<String>,
     /// Those that do nothing until their file is trusted.
     untrusted: Vec<String>,
+    /// The settings files in subdirectories.
+    unread: Vec<String>,
     /// Outside the workspace, under `run`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub writable: Option<Vec<String>>,
@@ -52,6 +54,7 @@ impl GuardBanner {
             forbidden_files: banner.forbidden_files.clone(),
             idle,
             untrusted: settings.powerless_patterns(),
+            unread: settings.inner_files(),
             writable: None,
             withheld: Vec::new(),
             notes: banner.notes.clone(),
@@ -66,6 +69,9 @@ impl GuardBanner {
         }
         if !self.untrusted.is_empty() {
             row("idle", format!("{} can open nothing until you run `safe-workflow trust`", self.untrusted.join(", ")));
+        }
+        if !self.unread.is_empty() {
+            row("idle", format!("{} will count only for a run that starts there", self.unread.join(", ")));
         }
         if let Some(contract) = &self.contract {
             let scope = contract.allowed_paths.join(", ");
