@@ -1,8 +1,8 @@
 //! Refuses a `git switch` and its like at the start, if a file that it would change is closed.
 //!
 //! Git goes on past a file that it cannot write, and would leave the work tree between two commits. But it stops if it cannot
-//! read the index, and that `open` can wait while the guard asks another git what would change. `git apply` needs no index, and
-//! stops if it cannot read its settings. Left to itself it would remove all the files of its patch, and write only some anew.
+//! read the index, and that `open` can wait while the guard asks another git what would change. A command that needs no index
+//! stops if it cannot read its settings. Left to itself, `git apply` would remove all the files of its patch, and write only some anew.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::fs::File;
@@ -56,8 +56,8 @@ impl FirstRead {
 }
 
 impl Gate {
-    /// For an `open` of `file`, which is `name` in `root`, whose path is `top`, and lies in a git directory. `None` if nothing that is known now
-    /// stands in its way.
+    /// For an `open` of `file`, which is `name` in `root`, whose path is `top`, and lies in a git directory. `None` if
+    /// nothing that is known now stands in its way.
     pub(super) fn foresee(
         &self,
         caller: Caller,

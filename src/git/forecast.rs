@@ -55,7 +55,10 @@ impl Forecast<'_> {
                 [source, paths @ ..] => Some(self.restored(Some(source), paths, false)),
             },
             Move::Removing(paths) => (!paths.is_empty()).then(|| self.list(paths)),
-            Move::Taking { paths, into } => Some(self.taken(paths, into.as_deref())),
+            Move::Moving { paths, into } => self.moved(paths, into),
+            Move::RemovingWorktree(name) => {
+                self.worktree(name.as_ref()).map(|top| Paths::from_iter(self.with_contents(&top)))
+            }
             Move::Sweeping { paths, with_ignored } => {
                 let (everywhere, options) = ([":/".into()], [if *with_ignored { "-dx" } else { "-d" }.into()]);
                 let is_dir = |path: &WsPath| self.stat(path).is_some_and(|stat| stat.is_dir());
@@ -142,15 +145,26 @@ impl Forecast<'_> {
         Some(removed)
     }
 
-    fn taken(&self, paths: &[String], into: Option<&str>) -> Paths {
-        let (into, mut changed) = (into.and_then(|dir| self.typed(dir.as_ref())), Paths::new());
+    fn moved(&self, paths: &[String], into: &str) -> Option<Paths> {
+        let (into, mut changed) = (self.typed(into.as_ref())?, Paths::new());
         for top in paths.iter().filter_map(|path| self.typed(path.as_ref())).filter(|top| !top.is_root()) {
             for path in self.with_contents(&top) {
-                changed.extend(into.as_ref().and_then(|dir| path.rebase(&top, &dir.join(top.name()))));
+                changed.extend(path.rebase(&top, &into.join(top.name())));
                 changed.insert(path);
             }
         }
-        changed
+        Some(changed)
+    }
+
+    fn worktree(&self, name: &Path) -> Option<WsPath> {
+        let listed = output(self.git(&self.dir).args(["worktree", "list", "--porcelain"]), b"")?;
+        let tops = listed.split(|byte| *byte == b'\n').filter_map(|line| line.strip_prefix(b"worktree "));
+        let tops = Vec::from_iter(tops.map(|top| Path::new(OsStr::from_bytes(top))));
+        match Vec::from_iter(tops.iter().filter(|top| top.ends_with(name)))[..] {
+            [only] => self.typed(only),
+            _ => self.typed(name).filter(|path| tops.contains(&&*self.work_tree.join(path.as_path()))),
+        }
+        .filter(|top| !top.is_root())
     }
 
     fn typed(&self, path: &Path) -> Option<WsPath> {

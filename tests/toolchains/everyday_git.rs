@@ -250,7 +250,8 @@ fn inner_repositories_moves_and_removals_of_worktrees_are_foreseen_too() {
     for (setup, flags, script) in [
         (format!("git worktree add -q in; {}", secret("in")), &[][..], "git -C in clean -fdx"),
         (format!("git init -q new; {}", secret("new")), &[], "cd new; git clean -fdx"),
-        (format!("git worktree add -q in; {}", secret("in")), &[], "git worktree remove -f in"),
+        (format!("git worktree add -q in; {}", secret("in")), &[], "git worktree remove -f ./in"),
+        (format!("git worktree add -q trees/in; {}", secret("trees/in")), &[], "git worktree remove -f in"),
         (format!("mkdir app; {}", secret("src")), &[], "git mv README.md src app/"),
         (branch.into(), &["--allow", "sub/a"], "git -C sub switch b"),
         (

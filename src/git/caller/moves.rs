@@ -24,11 +24,13 @@ pub enum Move {
         is_forced: bool,
     },
     Removing(Vec<String>),
-    /// These go with all that is in them, or move into a directory.
-    Taking {
+    /// These move into a directory, with all that is in them.
+    Moving {
         paths: Vec<String>,
-        into: Option<String>,
+        into: String,
     },
+    /// It is named by its path, or by the end of that.
+    RemovingWorktree(String),
     /// The untracked directories go. With no path, all.
     Sweeping {
         paths: Vec<String>,
@@ -190,12 +192,12 @@ impl GitCommand {
             }
             "mv" if !self.has(&["-n", "--dry-run", "-k"]) => match named(&[]).split_last() {
                 Some((into, paths @ [_, _, ..])) => {
-                    vec![Move::Taking { paths: paths.into(), into: Some(into.clone()) }]
+                    vec![Move::Moving { paths: paths.into(), into: into.clone() }]
                 }
                 _ => Vec::new(),
             },
-            "worktree" => match named(&[]).split_first() {
-                Some((verb, paths)) if verb == "remove" => vec![Move::Taking { paths: paths.into(), into: None }],
+            "worktree" => match &named(&[])[..] {
+                [verb, name] if verb == "remove" => vec![Move::RemovingWorktree(name.clone())],
                 _ => Vec::new(),
             },
             "rm" if !self.has(&["--cached", "-n", "--dry-run"]) => vec![Move::Removing(named(&[]))],
