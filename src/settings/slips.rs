@@ -54,8 +54,7 @@ impl Settings {
     }
 
     /// The settings files in subdirectories, which count only for a run that starts there.
-    pub fn inner_files(&self) -> Vec<String> {
-        let Ok(root) = Root::new(&self.workspace) else { return Vec::new() };
+    pub fn inner_files(root: &Root) -> Vec<String> {
         let (mut pending, mut searched, mut found) = (VecDeque::from([WsPath::root()]), 0, Vec::new());
         while let Some(dir) = pending.pop_front().filter(|_| searched < MAX_GLANCED) {
             for entry in root.list(&dir).unwrap_or_default() {

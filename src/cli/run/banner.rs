@@ -41,8 +41,15 @@ pub struct GuardBanner {
     pub notes: Vec<String>,
 }
 
+/// The patterns and the settings files that do nothing.
+#[derive(Clone)]
+pub struct Idle {
+    pub patterns: Vec<String>,
+    pub files: Vec<String>,
+}
+
 impl GuardBanner {
-    pub fn new(settings: &Settings, StartedGuard { pid, socket, banner }: &StartedGuard, idle: Vec<String>) -> Self {
+    pub fn new(settings: &Settings, StartedGuard { pid, socket, banner }: &StartedGuard, idle: Idle) -> Self {
         Self {
             workspace: settings.workspace.to_string_lossy().into_owned(),
             pid: *pid,
@@ -52,9 +59,9 @@ impl GuardBanner {
             rules: banner.rules.clone(),
             contract: banner.contract.clone().filter(Contract::is_open),
             forbidden_files: banner.forbidden_files.clone(),
-            idle,
+            idle: idle.patterns,
             untrusted: settings.powerless_patterns(),
-            unread: settings.inner_files(),
+            unread: idle.files,
             writable: None,
             withheld: Vec::new(),
             notes: banner.notes.clone(),

@@ -76,8 +76,8 @@ pub fn run(command: RunCommand, global: &Global) -> Result<ExitCode> {
     }
 }
 
-/// The settings of a workspace that is fit to be guarded, and free. Also the patterns that match nothing in it.
-fn settings(rules: &Overrides, global: &Global, may_join: bool) -> Result<(Settings, Vec<String>)> {
+/// The settings of a workspace that is fit to be guarded, and free. Also what is idle in it.
+fn settings(rules: &Overrides, global: &Global, may_join: bool) -> Result<(Settings, banner::Idle)> {
     let workspace = global.workspace()?;
     if workspace.parent().is_none() {
         return Err(Error::new(
@@ -98,6 +98,6 @@ fn settings(rules: &Overrides, global: &Global, may_join: bool) -> Result<(Setti
     let settings = Settings::load(&workspace, rules)?;
     let root = Root::new(&workspace).cannot(|| format!("open {}", workspace.display()))?;
     settings.check_file_name(&root)?;
-    let idle = settings.idle_patterns(&root, &global.path(&workspace, ".".as_ref())?)?;
-    Ok((settings, idle))
+    let patterns = settings.idle_patterns(&root, &global.path(&workspace, ".".as_ref())?)?;
+    Ok((settings, banner::Idle { patterns, files: Settings::inner_files(&root) }))
 }
