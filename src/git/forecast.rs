@@ -65,6 +65,10 @@ impl Forecast<'_> {
                 let cleaned = self.cleaned(&options, if paths.is_empty() { &everywhere } else { paths });
                 cleaned.map(|paths| paths.into_iter().filter(is_dir).collect())
             }
+            Move::Listed(command, file) => patches::text(self.pid, &self.dir, file).map(|list| {
+                let moves = command.with_paths(&String::from_utf8_lossy(&list)).moves();
+                moves.iter().filter(|it| !matches!(it, Move::Listed(..))).flat_map(|it| self.changed_by(it)).collect()
+            }),
             Move::Cleaning { options, paths } => self.cleaned(options, paths),
             Move::Patching { files, options, are_mails } => Some(self.patched(files, options, *are_mails)),
         }

@@ -200,6 +200,11 @@ fn a_command_is_refused_at_its_start_only_if_its_paths_hold_a_closed_file_that_w
         (&commit, "git checkout origin/topic -- ."),
         (&commit, "git checkout origin/topic src '*.md'"),
         (&commit, "git restore -s origin/topic ."),
+        (&commit, "ls src/a README.md > /tmp/list$$; git rm -f --pathspec-from-file /tmp/list$$"),
+        (
+            &commit,
+            "printf 'src/a\\0README.md' > /tmp/list$$; git restore --pathspec-file-nul --pathspec-from-file=/tmp/list$$",
+        ),
         (&narrow, "git restore ."),
         (&narrow, "git checkout ."),
     ] {
@@ -211,6 +216,7 @@ fn a_command_is_refused_at_its_start_only_if_its_paths_hold_a_closed_file_that_w
                 git checkout . && git restore -s origin/topic . && git checkout HEAD -- . && git rm a";
     s.run(&commit, open).ok();
     s.sh("git reset -q --hard; echo agent >> src/a").ok();
+    s.run(&commit, "echo src/a > /tmp/list$$; git stash push --pathspec-from-file=/tmp/list$$ && git stash pop").ok();
     s.run(&narrow, "git checkout .").ok();
 }
 

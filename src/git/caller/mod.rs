@@ -21,7 +21,7 @@ const CHECKING_OUT: [&str; 15] = [
 const REFRESH_OPTIONS: [&str; 6] =
     ["-q", "--refresh", "--really-refresh", "--unmerged", "--ignore-missing", "--ignore-submodules"];
 
-#[derive(Clone)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct GitCommand {
     name: String,
     arguments: Vec<String>,

@@ -1,5 +1,7 @@
 //! What a git command line is to do to the work tree.
 
+use std::ops::Range;
+
 use super::GitCommand;
 
 const NEW_BRANCH: [&str; 7] = ["-b", "-B", "-c", "-C", "--create", "--force-create", "--orphan"];
@@ -41,6 +43,8 @@ pub enum Move {
         options: Vec<String>,
         paths: Vec<String>,
     },
+    /// What the command does, [given the paths](GitCommand::with_paths) in this file.
+    Listed(GitCommand, String),
     /// The patches in `files`, or with none on standard input. `options` move or pick their paths.
     Patching {
         files: Vec<String>,
@@ -95,12 +99,38 @@ impl GitCommand {
         if self.name == "clean" {
             return Vec::from_iter(self.cleaning());
         }
-        if self.has(&["-p", "--patch", "--ours", "--theirs"]) || self.options().any(|it| it.starts_with("--pathspec-"))
-        {
+        if self.has(&["-p", "--patch", "--ours", "--theirs"]) {
             return Vec::new();
+        }
+        if let Some((_, file)) = self.list_of_paths() {
+            // Git has drained its input by the time that it reads the index.
+            return Vec::from_iter((file != "-").then(|| Move::Listed(self.clone(), file.into())));
         }
         let between_commits = if self.paths().is_empty() { self.between_commits() } else { Vec::new() };
         between_commits.into_iter().chain(self.at_paths()).collect()
+    }
+
+    /// The arguments that name a file with paths, and that file.
+    fn list_of_paths(&self) -> Option<(Range<usize>, &str)> {
+        const OPTION: &str = "--pathspec-from-file";
+        let at = self.arguments.iter().take_while(|it| *it != "--").position(|it| it.starts_with(OPTION))?;
+        match self.arguments[at].split_once('=') {
+            Some((_, file)) => Some((at..at + 1, file)),
+            None => Some((at..at + 2, self.arguments.get(at + 1)?)),
+        }
+    }
+
+    /// The same command, with the paths in `list` where it names their file.
+    pub fn with_paths(&self, list: &str) -> Self {
+        let mut command = self.clone();
+        self.list_of_paths().map(|(words, _)| command.arguments.drain(words).count());
+        let paths: Vec<_> = match self.has(&["--pathspec-file-nul"]) {
+            true => list.split_terminator('\0').collect(),
+            false => list.lines().collect(),
+        };
+        command.arguments.retain(|it| it != "--");
+        command.arguments.extend(["--"].into_iter().chain(paths).map(String::from));
+        command
     }
 
     fn patching(&self) -> Option<Move> {
