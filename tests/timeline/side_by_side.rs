@@ -112,6 +112,7 @@ fn any_can_end_or_be_killed_first_and_later_ones_join() {
         a.say(
             "echo kept > /tmp/shared; (while :; do echo tick >> a.log; sleep 0.005; done) >/dev/null 2>&1 & echo a > a",
         );
+        eventually("the server has begun", || s.exists("a.log"));
         signal.into_iter().for_each(|signal| a.process.signal(signal));
         a.end().exits(signal.map_or(0, |_| -9));
         eventually("the first run has ended", || !s.sw(&["runs"]).stdout.lines().next().unwrap().contains("running"));

@@ -23,7 +23,8 @@ fn each_command_of_a_script_is_a_step_with_its_redirections() {
 #[test]
 fn a_server_in_the_background_is_one_step_and_blurs_no_other() {
     let s = project();
-    let server = "(while :; do echo tick >> server.log; sleep 0.01; done) >/dev/null 2>&1 & sleep 0.1";
+    let server = "(while :; do echo tick >> server.log; sleep 0.01; done) >/dev/null 2>&1 &
+        until [ -s server.log ]; do sleep 0.01; done";
     agent(&s, &[], &[server, "echo a > one; sleep 0.2; echo b > two", "sleep 0.1; echo c >> one"]);
     let all = steps(&s, &[]);
     assert_eq!(texts(&steps(&s, &["one"]), "paths"), [r#"["one","two"]"#, r#"["one"]"#]);
