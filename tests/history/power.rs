@@ -24,13 +24,15 @@ fn changes(rng: &mut TestRng) -> String {
     let change = |rng: &mut TestRng| {
         let [one, other] = [(); 2].map(|()| file(rng.random_range(0..FILES + 4)));
         let bytes = format!("yes {} | head -c {}", rng.random::<u64>(), SIZES[rng.random_range(0..4)]);
-        match rng.random_range(0..9) {
+        match rng.random_range(0..11) {
             0 | 1 => format!("{bytes} > {one}"),
             2 => format!("{bytes} >> {one}"),
             3 => format!("{bytes} | dd of={one} bs=64k seek=1 conv=notrunc"),
             4 | 5 => format!("{bytes} > {one}.new; mv {one}.new {one}"),
             6 => format!("rm {one}"),
             7 => format!("mv {one} {other}"),
+            8 => format!("{bytes} 1<> {one}"),
+            9 => format!("truncate -cs 7 {one}"),
             _ => format!("chmod 640 {one}"),
         }
     };
@@ -39,10 +41,28 @@ fn changes(rng: &mut TestRng) -> String {
     script
 }
 
-/// The kernel writes back what it likes, when it likes. Here that is names without their data, and one file's data.
+/// The kernel writes back what it likes, when it likes. Here that is names without their data and one file's data, or
+/// data without the times that go with it, or the one after the other.
 fn write_back_a_part(image: &Image, rng: &mut TestRng) {
+    let kind = rng.random_range(0..4);
+    if kind != 0 {
+        write_back_names(image);
+        File::open(image.s.real.join(file(rng.random_range(0..FILES)))).and_then(|file| file.sync_all()).ok();
+    }
+    if kind <= 1 {
+        write_back_data(image);
+    }
+}
+
+fn write_back_names(image: &Image) {
     File::create(image.top.join("unrelated")).and_then(|unrelated| unrelated.sync_all()).unwrap();
-    File::open(image.s.real.join(file(rng.random_range(0..FILES)))).and_then(|file| file.sync_all()).ok();
+}
+
+fn write_back_data(image: &Image) {
+    for file in (0..FILES).filter_map(|index| File::open(image.s.real.join(file(index))).ok()) {
+        safe_workflow_fs::start_writeback(file).unwrap();
+    }
+    std::thread::sleep(Duration::from_millis(5));
 }
 
 #[derive(Debug, Default)]
@@ -53,14 +73,18 @@ struct Tally {
     named: u64,
 }
 
-fn cut_once(image: &mut Image, seed: u64, tally: &mut Tally) {
-    let mut rng = TestRng::from_seed(RngAlgorithm::ChaCha, &seed.to_le_bytes().repeat(4));
+fn fill_afresh(image: &mut Image) {
     image.begin_afresh();
-    let s = &image.s;
     for index in 0..FILES {
-        s.write(file(index), noise(index as u64, SIZES[index / 3]));
+        image.s.write(file(index), noise(index as u64, SIZES[index / 3]));
     }
     image.sync();
+}
+
+fn cut_once(image: &mut Image, seed: u64, tally: &mut Tally) {
+    let mut rng = TestRng::from_seed(RngAlgorithm::ChaCha, &seed.to_le_bytes().repeat(4));
+    fill_afresh(image);
+    let s = &image.s;
     let mut guard = Some(s.mount(&[]));
     let mut operator = Operator::of(s);
     let mut returned = vec![(operator.checkpoint(), s.tree())];
@@ -120,22 +144,27 @@ fn cut_once(image: &mut Image, seed: u64, tally: &mut Tally) {
     }
     s.sw(&["fsck"]).ok();
     for (id, tree) in returned.iter().rev() {
-        let restored = s.sw(&["restore", id, "--json"]);
-        if restored.code == 0 || at_rest.is_some() {
-            restored.ok();
-            s.tree().assert_same(tree);
-            tally.exact += 1;
-        } else {
-            let forced = ["restore", id, "--json", "--on-conflict", "overwrite"];
-            let planned = s.sw(&[&forced[..], &["--dry-run"]].concat()).json();
-            for failed in [restored, s.sw(&forced)].into_iter().filter(|output| output.code != 0) {
-                let code = &failed.json()["error"]["code"];
-                assert!(code == "conflict" || code == "store_damaged", "{failed}");
-            }
-            assert_named(s, tree, &planned);
-            tally.named += 1;
-        }
+        let is_exact = restore_or_name(s, id, tree);
+        assert!(is_exact || at_rest.is_none(), "{}", s.sw(&["restore", id]));
+        *(if is_exact { &mut tally.exact } else { &mut tally.named }) += 1;
     }
+}
+
+/// Says whether the checkpoint came back exactly, with no question.
+fn restore_or_name(s: &Scratch, id: &str, tree: &Tree) -> bool {
+    let restored = s.sw(&["restore", id, "--json"]);
+    if restored.code == 0 {
+        s.tree().assert_same(tree);
+        return true;
+    }
+    let forced = ["restore", id, "--json", "--on-conflict", "overwrite"];
+    let planned = s.sw(&[&forced[..], &["--dry-run"]].concat()).json();
+    for failed in [restored, s.sw(&forced)].into_iter().filter(|output| output.code != 0) {
+        let code = &failed.json()["error"]["code"];
+        assert!(code == "conflict" || code == "store_damaged", "{failed}");
+    }
+    assert_named(s, tree, &planned);
+    false
 }
 
 /// A file with wrong bytes is named itself. For one that is gone without a record, its directory is all that is known.
@@ -168,4 +197,41 @@ fn on_ext4_a_restore_after_a_cut_is_exact_or_names_what_is_not() {
 #[test]
 fn on_xfs_a_restore_after_a_cut_is_exact_or_names_what_is_not() {
     cut_on("xfs");
+}
+
+/// Cuts the power once the data that `script` wrote is on the disk. Says whether the checkpoint before can be had whole.
+fn cut_after(image: &mut Image, script: &str) -> bool {
+    fill_afresh(image);
+    let s = &image.s;
+    let guard = s.mount(&[]);
+    let (id, tree) = (Operator::of(s).checkpoint(), s.tree());
+    s.sh(script).ok();
+    write_back_data(image);
+    image.cut_power();
+    guard.kill();
+    image.power_on();
+    restore_or_name(s, &id, &tree);
+    s.tree().differences(&tree).is_empty()
+}
+
+#[test]
+fn bytes_that_are_written_over_never_reach_the_disk_unseen() {
+    let (small, large) = (file(7), file(10));
+    let over = |path: &str, block| format!("echo over | dd of={path} bs=64k seek={block} conv=notrunc");
+    for kind in ["ext4", "xfs"] {
+        let mut image = Image::new(kind, "320M");
+        for script in [
+            over(&small, 1),
+            format!("truncate -s 7 {small}"),
+            format!("exec 3<> {small}; echo more >> {small}; echo over >&3"),
+            format!("{}; sleep 2", over(&large, 1)),
+        ] {
+            assert!(cut_after(&mut image, &script), "{script} on {kind}");
+        }
+        // Only a large file's first block waits for its pre-image, so these may be named.
+        for pause in [0.0, 1.2] {
+            let [one, two, three] = [1, 3, 5].map(|block| over(&large, block));
+            cut_after(&mut image, &format!("{one}; sleep {pause}; {two}; {three}"));
+        }
+    }
 }

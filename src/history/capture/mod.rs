@@ -13,6 +13,7 @@
 mod ahead;
 mod drafts;
 mod epoch;
+mod in_place;
 mod large;
 mod origins;
 mod recorder;
@@ -20,6 +21,7 @@ mod save;
 mod tracked;
 
 use std::collections::BTreeMap;
+use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -28,14 +30,15 @@ use std::time::{Duration, Instant};
 pub use ahead::Preparation;
 pub use drafts::MAX_TEXT;
 pub use epoch::MAX_ENTRIES;
+pub use in_place::is_open_ended;
 use parking_lot::{Condvar, Mutex, MutexGuard, RwLock};
 use recorder::Recorder;
-use safe_workflow_fs::Stat;
+use safe_workflow_fs::{Stat, WsPath};
 use safe_workflow_fuse::{Act, Edit};
 pub use save::SMALL_FILE;
 
 use super::journal::record::{CheckpointId, Marker, Record, RestoreNote, Seq, StepId};
-use super::journal::{Disk, Head, Journal, MARKER_BYTES, Packing, Reclaimer, View, room};
+use super::journal::{Disk, Head, Journal, MARKER_BYTES, Packing, Reclaimer, View, clock_lag, room};
 use super::request::{Intent, RecordError, Recorded};
 use super::snapshot::{Followers, Snapshot};
 use super::tree::Tree;
@@ -68,6 +71,20 @@ pub struct Writer {
     pinned: Mutex<BTreeMap<usize, CheckpointId>>,
     /// Nothing more can be reclaimed until there is another checkpoint or step.
     is_exhausted: AtomicBool,
+}
+
+/// Whether a change is only saved for now, and made once the journal is synced. See [`in_place`].
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Waits {
+    Always,
+    IfInPlace,
+    Never,
+}
+
+enum Attempt {
+    Postponed,
+    Saved { is_news: bool },
+    Made { is_news: bool },
 }
 
 impl Writer {
@@ -108,37 +125,73 @@ impl Writer {
         preparation: &mut Preparation,
         act: Act<'_>,
     ) -> Result<Option<Recorded>, RecordError> {
+        let (mut waits, mut is_news) = (Waits::IfInPlace, false);
+        loop {
+            match self.attempt(author, intents, preparation, waits, act)? {
+                Attempt::Postponed => return Ok(None),
+                Attempt::Saved { is_news: was_news } => (waits, is_news) = (Waits::Never, was_news),
+                Attempt::Made { is_news: is_now } => {
+                    return Ok(Some(Recorded { is_news: is_news || is_now, reclaimed: preparation.reclaimed() }));
+                }
+            }
+            self.sync().map_err(RecordError::Store)?;
+        }
+    }
+
+    /// Saves a small file that is about to be written over, so that one sync serves for many. What fails here is done
+    /// again at the write.
+    pub fn save_ahead(&self, author: &Author, path: &WsPath, file: BorrowedFd<'_>) {
+        let intent = Intent::Edit { path, file, edit: &Edit::Write(0..1), data: None };
+        self.attempt(author, &[intent], &mut Preparation::exempt(), Waits::Always, &mut || Ok(None)).ok();
+    }
+
+    fn attempt(
+        &self,
+        author: &Author,
+        intents: &[Intent<'_>],
+        preparation: &mut Preparation,
+        waits: Waits,
+        act: Act<'_>,
+    ) -> Result<Attempt, RecordError> {
         let long_edit = is_long_edit(intents).then(|| self.long_edits.read());
         let mut recorder = self.open_recorder().map_err(RecordError::Store)?;
         let made = self.followers.holding(|tell| {
             let Some(mut group) = recorder.capture(author, intents, preparation)? else { return Ok(None) };
-            let acted = if long_edit.is_some() { Ok(None) } else { act() };
+            let waits = waits == Waits::Always || (waits == Waits::IfInPlace && recorder.must_wait(intents, &group));
+            let acted = if waits || long_edit.is_some() { Ok(None) } else { act() };
             // A failed edit may have been made in part. A failed change of names was not made at all.
             let is_made = acted.is_ok() || intents.iter().all(|intent| matches!(intent, Intent::Edit { .. }));
             if !is_made {
                 recorder.roll_back(&group);
-                return Ok(Some((group, acted, false)));
+                return Ok(Some((group, acted, Attempt::Made { is_news: false })));
             }
             let latest = recorder.latest_step();
-            let is_news = recorder.commit(intents, &mut group, acted.ok().flatten());
+            let attempt = match waits {
+                true => Attempt::Saved { is_news: recorder.commit_unmade(author, intents, &mut group) },
+                false => Attempt::Made { is_news: recorder.commit(intents, &mut group, acted.ok().flatten()) },
+            };
             (recorder.latest_step() > latest).then(|| self.is_exhausted.store(false, Relaxed));
             group.iter().filter_map(|captured| captured.record.as_ref()).for_each(tell);
-            Ok(Some((group, acted, is_news)))
+            Ok(Some((group, acted, attempt)))
         });
-        let Some((mut group, mut acted, is_news)) = made.map_err(RecordError::Store)? else { return Ok(None) };
-        if let (Some(_), [edit]) = (&long_edit, &mut group[..]) {
-            let seq = recorder.begin_flux(edit);
-            acted = MutexGuard::unlocked(&mut recorder, act);
-            recorder.end_flux(edit, seq);
+        let Some((mut group, mut acted, attempt)) = made.map_err(RecordError::Store)? else {
+            return Ok(Attempt::Postponed);
+        };
+        if let Attempt::Made { .. } = attempt {
+            if let (Some(_), [edit]) = (&long_edit, &mut group[..]) {
+                let seq = recorder.begin_flux(edit);
+                acted = MutexGuard::unlocked(&mut recorder, act);
+                recorder.end_flux(edit, seq);
+            }
+            recorder.update_drafts(author, intents, &group, acted.is_ok());
         }
-        recorder.update_drafts(author, intents, &group, acted.is_ok());
         self.change_count.fetch_add(1, Relaxed);
         if self.is_asleep.swap(false, Relaxed) {
             self.wake.notify_one();
         }
         // Before `group`, whose descriptors may be the last of a large file.
         drop(recorder);
-        acted.map(|_| Some(Recorded { is_news, reclaimed: preparation.reclaimed() })).map_err(RecordError::Act)
+        acted.map(|_| attempt).map_err(RecordError::Act)
     }
 
     /// Does what a postponed change needs. The caller holds no lock that other changes need.
@@ -202,6 +255,8 @@ impl Writer {
         note: impl FnOnce(CheckpointId) -> Option<RestoreNote>,
     ) -> Result<Marker> {
         self.is_exhausted.store(false, Relaxed);
+        self.sync_files()?;
+        self.let_the_clock_pass();
         self.with_files_synced(|recorder| recorder.mark(run, kind, label, audit, note))
     }
 
@@ -219,7 +274,14 @@ impl Writer {
     pub fn mark_restored(&self, note: RestoreNote, audit: &AuditHead) -> Result<()> {
         // If the files cannot be synced the restore has failed, but it is over all the same.
         let synced = self.sync_files();
+        self.let_the_clock_pass();
         self.between_changes(|recorder| recorder.mark_restored(note, audit.clone())).and(synced)
+    }
+
+    /// So that after a power failure, a ctime tells on which side of the marker its change was.
+    fn let_the_clock_pass(&self) {
+        let changed_at = self.recorder.lock().journal().changed_at();
+        std::thread::sleep(changed_at.map_or(Duration::ZERO, |at| clock_lag().saturating_sub(at.elapsed())));
     }
 
     /// A marker must not reach the disk before the files that it stands for.

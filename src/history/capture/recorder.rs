@@ -1,10 +1,12 @@
 //! The state that all recorded changes share: the journal's end, the tracked files, and the paths for the next marker.
 
 use safe_workflow_fs::{Stat, Time};
+use safe_workflow_fuse::Edit;
 
 use super::ahead::Preparation;
 use super::drafts::{Drafts, Maker};
 use super::epoch::Epoch;
+use super::in_place::Exposure;
 use super::large::LargeFiles;
 use super::origins::Origins;
 use super::save::{Captured, Saver, Witness};
@@ -13,7 +15,7 @@ use crate::api::{AuditHead, CheckpointKind, RunId};
 use crate::authors::{Author, Work};
 use crate::error::Result;
 use crate::history::journal::record::{CheckpointId, Marker, Record, RestoreNote, Seq, Stamp, StepId};
-use crate::history::journal::{Journal, Saved, Touched};
+use crate::history::journal::{Journal, Located, Saved, Touched};
 use crate::history::request::Intent;
 use crate::history::tree::Tree;
 
@@ -89,6 +91,16 @@ impl Recorder {
         self.journal.flush()
     }
 
+    /// Whether the captured change may not be made before the journal is synced.
+    pub fn must_wait(&self, intents: &[Intent<'_>], group: &[Captured<'_>]) -> bool {
+        let ([Intent::Edit { edit, .. }], [Captured { record, before: Some(before), .. }]) = (intents, group) else {
+            return false;
+        };
+        let untracked = Exposure::new(before.size);
+        let exposure = self.tracked.exposure(before.file).unwrap_or(&untracked);
+        exposure.must_wait(edit, record.as_ref().and_then(Located::change), self.journal.durable())
+    }
+
     /// The change was made, and `left` is what its act gave. Returns whether one of its paths had not yet changed since
     /// the latest checkpoint.
     pub fn commit(&mut self, intents: &[Intent<'_>], group: &mut [Captured<'_>], left: Option<Stat>) -> bool {
@@ -125,6 +137,16 @@ impl Recorder {
 
     pub fn end_flux(&mut self, edit: &mut Captured<'_>, seq: Option<Seq>) {
         edit.after = edit.witness.stamp(&self.tree).inspect(|stamp| self.tracked.end_flux(*stamp, seq));
+    }
+
+    /// Commits an edit that is not made yet. Returns what [`Recorder::commit`] does.
+    pub fn commit_unmade(&mut self, author: &Author, intents: &[Intent<'_>], group: &mut [Captured<'_>]) -> bool {
+        let is_news = self.commit(intents, group, None);
+        if let [Intent::Edit { path, file, .. }] = *intents {
+            let nothing = Intent::Edit { path, file, edit: &Edit::Write(0..0), data: None };
+            self.update_drafts(author, &[nothing], group, true);
+        }
+        is_news
     }
 
     /// Comes last in every change.

@@ -9,6 +9,7 @@ use std::time::Instant;
 use rustc_hash::FxHashMap;
 use safe_workflow_fs::FileId;
 
+use super::in_place::Exposure;
 use super::origins::Turn;
 use crate::error::Result;
 use crate::history::journal::record::{Record, Seq, Stamp};
@@ -28,7 +29,8 @@ struct TrackedFile {
     /// As the guard last left it.
     stamp: Stamp,
     coverage: Coverage,
-    /// The one that `coverage` serves for.
+    exposure: Exposure,
+    /// The one that `coverage` and `exposure` serve for.
     turn: Turn,
     /// The record that `stamp` is the outcome of, until the journal has that.
     unsettled: Option<Seq>,
@@ -41,6 +43,10 @@ impl TrackedFiles {
         self.files.get(&file).map(|tracked| &tracked.coverage)
     }
 
+    pub fn exposure(&self, file: FileId) -> Option<&Exposure> {
+        self.files.get(&file).map(|tracked| &tracked.exposure)
+    }
+
     pub fn set_turn(&mut self, turn: Turn) {
         self.turn = turn;
     }
@@ -49,6 +55,7 @@ impl TrackedFiles {
     pub fn hand_over(&mut self, file: FileId) {
         if let Some(tracked) = self.files.get_mut(&file).filter(|tracked| tracked.turn != self.turn) {
             (tracked.coverage, tracked.turn) = (tracked.coverage.renewed(), self.turn);
+            tracked.exposure = Exposure::new(tracked.stamp.size);
         }
     }
 
@@ -76,11 +83,13 @@ impl TrackedFiles {
             tracked.coverage = Coverage::born();
         }
         record.and_then(Located::change).inspect(|change| tracked.coverage.add(change));
+        tracked.exposure.note(stamp.size, record);
     }
 
     fn note_outcome(&mut self, stamp: Stamp, seq: Option<Seq>) -> &mut TrackedFile {
         let turn = self.turn;
-        let new = || TrackedFile { stamp, coverage: Coverage::default(), turn, unsettled: None, is_in_flux: false };
+        let (coverage, exposure) = (Coverage::default(), Exposure::new(stamp.size));
+        let new = || TrackedFile { stamp, coverage, exposure, turn, unsettled: None, is_in_flux: false };
         let tracked = self.files.entry(stamp.file).or_insert_with(new);
         tracked.stamp = stamp;
         if seq.is_some_and(|seq| tracked.unsettled.replace(seq).is_none()) {
@@ -109,7 +118,9 @@ impl TrackedFiles {
 
     pub fn end_flux(&mut self, stamp: Stamp, seq: Option<Seq>) {
         let seq = seq.filter(|_| !self.can_continue(stamp.file));
-        self.note_outcome(stamp, seq).is_in_flux = false;
+        let tracked = self.note_outcome(stamp, seq);
+        tracked.is_in_flux = false;
+        tracked.exposure.note(stamp.size, None);
     }
 
     pub fn has_unsettled(&self) -> bool {
@@ -135,7 +146,10 @@ impl TrackedFiles {
             let outcome = |file| self.files.get(file).and_then(|tracked| Some((tracked.unsettled?, tracked.stamp)));
             journal.write(Record::Settled(self.unsettled[start..].iter().filter_map(outcome).collect()))?;
             for file in self.unsettled.drain(start..) {
-                self.files.entry(file).and_modify(|tracked| tracked.unsettled = None);
+                self.files.entry(file).and_modify(|tracked| {
+                    tracked.unsettled = None;
+                    tracked.exposure.settle();
+                });
             }
         }
         self.unsettled_since = None;

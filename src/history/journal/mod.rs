@@ -44,7 +44,7 @@ pub use holes::{CHUNK, data_in, read_padded};
 pub use moment::Moment;
 pub use packer::unless_damaged;
 pub use packing::Packing;
-pub use power::Outage;
+pub use power::{Outage, clock_lag};
 pub use reclaim::Reclaimer;
 use record::{CheckpointId, JournalEntry, Record, Seq};
 pub use recovery::{Ending, MAX_UNSETTLED, open};
@@ -86,6 +86,11 @@ pub struct Journal {
     touched: Touched,
     /// Changes were made since the last record that has a time.
     is_time_unknown: bool,
+    /// When a change was last committed, and whether the open group has one.
+    changed_at: Option<Instant>,
+    has_open_change: bool,
+    /// The last record that is known to be on the disk.
+    durable: Seq,
     seen_at: Option<Instant>,
     latest: CheckpointId,
 }
@@ -118,6 +123,9 @@ impl Journal {
             unsynced_segments: Vec::new(),
             touched: Touched::default(),
             is_time_unknown: false,
+            changed_at: None,
+            has_open_change: false,
+            durable: Seq(0),
             seen_at: None,
             latest,
         })
@@ -190,7 +198,7 @@ impl Journal {
         match &record {
             Record::Change(change) => {
                 self.touched.note(change);
-                self.is_time_unknown = true;
+                (self.is_time_unknown, self.has_open_change) = (true, true);
             }
             Record::Marker(_) | Record::Synced { .. } | Record::Closed => self.is_time_unknown = false,
             _ => {}
@@ -216,6 +224,9 @@ impl Journal {
 
     pub fn commit(&mut self) {
         self.committed = self.position;
+        if std::mem::take(&mut self.has_open_change) {
+            self.changed_at = Some(Instant::now());
+        }
     }
 
     /// Takes the open group back, with its blobs.

@@ -2,23 +2,25 @@
 //!
 //! A change does not wait for its record to be synced, so it can reach the disk without it. A record can also outlive
 //! the bytes that its change wrote. Both leave a file other than the journal says, with a ctime that tells when.
+//! Only bytes that are written over need not move it, and a change of that kind does wait.
 
 use std::path::Path;
+use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::fs::{CWD, major, minor};
+use rustix::time::{ClockId, clock_getres, clock_gettime};
 use safe_workflow_fs::{Stat, Time, WsPath};
 
 use super::disk::Disk;
-use super::record::{Change, Record, Stamp};
+use super::record::{Record, Stamp};
 use super::view::View;
 use crate::error::Result;
+use crate::history::capture::is_open_ended;
 use crate::history::request::IsScratch;
 use crate::history::tree::Tree;
 
 const BOOT: &str = "boot";
-/// The clock that stamps files lags by up to this many nanoseconds.
-const TICK: i128 = 10_000_000;
 /// Beyond this the list would not fit in a record, and the whole workspace is named.
 const MAX_NAMED_BYTES: usize = 1 << 20;
 
@@ -41,7 +43,7 @@ pub fn find_outage(disk: &Disk) -> Option<Outage> {
     }
     // If this fails the old note stays, and a mere kill is taken for an outage.
     disk.checkpoints.replace(BOOT, now.as_bytes()).ok();
-    let running = rustix::time::clock_gettime(rustix::time::ClockId::Boottime).tv_sec;
+    let running = clock_gettime(ClockId::Boottime).tv_sec;
     let booted = Time { secs: Time::now().secs - running, nanos: 0 };
     noted.map(|noted| Outage { until: (!noted.starts_with(boot.as_bytes())).then_some(booted) })
 }
@@ -55,7 +57,18 @@ fn mounting(disk: &Disk) -> Option<u64> {
     ["ext4", "xfs", "f2fs"].into_iter().find_map(inode)
 }
 
-/// What the newest records say of the workspace.
+/// No file that changes from now on gets an earlier time.
+pub fn file_time() -> Time {
+    let now = clock_gettime(ClockId::RealtimeCoarse);
+    Time { secs: now.tv_sec, nanos: now.tv_nsec as u32 }
+}
+
+/// How far [`file_time`] can be behind. It moves at each tick, by whole ticks only, and a tick can be late.
+pub fn clock_lag() -> Duration {
+    2 * Duration::from_nanos(clock_getres(ClockId::RealtimeCoarse).tv_nsec as u64) + Duration::from_millis(2)
+}
+
+/// What the newest records say of the workspace. Its times are those that files get.
 #[derive(Default)]
 struct Known {
     /// Every change before this has its record.
@@ -64,20 +77,20 @@ struct Known {
     checkpoint: Option<i128>,
     /// How each file was last left, by inode number.
     left: FxHashMap<u64, Stamp>,
+    /// The large files that were being written over, likewise.
+    open_ended: FxHashSet<u64>,
     changed: FxHashSet<WsPath>,
-    dirs: FxHashSet<WsPath>,
 }
 
 impl Known {
-    fn read(view: &View<'_>) -> Result<Self> {
-        let mut known = Self::default();
-        for located in view.backward() {
-            match located?.record {
+    fn read(newest_first: impl Iterator<Item = Result<Record>>) -> Result<Self> {
+        let (mut known, lag) = (Self::default(), clock_lag().as_nanos() as i128);
+        for record in newest_first {
+            match record? {
                 Record::Synced { at } => known.synced = known.synced.or(Some(nanoseconds(at))),
                 Record::Marker(marker) => {
                     let at = nanoseconds(marker.at);
-                    known.synced = known.synced.or(Some(at));
-                    if at < *known.checkpoint.get_or_insert(at) - TICK {
+                    if at < *known.checkpoint.get_or_insert(at - lag) {
                         break;
                     }
                 }
@@ -88,34 +101,35 @@ impl Known {
                         .for_each(|(_, left)| _ = known.left.entry(left.file.ino).or_insert(left));
                 }
                 Record::Change(change) => {
-                    for path in change.paths() {
-                        known.dirs.extend(path.parent().filter(|_| !matches!(change, Change::Edit { .. })));
-                        known.changed.insert(path.clone());
-                    }
+                    let is_open = |ino: &u64| known.checkpoint.is_none() && !known.left.contains_key(ino);
+                    let file = change.before().filter(|_| is_open_ended(&change)).map(|before| before.file.ino);
+                    known.open_ended.extend(file.filter(is_open));
+                    known.changed.extend(change.paths().cloned());
                 }
                 _ => {}
             }
         }
+        known.synced = known.synced.max(known.checkpoint);
         Ok(known)
     }
 
     fn doubts(&self, path: &WsPath, stat: &Stat) -> bool {
         let Some((synced, checkpoint)) = self.synced.zip(self.checkpoint) else { return false };
         let (ctime, left) = (nanoseconds(stat.ctime), self.left.get(&stat.id.ino));
-        let is_ours = self.changed.contains(path) || left.is_some();
         if stat.is_dir() {
             // A name that went without a record shows only here.
-            return ctime > synced || (ctime > synced - TICK && !is_ours && !self.dirs.contains(path));
+            return ctime >= synced;
         }
+        let is_ours = self.changed.contains(path) || left.is_some();
         let is_as_left = left.is_some_and(|left| left.file.birth == stat.id.birth && left.continues(&stat.into()));
-        !is_as_left && ctime > if is_ours { checkpoint } else { synced } - TICK
+        self.open_ended.contains(&stat.id.ino) || (!is_as_left && ctime >= if is_ours { checkpoint } else { synced })
     }
 }
 
 impl Outage {
     /// The paths that may not be as the journal says. It walks the workspace, except for what `is_passed_over`.
     pub fn doubtful_paths(self, view: &View<'_>, tree: &Tree, is_passed_over: IsScratch<'_>) -> Result<Vec<WsPath>> {
-        let known = Known::read(view)?;
+        let known = Known::read(view.backward().map(|located| Ok(located?.record)))?;
         let (mut doubtful, mut pending) = (Vec::new(), vec![WsPath::root()]);
         while let Some(path) = pending.pop() {
             // What cannot be reached, a restore cannot change either.
@@ -138,4 +152,39 @@ impl Outage {
 
 fn nanoseconds(time: Time) -> i128 {
     i128::from(time.secs) * 1_000_000_000 + i128::from(time.nanos)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::{AuditHead, CheckpointKind};
+    use crate::history::journal::record::{Change, CheckpointId, Marker};
+
+    fn at(millis: u32) -> Time {
+        Time { secs: 1000, nanos: millis * 1_000_000 }
+    }
+
+    fn marker(millis: u32) -> Record {
+        Record::Marker(Marker {
+            id: CheckpointId(1),
+            kind: CheckpointKind::BeforeRestore,
+            label: String::new(),
+            at: at(millis),
+            audit: AuditHead::default(),
+            entries: Vec::new(),
+            entries_omitted: 0,
+            restore: None,
+        })
+    }
+
+    #[test]
+    fn a_directory_is_in_doubt_from_the_tick_of_the_last_sync_even_if_it_has_records() {
+        let (dir, stat) = (WsPath::root().join("dir"), Stat::at(CWD, "/").unwrap());
+        let made = || Record::Change(Change::Create { path: dir.join("file") });
+        for newest in [marker(500), Record::Synced { at: at(499) }] {
+            let known = Known::read([newest, made(), marker(100)].into_iter().map(Ok)).unwrap();
+            let doubts = |millis| known.doubts(&dir, &Stat { ctime: at(millis), ..stat });
+            assert_eq!([400, 499, 501].map(doubts), [false, true, true]);
+        }
+    }
 }

@@ -97,7 +97,7 @@ pub enum Record {
     },
     /// A clean exit.
     Closed,
-    /// Every change that was made before this time has its record before this one.
+    /// Every change that gave a file a time before this one has an earlier record.
     Synced {
         at: Time,
     },

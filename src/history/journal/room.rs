@@ -29,7 +29,12 @@ pub fn free_bytes(file: impl AsFd) -> u64 {
     known.map_or(u64::MAX, |space| space.f_bavail.saturating_mul(space.f_frsize))
 }
 
-/// Takes as much of it as there is room for. Where that fails, a full disk stops a restore sooner.
+/// Whether a small file can be saved out of turn, and still leave room for the operations before it.
+pub fn has_room_to_spare(disk: &Disk) -> bool {
+    free_bytes(&disk.checkpoints) > 8 * RESERVE_BYTES
+}
+
+/// Takes as much of the reserve as there is room for. Where that fails, a full disk stops a restore sooner.
 pub fn take_reserve(disk: &Disk) {
     let (wanted, held) = (RESERVE_BYTES.min(disk.usage.limit() / 32), size_of_file(&disk.checkpoints, RESERVE));
     let bytes = wanted.min(held.saturating_add(free_bytes(&disk.checkpoints).saturating_sub(LEFT_FREE)));

@@ -3,14 +3,14 @@
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
+use std::time::Instant;
 
 use rustix::fs::OFlags;
-use safe_workflow_fs::Time;
 
 use super::disk::{self, Disk, SegmentId};
 use super::record::{Record, Seq};
 use super::touched::Touched;
-use super::{Journal, blobs};
+use super::{Journal, blobs, power};
 use crate::error::{Context, Result};
 
 /// What has been written and not yet synced. It is synced without the journal at hand, so that writers go on.
@@ -25,7 +25,9 @@ impl Journal {
     pub fn unsynced(&mut self) -> Unsynced {
         if self.is_time_unknown {
             // Without it, more is in doubt after a power failure.
-            self.write(Record::Synced { at: Time::now() }).ok();
+            self.write(Record::Synced { at: power::file_time() }).ok();
+            // It does not speak for a change in its own tick.
+            self.is_time_unknown |= self.changed_at.is_some_and(|at| at.elapsed() < power::clock_lag());
         }
         Unsynced {
             blobs: self.unsynced_blobs.clone(),
@@ -45,7 +47,16 @@ impl Journal {
         self.touched = Touched::everything();
     }
 
+    pub fn changed_at(&self) -> Option<Instant> {
+        self.changed_at
+    }
+
+    pub fn durable(&self) -> Seq {
+        self.durable
+    }
+
     pub fn note_synced(&mut self, synced: &Unsynced) {
+        self.durable = self.durable.max(synced.through);
         self.unsynced_blobs.retain(|seq| *seq > synced.through);
         self.unsynced_segments.retain(|id| !synced.segments.contains(id));
     }

@@ -17,12 +17,16 @@ use super::room::Room;
 use super::watch::Watch;
 use crate::authors::Author;
 use crate::error::{Code, Context, Error, Result};
-use crate::history::capture::{Preparation, Writer};
+use crate::history::capture::{Preparation, SMALL_FILE, Writer};
 use crate::history::journal::record::ContentId;
+use crate::history::journal::room::has_room_to_spare;
 use crate::history::journal::{Disk, ExtentReader, View, data_in, read_padded};
 use crate::history::request::{Intent, IsScratch, RecordError};
 use crate::history::snapshot::{State, chunks};
 use crate::history::tree::{self, Found, READ, Tree, WRITE};
+
+/// So many files are saved before the first of them is written over, which syncs them all.
+const SAVED_AHEAD: usize = 512;
 
 type Outcome = rustix::io::Result<()>;
 
@@ -91,7 +95,40 @@ impl<'a> Applier<'a> {
         self.writer.tree()
     }
 
-    pub fn apply(&mut self, operation: &Operation, is_scratch: IsScratch<'_>) -> Result<()> {
+    /// `progress` is told how many operations are done.
+    pub fn apply_all(
+        &mut self,
+        operations: &[Operation],
+        is_scratch: IsScratch<'_>,
+        progress: impl Fn(usize),
+    ) -> Result<()> {
+        // Within a stretch of amendments, each path already names the file that is meant.
+        let stretches = operations.chunk_by(|one, next| one.is_amendment() && next.is_amendment());
+        let mut done = 0;
+        for batch in stretches.flat_map(|stretch| stretch.chunks(SAVED_AHEAD)) {
+            batch.iter().filter(|_| batch.len() > 1).for_each(|operation| self.save_ahead(operation));
+            for operation in batch {
+                progress(done);
+                self.apply(operation, is_scratch)?;
+                done += 1;
+            }
+        }
+        Ok(())
+    }
+
+    fn save_ahead(&self, operation: &Operation) {
+        if let Operation::Amend { path, ranges, .. } = operation
+            && !ranges.is_empty()
+            && has_room_to_spare(self.disk)
+            && let Ok(Some(Found { fd, stat })) = self.tree().find(path)
+            && stat.kind == Kind::File
+            && (1..=SMALL_FILE).contains(&stat.size)
+        {
+            self.writer.save_ahead(&self.author, path, fd.as_fd());
+        }
+    }
+
+    fn apply(&mut self, operation: &Operation, is_scratch: IsScratch<'_>) -> Result<()> {
         let path = match operation {
             Operation::Remove { path, .. }
             | Operation::Create(path, _)

@@ -134,13 +134,10 @@ pub fn restore(
     let is_expendable = |path: &WsPath| version.is_none() && !theirs.contains(path);
     let mut applier =
         Applier::new(writer, exclusion, &view).expending(&is_expendable).changing_only(planned_for).for_run(run);
-    let apply = |(done, operation)| {
-        (request.progress)(done, operations.len());
-        applier.apply(operation, request.is_scratch)
-    };
+    let progress = |done| (request.progress)(done, operations.len());
     // With its marker on the disk, a restore that a power failure cuts short is finished at the next start.
-    let applied = writer.sync().and_then(|()| operations.iter().enumerate().try_for_each(apply));
-    (request.progress)(operations.len(), operations.len());
+    let applied = writer.sync().and_then(|()| applier.apply_all(&operations, request.is_scratch, progress));
+    progress(operations.len());
     let applied = applied.and_then(|()| notes.into_iter().flatten().try_for_each(|note| writer.note(note)));
     let same_as = checkpoint.filter(|_| applied.is_ok() && request.paths.is_empty() && version.is_none());
     end(writer, applied, RestoreNote::Ended { undo_point, same_as, redo }, audit)?;

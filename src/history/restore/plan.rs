@@ -46,6 +46,10 @@ pub enum Operation {
 }
 
 impl Operation {
+    pub fn is_amendment(&self) -> bool {
+        matches!(self, Self::Amend { .. })
+    }
+
     /// The paths that it changes or reads.
     pub fn paths(&self) -> impl Iterator<Item = &WsPath> {
         let (first, second) = match self {
