@@ -38,7 +38,7 @@ use safe_workflow_fuse::{Act, Edit};
 pub use save::SMALL_FILE;
 
 use super::journal::record::{CheckpointId, Marker, Record, RestoreNote, Seq, StepId};
-use super::journal::{Disk, Head, Journal, MARKER_BYTES, Packing, Reclaimer, View, clock_lag, room};
+use super::journal::{Disk, Head, Journal, MARKER_BYTES, Packing, Reclaimer, View, room};
 use super::request::{Intent, RecordError, Recorded};
 use super::snapshot::{Followers, Snapshot};
 use super::tree::Tree;
@@ -255,8 +255,6 @@ impl Writer {
         note: impl FnOnce(CheckpointId) -> Option<RestoreNote>,
     ) -> Result<Marker> {
         self.is_exhausted.store(false, Relaxed);
-        self.sync_files()?;
-        self.let_the_clock_pass();
         self.with_files_synced(|recorder| recorder.mark(run, kind, label, audit, note))
     }
 
@@ -274,14 +272,7 @@ impl Writer {
     pub fn mark_restored(&self, note: RestoreNote, audit: &AuditHead) -> Result<()> {
         // If the files cannot be synced the restore has failed, but it is over all the same.
         let synced = self.sync_files();
-        self.let_the_clock_pass();
         self.between_changes(|recorder| recorder.mark_restored(note, audit.clone())).and(synced)
-    }
-
-    /// So that after a power failure, a ctime tells on which side of the marker its change was.
-    fn let_the_clock_pass(&self) {
-        let changed_at = self.recorder.lock().journal().changed_at();
-        std::thread::sleep(changed_at.map_or(Duration::ZERO, |at| clock_lag().saturating_sub(at.elapsed())));
     }
 
     /// A marker must not reach the disk before the files that it stands for.

@@ -15,7 +15,7 @@ use crate::api::{AuditHead, CheckpointKind, RunId};
 use crate::authors::{Author, Work};
 use crate::error::Result;
 use crate::history::journal::record::{CheckpointId, Marker, Record, RestoreNote, Seq, Stamp, StepId};
-use crate::history::journal::{Journal, Located, Saved, Touched};
+use crate::history::journal::{Journal, Located, Saved, Touched, wait_for_file_time};
 use crate::history::request::Intent;
 use crate::history::tree::Tree;
 
@@ -31,6 +31,8 @@ pub struct Recorder {
     /// The runs that are under way, and the one that began last.
     live: Vec<CheckpointId>,
     latest_run: Option<RunId>,
+    /// The time of the latest marker, until a name changes after it.
+    marked_at: Option<Time>,
     /// A restore's closing marker, which could not be written then. It goes before any other record.
     owed_marker: Option<(RestoreNote, AuditHead)>,
 }
@@ -38,7 +40,18 @@ pub struct Recorder {
 impl Recorder {
     pub fn new(tree: Tree, journal: Journal) -> Self {
         let (tracked, drafts, epoch, origins, live) = Default::default();
-        Self { tree, journal, tracked, drafts, epoch, origins, live, latest_run: None, owed_marker: None }
+        Self {
+            tree,
+            journal,
+            tracked,
+            drafts,
+            epoch,
+            origins,
+            live,
+            latest_run: None,
+            marked_at: None,
+            owed_marker: None,
+        }
     }
 
     pub fn journal(&mut self) -> &mut Journal {
@@ -74,6 +87,11 @@ impl Recorder {
     ) -> Result<()> {
         self.journal.check_present()?;
         self.pay_owed_marker()?;
+        // After a power failure, only a directory's ctime tells on which side of the marker a name changed.
+        let changes_names = intents.iter().any(|intent| !matches!(intent, Intent::Edit { .. }));
+        if let Some(marked_at) = self.marked_at.take_if(|_| changes_names) {
+            wait_for_file_time(marked_at);
+        }
         self.tracked.settle_if_due(&mut self.journal)?;
         if self.drafts.is_over_limit() {
             self.store_drafts(false);
@@ -230,6 +248,7 @@ impl Recorder {
         announced.inspect_err(|_| self.journal.roll_back())?;
         self.journal.write(Record::Marker(marker.clone()))?;
         (self.tracked, self.epoch) = Default::default();
+        self.marked_at = Some(marker.at);
         self.origins.pass_marker(if joins { Some(id.as_run()) } else { run });
         Ok(marker)
     }

@@ -44,7 +44,7 @@ pub use holes::{CHUNK, data_in, read_padded};
 pub use moment::Moment;
 pub use packer::unless_damaged;
 pub use packing::Packing;
-pub use power::{Outage, clock_lag};
+pub use power::{Outage, wait_for_file_time};
 pub use reclaim::Reclaimer;
 use record::{CheckpointId, JournalEntry, Record, Seq};
 pub use recovery::{Ending, MAX_UNSETTLED, open};
@@ -84,11 +84,8 @@ pub struct Journal {
     /// Earlier segments that have not been synced since they were filled.
     unsynced_segments: Vec<SegmentId>,
     touched: Touched,
-    /// Changes were made since the last record that has a time.
-    is_time_unknown: bool,
-    /// When a change was last committed, and whether the open group has one.
+    /// When the latest change was made, unless a record that has a time speaks for it.
     changed_at: Option<Instant>,
-    has_open_change: bool,
     /// The last record that is known to be on the disk.
     durable: Seq,
     seen_at: Option<Instant>,
@@ -122,9 +119,7 @@ impl Journal {
             unsynced_blobs: Vec::new(),
             unsynced_segments: Vec::new(),
             touched: Touched::default(),
-            is_time_unknown: false,
             changed_at: None,
-            has_open_change: false,
             durable: Seq(0),
             seen_at: None,
             latest,
@@ -198,9 +193,9 @@ impl Journal {
         match &record {
             Record::Change(change) => {
                 self.touched.note(change);
-                (self.is_time_unknown, self.has_open_change) = (true, true);
+                self.changed_at = Some(Instant::now());
             }
-            Record::Marker(_) | Record::Synced { .. } | Record::Closed => self.is_time_unknown = false,
+            Record::Marker(_) | Record::Closed => self.changed_at = None,
             _ => {}
         }
         let (entry, before) = (JournalEntry { seq, more, record }, self.buffer.len());
@@ -224,9 +219,6 @@ impl Journal {
 
     pub fn commit(&mut self) {
         self.committed = self.position;
-        if std::mem::take(&mut self.has_open_change) {
-            self.changed_at = Some(Instant::now());
-        }
     }
 
     /// Takes the open group back, with its blobs.

@@ -5,7 +5,7 @@
 //! Only bytes that are written over need not move it, and a change of that kind does wait.
 
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::fs::{CWD, major, minor};
@@ -21,6 +21,8 @@ use crate::history::request::IsScratch;
 use crate::history::tree::Tree;
 
 const BOOT: &str = "boot";
+/// For a clock that was set back.
+const MAX_WAIT: Duration = Duration::from_millis(200);
 /// Beyond this the list would not fit in a record, and the whole workspace is named.
 const MAX_NAMED_BYTES: usize = 1 << 20;
 
@@ -68,12 +70,20 @@ pub fn clock_lag() -> Duration {
     2 * Duration::from_nanos(clock_getres(ClockId::RealtimeCoarse).tv_nsec as u64) + Duration::from_millis(2)
 }
 
-/// What the newest records say of the workspace. Its times are those that files get.
+/// Returns once a file that changes gets a time after `past`. That takes a tick or two.
+pub fn wait_for_file_time(past: Time) {
+    let limit = Instant::now() + MAX_WAIT;
+    while file_time() <= past && Instant::now() < limit {
+        std::thread::sleep(Duration::from_micros(250));
+    }
+}
+
+/// What the newest records say of the workspace.
 #[derive(Default)]
 struct Known {
-    /// Every change before this has its record.
+    /// Every change that gave a file a time before this has its record.
     synced: Option<i128>,
-    /// The files were synced for the latest checkpoint.
+    /// The files were synced for the latest checkpoint. No name changes until files get a later time than it has.
     checkpoint: Option<i128>,
     /// How each file was last left, by inode number.
     left: FxHashMap<u64, Stamp>,
@@ -84,13 +94,13 @@ struct Known {
 
 impl Known {
     fn read(newest_first: impl Iterator<Item = Result<Record>>) -> Result<Self> {
-        let (mut known, lag) = (Self::default(), clock_lag().as_nanos() as i128);
+        let mut known = Self::default();
         for record in newest_first {
             match record? {
                 Record::Synced { at } => known.synced = known.synced.or(Some(nanoseconds(at))),
                 Record::Marker(marker) => {
                     let at = nanoseconds(marker.at);
-                    if at < *known.checkpoint.get_or_insert(at - lag) {
+                    if at < *known.checkpoint.get_or_insert(at) - lag() {
                         break;
                     }
                 }
@@ -109,20 +119,21 @@ impl Known {
                 _ => {}
             }
         }
-        known.synced = known.synced.max(known.checkpoint);
         Ok(known)
     }
 
     fn doubts(&self, path: &WsPath, stat: &Stat) -> bool {
-        let Some((synced, checkpoint)) = self.synced.zip(self.checkpoint) else { return false };
+        let Some(checkpoint) = self.checkpoint else { return false };
         let (ctime, left) = (nanoseconds(stat.ctime), self.left.get(&stat.id.ino));
+        let is_unsynced = self.synced.is_none_or(|synced| ctime >= synced);
         if stat.is_dir() {
             // A name that went without a record shows only here.
-            return ctime >= synced;
+            return is_unsynced && ctime > checkpoint;
         }
         let is_ours = self.changed.contains(path) || left.is_some();
         let is_as_left = left.is_some_and(|left| left.file.birth == stat.id.birth && left.continues(&stat.into()));
-        self.open_ended.contains(&stat.id.ino) || (!is_as_left && ctime >= if is_ours { checkpoint } else { synced })
+        let is_recent = ctime >= checkpoint - lag() && (is_ours || is_unsynced);
+        (is_recent && !is_as_left) || self.open_ended.contains(&stat.id.ino)
     }
 }
 
@@ -148,6 +159,10 @@ impl Outage {
         let fits = doubtful.iter().map(|path| path.as_bytes().len() + 2).sum::<usize>() <= MAX_NAMED_BYTES;
         Ok(if fits { doubtful } else { vec![WsPath::root()] })
     }
+}
+
+fn lag() -> i128 {
+    clock_lag().as_nanos() as i128
 }
 
 fn nanoseconds(time: Time) -> i128 {
@@ -178,10 +193,19 @@ mod tests {
     }
 
     #[test]
+    fn the_wait_outlasts_the_lag_of_the_clock() {
+        for _ in 0..10 {
+            let now = Time::now();
+            wait_for_file_time(now);
+            assert!(file_time() > now);
+        }
+    }
+
+    #[test]
     fn a_directory_is_in_doubt_from_the_tick_of_the_last_sync_even_if_it_has_records() {
         let (dir, stat) = (WsPath::root().join("dir"), Stat::at(CWD, "/").unwrap());
         let made = || Record::Change(Change::Create { path: dir.join("file") });
-        for newest in [marker(500), Record::Synced { at: at(499) }] {
+        for newest in [marker(498), Record::Synced { at: at(499) }] {
             let known = Known::read([newest, made(), marker(100)].into_iter().map(Ok)).unwrap();
             let doubts = |millis| known.doubts(&dir, &Stat { ctime: at(millis), ..stat });
             assert_eq!([400, 499, 501].map(doubts), [false, true, true]);

@@ -3,7 +3,6 @@
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
-use std::time::Instant;
 
 use rustix::fs::OFlags;
 
@@ -23,11 +22,9 @@ pub struct Unsynced {
 
 impl Journal {
     pub fn unsynced(&mut self) -> Unsynced {
-        if self.is_time_unknown {
-            // Without it, more is in doubt after a power failure.
-            self.write(Record::Synced { at: power::file_time() }).ok();
-            // It does not speak for a change in its own tick.
-            self.is_time_unknown |= self.changed_at.is_some_and(|at| at.elapsed() < power::clock_lag());
+        // Without it, more is in doubt after a power failure. It does not speak for a change in its own tick.
+        if self.changed_at.is_some() && self.write(Record::Synced { at: power::file_time() }).is_ok() {
+            self.changed_at.take_if(|at| at.elapsed() > power::clock_lag());
         }
         Unsynced {
             blobs: self.unsynced_blobs.clone(),
@@ -45,10 +42,6 @@ impl Journal {
     /// For when those could not be synced.
     pub fn touch_everything(&mut self) {
         self.touched = Touched::everything();
-    }
-
-    pub fn changed_at(&self) -> Option<Instant> {
-        self.changed_at
     }
 
     pub fn durable(&self) -> Seq {
