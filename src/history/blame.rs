@@ -17,7 +17,7 @@ const BEFORE: &str = "before";
 
 pub fn blame(snapshot: &Snapshot<'_>, path: &WsPath, is_scratch: IsScratch<'_>) -> Result<BlameReply> {
     let timeline = Timeline::read(snapshot.view(), None)?;
-    let names = related_names(&timeline, path);
+    let names = related_names(&timeline, names_now(snapshot, path, is_scratch)?);
     let is_related = &|change: &Change| change.paths().any(|path| names.contains(path));
     let mut rewinder = snapshot.rewinder_of(is_scratch, is_related)?.noting_outside();
     let text = content(rewinder.past(), path)?.filter(|text| !text.contains(&0)).ok_or_else(|| {
@@ -29,13 +29,14 @@ pub fn blame(snapshot: &Snapshot<'_>, path: &WsPath, is_scratch: IsScratch<'_>) 
     let (mut trail, mut owner) = (vec![path.clone()], None);
     while let Some(located) = rewinder.next_change(Seq(0))?.filter(|_| lines.open > 0) {
         if let Some(change) = located.change() {
-            if let Some(name) = change.paths().filter(|name| trail.contains(name)).last() {
+            let is_linked = is_through_link(rewinder.past(), change, &trail)?;
+            if let Some(name) = change.paths().filter(|name| is_linked || trail.contains(name)).last() {
                 let (next, is_disturbed) = (timeline.owner(located.seq), rewinder.is_disturbed(change, name)?);
                 if next != owner || is_disturbed {
                     lines.go_back(earlier(rewinder.past(), &mut trail)?, owner.map(Writer::Inside));
                     owner = next;
                 }
-                if is_disturbed && trail.contains(name) {
+                if is_disturbed && (is_linked || trail.contains(name)) {
                     rewinder.take_back_outside(change, name)?;
                     let left = change.presence(name).1.then(|| content(rewinder.past(), name)).transpose()?;
                     lines.go_back(left.unwrap_or(Some(Vec::new())), Some(Writer::Outside));
@@ -71,9 +72,24 @@ fn reply(timeline: &Timeline, text: &[u8], writers: &[Option<Writer>]) -> BlameR
     }
 }
 
-/// Every name that renames link with `path`, and the directories above them.
-fn related_names(timeline: &Timeline, path: &WsPath) -> FxHashSet<WsPath> {
-    let (mut names, mut count) = (FxHashSet::from_iter([path.clone()]), 0);
+/// `path` and its hard links.
+fn names_now(snapshot: &Snapshot<'_>, path: &WsPath, is_scratch: IsScratch<'_>) -> Result<FxHashSet<WsPath>> {
+    let mut past = snapshot.rewinder_of(is_scratch, &|_| false)?.into_past();
+    let linked = past.lookup(When::Now, path)?.filter(|id| past.real_stamp(*id).is_some_and(|it| it.has_other_names()));
+    let others = linked.map(|id| past.real_names(id)).transpose()?;
+    Ok(others.into_iter().flatten().chain([path.clone()]).collect())
+}
+
+/// Whether the change writes to the file under another of its names.
+fn is_through_link(past: &mut Past<'_>, change: &Change, trail: &[WsPath]) -> Result<bool> {
+    let (Change::Edit { path, before, .. }, Some(name)) = (change, trail.last()) else { return Ok(false) };
+    let edited = before.has_other_names().then(|| past.lookup(When::Older, path)).transpose()?.flatten();
+    Ok(edited.is_some() && edited == past.lookup(When::Older, name)?)
+}
+
+/// Every name that renames link with one of `names`, and the directories above them.
+fn related_names(timeline: &Timeline, mut names: FxHashSet<WsPath>) -> FxHashSet<WsPath> {
+    let mut count = 0;
     // Directories that are moved into each other could make ever longer names.
     for _ in 0..8 {
         for (from, to, is_dir) in timeline.renames.iter().rev() {

@@ -113,6 +113,18 @@ fn blame_follows_renames_and_tells_the_person_from_the_steps() {
 }
 
 #[test]
+fn blame_sees_a_write_through_another_hard_link() {
+    let s = project();
+    s.sh("seq 3 > a; ln a b").ok();
+    agent(&s, &[], &["printf X | dd of=b conv=notrunc", "mv b c", "echo 4 >> c"]);
+    s.sh("echo mine >> c").ok();
+    for path in ["a", "c"] {
+        let blamed = s.sw(&["blame", path, "--json"]).ok().json();
+        assert_eq!(texts(blamed["lines"].as_array().unwrap(), "step").join(" "), "s-1 before before s-3 outside");
+    }
+}
+
+#[test]
 fn a_merged_run_with_a_restore_in_it_is_reverted_whole() {
     let s = project();
     let before = s.tree();
