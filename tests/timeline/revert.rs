@@ -98,6 +98,39 @@ fn undo_goes_step_by_step_through_a_save_that_set_the_old_file_aside() {
 }
 
 #[test]
+fn steps_stand_again_once_a_restore_goes_to_a_moment_when_they_did() {
+    for (away, back, standing) in [
+        (&["restore", "r-1"][..], "r-1:end", 2),
+        (&["undo", "--step"], "r-1:end", 2),
+        (&["revert", "s-1"], "s-2", 1),
+        (&["undo"], "s-2", 1),
+    ] {
+        let s = project();
+        let before = s.tree();
+        agent(&s, &[], &["sed -i s/2/two/ a.txt", "echo new > new"]);
+        s.sw(away).ok();
+        s.sw(&["restore", back]).ok();
+        let listed = s.sw(&["steps"]).ok().stdout;
+        assert_eq!(listed.matches("[taken back]").count(), 2 - standing, "{listed}");
+        s.sw(&["revert", "r-1"]).ok().says("Took");
+        s.tree().assert_same(&before);
+        s.sw(&["revert", "r-1"]).ok().says("taken back before");
+    }
+}
+
+#[test]
+fn a_step_is_taken_back_again_by_a_restore_to_a_moment_when_it_was() {
+    let s = project();
+    agent(&s, &[], &["echo one > one"]);
+    s.sw(&["revert", "s-1"]).ok();
+    agent(&s, &[], &["echo two > two"]);
+    s.sw(&["restore", "r-1:end"]).ok();
+    s.sw(&["restore", "s-2"]).ok();
+    s.sw(&["steps", "--run", "r-1"]).ok().says("[taken back]");
+    assert!(!s.exists("one"));
+}
+
+#[test]
 fn large_files_links_and_directories_that_were_made_again() {
     let s = project();
     s.sh("head -c 6000000 /dev/urandom > big; cp big gone; ln a.txt hard; ln -s a.txt soft").ok();

@@ -26,14 +26,14 @@ pub struct Course {
 }
 
 impl Course {
-    fn back_to(moment: Moment, scope: Scope, steps: Vec<StepId>) -> Self {
-        Self { moment, scope, steps, reinstated: Vec::new(), is_selective: false, run: None }
+    fn back_to(moment: Moment, scope: Scope) -> Self {
+        Self { moment, scope, steps: Vec::new(), reinstated: Vec::new(), is_selective: false, run: None }
     }
 }
 
 /// Rewinds to the request's target.
 pub fn rewind_to(view: &View<'_>, rewinder: &mut Rewinder<'_>, request: &RestoreRequest<'_>) -> Result<Course> {
-    let of_marker = |(marker, scope)| Course::back_to(Moment::of_marker(Seq(0), &marker), scope, Vec::new());
+    let of_marker = |(marker, scope)| Course::back_to(Moment::of_marker(Seq(0), &marker), scope);
     let moment = match request.target {
         Target::Undo => return rewind_for_undo(view, rewinder, request).map(of_marker),
         Target::Version(id) => return rewind_to_version(view, rewinder, id).map(of_marker),
@@ -51,10 +51,18 @@ pub fn rewind_to(view: &View<'_>, rewinder: &mut Rewinder<'_>, request: &Restore
         Target::Checkpoint(id) => view.moment(id)?,
     };
     rewinder.go_before(moment.seq)?;
-    let all = (!moment.is_checkpoint).then(|| Timeline::read(view, None)).transpose()?.unwrap_or_default().steps;
-    let steps = all.iter().filter(|step| step.seq >= moment.seq).map(|step| step.start.id).collect();
-    Scope::new(rewinder, Some(moment.at), request.paths, request.on_conflict)
-        .map(|scope| Course::back_to(moment, scope, steps))
+    let timeline = (!moment.is_checkpoint).then(|| Timeline::read(view, None)).transpose()?.unwrap_or_default();
+    let then = timeline.taken_back_at(moment.latest);
+    let (mut steps, mut reinstated) = (Vec::new(), Vec::new());
+    for (id, is_later) in timeline.steps.iter().map(|step| (step.start.id, step.seq >= moment.seq)) {
+        let is_gone = timeline.taken_back.contains(&id);
+        match is_later || then.contains(&id) {
+            true => steps.extend((is_later || !is_gone).then_some(id)),
+            false => reinstated.extend(is_gone.then_some(id)),
+        }
+    }
+    let scope = Scope::new(rewinder, Some(moment.at), request.paths, request.on_conflict)?;
+    Ok(Course { steps, reinstated, ..Course::back_to(moment, scope) })
 }
 
 /// The marker is the last one before the version.

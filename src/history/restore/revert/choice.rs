@@ -16,6 +16,8 @@ pub struct Choice {
     /// The steps that are taken back by it, and those that stand again.
     pub steps: Vec<StepId>,
     pub reinstated: Vec<StepId>,
+    /// Whether some that were named are left out, because they have been taken back.
+    pub has_skipped: bool,
     /// If they are all one run's.
     pub run: Option<RunId>,
 }
@@ -45,6 +47,7 @@ impl Choice {
             runs.insert(run);
         }
         // What a restore has taken back already would collide with that restore.
+        let has_skipped = !steps.is_disjoint(&timeline.taken_back);
         steps.retain(|id| !timeline.taken_back.contains(id));
         let standing = steps.iter().copied().collect();
         // Of a run that has been merged, history knows only the two ends, so its restores go with it.
@@ -55,7 +58,7 @@ impl Choice {
         });
         let run = runs.first().filter(|_| runs.len() == 1).map(|run| run.as_run());
         let first = starts.into_iter().min_by_key(|moment| moment.seq);
-        Ok(Self { first, is_chosen, steps: standing, reinstated: Vec::new(), run })
+        Ok(Self { first, is_chosen, steps: standing, reinstated: Vec::new(), has_skipped, run })
     }
 
     /// What `run` did after the moment `id`, or else after the stop before its latest step that stands.
@@ -115,7 +118,14 @@ impl Choice {
             };
             goes && counts(&seq) && timeline.run_at(seq) == run
         });
-        Self { first: Some(first), is_chosen, steps, reinstated, run: run.map(CheckpointId::as_run) }
+        Self {
+            first: Some(first),
+            is_chosen,
+            steps,
+            reinstated,
+            has_skipped: false,
+            run: run.map(CheckpointId::as_run),
+        }
     }
 }
 

@@ -24,6 +24,8 @@ use crate::history::journal::record::Seq;
 use crate::history::request::RestoreRequest;
 use crate::history::snapshot::{Rewinder, Stretch, Stretches};
 
+const TAKEN_BACK: &str = "It was taken back before. Whatever a restore of chosen paths has brought back since stays.";
+
 pub fn course(
     view: &View<'_>,
     rewinder: &mut Rewinder<'_>,
@@ -31,7 +33,7 @@ pub fn course(
     hunks: &[Hunk],
     request: &RestoreRequest<'_>,
 ) -> Result<Course> {
-    let Choice { first, is_chosen, mut steps, reinstated, run } = choice;
+    let Choice { first, is_chosen, mut steps, reinstated, has_skipped, run } = choice;
     let stretches = Stretches::find(rewinder, first.as_ref().map_or(Seq(u64::MAX), |first| first.seq), &is_chosen)?;
     let (past, outside) = rewinder.past_and_outside();
     let successors = outside.successors();
@@ -61,6 +63,7 @@ pub fn course(
         (is_missed && is_idle)
             .then(|| "Those paths were not changed then. `steps PATH` lists who changed them.".into()),
     );
+    scope.notes.extend((has_skipped && is_idle).then(|| TAKEN_BACK.into()));
     let moment = first.map_or_else(|| view.moment(&view.end().latest.to_string()), Ok)?;
     Ok(Course { moment, scope, steps, reinstated, is_selective: true, run })
 }
