@@ -107,8 +107,9 @@ impl Pacer {
                 self.standby.wait(&mut state);
                 continue;
             }
-            // With no core to spare, one more listener would only take turns with the others.
-            let waiting = MutexGuard::unlocked(&mut state, || !self.placement.is_crowded() && self.has_requests());
+            // With no core to spare, one more listener would only take turns with the first, or with the client.
+            let has_core = || self.cores > 2 && !self.placement.is_crowded();
+            let waiting = MutexGuard::unlocked(&mut state, || has_core() && self.has_requests());
             // A single client often has two requests out, since it does not wait for a release.
             let behind = state.listening == 0 && waiting;
             if (state.listening == 0 && !state.active) || (behind && was_behind) {
