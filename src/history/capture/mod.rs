@@ -11,6 +11,7 @@
 //! 5. `followers`, over the same, so that a snapshot never sees an act without its record.
 
 mod ahead;
+mod change;
 mod drafts;
 mod epoch;
 mod in_place;
@@ -21,7 +22,6 @@ mod save;
 mod tracked;
 
 use std::collections::BTreeMap;
-use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -33,21 +33,15 @@ pub use epoch::MAX_ENTRIES;
 pub use in_place::is_open_ended;
 use parking_lot::{Condvar, Mutex, MutexGuard, RwLock};
 use recorder::Recorder;
-use safe_workflow_fs::{Stat, WsPath};
-use safe_workflow_fuse::{Act, Edit};
 pub use save::SMALL_FILE;
 
 use super::journal::record::{CheckpointId, Marker, Record, RestoreNote, Seq, StepId};
 use super::journal::{Disk, Head, Journal, MARKER_BYTES, Packing, Reclaimer, View, room};
-use super::request::{Intent, RecordError, Recorded};
 use super::snapshot::{Followers, Snapshot};
 use super::tree::Tree;
-use crate::api::{AuditHead, CheckpointKind, Reclaimed, RunId};
-use crate::authors::Author;
+use crate::api::{AuditHead, CheckpointKind, RunId};
 use crate::error::{Code, Error, Result};
 
-/// An edit of more bytes than this is made outside the recorder's lock.
-const LONG_EDIT: u64 = 256 << 10;
 /// Outcomes are settled once nothing has changed for this long.
 const QUIET: Duration = Duration::from_millis(50);
 /// With [`QUIET`] and the sync itself, this keeps within a second.
@@ -71,20 +65,6 @@ pub struct Writer {
     pinned: Mutex<BTreeMap<usize, CheckpointId>>,
     /// Nothing more can be reclaimed until there is another checkpoint or step.
     is_exhausted: AtomicBool,
-}
-
-/// Whether a change is only saved for now, and made once the journal is synced. See [`in_place`].
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Waits {
-    Always,
-    IfInPlace,
-    Never,
-}
-
-enum Attempt {
-    Postponed,
-    Saved { is_news: bool },
-    Made { is_news: bool },
 }
 
 impl Writer {
@@ -114,100 +94,6 @@ impl Writer {
     fn open_recorder(&self) -> Result<MutexGuard<'_, Recorder>> {
         let recorder = Some(self.recorder.lock()).filter(|_| !self.is_closed.load(Relaxed));
         recorder.ok_or_else(|| Error::new(Code::NoGuard, "the guard is stopping", "Start it again."))
-    }
-
-    /// Saves what is needed to reverse `intents`, and only then calls `act`. `None` if the change is postponed: then
-    /// call [`Writer::prepare`], and this again.
-    pub fn record(
-        &self,
-        author: &Author,
-        intents: &[Intent<'_>],
-        preparation: &mut Preparation,
-        act: Act<'_>,
-    ) -> Result<Option<Recorded>, RecordError> {
-        let (mut waits, mut is_news) = (Waits::IfInPlace, false);
-        loop {
-            match self.attempt(author, intents, preparation, waits, act)? {
-                Attempt::Postponed => return Ok(None),
-                Attempt::Saved { is_news: was_news } => (waits, is_news) = (Waits::Never, was_news),
-                Attempt::Made { is_news: is_now } => {
-                    return Ok(Some(Recorded { is_news: is_news || is_now, reclaimed: preparation.reclaimed() }));
-                }
-            }
-            self.sync().map_err(RecordError::Store)?;
-        }
-    }
-
-    /// Saves a small file that is about to be written over, so that one sync serves for many. What fails here is done
-    /// again at the write.
-    pub fn save_ahead(&self, author: &Author, path: &WsPath, file: BorrowedFd<'_>) {
-        let intent = Intent::Edit { path, file, edit: &Edit::Write(0..1), data: None };
-        self.attempt(author, &[intent], &mut Preparation::exempt(), Waits::Always, &mut || Ok(None)).ok();
-    }
-
-    fn attempt(
-        &self,
-        author: &Author,
-        intents: &[Intent<'_>],
-        preparation: &mut Preparation,
-        waits: Waits,
-        act: Act<'_>,
-    ) -> Result<Attempt, RecordError> {
-        let long_edit = is_long_edit(intents).then(|| self.long_edits.read());
-        let mut recorder = self.open_recorder().map_err(RecordError::Store)?;
-        let made = self.followers.holding(|tell| {
-            let Some(mut group) = recorder.capture(author, intents, preparation)? else { return Ok(None) };
-            let waits = waits == Waits::Always || (waits == Waits::IfInPlace && recorder.must_wait(intents, &group));
-            let acted = if waits || long_edit.is_some() { Ok(None) } else { act() };
-            // A failed edit may have been made in part. A failed change of names was not made at all.
-            let is_made = acted.is_ok() || intents.iter().all(|intent| matches!(intent, Intent::Edit { .. }));
-            if !is_made {
-                recorder.roll_back(&group);
-                return Ok(Some((group, acted, Attempt::Made { is_news: false })));
-            }
-            let latest = recorder.latest_step();
-            let attempt = match waits {
-                true => Attempt::Saved { is_news: recorder.commit_unmade(author, intents, &mut group) },
-                false => Attempt::Made { is_news: recorder.commit(intents, &mut group, acted.ok().flatten()) },
-            };
-            (recorder.latest_step() > latest).then(|| self.is_exhausted.store(false, Relaxed));
-            group.iter().filter_map(|captured| captured.record.as_ref()).for_each(tell);
-            Ok(Some((group, acted, attempt)))
-        });
-        let Some((mut group, mut acted, attempt)) = made.map_err(RecordError::Store)? else {
-            return Ok(Attempt::Postponed);
-        };
-        if let Attempt::Made { .. } = attempt {
-            if let (Some(_), [edit]) = (&long_edit, &mut group[..]) {
-                let seq = recorder.begin_flux(edit);
-                acted = MutexGuard::unlocked(&mut recorder, act);
-                recorder.end_flux(edit, seq);
-            }
-            recorder.update_drafts(author, intents, &group, acted.is_ok());
-        }
-        self.change_count.fetch_add(1, Relaxed);
-        if self.is_asleep.swap(false, Relaxed) {
-            self.wake.notify_one();
-        }
-        // Before `group`, whose descriptors may be the last of a large file.
-        drop(recorder);
-        acted.map(|_| attempt).map_err(RecordError::Act)
-    }
-
-    /// Does what a postponed change needs. The caller holds no lock that other changes need.
-    pub fn prepare(&self, preparation: &mut Preparation) {
-        let make_room = |reclaimer: &mut Reclaimer<'_>, wanted| {
-            let (reclaimed, is_enough) = reclaimer.make_room(wanted)?;
-            self.is_exhausted.store(!is_enough, Relaxed);
-            Ok(reclaimed)
-        };
-        preparation.run(&self.tree.without_lending(), &self.disk, |wanted| {
-            if self.is_exhausted.load(Relaxed) {
-                return Reclaimed::default();
-            }
-            let reclaimed = self.reclaim(|reclaimer| make_room(reclaimer, wanted));
-            reclaimed.inspect_err(|error| tracing::warn!(%error, "no room could be made")).unwrap_or_default()
-        });
     }
 
     /// Runs `work` while nothing else makes or removes checkpoints, and then syncs.
@@ -426,15 +312,5 @@ impl Writer {
                 tracing::warn!(%error, "the store could not be synced");
             }
         }
-    }
-}
-
-fn is_long_edit(intents: &[Intent<'_>]) -> bool {
-    match intents {
-        [Intent::Edit { edit: Edit::Write(range), .. }] => range.end.saturating_sub(range.start) > LONG_EDIT,
-        [Intent::Edit { edit: Edit::Truncate(length), file, .. }] => {
-            Stat::of(file).is_ok_and(|stat| stat.size.saturating_sub(*length) > LONG_EDIT)
-        }
-        _ => false,
     }
 }
