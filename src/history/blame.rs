@@ -17,7 +17,9 @@ const BEFORE: &str = "before";
 
 pub fn blame(snapshot: &Snapshot<'_>, path: &WsPath, is_scratch: IsScratch<'_>) -> Result<BlameReply> {
     let timeline = Timeline::read(snapshot.view(), None)?;
-    let names = related_names(&timeline, names_now(snapshot, path, is_scratch)?);
+    let mut now = snapshot.rewinder(is_scratch)?.into_past();
+    let links = now.lookup(When::Now, path)?.and_then(|id| timeline.links.get(&now.real_stamp(id)?.file));
+    let names = related_names(&timeline, links.into_iter().flatten().chain([path]).cloned().collect());
     let is_related = &|change: &Change| change.paths().any(|path| names.contains(path));
     let mut rewinder = snapshot.rewinder_of(is_scratch, is_related)?.noting_outside();
     let text = content(rewinder.past(), path)?.filter(|text| !text.contains(&0)).ok_or_else(|| {
@@ -72,14 +74,6 @@ fn reply(timeline: &Timeline, text: &[u8], writers: &[Option<Writer>]) -> BlameR
     }
 }
 
-/// `path` and its hard links.
-fn names_now(snapshot: &Snapshot<'_>, path: &WsPath, is_scratch: IsScratch<'_>) -> Result<FxHashSet<WsPath>> {
-    let mut past = snapshot.rewinder_of(is_scratch, &|_| false)?.into_past();
-    let linked = past.lookup(When::Now, path)?.filter(|id| past.real_stamp(*id).is_some_and(|it| it.has_other_names()));
-    let others = linked.map(|id| past.real_names(id)).transpose()?;
-    Ok(others.into_iter().flatten().chain([path.clone()]).collect())
-}
-
 /// Whether the change writes to the file under another of its names.
 fn is_through_link(past: &mut Past<'_>, change: &Change, trail: &[WsPath]) -> Result<bool> {
     let (Change::Edit { path, before, .. }, Some(name)) = (change, trail.last()) else { return Ok(false) };
@@ -87,7 +81,7 @@ fn is_through_link(past: &mut Past<'_>, change: &Change, trail: &[WsPath]) -> Re
     Ok(edited.is_some() && edited == past.lookup(When::Older, name)?)
 }
 
-/// Every name that renames link with one of `names`, and the directories above them.
+/// Every name that renames and hard links connect with one of `names`, and the directories above them.
 fn related_names(timeline: &Timeline, mut names: FxHashSet<WsPath>) -> FxHashSet<WsPath> {
     let mut count = 0;
     // Directories that are moved into each other could make ever longer names.
@@ -97,6 +91,11 @@ fn related_names(timeline: &Timeline, mut names: FxHashSet<WsPath>) -> FxHashSet
                 names.extend(names.iter().filter_map(|name| name.rebase(to, from)).collect::<Vec<_>>());
             } else if names.contains(from) || names.contains(to) {
                 names.extend([from.clone(), to.clone()]);
+            }
+        }
+        for links in timeline.links.values() {
+            if !links.is_disjoint(&names) {
+                names.extend(links.iter().cloned());
             }
         }
         if std::mem::replace(&mut count, names.len()) == names.len() {

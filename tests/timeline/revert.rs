@@ -119,6 +119,43 @@ fn steps_stand_again_once_a_restore_goes_to_a_moment_when_they_did() {
 }
 
 #[test]
+fn a_step_stands_while_any_of_its_paths_does() {
+    let s = project();
+    let before = s.tree();
+    let taken_back = || s.sw(&["steps"]).ok().stdout.matches("[taken back]").count();
+    agent(&s, &[], &["sed -i s/2/two/ a.txt dir/b.txt", "echo new > new"]);
+    s.sw(&["restore", "r-1", "a.txt", "new"]).ok();
+    assert_eq!(taken_back(), 1);
+    s.sw(&["restore", "r-1"]).ok();
+    s.sw(&["revert", "r-1", "--", "a.txt"]).ok().says("taken back before").never_says("not changed");
+    agent(&s, &[], &["true"]);
+    s.sw(&["restore", "r-1:end", "a.txt"]).ok();
+    s.sw(&["revert", "r-1"]).ok().says("Took");
+    s.tree().assert_same(&before);
+}
+
+#[test]
+fn gc_does_not_take_later_restores_for_a_runs_work() {
+    for gc in [&["gc"][..], &["gc", "--all"]] {
+        let s = project();
+        let before = s.tree();
+        agent(&s, &[], &["sed -i s/2/two/ a.txt"]);
+        let end = s.tree();
+        for way in ["undo", "redo", "undo"] {
+            s.sw(&[way]).ok();
+        }
+        agent(&s, &[], &["touch later"]);
+        s.sw(&["redo"]).ok();
+        s.sw(gc).ok();
+        s.sw(&["blame", "a.txt"]).ok().says("r-1");
+        s.sw(&["revert", "r-1"]).ok().says("Took");
+        s.tree().assert_same(&before);
+        s.sw(&["restore", "r-1:end"]).ok();
+        s.tree().assert_same(&end);
+    }
+}
+
+#[test]
 fn a_step_is_taken_back_again_by_a_restore_to_a_moment_when_it_was() {
     let s = project();
     agent(&s, &[], &["echo one > one"]);

@@ -122,6 +122,11 @@ fn blame_sees_a_write_through_another_hard_link() {
         let blamed = s.sw(&["blame", path, "--json"]).ok().json();
         assert_eq!(texts(blamed["lines"].as_array().unwrap(), "step").join(" "), "s-1 before before s-3 outside");
     }
+    agent(&s, &[], &["echo 5 >> c", "sed -i s/2/two/ c", "echo 6 >> a"]);
+    for (path, expected) in [("a", "s-1 before before s-3 outside s-4 s-6"), ("c", "s-1 s-5 before s-3 outside s-4")] {
+        let blamed = s.sw(&["blame", path, "--json"]).ok().json();
+        assert_eq!(texts(blamed["lines"].as_array().unwrap(), "step").join(" "), expected);
+    }
 }
 
 #[test]

@@ -106,8 +106,10 @@ impl<'a> Reclaimer<'a> {
         let protected = self.protected()?;
         let (this_run, previous_run) = (protected.runs.first().copied(), protected.runs.last().copied());
         let may_go = |marker: &Marker| !protected.all().any(|id| id == marker.id);
+        let edges = self.edges_of_runs()?;
         let is_automatic = |marker: &Marker| {
-            matches!(marker.kind, CheckpointKind::Auto | CheckpointKind::BeforeRestore | CheckpointKind::AfterRestore)
+            let is_of_restore = matches!(marker.kind, CheckpointKind::BeforeRestore | CheckpointKind::AfterRestore);
+            (marker.kind == CheckpointKind::Auto || (is_of_restore && !edges.contains(&marker.id)))
                 && (all || Some(marker.id) < this_run)
         };
         let steps_from = this_run.filter(|_| !all).unwrap_or(CheckpointId(u64::MAX));
@@ -151,6 +153,21 @@ impl<'a> Reclaimer<'a> {
         protected.runs.truncate(2);
         protected.others.extend(&self.pinned);
         Ok(protected)
+    }
+
+    /// The first and the last marker between a run's end and the next run. Without them, the restores that came then
+    /// would pass for that run's work.
+    fn edges_of_runs(&self) -> Result<FxHashSet<CheckpointId>> {
+        let (mut edges, mut between) = (FxHashSet::default(), None);
+        for located in self.view().backward() {
+            match located?.record {
+                Record::Marker(marker) if marker.kind == CheckpointKind::Run => between = None,
+                Record::Marker(Marker { id, .. }) => between.get_or_insert([id; 2])[0] = id,
+                Record::RunEnded { .. } | Record::Crashed { .. } => edges.extend(between.take().into_iter().flatten()),
+                _ => {}
+            }
+        }
+        Ok(edges)
     }
 
     fn drop_runs(&mut self, goal: u64, oldest_protected: Option<CheckpointId>) -> Result<usize> {

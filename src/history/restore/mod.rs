@@ -108,8 +108,8 @@ pub fn restore(
         _ => format!("before restore to {}", version.unwrap_or(&target.shown.id)),
     };
     let checkpoint = Some(target.latest).filter(|_| target.is_checkpoint && !is_selective);
-    let whole = |steps: Vec<_>| Some(steps).filter(|steps| !steps.is_empty() && request.paths.is_empty());
-    let notes = [whole(steps).map(Record::Reverted), whole(reinstated).map(Record::Reinstated)];
+    let some = |steps: Vec<_>| Some(steps).filter(|steps| !steps.is_empty());
+    let notes = [some(steps).map(Record::Reverted), some(reinstated).map(Record::Reinstated)];
     let audit = &request.audit_head;
     // An `undo` or `redo` with nothing to do is still recorded, so that the next one goes further.
     if operations.is_empty()

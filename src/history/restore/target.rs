@@ -1,15 +1,17 @@
 //! Which checkpoint an id, `undo` or `redo` means.
 
+use safe_workflow_fs::WsPath;
+
 use super::revert::{self, Choice};
 use super::scope::Scope;
 use crate::api::CheckpointKind::{Auto, Prompt, Run};
 use crate::api::{OnConflict, RunId};
 use crate::error::{Code, Error, Result};
-use crate::history::Timeline;
 use crate::history::journal::record::{CheckpointId, Marker, Record, RestoreNote, Seq, StepId};
 use crate::history::journal::{Moment, View};
 use crate::history::request::{RestoreRequest, Target};
 use crate::history::snapshot::Rewinder;
+use crate::history::timeline::{StepEntry, Timeline};
 
 /// Where a restore leads, and what that takes.
 pub struct Course {
@@ -33,6 +35,21 @@ impl Course {
 
 /// Rewinds to the request's target.
 pub fn rewind_to(view: &View<'_>, rewinder: &mut Rewinder<'_>, request: &RestoreRequest<'_>) -> Result<Course> {
+    let mut course = course_of(view, rewinder, request)?;
+    if !request.paths.is_empty() {
+        // A step stands while any of its work does.
+        let timeline = Timeline::read_whole(view)?;
+        let paths = |id: &StepId| timeline.step(*id).into_iter().flat_map(StepEntry::paths);
+        let is_chosen = |path: &WsPath| request.paths.iter().any(|top| path.starts_with(top));
+        let has_kept = course.scope.conflicts.iter().any(|conflict| conflict.kept);
+        course.steps.retain(|id| !has_kept && paths(id).next().is_some() && paths(id).all(is_chosen));
+        course.reinstated.retain(|id| paths(id).any(is_chosen));
+    }
+    Ok(course)
+}
+
+/// Its steps are those of a restore of all paths.
+fn course_of(view: &View<'_>, rewinder: &mut Rewinder<'_>, request: &RestoreRequest<'_>) -> Result<Course> {
     let of_marker = |(marker, scope)| Course::back_to(Moment::of_marker(Seq(0), &marker), scope);
     let moment = match request.target {
         Target::Undo => return rewind_for_undo(view, rewinder, request).map(of_marker),
@@ -51,7 +68,8 @@ pub fn rewind_to(view: &View<'_>, rewinder: &mut Rewinder<'_>, request: &Restore
         Target::Checkpoint(id) => view.moment(id)?,
     };
     rewinder.go_before(moment.seq)?;
-    let timeline = (!moment.is_checkpoint).then(|| Timeline::read(view, None)).transpose()?.unwrap_or_default();
+    let speaks_for_steps = moment.is_checkpoint && request.paths.is_empty();
+    let timeline = (!speaks_for_steps).then(|| Timeline::read(view, None)).transpose()?.unwrap_or_default();
     let then = timeline.taken_back_at(moment.latest);
     let (mut steps, mut reinstated) = (Vec::new(), Vec::new());
     for (id, is_later) in timeline.steps.iter().map(|step| (step.start.id, step.seq >= moment.seq)) {

@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use safe_workflow_fs::WsPath;
+use safe_workflow_fs::{FileId, WsPath};
 
 use super::journal::View;
 use super::journal::record::{CheckpointId, Seq, StepId, StepStart, timestamp};
@@ -54,6 +54,8 @@ pub struct Timeline {
     origins: Vec<Origin>,
     /// The old name, the new, and whether it is a directory's.
     pub renames: Vec<(WsPath, WsPath, bool)>,
+    /// The names under which each file with hard links was changed.
+    pub links: FxHashMap<FileId, FxHashSet<WsPath>>,
     /// The run in which the paths of steps are known, as they are in those that worked side by side with it.
     detailed: Option<CheckpointId>,
     latest_run: Seq,
@@ -64,7 +66,12 @@ pub struct Timeline {
 impl Timeline {
     /// With the paths of the steps in one run: that of `id`, or the latest.
     pub fn read(view: &View<'_>, id: Option<&str>) -> Result<Self> {
-        pass::read(view, id)
+        pass::read(view, id, false)
+    }
+
+    /// With the paths of every step.
+    pub fn read_whole(view: &View<'_>) -> Result<Self> {
+        pass::read(view, None, true)
     }
 
     fn index(&self, id: StepId) -> Option<usize> {

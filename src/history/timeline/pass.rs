@@ -23,6 +23,7 @@ struct Pass {
     timeline: Timeline,
     /// The run that is asked for, or a step of it.
     wanted: (Option<CheckpointId>, Option<StepId>),
+    keeps_all_paths: bool,
     /// The latest run that began alone, and those that have joined it.
     runs: BTreeMap<CheckpointId, RunPass>,
     /// What the latest `Joining` and `MarkedFor` say of the marker after them.
@@ -46,8 +47,9 @@ struct RunPass {
     paths: FxHashMap<u64, (bool, bool)>,
 }
 
-pub fn read(view: &View<'_>, id: Option<&str>) -> Result<Timeline> {
-    let mut pass = Pass { wanted: (id.and_then(CheckpointId::of_run), id.and_then(StepId::parse)), ..Pass::default() };
+pub fn read(view: &View<'_>, id: Option<&str>, keeps_all_paths: bool) -> Result<Timeline> {
+    let wanted = (id.and_then(CheckpointId::of_run), id.and_then(StepId::parse));
+    let mut pass = Pass { wanted, keeps_all_paths, ..Pass::default() };
     for located in view.forward() {
         let Located { seq, record, .. } = located?;
         pass.take(seq, record);
@@ -68,7 +70,7 @@ impl Pass {
         let wanted = self.wanted.0.or_else(|| Some(timeline.step(self.wanted.1?)?.start.run));
         if wanted.is_some_and(|wanted| runs.contains_key(&wanted)) {
             timeline.detailed = wanted;
-        } else {
+        } else if !self.keeps_all_paths {
             let ended = timeline.steps.iter_mut().rev().take_while(|step| runs.contains_key(&step.start.run));
             ended.for_each(|step| step.paths.clear());
         }
@@ -198,6 +200,9 @@ impl Pass {
         let timeline = &mut self.timeline;
         if let Change::Rename { from, to, before, .. } = change {
             timeline.renames.push((from.clone(), to.clone(), before.kind == Kind::Directory));
+        }
+        if let Some(before) = change.before().filter(|before| before.has_other_names()) {
+            timeline.links.entry(before.file).or_default().insert(change.path().clone());
         }
         let Some(&Origin { owner, run: Some(run), .. }) = timeline.origins.last() else { return };
         let step = match owner {

@@ -24,8 +24,6 @@ use crate::history::journal::record::Seq;
 use crate::history::request::RestoreRequest;
 use crate::history::snapshot::{Rewinder, Stretch, Stretches};
 
-const TAKEN_BACK: &str = "It was taken back before. Whatever a restore of chosen paths has brought back since stays.";
-
 pub fn course(
     view: &View<'_>,
     rewinder: &mut Rewinder<'_>,
@@ -44,7 +42,7 @@ pub fn course(
         wish.undo(deed, &is_wanted)?;
     }
     let is_named = |stretch: &Stretch| is_wanted(&stretch.path);
-    let is_missed = !request.paths.is_empty() && !stretches.all.iter().any(is_named);
+    let is_missed = !has_skipped && !request.paths.is_empty() && !stretches.all.iter().any(is_named);
     hunks.iter().try_for_each(|hunk| hunks::drop(&mut wish, hunk))?;
     let (conflicts, merged, mut notes) = wish.settle()?;
     let changed = deeds.iter().filter_map(|deed| deed.before).map(|end| (&end.stretch.path, end.side));
@@ -63,7 +61,7 @@ pub fn course(
         (is_missed && is_idle)
             .then(|| "Those paths were not changed then. `steps PATH` lists who changed them.".into()),
     );
-    scope.notes.extend((has_skipped && is_idle).then(|| TAKEN_BACK.into()));
+    scope.notes.extend((has_skipped && is_idle).then(|| "It was taken back before.".into()));
     let moment = first.map_or_else(|| view.moment(&view.end().latest.to_string()), Ok)?;
     Ok(Course { moment, scope, steps, reinstated, is_selective: true, run })
 }
