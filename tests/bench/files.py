@@ -27,6 +27,9 @@ REWRITE = """python3 -IS -c '
 for path in open("LIST").read().splitlines():
     with open(path, "rb") as file: content = file.read()
     with open(path, "wb") as file: file.write(content[::-1])'"""
+PATCH = """python3 -IS -c '
+for path in open("LIST").read().splitlines():
+    with open(path, "r+b") as file: content = file.read(); file.seek(0); file.write(content[::-1])'"""
 REWRITTEN = 2000
 
 
@@ -65,6 +68,7 @@ WORKLOADS = [
     Workload("untar", 4, UNTAR, before="rm -rf unpacked; mkdir unpacked"),
     Workload("rm -rf", 3.5, "rm -rf unpacked", before=f"test -d unpacked || {{ mkdir unpacked; {UNTAR}; }}"),
     Workload("rewrite 2,000 files", None, REWRITE, REWRITTEN, after=REWRITE),
+    Workload("patch 2,000 files in place", None, PATCH, REWRITTEN, after=REWRITE),
     Workload("512 MiB write", None, WRITE, None, before="rm -f large"),
     Workload("512 MiB first read", None, "dd if=large bs=1M", None, f"test -f large || {WRITE}", "rm large", cold=True),
     Workload("npm ci", 1.3, NPM, None, flags=("--packages", "install")),
