@@ -16,6 +16,8 @@ use crate::history::request::{Intent, RecordError, Recorded};
 
 /// An edit of more bytes than this is made outside the recorder's lock.
 const LONG_EDIT: u64 = 256 << 10;
+/// A checkpoint or another step that comes during the sync has the file saved anew. That might never end.
+const MAX_SYNCS: usize = 3;
 
 /// Whether a change is only saved for now, and made once the journal is synced. See [`super::in_place`].
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -41,11 +43,12 @@ impl Writer {
         preparation: &mut Preparation,
         act: Act<'_>,
     ) -> Result<Option<Recorded>, RecordError> {
-        let (mut waits, mut is_news) = (Waits::IfInPlace, false);
+        let (mut syncs, mut is_news) = (0, false);
         loop {
+            let waits = if syncs < MAX_SYNCS { Waits::IfInPlace } else { Waits::Never };
             match self.attempt(author, intents, preparation, waits, act)? {
                 Attempt::Postponed => return Ok(None),
-                Attempt::Saved { is_news: was_news } => (waits, is_news) = (Waits::Never, was_news),
+                Attempt::Saved { is_news: was_news } => (syncs, is_news) = (syncs + 1, is_news || was_news),
                 Attempt::Made { is_news: is_now } => {
                     return Ok(Some(Recorded { is_news: is_news || is_now, reclaimed: preparation.reclaimed() }));
                 }
