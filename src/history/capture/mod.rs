@@ -7,7 +7,7 @@
 //! 2. `long_edits`, shared by the large writes and truncations that are under way. Markers and snapshots wait for them.
 //! 3. `head`, while the journal is synced.
 //! 4. `recorder`, over the append and the act of each change. So the journal's order is the order in which things
-//!    happened. Nothing slow is done under it: see [`ahead`].
+//!    happened. Nothing slow is done under it: see [`ahead`]. Its one wait is for the clock, after a marker.
 //! 5. `followers`, over the same, so that a snapshot never sees an act without its record.
 
 mod ahead;
